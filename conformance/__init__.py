@@ -1,0 +1,1 @@
+"""The shipped conformance suite: `pytest -p walshadow --walshadow-conformance`."""

@@ -1,0 +1,75 @@
+"""The `walshadow-conf` command. Each subcommand is a module, imported only when it is called.
+
+A subcommand's module has `add_arguments(parser)` and `run(args)`, which returns the exit status.
+"""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from pytest_walshadow.errors import ServerError, SetupError, WalshadowError
+
+COMMANDS = {
+    "check": "report what PostgreSQL would refuse or misread in a conf or a ch-config.toml",
+    "render": "print or write the shadow's postgresql.conf",
+    "explain": "say what a setting and a value mean on each major",
+    "diff": "list the settings that changed between two majors",
+    "install": "fetch, list or remove cached servers",
+    "conform": "judge a tool that writes, reads, checks or edits configuration",
+    "fuzz": "search for inputs on which the model and a real server disagree",
+    "bench": "measure what the shadow's settings do",
+}
+
+FINE, INPUT_AT_FAULT, SETUP_AT_FAULT, INTERRUPTED, BROKEN_PIPE = 0, 1, 2, 130, 141
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slow to import
+
+        print(parser.prog, version("pytest-walshadow"))
+        parser.exit()
+
+
+def build_parser(command: str | None) -> argparse.ArgumentParser:
+    """The parser, with the arguments of `command` alone filled in."""
+    parser = argparse.ArgumentParser(
+        prog="walshadow-conf",
+        description="Will PostgreSQL read this configuration the way you meant it?",
+        epilog="Exit status: 0 fine, 1 the input or the subject is at fault, "
+        "2 the call or the set-up is.",
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the version")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name == command:
+            module = import_module(f"{__name__}.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a conf may hold any bytes
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except (WalshadowError, OSError) as error:
+        print(f"walshadow-conf: {error}", file=sys.stderr)
+        is_setup = isinstance(error, SetupError | ServerError | OSError)
+        return SETUP_AT_FAULT if is_setup else INPUT_AT_FAULT
+    except KeyboardInterrupt:
+        print("walshadow-conf: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    return status

@@ -1,0 +1,68 @@
+"""The supported PostgreSQL majors: one folder each under versions/."""
+
+import json
+import os
+import re
+from functools import cache
+from typing import NamedTuple
+
+from pytest_walshadow.errors import SetupError
+
+_PACKAGE_DIR = os.path.dirname(os.path.abspath(__file__))
+VERSIONS_DIR = os.path.join(_PACKAGE_DIR, "versions")
+if not os.path.isdir(VERSIONS_DIR):  # a checkout keeps it beside the package
+    VERSIONS_DIR = os.path.join(os.path.dirname(_PACKAGE_DIR), "versions")
+
+MAJORS = tuple(sorted(int(name[4:]) for name in os.listdir(VERSIONS_DIR) if name[:4] == "REL_"))
+
+_MAJOR = r"(?:REL_)?([0-9]{1,3})(?:_STABLE)?"
+
+
+class Release(NamedTuple):
+    """Where a major's server comes from."""
+
+    image: str
+    conda: str | None = None
+    debian: tuple[str, ...] = ()
+
+
+def label(major: int) -> str:
+    return f"REL_{major}"
+
+
+def data_file(major: int, name: str) -> str:
+    """The path of one of a major's files under versions/."""
+    return os.path.join(VERSIONS_DIR, label(require_supported(major)), name)
+
+
+@cache
+def release(major: int) -> Release:
+    with open(data_file(major, "release.json"), encoding="utf-8") as file:
+        fields = json.load(file)
+    return Release(fields["image"], fields.get("conda"), tuple(fields.get("debian", ())))
+
+
+def require_supported(major: int) -> int:
+    if not isinstance(major, int) or major not in MAJORS:
+        known = ", ".join(map(str, MAJORS))
+        raise SetupError(f"PostgreSQL {major!r} is not supported; choose from {known}")
+    return major
+
+
+def parse_majors(text: str) -> tuple[int, ...]:
+    """Read `18`, `16,18`, `16-19`, `REL_17`, `REL_17_STABLE` or `all`."""
+    chosen: set[int] = set()
+    for part in text.upper().split(","):
+        part = part.strip()
+        if part == "ALL":
+            chosen.update(MAJORS)
+            continue
+        match = re.fullmatch(rf"{_MAJOR}(?: *- *{_MAJOR})?", part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise SetupError(
+                f"cannot read {text!r} as PostgreSQL majors; "
+                "write it like 18, 16,18, 16-19, REL_17, REL_17_STABLE or all"
+            )
+        first, last = (require_supported(int(end)) for end in (match[1], match[2] or match[1]))
+        chosen.update(major for major in MAJORS if first <= major <= last)
+    return tuple(sorted(chosen))

@@ -1,0 +1,1 @@
+"""Real servers: where they come from, where they run, and the nodes built on them."""
