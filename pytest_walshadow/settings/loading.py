@@ -1,0 +1,173 @@
+"""`load_settings`, and the validated `Settings` that it returns."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import final
+
+from pytest_walshadow import guc
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.majors import require_supported
+from pytest_walshadow.masking import mask_passwords
+from pytest_walshadow.settings.defaults import default_settings
+from pytest_walshadow.settings.entries import Entry, Table, from_mapping
+from pytest_walshadow.settings.faults import SettingsError, masked
+from pytest_walshadow.settings.layout import Layout
+from pytest_walshadow.settings.rules import POLICIES, Rules
+from pytest_walshadow.settings.toml_files import read_config
+from pytest_walshadow.settings.validation import judge, kindest_layout, merge
+
+
+@final
+class Settings(Mapping[str, str]):
+    """The defaults with a valid [shadow] table over them. `load_settings` makes these.
+
+    Names are lower-case, current and sorted; a look-up takes any spelling.
+    """
+
+    def __init__(
+        self, rules: Rules, defaults: Mapping[str, Entry], given: Mapping[str, Entry]
+    ) -> None:
+        self._rules, self._defaults, self._given = rules, defaults, given
+        self._entries = dict(sorted({**defaults, **given}.items()))
+        self._warnings: tuple[guc.Problem, ...] = ()
+        self._undecided: dict[str, str] = {}
+
+    def __getitem__(self, name: str) -> str:
+        return self._entry(name).value or ""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        shown = {name: mask_passwords(value) for name, value in self.items()}
+        return f"<Settings for PostgreSQL {self.version}: {shown}>"
+
+    @property
+    def version(self) -> int:
+        return self._rules.version
+
+    @property
+    def policy(self) -> str:
+        return self._rules.policy
+
+    @property
+    def warnings(self) -> tuple[guc.Problem, ...]:
+        """What is accepted but may surprise."""
+        return self._warnings
+
+    @property
+    def undecided(self) -> Mapping[str, str]:
+        """The names that only the server's build or host can judge, each with the reason."""
+        return MappingProxyType(self._undecided)
+
+    def origin(self, name: str) -> str:
+        """Where a value came from: `FILE:LINE`, `<mapping>`, `<overrides>` or `<defaults>`."""
+        return str(self._entry(name).origin)
+
+    def merged(self, overrides: Mapping[str, object]) -> "Settings":
+        """These settings with `overrides` over them, validated alike. None removes an entry."""
+        table = _mapping_table(overrides, "overrides", removable=True)
+        given, problems = merge(self._given, [table], self._rules)
+        return _validated(Settings(self._rules, self._defaults, given), problems)
+
+    def _entry(self, name: str) -> Entry:
+        if isinstance(name, str) and (entry := self._entries.get(self._rules.name_of(name))):
+            return entry
+        raise KeyError(name)
+
+
+def load_settings(
+    source: str | os.PathLike[str] | Mapping[str, object] | None = None,
+    *,
+    version: int,
+    policy: str = "strict",
+    overrides: Mapping[str, object] | None = None,
+    defaults: Mapping[str, object] | None = None,
+    memory_limit: int | None = None,
+    allow_unknown: bool | Collection[str] = False,
+    traits: guc.Traits | None = None,
+) -> Settings:
+    """Load and validate a shadow's settings, or raise `SettingsError` with every fault.
+
+    `source` is the path of a ch-config.toml, which brings its fragments, or the [shadow] table
+    itself. `overrides` is laid over it. `defaults` replaces the built-in ones, whose
+    `shared_buffers` follows `memory_limit`, in bytes. `allow_unknown` lets through every name
+    that the major does not know, or only those listed. `traits` are facts of the server's build.
+    """
+    rules = make_rules(version, policy, allow_unknown, traits)
+    if isinstance(source, str | os.PathLike):
+        tables = read_config(os.fsdecode(source))
+    else:
+        tables = [] if source is None else [_mapping_table(source, "mapping")]
+    if overrides is not None:
+        tables.append(_mapping_table(overrides, "overrides", removable=True))
+    if defaults is None:
+        defaults = default_settings(memory_limit)
+    return _validated(*_assemble(tables, defaults, rules))
+
+
+def review(tables: Sequence[Table], rules: Rules) -> tuple[list[guc.Problem], list[guc.Problem]]:
+    """What `load_settings` would find, warnings beside errors, and what it would leave open."""
+    settings, problems = _assemble(tables, default_settings(), rules)
+    found, undecided = _judge_alone(settings)
+    entries = settings._entries
+    return problems + found, [
+        entries[name].origin.warning("not-checked", entries[name].key, reason, None)
+        for name, reason in undecided.items()
+    ]
+
+
+def layout_errors(settings: Settings, layout: Layout) -> list[guc.Problem]:
+    """What stops a start with this very layout, though the settings can start with another."""
+    problems, _ = judge(settings._entries, layout, settings._rules)
+    return [problem for problem in problems if problem.severity == "error"]
+
+
+def make_rules(
+    version: int, policy: str, allow_unknown: bool | Collection[str], traits: guc.Traits | None
+) -> Rules:
+    if policy not in POLICIES:
+        raise SetupError(f"there is no policy {policy!r}; choose from {', '.join(POLICIES)}")
+    rules = Rules(require_supported(version), policy, allow_unknown is True, traits)
+    if isinstance(allow_unknown, bool):
+        return rules
+    names = [allow_unknown] if isinstance(allow_unknown, str) else allow_unknown
+    return rules._replace(allow_unknown=frozenset(map(rules.name_of, names)))
+
+
+def _mapping_table(mapping: object, role: str, *, removable: bool = False) -> Table:
+    if not isinstance(mapping, Mapping):
+        raise SetupError(f"settings are a mapping of names to values, not {type(mapping).__name__}")
+    return from_mapping(mapping, f"<{role}>", removable=removable)
+
+
+def _assemble(
+    tables: Iterable[Table], defaults: Mapping[str, object], rules: Rules
+) -> tuple[Settings, list[guc.Problem]]:
+    beneath, problems = merge({}, [_mapping_table(defaults, "defaults")], rules)
+    given, more_problems = merge({}, tables, rules)
+    return Settings(rules, beneath, given), problems + more_problems
+
+
+def _judge_alone(settings: Settings) -> tuple[list[guc.Problem], dict[str, str]]:
+    entries, rules = settings._entries, settings._rules
+    return judge(entries, kindest_layout(entries, rules), rules)
+
+
+def _validated(settings: Settings, problems: list[guc.Problem]) -> Settings:
+    found, settings._undecided = _judge_alone(settings)
+    problems = sorted(problems + found, key=_place)
+    if errors := [problem for problem in problems if problem.severity == "error"]:
+        raise SettingsError(errors)
+    settings._warnings = tuple(map(masked, problems))
+    return settings
+
+
+def _place(problem: guc.Problem) -> tuple[int, str, int]:
+    """A base file before its fragments, which lie one folder deeper."""
+    file = problem.file or ""
+    return file.count(os.sep), file, problem.line or 0

@@ -1,0 +1,103 @@
+"""Find a ch-config.toml's fragments, and read them all within limits."""
+
+import os
+import stat
+
+from pytest_walshadow.guc import Problem
+from pytest_walshadow.settings.entries import Table
+from pytest_walshadow.settings.faults import Origin, SettingsError
+from pytest_walshadow.settings.toml_document import read_document
+
+BASE_NAME = "ch-config.toml"
+MAX_BYTES = 4 * 1024 * 1024  # of the base file and its fragments together
+MAX_FRAGMENTS = 1000
+
+
+def read_config(path: str) -> list[Table]:
+    """One table for the base file and one for each fragment, in the order in which they merge.
+
+    A file that cannot be read gives a table with a problem; a limit raises `SettingsError`.
+    """
+    base, folder = locate(path)
+    if not exists(path):
+        message = f"there is no such file, and no folder {folder} of fragments"
+        message = message if base.endswith(".toml") else "there is no such file"
+        return [Table(problems=(Origin(base).error("file", None, message, "check the path"),))]
+    fragments, problems = _list_fragments(folder) if os.path.lexists(folder) else ([], [])
+    contents, room = {}, MAX_BYTES
+    for file in [base] * os.path.lexists(base) + fragments:
+        try:
+            contents[file] = _read_regular_file(file, room + 1)
+        except OSError as error:
+            problems.append(_unreadable(file, error))
+        room -= len(contents.get(file, b""))
+        if room < 0:
+            raise too_large(file)
+    return [Table(problems=tuple(problems)), *read_contents(contents)]
+
+
+def read_contents(contents: dict[str, bytes]) -> list[Table]:
+    """The tables of files that have been read, by name. Having no [shadow] at all is a warning."""
+    tables = [read_document(content, file) for file, content in contents.items()]
+    if contents and not any(tables):
+        message = "there is no [shadow] table here or in a fragment, so only the defaults apply"
+        hint = "check the path and the table's name; an empty [shadow] says that this is meant"
+        problem = Origin(next(iter(contents))).warning("no-table", None, message, hint)
+        return [Table(problems=(problem,))]
+    return [table for table in tables if table]
+
+
+def locate(path: str) -> tuple[str, str]:
+    """The base file and its folder of fragments, from either of them or from their parent."""
+    if os.path.isdir(path):
+        folder = path.rstrip(os.sep)
+        path = f"{folder[:-2]}.toml" if folder.endswith(".d") else os.path.join(path, BASE_NAME)
+    return path, f"{os.path.splitext(path)[0]}.d"
+
+
+def exists(path: str) -> bool:
+    """Whether there is anything to load. A base file may be absent, but not misnamed."""
+    base, folder = locate(path)
+    return os.path.lexists(base) or (base.endswith(".toml") and os.path.lexists(folder))
+
+
+def too_large(file: str) -> SettingsError:
+    message = f"the configuration and its fragments exceed the limit of {MAX_BYTES >> 20} MB"
+    return SettingsError([Origin(file).error("limit", None, message, "is this the right file?")])
+
+
+def _list_fragments(folder: str) -> tuple[list[str], list[Problem]]:
+    paths = []
+    try:
+        with os.scandir(folder) as listing:
+            for item in listing:
+                if item.name.lower().endswith(".toml"):
+                    paths.append(item.path)
+                if len(paths) > MAX_FRAGMENTS:
+                    message = f"it holds more than the limit of {MAX_FRAGMENTS} fragments"
+                    raise SettingsError(
+                        [Origin(folder).error("limit", None, message, "merge some")]
+                    )
+    except OSError as error:
+        return [], [_unreadable(folder, error)]
+    fragments, problems = [], []
+    for path in sorted(paths, key=os.fsencode):
+        if path.endswith(".toml") and os.path.basename(path)[0] != "." and not os.path.isdir(path):
+            fragments.append(path)
+        else:
+            message = "skipped: a fragment is a file named *.toml, with no leading dot"
+            problems.append(Origin(path).warning("skipped", None, message, "rename or remove it"))
+    return fragments, problems
+
+
+def _read_regular_file(path: str, most: int) -> bytes:
+    # Merely opening a FIFO waits for a writer, and opening a device can act on it.
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise OSError(None, "it is a device, a pipe or a folder, not a regular file")
+    with open(path, "rb") as file:
+        return file.read(most)
+
+
+def _unreadable(path: str, error: OSError) -> Problem:
+    hint = "check its kind and permissions, and where it leads if it is a link"
+    return Origin(path).error("file", None, f"cannot be read: {error.strerror}", hint)
