@@ -1,0 +1,151 @@
+"""Change settings in place, leaving every other byte as it is."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+
+from pytest_walshadow.guc.catalogs import catalog
+from pytest_walshadow.guc.evaluation import check_value, read_from_disk
+from pytest_walshadow.guc.hooks import ORDER_MATTERS
+from pytest_walshadow.guc.lexer import match_statement
+from pytest_walshadow.guc.problems import ConfError, Entry, problem_at
+from pytest_walshadow.guc.reader import Reader
+from pytest_walshadow.guc.text import encode, excerpt
+from pytest_walshadow.guc.writer import Scalar, as_entries, quote, require_writable
+
+
+def edit(
+    path: str | os.PathLike[str],
+    *,
+    version: int,
+    set: Mapping[str, Scalar] | None = None,
+    unset: Iterable[str] = (),
+) -> None:
+    """Make each of `set` take effect, and each of `unset` return to its default.
+
+    Included files and postgresql.auto.conf are changed only where they would stand in the way.
+    Raises ConfError, with nothing changed, for a value that the major refuses or a file that it
+    cannot parse.
+    """
+    wanted = _requests(set or {}, [unset] if isinstance(unset, str) else unset, version)
+    reader = read_from_disk(path)
+    if reader.faults:
+        code, entry, message, _ = reader.faults[0]
+        raise ConfError(problem_at(entry, code, message, "correct that before editing the file"))
+    draft = _Draft(reader, version)
+    for key, request in wanted.items():
+        draft.change(key, request)
+    _replace_files(draft.changed_files())
+
+
+def _requests(
+    values: Mapping[str, Scalar], unset: Iterable[str], version: int
+) -> dict[str, Entry | None]:
+    wanted: dict[str, Entry | None] = {}
+    for name in unset:
+        require_writable(Entry(name, ""))
+        wanted[catalog(version).key(name)] = None
+    for entry in as_entries(values):
+        verdict = check_value(entry.name, entry.value, version=version)
+        if not verdict.ok:
+            raise ConfError(verdict.problems[0])
+        if wanted.setdefault(catalog(version).key(entry.name), entry) is not entry:
+            message = f"the edit names {excerpt(entry.name)} twice"
+            raise ConfError(problem_at(entry, "duplicate", message, "set it or unset it, once"))
+    return wanted
+
+
+class _Draft:
+    """The tree's lines while they are changed. Files are known by their real paths."""
+
+    def __init__(self, reader: Reader, version: int) -> None:
+        self._version = version
+        self._real_paths = {path: os.path.realpath(path) for path in reader.files}
+        self._before = {self._real_paths[path]: data for path, data in reader.files.items()}
+        self._lines = {path: data.split(b"\n") for path, data in self._before.items()}
+        self._main = next(iter(self._before))
+        self._assignments: dict[str, list[Entry]] = {}
+        key = catalog(version).key
+        for entry in reader.entries:
+            self._assignments.setdefault(key(entry.name), []).append(entry)
+        self._in_auto_file = {key(entry.name) for entry in reader.entries[reader.auto_start :]}
+
+    def change(self, key: str, request: Entry | None) -> None:
+        entries = self._assignments.get(key, [])
+        winner = self._place(entries[-1]) if entries else None
+        if request and self._main_file_can_override(key, entries):
+            entries = [entry for entry in entries if self._place(entry)[0] == self._main]
+        places = {self._place(entry) for entry in entries}
+        for path, index in places:
+            line = self._lines[path][index]
+            if request and (path, index) == winner:
+                self._lines[path][index] = _with_value(line, request.value)
+            else:
+                self._lines[path][index] = b"#" + line
+        if request and winner not in places:
+            self._append(encode(f"{request.name} = {quote(request.value)}"))
+
+    def changed_files(self) -> dict[str, bytes]:
+        after = {path: b"\n".join(lines) for path, lines in self._lines.items()}
+        return {path: data for path, data in after.items() if data != self._before[path]}
+
+    def _place(self, entry: Entry) -> tuple[str, int]:
+        assert entry.file is not None
+        assert entry.line is not None
+        return self._real_paths[entry.file], entry.line - 1
+
+    def _main_file_can_override(self, key: str, entries: list[Entry]) -> bool:
+        """The server still applies an overridden line, if its name is spelled differently."""
+        if key in self._in_auto_file or key in ORDER_MATTERS:
+            return False
+        verdicts = (
+            check_value(entry.name, entry.value, version=self._version)
+            for entry in entries
+            if self._place(entry)[0] != self._main
+        )
+        return all(verdict.ok and not verdict.undecided for verdict in verdicts)
+
+    def _append(self, line: bytes) -> None:
+        lines = self._lines[self._main]
+        ending = b"\r" if len(lines) > 1 and lines[0].endswith(b"\r") else b""
+        if lines[-1]:
+            lines[-1] += ending
+            lines.append(b"")
+        lines.insert(-1, line + ending)
+
+
+def _with_value(line: bytes, value: str) -> bytes:
+    match = match_statement(line)
+    assert match
+    return line[: match.start("value")] + encode(quote(value)) + line[match.end("value") :]
+
+
+def _replace_files(files: Mapping[str, bytes]) -> None:
+    """Write every new file before moving any into place, so that a full disk changes nothing."""
+    import tempfile  # slow to import
+
+    with ExitStack() as cleanup:
+        moves = []
+        for path, data in files.items():
+            status = os.stat(path)
+            if not stat.S_ISREG(status.st_mode):
+                message = "it is not a regular file"
+                raise ConfError(problem_at(Entry("", "", path), "unwritable", message))
+            # include_dir passes over names that start with a dot.
+            handle, temporary = tempfile.mkstemp(prefix=".", dir=os.path.dirname(path))
+            cleanup.callback(_remove_if_there, temporary)
+            with open(handle, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fchown(handle, status.st_uid, status.st_gid)
+                os.fchmod(handle, stat.S_IMODE(status.st_mode))
+                os.fsync(handle)
+            moves.append((temporary, path))
+        for temporary, path in moves:
+            os.replace(temporary, path)
+
+
+def _remove_if_there(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.remove(path)

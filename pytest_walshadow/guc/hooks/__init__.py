@@ -1,0 +1,203 @@
+"""Check hooks: what single settings demand beyond their type, and how they rewrite a value.
+
+A hook takes the parsed value and the state so far. It returns the value to keep, or raises
+Refused or Undecided.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pytest_walshadow.guc import automatic
+from pytest_walshadow.guc.hooks import lists, replication, zones
+from pytest_walshadow.guc.problems import Refused, Undecided
+from pytest_walshadow.guc.state import State
+from pytest_walshadow.guc.text import cut_to_name, encode, excerpt, fold
+from pytest_walshadow.guc.values import Value, require_trait
+
+Hook = Callable[[Any, State], Value]
+
+STAGE_STATS = ("log_parser_stats", "log_planner_stats", "log_executor_stats")
+SLRU_BUFFERS = (
+    *automatic.SLRU_BUFFERS,
+    *("multixact_member_buffers", "multixact_offset_buffers"),
+    *("notify_buffers", "serializable_buffers"),
+)
+# Settings whose hooks read, or are read by, the hooks of other lines.
+ORDER_MATTERS = frozenset(
+    {
+        *STAGE_STATS,
+        *automatic.PROCESS_COUNTS,
+        *replication.RECOVERY_TARGETS,
+        *("datestyle", "log_statement_stats", "timezone", "timezone_abbreviations", "wal_buffers"),
+    }
+)
+
+
+def _only_if(accepts: Callable[[Any], object], reason: str, hint: str) -> Hook:
+    def check(value: Value, state: State) -> Value:
+        if not accepts(value):
+            raise Refused(reason, hint)
+        return value
+
+    return check
+
+
+def _needs(trait: str) -> Hook:
+    def check(value: Value, state: State) -> Value:
+        if value:
+            require_trait(state.traits, trait)
+        return value
+
+    return check
+
+
+def _escape_unprintable(text: str, state: State) -> str:
+    return "".join(chr(byte) if 32 <= byte < 127 else f"\\x{byte:02x}" for byte in encode(text))
+
+
+def _tidy_path(text: str, state: State) -> str:
+    return text and posixpath.normpath(re.sub("^/+", "/", text))
+
+
+def _check_client_encoding(text: str, state: State) -> str:
+    encoding = state.catalog.encodings.get(re.sub("[^a-z0-9]", "", fold(cut_to_name(text))))
+    if encoding is None:
+        raise Refused("it is not an encoding's name", "write UTF8, LATIN1 or the like")
+    return text if text == "UNICODE" else encoding
+
+
+def _check_locale(text: str, state: State) -> str:
+    if text not in ("", "C", "POSIX"):
+        raise Undecided(f"the locale {excerpt(text)} must be installed on the host")
+    return text
+
+
+def _check_message_locale(text: str, state: State) -> str:
+    if not text:
+        raise Refused("only its default may be empty", "remove the line, or write 'C'")
+    return _check_locale(text, state)
+
+
+def _check_stack_depth(kilobytes: int, state: State) -> int:
+    if kilobytes > automatic.STACK_DEPTH:
+        raise Undecided("it must be 512kB below the host's stack limit (ulimit -s)")
+    return kilobytes
+
+
+def _check_conforming_strings(value: bool, state: State) -> bool:
+    if not value and "strings_always_conform" in state.catalog.rules:
+        raise Refused("it can no longer be turned off", "remove the line")
+    return value
+
+
+def _check_stats(rivals: tuple[str, ...], value: bool, state: State) -> bool:
+    for rival in rivals:
+        if value and state[rival]:
+            raise Refused(f"it cannot be on while {rival} is", "turn one of them off", "conflict")
+    return value
+
+
+def _check_process_count(key: str, count: int, state: State) -> int:
+    if "processes_are_summed_by_line" in state.catalog.rules:
+        automatic.require_room_for_processes(state, count - state.number(key))
+    return count
+
+
+def _check_wal_buffers(blocks: int, state: State) -> int:
+    if blocks == -1:  # once a line has given a size, -1 is worked out on the spot
+        return blocks if state["wal_buffers"] == -1 else automatic.wal_buffers(state)
+    return max(blocks, 4)
+
+
+def _check_autovacuum_work_mem(kilobytes: int, state: State) -> int:
+    return -1 if kilobytes == -1 else max(kilobytes, state.catalog.least_autovacuum_work_mem)
+
+
+def _check_timestamp(text: str, state: State) -> str:
+    from pytest_walshadow.guc.hooks.timestamps import check_timestamp  # calendar is slow to load
+
+    return check_timestamp(text, state)
+
+
+def _when_text(hook: Hook, key: str) -> Hook:
+    """For a setting that was a Boolean or an enum before it became a list."""
+
+    def check(value: Value, state: State) -> Value:
+        return hook(value, state) if state.catalog.settings[key].type == "string" else value
+
+    return check
+
+
+_TARGET_CHECKS = {
+    "recovery_target": replication.check_immediate,
+    "recovery_target_lsn": replication.check_lsn,
+    "recovery_target_name": replication.check_restore_point,
+    "recovery_target_time": _check_timestamp,
+    "recovery_target_xid": replication.check_xid,
+}
+
+HOOKS: dict[str, Hook] = {
+    "application_name": _escape_unprintable,
+    "autovacuum_work_mem": _check_autovacuum_work_mem,
+    "backtrace_functions": _only_if(
+        partial(re.fullmatch, "[A-Za-z0-9_, \t\n]*"),
+        "it is not a list of C functions",
+        "use letters, digits, underscores and commas",
+    ),
+    "bonjour": _needs("bonjour"),
+    "client_encoding": _check_client_encoding,
+    "cluster_name": _escape_unprintable,
+    "createrole_self_grant": lists.keyword_list("set", "inherit"),
+    "datestyle": lists.check_date_style,
+    "debug_io_direct": lists.keyword_list("data", "wal", "wal_init"),
+    "default_table_access_method": _only_if(bool, "it cannot be empty", "write heap"),
+    "default_with_oids": _only_if(
+        lambda on: not on, "tables WITH OIDS are no longer supported", "remove the line"
+    ),
+    "external_pid_file": _tidy_path,
+    "huge_page_size": _needs("huge_page_size"),
+    "io_max_concurrency": _only_if(bool, "it cannot be 0", "write -1 for an automatic value"),
+    "lc_messages": _check_message_locale,
+    "lc_monetary": _check_locale,
+    "lc_numeric": _check_locale,
+    "lc_time": _check_locale,
+    "log_connections": _when_text(lists.check_log_connections, "log_connections"),
+    "log_destination": lists.check_log_destination,
+    "log_directory": _tidy_path,
+    "log_min_messages": _when_text(lists.check_log_min_messages, "log_min_messages"),
+    "log_statement_stats": partial(_check_stats, STAGE_STATS),
+    "log_timezone": zones.check_named_zone,
+    "max_stack_depth": _check_stack_depth,
+    "primary_slot_name": replication.check_slot_name,
+    "recovery_target_timeline": replication.check_timeline,
+    "restrict_nonsystem_relation_kind": lists.keyword_list("view", "foreign-table"),
+    "role": _only_if("none".__eq__, "a file cannot name a role", "use ALTER ROLE ... SET role"),
+    "search_path": lists.check_list,
+    "session_authorization": _only_if(lambda _: False, "a file cannot set it", "remove the line"),
+    "ssl": _needs("ssl"),
+    "standard_conforming_strings": _check_conforming_strings,
+    "synchronized_standby_slots": replication.check_slot_names,
+    "synchronous_standby_names": replication.check_standby_names,
+    "temp_tablespaces": lists.check_list,
+    "timezone": zones.check_time_zone,
+    "timezone_abbreviations": zones.check_abbreviations,
+    "vacuum_buffer_usage_limit": _only_if(
+        lambda kilobytes: not 0 < kilobytes < 128, "it is below 128kB", "use 0, or at least 128kB"
+    ),
+    "wal_buffers": _check_wal_buffers,
+    "wal_consistency_checking": lists.check_list,
+    **dict.fromkeys(STAGE_STATS, partial(_check_stats, ("log_statement_stats",))),
+    **dict.fromkeys(
+        SLRU_BUFFERS,
+        _only_if(
+            lambda blocks: blocks % automatic.SLRU_BANK == 0,
+            f"it is not a multiple of {automatic.SLRU_BANK} blocks",
+            "use a multiple of 128kB",
+        ),
+    ),
+    **{key: partial(_check_process_count, key) for key in automatic.PROCESS_COUNTS},
+    **{key: replication.recovery_target(key, check) for key, check in _TARGET_CHECKS.items()},
+}

@@ -1,0 +1,84 @@
+"""What the model reports, and the two ways in which a rule can decline a value."""
+
+from typing import Literal, NamedTuple
+
+from pytest_walshadow.errors import WalshadowError
+
+
+class Entry(NamedTuple):
+    """One assignment: its name as typed, its value unescaped, and the line that holds it."""
+
+    name: str
+    value: str
+    file: str | None = None
+    line: int | None = None
+    text: str | None = None
+
+
+class Problem(NamedTuple):
+    """An error stops the server. A warning is about something that starts but surprises."""
+
+    code: str
+    severity: Literal["error", "warning"]
+    file: str | None
+    line: int | None
+    name: str | None
+    message: str
+    hint: str | None = None
+    text: str | None = None
+
+    def __str__(self) -> str:
+        place = "".join(f"{part}:" for part in (self.file, self.line) if part is not None)
+        hint = f" ({self.hint})" if self.hint else ""
+        return f"{place} {self.severity}: {self.message}{hint} [{self.code}]".lstrip()
+
+
+class Fault(NamedTuple):
+    """An error as evaluation finds it. Advice is slow, so it is added only when someone looks."""
+
+    code: str
+    entry: Entry
+    message: str
+    hint: str | None = None
+
+
+class ConfError(WalshadowError, ValueError):
+    """The request cannot be written to a configuration file. `problem` says why."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in self.problem[2:4] if part is not None)
+        story = "; ".join(filter(None, (self.problem.message, self.problem.hint)))
+        return f"{place}: {story}" if place else story
+
+
+class LimitError(ConfError):
+    """The input is more than this library will read. That is no verdict of the server's."""
+
+
+class Refused(Exception):
+    """The server is certain to refuse this value."""
+
+    def __init__(self, reason: str, hint: str | None = None, code: str = "invalid-value") -> None:
+        self.reason = reason
+        self.hint = hint
+        self.code = code
+
+
+class Undecided(Exception):
+    """Only the build or the host can judge this value. The argument says what is not known."""
+
+
+def problem_at(
+    entry: Entry,
+    code: str,
+    message: str,
+    hint: str | None = None,
+    severity: Literal["error", "warning"] = "error",
+) -> Problem:
+    return Problem(
+        code, severity, entry.file, entry.line, entry.name or None, message, hint, entry.text
+    )

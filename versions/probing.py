@@ -1,0 +1,202 @@
+"""Ask a real server for everything that a catalog holds.
+
+pg_settings leaves out hidden settings, old names, hidden enum spellings and encoding aliases.
+Those are found by offering the server candidate words and keeping the ones that it takes.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from pytest_walshadow.guc.traits import OPTIONAL_MEMBERS
+
+Json = dict[str, Any]
+
+ReadBack = Callable[[str, str], str | None]
+"""`postgres -C`: given a conf's text and a name, the value, or None if the conf is refused."""
+
+# One server cannot show what differs on another, so these marks are the only part that is typed.
+DEFAULT_VARIES = {
+    "build": """
+        debug_assertions debug_exec_backend krb_server_keyfile server_version server_version_num
+        ssl_library unix_socket_directories
+    """,
+    "host": """
+        client_encoding config_file data_checksums data_directory data_directory_mode hba_file
+        hosts_file huge_pages_status ident_file in_hot_standby is_superuser num_os_semaphores
+        server_encoding session_authorization shared_memory_size shared_memory_size_in_huge_pages
+        timing_clock_source
+    """,
+}
+
+# Rules that changed between majors, each as a conf that is refused only where the rule holds.
+RULE_PROBES = {
+    "vertical_tab_is_text": r"search_path = 'a \013'",
+    "recovery_numbers_are_checked": "recovery_target_timeline = junk",
+    "strings_always_conform": "standard_conforming_strings = off",
+    "conflict_slot_is_reserved": "primary_slot_name = pg_conflict_detection",
+    "processes_are_summed_by_line": "max_connections = 262143",
+    "zone_abbreviations_are_fixed": "timezone = abc5\nrecovery_target_time = '2024-01-02 03:04 abc'",
+}
+
+ABBREVIATION_SETS = ("Default", "Australia", "India")
+LONGEST_SPELLING = 12
+NAME_BYTES = 63
+
+
+def words_in(program: bytes) -> set[str]:
+    """Every word that ends a C string. A linker may fold a short string into a longer one."""
+    endings = re.findall(rb"(?<![a-z0-9_])[a-z0-9_]+(?=\0)", program)
+    return {word[start:].decode() for word in endings for start in range(len(word))}
+
+
+class Prober:
+    def __init__(
+        self, connection: psycopg.Connection[Any], read_back: ReadBack, words: Iterable[str]
+    ) -> None:
+        self._connection = connection
+        self._read_back = read_back
+        self._words = sorted(words)
+        self._short_words = [word for word in self._words if len(word) <= LONGEST_SPELLING]
+
+    def catalog(self) -> Json:
+        settings = self._listed_settings()
+        unlisted = self._column(
+            "select w from unnest(%s::text[]) w where pg_settings_get_flags(w) is not null",
+            [word for word in self._words if word not in settings],
+        )
+        old_names = {}
+        for name in unlisted:
+            (current_name,) = self._column_names(name)
+            if current_name.lower() == name:
+                settings[name] = self._hidden_setting(name)
+            else:
+                old_names[name] = current_name.lower()
+        for name, setting in settings.items():
+            self._complete(name, setting)
+        return {
+            "format": 1,
+            "release": self._column("show server_version")[0].split()[0],
+            "rules": [rule for rule, conf in RULE_PROBES.items() if not self._accepts(conf)],
+            "least_autovacuum_work_mem": int(self._value_of("autovacuum_work_mem", "0") or 0),
+            "process_types": self._process_types(),
+            "old_names": old_names,
+            "encodings": self._encodings(),
+            "abbreviations": {name: self._abbreviations(name) for name in ABBREVIATION_SETS},
+            "settings": dict(sorted(settings.items())),
+        }
+
+    def _column(self, query: str, *parameters: object) -> list[Any]:
+        return [row[0] for row in self._connection.execute(query, parameters or None)]
+
+    def _column_names(self, name: str) -> list[str]:
+        cursor = self._connection.execute(sql.SQL("show {}").format(sql.Identifier(name)))
+        return [column.name for column in cursor.description or ()]
+
+    def _accepts(self, conf: str) -> bool:
+        return self._read_back(conf + "\n", "port") is not None
+
+    def _value_of(self, name: str, value: str) -> str | None:
+        return self._read_back(f"{name} = '{value}'\n", name)
+
+    def _listed_settings(self) -> dict[str, Json]:
+        rows = self._column(
+            """select json_strip_nulls(json_build_object(
+                   'name', name, 'type', vartype, 'context', context, 'unit', unit,
+                   'min', min_val, 'max', max_val, 'default', boot_val, 'values', enumvals,
+                   'description', short_desc, 'category', category))
+               from pg_settings where name not like '%.%'"""
+        )
+        for row in rows:
+            for bound in {"min", "max"} & row.keys():
+                row[bound] = _number(row["type"], row[bound])
+        return {row["name"].lower(): row for row in rows}
+
+    def _hidden_setting(self, name: str) -> Json:
+        """Work out a setting's shape from the errors that it gives."""
+        shown = self._column("select current_setting(%s)", name)[0]
+        complaint = self._complaint("select set_config(%s, '-99999', false)", name)
+        context = "internal" if "cannot be changed" in complaint else "user"
+        setting: Json = {"name": name, "type": "string", "context": context}
+        if bounds := re.search(r"\((\S+) \.\. (\S+)\)", complaint):
+            fraction = self._complaint("select set_config(%s, '-99999.5', false)", name)
+            kind = "real" if "-99999.5" in fraction else "integer"
+            setting.update(type=kind, min=_number(kind, bounds[1]), max=_number(kind, bounds[2]))
+        elif shown in ("on", "off"):
+            setting["type"] = "bool"
+        return {**setting, "default": self._read_back("", name)}
+
+    def _complaint(self, query: str | sql.Composed, *parameters: object) -> str:
+        try:
+            self._connection.execute(query, parameters or None)
+        except psycopg.DatabaseError as error:
+            if error.sqlstate is None:
+                raise
+            return str(error)
+        return ""
+
+    def _complete(self, name: str, setting: Json) -> None:
+        flags = self._column("select pg_settings_get_flags(%s)", name)[0]
+        if setting["type"] == "string" and self._is_cut(name):
+            flags.append("IS_NAME")
+        if flags:
+            setting["flags"] = flags
+        if setting["type"] == "enum":
+            setting["spellings"] = self._spellings(name, setting["values"])
+        if name in OPTIONAL_MEMBERS:
+            setting["needs"] = OPTIONAL_MEMBERS[name]
+        for cause, names in DEFAULT_VARIES.items():
+            if name in names.split():
+                setting["varies"] = cause
+                setting.pop("default", None)
+
+    def _is_cut(self, name: str) -> bool:
+        return self._value_of(name, "a" * (NAME_BYTES + 7)) == "a" * NAME_BYTES
+
+    def _spellings(self, name: str, listed: list[str]) -> dict[str, str]:
+        """Each spelling that the setting takes, and the one that it then shows."""
+        statement = sql.SQL("alter system set {} = {}")
+        hidden = [
+            word
+            for word in self._words
+            if len(word) <= LONGEST_SPELLING
+            and word not in map(str.lower, listed)
+            and not self._complaint(statement.format(sql.Identifier(name), word))
+        ]
+        self._connection.execute("alter system reset all")
+        spellings = {member.lower(): member for member in listed}
+        if hidden:  # a listed member can be another's synonym too, as wal_compression's `on` is
+            for spelling in (*spellings, *hidden):
+                spellings[spelling] = self._value_of(name, spelling) or spelling
+        return spellings
+
+    def _process_types(self) -> list[str]:
+        """The words that log_min_messages takes before a colon."""
+        query = "select set_config('log_min_messages', 'fatal, ' || %s || ':fatal', true)"
+        if self._complaint(query, "backend"):
+            return []
+        return [word for word in self._words if not self._complaint(query, word)]
+
+    def _encodings(self) -> Json:
+        rows = self._connection.execute(
+            """select w, pg_encoding_to_char(pg_char_to_encoding(w)) from unnest(%s::text[]) w
+               where w ~ '^[a-z0-9]+$' and pg_char_to_encoding(w) >= 0""",
+            [self._words],
+        )
+        return dict(sorted(rows))
+
+    def _abbreviations(self, name: str) -> str:
+        self._connection.execute("select set_config('timezone_abbreviations', %s, false)", [name])
+        self._connection.execute("set timezone = 'GMT'")  # 18 adds the zone's own abbreviations
+        return " ".join(sorted(self._column("select lower(abbrev) from pg_timezone_abbrevs")))
+
+
+def _number(kind: str, text: str) -> float:
+    if kind == "integer":
+        return int(text)
+    # Bounds print with six digits, which loses nothing but the largest double's.
+    return sys.float_info.max if text == f"{sys.float_info.max:g}" else float(text)
