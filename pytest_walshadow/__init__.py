@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_walshadow import guc
     from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
+    from pytest_walshadow.harness.factory import ShadowFactory
     from pytest_walshadow.servers.oracle import Oracle
     from pytest_walshadow.servers.shadow import Shadow
     from pytest_walshadow.servers.source import Source
@@ -35,6 +36,7 @@ __all__ = [
     "SettingsError",
     "SetupError",
     "Shadow",
+    "ShadowFactory",
     "Source",
     "WaitTimeout",
     "WalshadowError",
@@ -49,6 +51,7 @@ if not os.path.isdir(os.path.join(__path__[0], "conformance")):
 
 _HOMES = {
     "errors": ("ServerError", "SetupError", "WaitTimeout", "WalshadowError"),
+    "harness.factory": ("ShadowFactory",),
     "servers.oracle": ("Oracle",),
     "servers.shadow": ("Shadow",),
     "servers.source": ("Source",),

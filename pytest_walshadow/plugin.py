@@ -1,1 +1,47 @@
-"""The pytest entry point."""
+"""The pytest entry point. Until a test asks for a server, it imports little and starts nothing."""
+
+from __future__ import annotations
+
+import pytest
+
+from pytest_walshadow.harness import fixtures, io_faults, options
+
+_MARKER_HELP = (
+    'shadow(settings=None, *, config=None, policy="strict", source=None, versions=None, '
+    "walsender=True, bridge=None): configure this test's shadow and source"
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", _MARKER_HELP)
+    chosen = config.stash[options.KEY] = options.read(config)
+    plugins = config.pluginmanager
+    plugins.register(fixtures, "walshadow-fixtures")
+    plugins.register(fixtures.version_fixture(chosen.majors), "walshadow-versions")
+    plugins.register(io_faults, "walshadow-io-faults")
+    if chosen.conformance:
+        from pytest_walshadow.harness.suite import ShippedSuite
+
+        plugins.register(ShippedSuite(config), "walshadow-suite")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    if config.pluginmanager.has_plugin("dsession"):
+        from pytest_walshadow.harness.controller import Controller
+
+        config.pluginmanager.register(Controller(config), "walshadow-controller")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    wanted = [item for item in session.items if fixtures.major_of(item) is not None]
+    if wanted and not session.config.option.collectonly:
+        from pytest_walshadow.harness.run import Run
+
+        Run.of(session.config).prepare(wanted)

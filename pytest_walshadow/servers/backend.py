@@ -4,11 +4,14 @@ Paths are the back end's own (inside the container, for that one). Everything th
 PostgreSQL is written above this interface.
 """
 
+import re
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple, Protocol
+
+from pytest_walshadow.errors import ServerError, SetupError
 
 
 class Completed(NamedTuple):
@@ -17,6 +20,11 @@ class Completed(NamedTuple):
     status: int
     stdout: bytes
     stderr: bytes
+
+    @property
+    def output(self) -> str:
+        """Both streams, for a message."""
+        return (self.stdout + self.stderr).decode(errors="replace").strip()
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Process(Protocol):
         """Signal this process alone. Does nothing once it has ended."""
 
     def kill_tree(self) -> None:
-        """SIGKILL it and its descendants."""
+        """SIGKILL it and its descendants, also those that it left behind, and wait for them."""
 
 
 class Backend(Protocol):
@@ -63,12 +71,19 @@ class Backend(Protocol):
         """Where the programs came from, for the run's header."""
 
     @property
-    def root(self) -> PurePosixPath:
-        """The scratch folder, removed on close."""
+    def version(self) -> str:
+        """The release, such as `18.6`, as `confirm_major` found it."""
 
     @property
-    def template_dir(self) -> PurePosixPath:
-        """A folder for work worth keeping; it may outlive the run, and is specific to the build."""
+    def password(self) -> str | None:
+        """The superuser's password, if endpoints need one."""
+
+    @property
+    def root(self) -> PurePosixPath:
+        """The scratch folder. Back ends of other majors may share it."""
+
+    def template(self, name: str, build: Callable[[PurePosixPath], None]) -> PurePosixPath:
+        """A folder to copy from. `build(path)` creates it, unless an earlier run left one."""
 
     def run(
         self, program: str, args: Sequence[str], *, timeout: float, cwd: PurePosixPath | None = None
@@ -84,6 +99,9 @@ class Backend(Protocol):
         cwd: PurePosixPath | None = None,
     ) -> Process:
         """Start a program, appending both of its output streams to `log`."""
+
+    def find_process(self, pid: int, cwd: PurePosixPath) -> Process | None:
+        """The live process with this id, if it works in this scratch folder."""
 
     def read(self, path: PurePosixPath, offset: int = 0) -> bytes | None:
         """The file's bytes from `offset` on, or None if there is no such file."""
@@ -107,8 +125,28 @@ class Backend(Protocol):
 
     def close_endpoint(self, endpoint: Endpoint) -> None: ...
 
-    def keep(self, folder: PurePosixPath, process: Process | None) -> str:
-        """Let a folder and its server outlive the run. Returns the command that removes them."""
+    def keep(self, folder: PurePosixPath, endpoint: Endpoint, process: Process | None) -> str:
+        """Let a server outlive the run. Returns the shell command that removes it."""
 
     def close(self) -> None:
-        """End whatever still runs and remove the scratch folder, except what is kept."""
+        """Release whatever the back end itself holds, except what is kept."""
+
+
+def confirm_major(answer: Completed, major: int, *, source: str) -> str:
+    """The release in the answer of `postgres --version`, which must be of this major."""
+    found = re.search(rb"\(PostgreSQL\) (([0-9]+)\S*)", answer.stdout)
+    if answer.status or not found:
+        raise SetupError(f"{source} does not run: `postgres --version` said {answer.output!r}")
+    version = found[1].decode()
+    if int(found[2]) != major:
+        raise SetupError(f"{source} is PostgreSQL {version}, not {major}")
+    return version
+
+
+def run_checked(backend: Backend, program: str, args: Sequence[str], *, timeout: float) -> str:
+    """Run a program that must succeed, and return its standard output."""
+    done = backend.run(program, args, timeout=timeout)
+    if done.status:
+        said = done.stderr.decode(errors="replace").strip()
+        raise ServerError(f"{program} failed on PostgreSQL {backend.version}:\n{said}")
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,59 @@
+"""`walshadow-conf install`: fetch, list or remove cached servers."""
+
+import argparse
+import json
+import sys
+
+from pytest_walshadow.cli import FINE, SETUP_AT_FAULT, arguments
+from pytest_walshadow.errors import UnavailableError
+from pytest_walshadow.majors import MAJORS, label
+from pytest_walshadow.servers import cache, installs
+from pytest_walshadow.servers.pool import downloads_allowed
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_pg(parser, default_help="all")
+    arguments.add_format(parser)
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--list", action="store_true", help="only say what each major would use")
+    action.add_argument("--remove", action="store_true", help="remove what is cached")
+
+
+def run(args: argparse.Namespace) -> int:
+    majors = args.pg or MAJORS
+    if args.remove:
+        rows = [_remove(major) for major in majors]
+    else:
+        rows = [_find(major, download=not args.list and downloads_allowed()) for major in majors]
+    if args.format == "json":
+        json.dump({"format": 1, "cache": str(cache.cache_dir()), "servers": rows}, sys.stdout)
+        print()
+    else:
+        for major, row in zip(majors, rows, strict=True):
+            print(f"{label(major)}: {row['summary']}")
+    missing = sum(row["state"] == "missing" for row in rows)
+    has_failed = not args.list and (missing == len(rows) or (missing and args.pg))
+    return SETUP_AT_FAULT if has_failed else FINE
+
+
+def _find(major: int, *, download: bool) -> dict[str, object]:
+    try:
+        found = installs.find_install(major, download=download)
+    except UnavailableError as error:
+        return {"major": major, "state": "missing", "summary": str(error)}
+    return {
+        "major": major,
+        "state": "ready",
+        "summary": f"{found.version} ({found.origin}, {found.bindir})",
+        "version": found.version,
+        "bindir": str(found.bindir),
+    }
+
+
+def _remove(major: int) -> dict[str, object]:
+    entries = [path for path in cache.cache_dir().glob(f"*-{label(major)}*") if not path.suffix]
+    for entry in entries:
+        cache.discard(entry)
+    if not entries:
+        return {"major": major, "state": "absent", "summary": "nothing was cached"}
+    return {"major": major, "state": "removed", "summary": f"removed from {cache.cache_dir()}"}

@@ -1,0 +1,51 @@
+"""Pairs on demand, for tests that need several or that run under `@given`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, final
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_walshadow.harness.run import Run
+    from pytest_walshadow.servers.postgres import Postgres
+    from pytest_walshadow.servers.shadow import Shadow
+    from pytest_walshadow.settings import Bridge
+
+
+@final
+class ShadowFactory:
+    """The type of the `shadow_factory` fixture. It takes the `shadow` marker's arguments."""
+
+    def __init__(self, run: Run, postgres: Postgres) -> None:
+        self._run = run
+        self._postgres = postgres
+
+    def __repr__(self) -> str:
+        return f"<ShadowFactory for PostgreSQL {self._postgres.version}>"
+
+    @contextlib.contextmanager
+    def __call__(
+        self,
+        settings: Mapping[str, object] | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        policy: str = "strict",
+        source: Mapping[str, object] | None = None,
+        walsender: bool = True,
+        bridge: Bridge | None = None,
+    ) -> Iterator[Shadow]:
+        run, postgres = self._run, self._postgres
+        loaded = postgres.load_settings(config or run.config_path, settings, policy=policy)
+        with contextlib.ExitStack() as stack:
+            primary = stack.enter_context(postgres.source(source))
+            making = postgres.shadow(primary, loaded, walsender=walsender, bridge=bridge)
+            shadow = stack.enter_context(making)
+            try:
+                yield shadow
+            except (Exception, pytest.fail.Exception):
+                run.failures.note_failed_pair(shadow, stack)
+                raise

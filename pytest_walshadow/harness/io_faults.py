@@ -1,0 +1,1 @@
+"""Fixtures for I/O faults."""

@@ -1,0 +1,76 @@
+"""The `shadow` marker."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pytest
+
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.majors import parse_majors
+
+if TYPE_CHECKING:
+    from pytest_walshadow.settings import Bridge
+
+
+class Marker(NamedTuple):
+    settings: Mapping[str, object] | None = None
+    config: Path | None = None
+    policy: str = "strict"
+    source: Mapping[str, object] | None = None
+    versions: tuple[int, ...] | None = None
+    walsender: bool = True
+    bridge: Bridge | None = None
+
+
+_USAGE = 'write it like @pytest.mark.shadow({"work_mem": "8MB"}, versions=[17, 18])'
+
+
+def read_marker(item: pytest.Item) -> Marker:
+    """A module's, a class's and a test's markers as one: the closest wins, key by key."""
+    merged: dict[str, Any] = {}
+    for mark in reversed(list(item.iter_markers("shadow"))):
+        for name, value in _arguments(mark).items():
+            is_table = name in ("settings", "source")
+            merged[name] = {**merged.get(name, {}), **value} if is_table else value
+    if "config" in merged:
+        merged["config"] = _find_config(merged["config"], item)
+    if "versions" in merged:
+        merged["versions"] = _majors(merged["versions"])
+    return Marker(**merged)
+
+
+def _arguments(mark: pytest.Mark) -> dict[str, Any]:
+    if len(mark.args) + ("settings" in mark.kwargs) > 1:
+        raise SetupError(f"the shadow marker takes one table of settings; {_USAGE}")
+    given = dict(zip(["settings"], mark.args, strict=False), **mark.kwargs)
+    for name, value in given.items():
+        if name not in Marker._fields:
+            known = ", ".join(Marker._fields)
+            raise SetupError(f"the shadow marker has no argument {name!r}, only {known}; {_USAGE}")
+        if name in ("settings", "source") and not isinstance(value, Mapping | None):
+            raise SetupError(f"the shadow marker's {name} must be a mapping; {_USAGE}")
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _find_config(path: object, item: pytest.Item) -> Path:
+    """A relative path starts from the test's folder, or failing that from rootdir."""
+    if not isinstance(path, str | os.PathLike):
+        raise SetupError(f"the shadow marker's config must be the path of a TOML file: {path!r}")
+    beside_test, in_root = item.path.parent / path, item.config.rootpath / path
+    for candidate in (beside_test, in_root):
+        if candidate.exists() or candidate.with_suffix(".d").exists():
+            return candidate
+    return beside_test
+
+
+def _majors(versions: object) -> tuple[int, ...]:
+    if isinstance(versions, Iterable) and not isinstance(versions, str):
+        versions = ",".join(map(str, versions))
+    try:
+        return parse_majors(str(versions))
+    except SetupError as error:
+        raise SetupError(f"the shadow marker's versions: {error}") from None

@@ -1,0 +1,118 @@
+"""The plugin's options. Each is a flag and an ini key, and the flag wins."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+import pytest
+
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.majors import parse_majors
+
+WORKER_INPUT = "walshadow"
+
+_BACKENDS = ("auto", "local", "container")
+_VALUES = {
+    "pg": ("MAJORS", "18, 16,18, 16-19, REL_17 or all (default: every major that can be had)"),
+    "backend": ("NAME", "auto (the default), local or container"),
+    "config": ("FILE", "a ch-config.toml whose [shadow] table every shadow starts from"),
+    "timeout": ("SECONDS", "the time limit of each wait and query (default: 60)"),
+    "subject": ("COMMAND", "the implementation that the conformance suite judges"),
+    "baseline": ("FILE", "the subject's known findings"),
+}
+_SWITCHES = {
+    "conformance": "also run the shipped conformance suite",
+    "keep": "leave a failed test's servers running, and print how to connect",
+    "no_download": "never fetch a server or pull an image",
+}
+
+
+class Options(NamedTuple):
+    """Plain data, so that it can be sent to xdist workers that have no copy of the ini file."""
+
+    majors: tuple[int, ...] | None
+    backend: Any
+    config: str | None
+    timeout: float | None
+    subject: str | None
+    baseline: str | None
+    conformance: bool
+    keep: bool
+    no_download: bool
+
+
+KEY = pytest.StashKey[Options]()
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("walshadow", "real PostgreSQL sources and shadows")
+    for name, (metavar, summary) in _VALUES.items():
+        group.addoption(_flag(name), metavar=metavar, help=summary)
+        parser.addini(f"walshadow_{name}", summary)
+    for name, summary in _SWITCHES.items():
+        group.addoption(_flag(name), action="store_true", default=None, help=summary)
+        parser.addini(f"walshadow_{name}", summary, type="bool")
+
+
+def read(config: pytest.Config) -> Options:
+    if sent := getattr(config, "workerinput", {}).get(WORKER_INPUT):
+        return Options(**sent["options"])
+    backend = _value(config, "backend") or "auto"
+    if backend not in _BACKENDS:
+        raise _bad("backend", f"choose from {', '.join(_BACKENDS)}, not {backend!r}")
+    return Options(
+        majors=_majors(_value(config, "pg")),
+        backend=backend,
+        config=_path(config, "config"),
+        timeout=_seconds(_value(config, "timeout")),
+        subject=_value(config, "subject") or None,
+        baseline=_path(config, "baseline"),
+        conformance=_value(config, "conformance"),
+        keep=_value(config, "keep"),
+        no_download=_value(config, "no_download"),
+    )
+
+
+def _flag(name: str) -> str:
+    return f"--walshadow-{name.replace('_', '-')}"
+
+
+def _bad(name: str, reason: object) -> pytest.UsageError:
+    return pytest.UsageError(f"{_flag(name)} (ini key walshadow_{name}): {reason}")
+
+
+def _value(config: pytest.Config, name: str) -> Any:
+    given = config.getoption(f"walshadow_{name}")
+    try:
+        return config.getini(f"walshadow_{name}") if given is None else given
+    except (TypeError, ValueError) as error:
+        raise _bad(name, error) from None
+
+
+def _path(config: pytest.Config, name: str) -> str | None:
+    """A flag's path starts from the working folder; an ini key's, from the ini file."""
+    if not (path := _value(config, name)):
+        return None
+    start = config.invocation_params.dir
+    if config.getoption(f"walshadow_{name}") is None and config.inipath:
+        start = config.inipath.parent
+    return str(start / os.path.expanduser(path))
+
+
+def _majors(text: object) -> tuple[int, ...] | None:
+    try:
+        return parse_majors(str(text)) if text else None
+    except SetupError as error:
+        raise _bad("pg", error) from None
+
+
+def _seconds(text: str) -> float | None:
+    if not text:
+        return None
+    try:
+        if 0 < float(text) < 1e6:
+            return float(text)
+    except ValueError:
+        pass
+    raise _bad("timeout", f"give a positive number of seconds, not {text!r}")

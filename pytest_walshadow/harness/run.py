@@ -1,0 +1,134 @@
+"""One process's servers for one pytest run. Loaded only when a collected test needs a server."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+import pytest
+
+from pytest_walshadow.errors import SetupError, UnavailableError, WalshadowError
+from pytest_walshadow.harness import options, shipping
+from pytest_walshadow.harness.failures import Failures, hide_our_frames
+from pytest_walshadow.harness.fixtures import major_of
+from pytest_walshadow.harness.marker import read_marker
+from pytest_walshadow.harness.summary import Summary, attach
+from pytest_walshadow.majors import label
+from pytest_walshadow.servers.pool import ServerPool
+from pytest_walshadow.servers.waits import DEFAULT_TIMEOUT
+
+if TYPE_CHECKING:
+    from pytest_walshadow.servers.node import Node
+
+_NAME = "walshadow-run"
+NodeT = TypeVar("NodeT", bound="Node")
+
+
+class Run:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._options = chosen = config.stash[options.KEY]
+        self._is_worker = hasattr(config, "workerinput")
+        self.pool = ServerPool(
+            chosen.backend,
+            download=not chosen.no_download,
+            timeout=chosen.timeout or DEFAULT_TIMEOUT,
+        )
+        self.failures = Failures(keep=chosen.keep)
+        self._servers: dict[str, str] = {}
+        self._fatal_error: str | None = None
+        config.add_cleanup(self.pool.close)
+        config.add_cleanup(self.failures.forget_failed_pair)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Run:
+        run = config.pluginmanager.get_plugin(_NAME)
+        if not isinstance(run, cls):
+            config.pluginmanager.register(run := cls(config), _NAME)
+        return run
+
+    @cached_property
+    def config_path(self) -> str | None:
+        return shipping.local_path(self._config, self._options.config)
+
+    def prepare(self, items: Sequence[pytest.Item]) -> None:
+        """Get the servers that these tests need, and mark the tests that must be skipped."""
+        by_major: dict[int, list[pytest.Item]] = {}
+        for item in items:
+            if (major := major_of(item)) and not _skip_if_excluded(item, major):
+                by_major.setdefault(major, []).append(item)
+        try:
+            found = [self._find_server(major, by_major[major]) for major in sorted(by_major)]
+            if found and not any(found):
+                self.pool.select(None)  # raises, unless some other major can be had
+        except SetupError as error:
+            self._fatal_error = f"walshadow: {error}"
+            if not self._is_worker:  # a worker's reports carry it to the controller
+                raise pytest.UsageError(self._fatal_error) from None
+        if not self._is_worker:
+            self._config.pluginmanager.register(Summary(self._config, self._servers))
+
+    def _find_server(self, major: int, items: list[pytest.Item]) -> bool:
+        try:
+            postgres = self.pool.get(major)
+        except UnavailableError as error:
+            if self._options.majors:
+                raise
+            self._servers[label(major)] = f"skipped: {error}"
+            for item in items:
+                item.add_marker(pytest.mark.skip(reason=str(error)))
+            return False
+        backend = postgres.backend
+        self._servers[label(major)] = f"{backend.version}, {backend.kind} ({backend.origin})"
+        for item in items:
+            item.user_properties += [
+                ("postgresql_version", backend.version),
+                ("walshadow_backend", backend.kind),
+            ]
+        return True
+
+    @contextlib.contextmanager
+    def watching(self, making: contextlib.AbstractContextManager[NodeT]) -> Iterator[NodeT]:
+        """While the node lives, a failure's report describes it."""
+        with making as node:
+            self.failures.live_nodes.append(node)
+            try:
+                yield node
+            finally:
+                self.failures.live_nodes.remove(node)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self._fatal_error:
+            raise SetupError(self._fatal_error)
+        if major_of(item):
+            read_marker(item)  # a faulty marker fails even a test whose fixtures ignore it
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        if not self._config.option.fulltrace:
+            hide_our_frames(call)
+        report = yield
+        major = major_of(item)
+        if call.when == "setup" and call.excinfo and isinstance(call.excinfo.value, WalshadowError):
+            report.longrepr = f"{call.excinfo.typename}: {call.excinfo.value}"
+        kept = self.failures.explain(report) if report.failed and major else []
+        self.failures.forget_failed_pair()
+        attach(report, major, self._servers, kept, self._fatal_error)
+        return report
+
+
+def _skip_if_excluded(item: pytest.Item, major: int) -> bool:
+    try:
+        versions = read_marker(item).versions
+    except SetupError:
+        return False  # the test's own set-up reports it
+    if versions is None or major in versions:
+        return False
+    wanted = ", ".join(map(str, versions))
+    item.add_marker(pytest.mark.skip(reason=f"the shadow marker asks for PostgreSQL {wanted} only"))
+    return True

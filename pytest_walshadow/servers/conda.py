@@ -1,0 +1,55 @@
+"""Fetching a server from conda-forge into the cache."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+import rattler
+
+from pytest_walshadow.errors import UnavailableError
+from pytest_walshadow.majors import release
+from pytest_walshadow.servers.installs import Install, add_to_cache, cache_entry
+
+_FETCH_TIMEOUT = 600.0
+
+
+def fetch(major: int) -> Install:
+    channel = os.environ.get("WALSHADOW_CONDA_CHANNEL") or "conda-forge"
+
+    def download(tree: Path) -> None:
+        try:
+            asyncio.run(asyncio.wait_for(_install(major, channel, tree), _FETCH_TIMEOUT))
+        except Exception as error:  # rattler's errors share no base class
+            late = isinstance(error, asyncio.TimeoutError)
+            reason = f"no end after {_FETCH_TIMEOUT:g} s" if late else " ".join(str(error).split())
+            raise UnavailableError(
+                f"PostgreSQL {major} could not be fetched from conda-forge ({reason}); check the "
+                f"network and the free space and run again, or set WALSHADOW_PG{major}_BINDIR"
+            ) from None
+
+    return add_to_cache(major, download, source="conda-forge", bindir="bin")
+
+
+async def _install(major: int, channel: str, tree: Path) -> None:
+    _say(f"looking for PostgreSQL {major} on conda-forge")
+    packages = await rattler.solve(
+        [channel],
+        [str(release(major).conda)],
+        gateway=rattler.Gateway(cache_dir=tree.with_name("index")),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    megabytes = sum(package.size or 0 for package in packages) / 1e6
+    _say(f"fetching {len(packages)} packages ({megabytes:.0f} MB) into {cache_entry(major)}")
+    await rattler.install(
+        packages,
+        tree,
+        cache_dir=tree.with_name("packages"),
+        alternative_target_prefix=cache_entry(major),
+        execute_link_scripts=False,
+        show_progress=sys.stderr.isatty(),
+    )
+
+
+def _say(message: str) -> None:
+    print(f"walshadow: {message}", file=sys.stderr, flush=True)

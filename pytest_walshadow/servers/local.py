@@ -1,0 +1,251 @@
+"""The back end that runs servers as processes of this machine."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.majors import label
+from pytest_walshadow.servers import cache
+from pytest_walshadow.servers.account import finish, server_account
+from pytest_walshadow.servers.backend import Completed, Endpoint, Process
+from pytest_walshadow.servers.installs import Install
+from pytest_walshadow.servers.local_process import ChildProcess, find_process
+from pytest_walshadow.servers.workspace import (
+    KEPT_MARK,
+    SHORT_TMP,
+    Workspace,
+    default_parent,
+    remove,
+)
+
+_PORT = 5432  # only names the socket file: each server has a folder of its own
+# A socket's path holds 103 bytes at most, and some drivers stumble on punctuation in it.
+_FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,70}")
+_COPY_TIMEOUT = 600.0
+_COPY = ("cp", "-R", "--reflink=auto") if sys.platform == "linux" else ("cp", "-R")
+
+
+class Scratch:
+    """The workspaces that a run's local back ends share, made when first needed."""
+
+    def __init__(self, parent: Path | None) -> None:
+        self._parent = parent
+        self._lock = threading.RLock()
+        self._workspaces: dict[str, Workspace] = {}
+        self._serial = itertools.count(1)
+
+    @property
+    def main(self) -> Workspace:
+        return self._workspace("main", lambda: self._parent or default_parent())
+
+    def new_socket_dir(self) -> Path:
+        workspace = self.main
+        if not _FIT_FOR_SOCKETS.fullmatch(str(workspace.work)):
+            workspace = self._workspace("sockets", lambda: SHORT_TMP)
+        return workspace.work / f"s{next(self._serial)}"
+
+    def close(self) -> None:
+        while self._workspaces:
+            self._workspaces.popitem()[1].close()
+
+    def _workspace(self, name: str, choose_parent: Callable[[], Path]) -> Workspace:
+        with self._lock:
+            if name not in self._workspaces:
+                parent, account = choose_parent(), server_account()
+                if not account.can_reach(parent):
+                    raise SetupError(
+                        f"servers run as {account.name}, and that account cannot reach {parent}; "
+                        "choose another folder"
+                    )
+                with _explained(parent):
+                    self._workspaces[name] = Workspace(parent)
+            return self._workspaces[name]
+
+
+class LocalBackend:
+    kind = "local"
+    password = None
+
+    def __init__(self, install: Install, scratch: Scratch) -> None:
+        self.install = install
+        self.version = install.version
+        self.origin = f"{install.origin}, {install.bindir}"
+        self._scratch = scratch
+        self._account = server_account()
+
+    @property
+    def root(self) -> PurePosixPath:
+        return PurePosixPath(self._scratch.main.work)
+
+    def template(self, name: str, build: Callable[[PurePosixPath], None]) -> PurePosixPath:
+        built = self.root / f"{name}-{self.install.major}"
+        self.remove(built)  # what an earlier, failed build left
+
+        def build_and_copy(entry: Path) -> None:
+            build(built)
+            shutil.copytree(built, entry, copy_function=_copy_sparse)
+
+        try:
+            entry = cache.cache_dir() / f"template-{label(self.install.major)}-{self._key(name)}"
+            if not cache.has(entry):
+                cache.publish(entry, build_and_copy)
+        except OSError:  # a full or read-only cache only costs time
+            self.remove(built)
+            build(built)
+            return built
+        self.remove(built)
+        return PurePosixPath(entry)
+
+    def _key(self, name: str) -> str:
+        """Changes whenever the programs do."""
+        status = (self.install.bindir / "postgres").stat()
+        identity = (name, str(self.install.bindir), status.st_size, status.st_mtime_ns)
+        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
+
+    def run(
+        self, program: str, args: Sequence[str], *, timeout: float, cwd: PurePosixPath | None = None
+    ) -> Completed:
+        return self._run([self._locate(program), *args], timeout=timeout, cwd=cwd)
+
+    def _run(
+        self, command: Sequence[str], *, timeout: float, cwd: PurePosixPath | None = None
+    ) -> Completed:
+        child = self._start(command, cwd)
+        try:
+            return finish(child, what=os.path.basename(command[0]), timeout=timeout)
+        finally:
+            self._scratch.main.forget(child.pid)
+
+    def spawn(
+        self,
+        program: str,
+        args: Sequence[str],
+        *,
+        log: PurePosixPath,
+        cwd: PurePosixPath | None = None,
+    ) -> Process:
+        with _explained(log):
+            descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        with open(descriptor, "ab") as output:
+            self._account.give(descriptor)
+            child = self._start([self._locate(program), *args], cwd, output)
+        return ChildProcess(child, cwd, self._scratch.main)
+
+    def _start(
+        self, command: Sequence[str], cwd: PurePosixPath | None, output: IO[bytes] | None = None
+    ) -> "subprocess.Popen[bytes]":
+        workspace = self._scratch.main
+        try:
+            child = self._account.popen(command, cwd=cwd or workspace.work, output=output)
+        except OSError as error:
+            raise SetupError(f"cannot run {command[0]}: {error}") from None
+        with contextlib.suppress(OSError):  # on a full disk, the program's own error says more
+            workspace.record(child.pid)
+        return child
+
+    def _locate(self, program: str) -> str:
+        return program if program == "sh" else str(self.install.bindir / program)
+
+    def find_process(self, pid: int, cwd: PurePosixPath) -> Process | None:
+        return find_process(pid, cwd)
+
+    def read(self, path: PurePosixPath, offset: int = 0) -> bytes | None:
+        try:
+            with open(path, "rb") as file:
+                file.seek(offset)
+                return file.read()
+        except FileNotFoundError:
+            return None
+
+    def write(self, folder: PurePosixPath, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            path = folder / name
+            self.make_dir(path.parent)
+            with _explained(path):
+                descriptor, temporary = tempfile.mkstemp(prefix=".new-", dir=path.parent)
+                try:
+                    with open(descriptor, "wb") as file:
+                        os.fchmod(descriptor, 0o600)
+                        self._account.give(descriptor)
+                        file.write(content)
+                    os.replace(temporary, path)
+                except BaseException:
+                    os.unlink(temporary)
+                    raise
+
+    def list_dir(self, folder: PurePosixPath) -> list[str]:
+        try:
+            return sorted(os.listdir(folder))
+        except FileNotFoundError:
+            return []
+
+    def make_dir(self, folder: PurePosixPath) -> None:
+        if not os.path.isdir(folder):
+            self.make_dir(folder.parent)
+            with _explained(folder):
+                Path(folder).mkdir(mode=0o700, exist_ok=True)
+                os.chmod(folder, 0o700)
+                self._account.give(folder)
+
+    def copy_tree(self, source: PurePosixPath, target: PurePosixPath) -> None:
+        self.make_dir(target.parent)
+        copied = self._run([*_COPY, str(source), str(target)], timeout=_COPY_TIMEOUT)
+        if copied.status:
+            self.remove(target)
+            raise _cannot_write(target, copied.output.partition("\n")[0].rpartition(": ")[2])
+
+    def remove(self, path: PurePosixPath) -> None:
+        remove(Path(path))
+
+    def open_endpoint(self) -> Endpoint:
+        socket_dir = PurePosixPath(self._scratch.new_socket_dir())
+        self.make_dir(socket_dir)
+        return Endpoint(socket_dir, _PORT, {"host": str(socket_dir), "port": str(_PORT)})
+
+    def close_endpoint(self, endpoint: Endpoint) -> None:
+        self.remove(endpoint.socket_dir)
+
+    def keep(self, folder: PurePosixPath, endpoint: Endpoint, process: Process | None) -> str:
+        for kept in (folder, endpoint.socket_dir):
+            self.write(kept, {KEPT_MARK: b""})
+        removal = shlex.join(["rm", "-rf", str(folder), str(endpoint.socket_dir)])
+        if process is None:
+            return removal
+        if isinstance(process, ChildProcess):
+            process.disown()
+        return f"kill -QUIT {process.pid}; {removal}"
+
+    def close(self) -> None:
+        """Nothing to release: the scratch folders belong to the pool."""
+
+
+def _cannot_write(path: object, reason: object) -> SetupError:
+    return SetupError(f"cannot write {path}: {reason}; make room, or point TMPDIR elsewhere")
+
+
+@contextlib.contextmanager
+def _explained(path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _cannot_write(path, error.strerror) from None
+
+
+def _copy_sparse(source: str, target: str) -> None:
+    """Leave a file's trailing zeros as a hole, which later copies skip: most of a WAL segment."""
+    content = Path(source).read_bytes()
+    with open(target, "wb") as file:
+        file.write(content.rstrip(b"\0"))
+        file.truncate(len(content))

@@ -1,0 +1,99 @@
+"""What a source and a shadow have in common."""
+
+import abc
+import weakref
+from pathlib import PurePosixPath
+from typing import Any
+
+from psycopg.sql import SQL, Identifier
+
+from pytest_walshadow.servers import sessions
+from pytest_walshadow.servers.cluster import Cluster, StopMode
+from pytest_walshadow.servers.sessions import Connection, Params, Rows, Session
+
+_LONGEST_IDENTIFIER = 63
+
+
+class Node(abc.ABC):
+    """A PostgreSQL server that belongs to one test."""
+
+    def __init__(self, cluster: Cluster, version: int) -> None:
+        self.version = version
+        self._cluster = cluster
+        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+    def __repr__(self) -> str:
+        state = f"pid {self.pid}" if self.pid else "stopped"
+        return f"<{type(self).__name__} on PostgreSQL {self._cluster.backend.version}, {state}>"
+
+    @property
+    def dsn(self) -> str:
+        """A connection URI for the superuser, which any driver understands."""
+        return sessions.dsn(self._cluster)
+
+    @property
+    def pid(self) -> int | None:
+        """The postmaster's id (inside its container, if it has one); None while stopped."""
+        return self._cluster.pid
+
+    @property
+    def data_dir(self) -> PurePosixPath:
+        """The data directory (inside its container, if it has one)."""
+        return self._cluster.data_dir
+
+    @property
+    def log(self) -> str:
+        """All that the server has logged, across restarts."""
+        return self._cluster.log()
+
+    @property
+    def conf(self) -> str:
+        """The text of postgresql.conf."""
+        return self._cluster.read("postgresql.conf")
+
+    def connect(self, **keywords: Any) -> Connection:
+        """A psycopg connection, closed with the node. Keywords are those of `psycopg.connect`."""
+        connection = sessions.connect(self._cluster, **keywords)
+        self._connections.add(connection)
+        return connection
+
+    def sql(
+        self, query: Any, params: Params | None = None, *, timeout: float | None = None
+    ) -> Rows:
+        """Run SQL in a new session, commit, and return the rows of its last statement."""
+        with Session(self._cluster) as session:
+            return session.rows(query, params, timeout)
+
+    def show(self, name: str) -> str:
+        """A setting's value, as SHOW gives it in a new session."""
+        # SHOW works where queries do not (serializable on a standby), but cuts long names.
+        if len(name.encode()) <= _LONGEST_IDENTIFIER:
+            [(value,)] = self.sql(SQL("show {}").format(Identifier(name)))
+        else:
+            [(value,)] = self.sql("select pg_catalog.current_setting(%s)", [name])
+        return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+    @abc.abstractmethod
+    def start(self) -> None:
+        """Start the server and wait until it accepts connections. A running one is left alone."""
+
+    def stop(self, mode: StopMode = "fast") -> None:
+        """Shut down as `pg_ctl stop --mode` does: "smart", "fast" or "immediate"."""
+        self._cluster.stop(mode)
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def kill(self) -> None:
+        """Crash: SIGKILL every process of the server. `start` then runs crash recovery."""
+        self._cluster.kill()
+
+    def _control(self) -> Session:
+        return Session(self._cluster, control=True)
+
+    def _close(self) -> None:
+        # Ending the server first wakes any thread that is blocked on one of these.
+        self._cluster.close()
+        for connection in list(self._connections):
+            connection.close()

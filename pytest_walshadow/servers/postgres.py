@@ -1,0 +1,136 @@
+"""One major on one back end: the maker of clusters, sources and shadows."""
+
+import contextlib
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from pytest_walshadow.servers import template
+from pytest_walshadow.servers.backend import Backend, run_checked
+from pytest_walshadow.servers.cluster import Cluster
+
+if TYPE_CHECKING:
+    from pytest_walshadow.servers.shadow import Shadow
+    from pytest_walshadow.servers.source import Source
+    from pytest_walshadow.settings import Bridge, Settings
+
+# An eighth of this is the least that a shadow's default shared_buffers can be.
+_SMALL_MEMORY_LIMIT = 1024**3
+
+_FIRST_WAL_SEGMENT_END = "0/2000000"
+
+
+class Postgres:
+    def __init__(self, major: int, backend: Backend, timeout: float) -> None:
+        self.major = major
+        self.backend = backend
+        self.timeout = timeout
+        self._serial = itertools.count(1)
+        self._template_lock = threading.Lock()
+
+    @property
+    def version(self) -> str:
+        return self.backend.version
+
+    def new_folder(self, role: str) -> PurePosixPath:
+        """An unused path in the scratch folder."""
+        return self.backend.root / f"{role}-{self.major}-{next(self._serial)}"
+
+    @cached_property
+    def _template(self) -> PurePosixPath:
+        return self.backend.template(template.NAME, lambda path: template.build(self.backend, path))
+
+    def _copy_template(self, cluster: Cluster) -> None:
+        with self._template_lock:
+            original = self._template
+        self.backend.copy_tree(original, cluster.data_dir)
+
+    @contextlib.contextmanager
+    def _empty_cluster(self, role: str) -> Iterator[Cluster]:
+        title = f"the {role} (PostgreSQL {self.version})"
+        cluster = Cluster(self.backend, self.new_folder(role), title, self.timeout)
+        with contextlib.closing(cluster):
+            self.backend.make_dir(cluster.folder)
+            yield cluster
+
+    @contextlib.contextmanager
+    def cluster(self, role: str) -> Iterator[Cluster]:
+        """A new cluster, stopped, with an empty postgresql.conf."""
+        with self._empty_cluster(role) as cluster:
+            self._copy_template(cluster)
+            yield cluster
+
+    @contextlib.contextmanager
+    def source(self, settings: Mapping[str, object] | None = None) -> Iterator["Source"]:
+        """A running primary."""
+        from pytest_walshadow.servers.source import Source
+
+        with self.cluster("source") as cluster:
+            source = Source(cluster, self.major, settings or {})
+            try:
+                source.start()
+                yield source
+            finally:
+                source._close()
+
+    @contextlib.contextmanager
+    def shadow(
+        self,
+        source: "Source",
+        settings: "Settings",
+        *,
+        walsender: bool = True,
+        bridge: "Bridge | None" = None,
+    ) -> Iterator["Shadow"]:
+        """A running hot standby of `source`."""
+        from pytest_walshadow.servers.shadow import Shadow
+
+        with self._empty_cluster("shadow") as cluster:
+            self._seed(cluster, source)
+            shadow = Shadow(cluster, source, settings, walsender=walsender, bridge=bridge)
+            try:
+                shadow.start()
+                if walsender:
+                    shadow.catch_up()
+                yield shadow
+            finally:
+                shadow._close()
+
+    def _seed(self, cluster: Cluster, source: "Source") -> None:
+        """The template is a base backup of any source that has hardly moved from it."""
+        if not source._is_customized:
+            with source._control() as session:
+                if session.value("select pg_current_wal_lsn() < %s", [_FIRST_WAL_SEGMENT_END]):
+                    return self._copy_template(cluster)
+        args = ["--pgdata", str(cluster.data_dir), "--dbname", source._conninfo]
+        args += ["--checkpoint=fast", "--wal-method=fetch", "--no-sync", "--no-manifest"]
+        run_checked(self.backend, "pg_basebackup", args, timeout=self.timeout)
+        return None
+
+    def load_settings(
+        self,
+        config: str | os.PathLike[str] | None = None,
+        overrides: Mapping[str, object] | None = None,
+        *,
+        policy: str = "strict",
+    ) -> "Settings":
+        """Settings for a test's shadow: small buffers, and any name that this binary knows."""
+        from pytest_walshadow.settings import load_settings
+
+        return load_settings(
+            config,
+            version=self.major,
+            policy=policy,
+            overrides=overrides,
+            memory_limit=_SMALL_MEMORY_LIMIT,
+            allow_unknown=self._knows_setting,
+        )
+
+    def _knows_setting(self, name: str) -> bool:
+        """Whether this very binary has the setting, which a fork or a newer minor may add."""
+        args = ["-C", name, "-D", "/", "-c", "config_file=/dev/null"]
+        return self.backend.run("postgres", args, timeout=self.timeout).status == 0

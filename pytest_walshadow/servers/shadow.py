@@ -1,0 +1,219 @@
+"""The shadow: a hot standby whose conf is written anew at every start."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Literal, final
+
+import psycopg
+
+from pytest_walshadow.errors import ServerError, WaitTimeout
+from pytest_walshadow.servers import reloads, segments
+from pytest_walshadow.servers.cluster import Cluster
+from pytest_walshadow.servers.control_file import read_floor
+from pytest_walshadow.servers.node import Node
+from pytest_walshadow.servers.sessions import Session
+from pytest_walshadow.servers.source import Source
+from pytest_walshadow.servers.waits import wait_until
+from pytest_walshadow.settings import Bridge, Floor, Layout, Settings, shadow_files
+
+_REPLAY_STATE = """
+    select pg_last_wal_replay_lsn() >= %s::pg_lsn, pg_last_wal_replay_lsn()::text,
+           pg_get_wal_replay_pause_state(),
+           coalesce((select status from pg_stat_wal_receiver), 'stopped')
+"""
+
+
+@final
+class Shadow(Node):
+    """A managed hot standby. Get one from the `shadow` or `shadow_factory` fixture."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        source: Source,
+        settings: Settings,
+        *,
+        walsender: bool,
+        bridge: Bridge | None,
+    ) -> None:
+        super().__init__(cluster, source.version)
+        self.source = source
+        self._settings = settings
+        self._is_promoted = False
+        self._segment_dir = cluster.folder / "segments"
+        self._layout = Layout(
+            socket_dir=str(cluster.endpoint.socket_dir),
+            port=cluster.endpoint.port,
+            segment_dir=str(self._segment_dir),
+            floor=Floor(),  # every start reads the real one
+            walsender=source._conninfo if walsender else None,
+            bridge=bridge,
+        )
+        cluster.backend.make_dir(self._segment_dir)
+
+    @property
+    def settings(self) -> Settings:
+        """The `[shadow]` settings, over their defaults, that the next start writes."""
+        return self._settings
+
+    def start(self) -> None:
+        """Rewrite the conf and start. A shadow found running is adopted, and keeps its values."""
+        if self._cluster.find_running():
+            return
+        while True:
+            self._layout = replace(self._layout, floor=read_floor(self._cluster))
+            self._write_files()
+            try:
+                self._cluster.start()
+            except ServerError as error:
+                if isinstance(error, WaitTimeout) or not self._floor_has_changed():
+                    raise
+            else:
+                return
+
+    def adopt(self, settings: Mapping[str, object] | None = None) -> None:
+        """Take over the running server as a restarted daemon does: `settings` wait for a restart."""
+        merged = self._settings.merged(settings or {})
+        if not self._cluster.find_running():
+            raise ServerError(f"{self._cluster.title} is not running, so there is none to adopt")
+        self._settings = merged
+
+    def apply(self, settings: Mapping[str, object]) -> Literal["reload", "restart"]:
+        """Merge in `settings` (None removes an entry), make them live, and say how.
+
+        If they are refused, or the server fails on them, it runs on with the previous ones.
+        """
+        previous, self._settings = self._settings, self._settings.merged(settings)
+        try:
+            return self._make_live()
+        except ServerError as error:
+            self._settings = previous
+            try:
+                self._make_live()
+            except ServerError:  # the refused values may keep sessions out
+                self.restart()
+            raise ServerError(f"{error}\nThe previous settings are back in force.") from None
+        except BaseException:
+            self._settings = previous
+            raise
+
+    def _make_live(self) -> Literal["reload", "restart"]:
+        has_reloaded = False
+        if self._cluster.find_running():
+            running_conf = self.conf
+            self._write_files()
+            has_reloaded = reloads.try_reload(self._cluster, self.version, running_conf)
+        if not has_reloaded:
+            self.restart()
+        reloads.confirm_accepted(self._cluster)
+        return "reload" if has_reloaded else "restart"
+
+    def catch_up(self, timeout: float | None = None) -> None:
+        """Wait until all that the source has written so far is replayed here.
+
+        Replay that a raised floor stopped is recovered by a restart. A requested pause is not.
+        """
+        if self._is_promoted:
+            raise ServerError(f"{self._cluster.title} was promoted, and replays nothing any more")
+        limit = self._cluster.timeout if timeout is None else timeout
+        target = self.source._flush_wal()
+        if not self._layout.walsender:
+            segments.ship(self.source, self._segment_dir)
+        with contextlib.closing(_ReplayWatch(self, target)) as watch:
+            wait_until(
+                watch.has_arrived,
+                timeout=limit,
+                what=f"{self._cluster.title} to replay up to {target}",
+                diagnose=watch.diagnosis,
+            )
+
+    def pause(self) -> None:
+        """Pause replay, and wait until it has paused. A restart ends the pause."""
+        self._command("pg_wal_replay_pause()", "pg_get_wal_replay_pause_state() = 'paused'")
+
+    def resume(self) -> None:
+        self._command("pg_wal_replay_resume()", "not pg_is_wal_replay_paused()")
+
+    def promote(self) -> None:
+        """End recovery and wait until writes are accepted. It stays a primary from then on."""
+        if not self._is_promoted:
+            self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
+            self._is_promoted = True
+
+    def _command(self, call: str, effect: str) -> None:
+        with self._control() as session:
+            session.rows(f"select {call}")
+            wait_until(
+                lambda: session.value(f"select {effect}"),
+                timeout=self._cluster.timeout,
+                what=f"{call} to take effect on {self._cluster.title}",
+                diagnose=self._cluster.diagnosis,
+            )
+
+    def _write_files(self) -> None:
+        files = shadow_files(self._settings, self._layout)
+        if self._is_promoted:
+            del files["standby.signal"]
+        self._cluster.backend.write(self.data_dir, files)
+
+    def _floor_has_changed(self) -> bool:
+        return read_floor(self._cluster) != self._layout.floor
+
+
+class _ReplayWatch:
+    """Follows a shadow's replay towards a WAL position, restarting it if a floor is in the way."""
+
+    def __init__(self, shadow: Shadow, target: str) -> None:
+        self._shadow = shadow
+        self._cluster = shadow._cluster
+        self._target = target
+        self._session: Session | None = None
+        self._last_seen = "the shadow never answered"
+
+    def has_arrived(self) -> bool:
+        try:
+            self._session = self._session or self._shadow._control()
+            [(is_past, position, pause, receiver)] = self._session.rows(
+                _REPLAY_STATE, [self._target]
+            )
+            is_held_by_floor = pause == "paused" and self._is_below_floor(self._session)
+        except psycopg.OperationalError as error:
+            self._recover_from(error)
+            return False
+        if is_held_by_floor:
+            self.close()
+            self._shadow.restart()
+            return False
+        self._last_seen = f"replay is at {position} and the WAL receiver is {receiver}"
+        if pause != "not paused":
+            self._last_seen += "; replay was paused on request, so call resume() first"
+        return bool(is_past and (receiver == "streaming" or not self._shadow._layout.walsender))
+
+    def _is_below_floor(self, session: Session) -> bool:
+        return any(
+            int(session.value("select current_setting(%s)", [name])) < least
+            for name, least in asdict(read_floor(self._cluster)).items()
+        )
+
+    def _recover_from(self, error: Exception) -> None:
+        """A lost session is a recovery conflict, a crash restart, or the end of the server."""
+        self.close()
+        self._last_seen = str(error).partition("\n")[0]
+        if self._cluster.find_running():
+            return
+        if not (self._cluster.has_died and self._shadow._floor_has_changed()):
+            raise ServerError(
+                f"{self._cluster.title} is not running, so it cannot catch up; call start() first"
+                f"\n{self._cluster.diagnosis()}"
+            ) from None
+        self._shadow.start()
+
+    def diagnosis(self) -> str:
+        source = self._shadow.source._cluster
+        return "\n".join([self._last_seen, self._cluster.diagnosis(), source.diagnosis()])
+
+    def close(self) -> None:
+        if self._session:
+            self._session.connection.close()
+            self._session = None

@@ -1,0 +1,24 @@
+"""The cleanly stopped cluster that every node starts as a copy of."""
+
+from pathlib import PurePosixPath
+
+from pytest_walshadow.servers.backend import Backend, run_checked
+
+NAME = "cluster-1"  # a new recipe needs a new name: caches keep the old one
+
+_INITDB_TIMEOUT = 300.0
+_SOCKET_ONLY_HBA = b"local all all trust\nlocal replication all trust\n"
+
+
+def build(backend: Backend, data_dir: PurePosixPath) -> None:
+    args = ["--no-sync", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+    password_file = data_dir.with_name(f"{data_dir.name}.password")
+    if backend.password:
+        backend.write(data_dir.parent, {password_file.name: backend.password.encode()})
+        # A random password needs no stretching, and every connection would pay for it.
+        args += [f"--pwfile={password_file}", "--set=scram_iterations=1"]
+    try:
+        run_checked(backend, "initdb", [*args, str(data_dir)], timeout=_INITDB_TIMEOUT)
+    finally:
+        backend.remove(password_file)
+    backend.write(data_dir, {"postgresql.conf": b"", "pg_hba.conf": _SOCKET_ONLY_HBA})

@@ -1,0 +1,29 @@
+"""Waiting, always with a time limit and a diagnosis."""
+
+import time
+from collections.abc import Callable
+
+from pytest_walshadow.errors import WaitTimeout
+
+DEFAULT_TIMEOUT = 60.0
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+
+
+def poll(is_done: Callable[[], object], timeout: float) -> bool:
+    """Whether `is_done` came true in time."""
+    started = time.monotonic()
+    while not is_done():
+        waited = time.monotonic() - started
+        if waited >= timeout:
+            return False
+        # Pausing for a twentieth of the time so far overshoots by at most as much.
+        time.sleep(min(max(waited / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+    return True
+
+
+def wait_until(
+    is_done: Callable[[], object], *, timeout: float, what: str, diagnose: Callable[[], str]
+) -> None:
+    if not poll(is_done, timeout):
+        raise WaitTimeout(f"waited {timeout:g} s for {what}\n{diagnose()}")

@@ -1,0 +1,154 @@
+"""A run's private folder, which goes away with the run however the run ends.
+
+walshadow-run-XXXX/    locked while its run or its reaper lives
+    pids/PID           one empty file for each program that is running
+    work/              the server account's: clusters and sockets
+    work/NAME/KEPT     spares NAME from every clean-up
+"""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.servers.account import server_account
+
+KEPT_MARK = "KEPT"
+SHORT_TMP = Path("/tmp")
+
+_PREFIX = "walshadow-run-"
+_MEMORY_DISK = Path("/dev/shm")
+_ROOMY_BYTES = 4 * 1024**3
+
+
+class Workspace:
+    def __init__(self, parent: Path) -> None:
+        for place in {parent, _MEMORY_DISK, SHORT_TMP}:
+            sweep(place)
+        account = server_account()
+        self.folder, self._lock = _create_locked(parent)
+        self.work = self.folder / "work"
+        self._reaper = _start_reaper(self.folder, self._lock)
+        try:
+            self.folder.chmod(0o700 if account.is_caller else 0o711)
+            for folder in (self.folder / "pids", self.work):
+                folder.mkdir()
+                folder.chmod(0o700)
+            account.give(self.work)
+        except OSError:
+            self.close()
+            raise
+
+    def record(self, pid: int) -> None:
+        (self.folder / "pids" / str(pid)).touch()
+
+    def forget(self, pid: int) -> None:
+        (self.folder / "pids" / str(pid)).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        clear(self.folder)
+        with self._reaper:
+            self._reaper.kill()
+        os.close(self._lock)
+
+
+def default_parent() -> Path:
+    """TMPDIR if it is set, else memory if there is plenty, else /tmp; the first that will do."""
+    candidates = [SHORT_TMP, Path("/var/tmp")]
+    if _has_room(_MEMORY_DISK):
+        candidates.insert(0, _MEMORY_DISK)
+    if chosen := os.environ.get("TMPDIR"):
+        candidates.insert(0, Path(os.path.realpath(chosen)))
+    account = server_account()
+    for folder in candidates:
+        if folder.is_dir() and os.access(folder, os.W_OK | os.X_OK) and account.can_reach(folder):
+            return folder
+    raise SetupError(
+        f"no folder for temporary files can be used by the account {account.name}; "
+        "point TMPDIR at one that can"
+    )
+
+
+def sweep(parent: Path) -> None:
+    """Clear this user's workspaces whose runs are over."""
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError), _opened(folder) as descriptor:
+            if os.fstat(descriptor).st_uid == os.geteuid():
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                clear(folder)
+
+
+def clear(folder: Path) -> None:
+    """End a workspace's programs and remove it, sparing what is marked as kept."""
+    contents = list((folder / "work").glob("*"))
+    unwanted = [path for path in contents if not os.path.exists(path / KEPT_MARK)]
+    records = list((folder / "pids").glob("*"))
+    if records or any(map(_has_pid_file, unwanted)):
+        from pytest_walshadow.servers import processes
+
+        recorded = (processes.working_in(int(record.name), folder) for record in records)
+        processes.end([process for process in recorded if process])
+        for path in filter(_has_pid_file, unwanted):
+            processes.end(processes.servers_in(path))
+    for path in [*records, *unwanted] if len(unwanted) < len(contents) else [folder]:
+        with contextlib.suppress(OSError):
+            remove(path)
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a tree. Links are not followed."""
+    with contextlib.suppress(FileNotFoundError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _has_pid_file(path: Path) -> bool:
+    return any(path.glob("*/postmaster.pid"))
+
+
+def _has_room(folder: Path) -> bool:
+    return folder.is_dir() and shutil.disk_usage(folder).free >= _ROOMY_BYTES
+
+
+def _open_folder(folder: Path) -> int:
+    return os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = _open_folder(folder)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _create_locked(parent: Path) -> tuple[Path, int]:
+    while True:  # another run's sweep may take the folder in the instant before it is locked
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=os.path.realpath(parent)))
+        with contextlib.suppress(FileNotFoundError, BlockingIOError), _opened(folder) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if folder.exists():
+                return folder, os.dup(descriptor)
+
+
+def _start_reaper(folder: Path, lock: int) -> "subprocess.Popen[bytes]":
+    script = Path(__file__).with_name("reaper.py")
+    search_path = [script.parents[2], *map(os.path.abspath, sys.path)]
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", script, str(os.getpid()), folder, *search_path],
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[lock],
+        start_new_session=True,
+    )

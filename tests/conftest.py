@@ -1,0 +1,48 @@
+import os
+
+import pytest
+
+from pytest_walshadow.errors import UnavailableError
+from pytest_walshadow.majors import MAJORS, release
+from pytest_walshadow.servers.cache import cache_dir
+from tests.support import Project, open_folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_cache():
+    """Inner runs that move HOME must still find the servers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WALSHADOW_CACHE_DIR", str(cache_dir().parent))
+        yield
+
+
+@pytest.fixture(scope="session")
+def postgres(_walshadow_postgres):
+    """Each major's server in turn."""
+    return _walshadow_postgres
+
+
+@pytest.fixture(scope="session")
+def one_postgres(_walshadow_run, pytestconfig):
+    """One server, for tests whose subject does not differ by major."""
+    from pytest_walshadow.harness import options
+
+    fetchable = [major for major in MAJORS if release(major).conda]
+    asked = pytestconfig.stash[options.KEY].majors or MAJORS
+    try:
+        return _walshadow_run.pool.get(max(set(asked) & set(fetchable) or asked))
+    except UnavailableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def reachable_dir():
+    """Like tmp_path, but the server's account can enter it when the tests run as root."""
+    with open_folder() as folder:
+        yield folder
+
+
+@pytest.fixture
+def project(reachable_dir):
+    """An empty downstream project, whose runs keep their scratch folders in `project.tmp`."""
+    return Project(reachable_dir, dict(os.environ))

@@ -1,0 +1,92 @@
+"""Helpers for tests that meet the product as its users do."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pytest_walshadow.servers.waits import poll
+
+REPO = Path(__file__).parent.parent
+RUN_TIMEOUT = 300
+
+
+@contextlib.contextmanager
+def open_folder():
+    with tempfile.TemporaryDirectory(prefix="ws-test-", dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Path(name).resolve()
+
+
+def eventually(condition, timeout=10):
+    assert poll(condition, timeout), f"still false after {timeout} s"
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Project:
+    """A folder in which pytest and walshadow-conf run as processes of their own."""
+
+    def __init__(self, folder, env):
+        self.path = folder / "project"
+        self.tmp = folder / "tmp"
+        for made in (self.path, self.tmp):
+            made.mkdir()
+            made.chmod(0o755)
+        self.env = {name: text for name, text in env.items() if not name.startswith("PYTEST_")}
+        self.env |= {"TMPDIR": str(self.tmp), "COLUMNS": "200"}
+
+    def write(self, name, text):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def start(self, *args, env=None, **popen):
+        """Start `python ARGS`, with both output streams on one pipe."""
+        return subprocess.Popen(
+            [sys.executable, *map(str, args)],
+            cwd=self.path,
+            env=self.env | (env or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            **popen,
+        )
+
+    def start_pytest(self, *args, **keywords):
+        return self.start("-m", "pytest", "-p", "walshadow", "-ra", *args, **keywords)
+
+    def pytest(self, *args, **keywords):
+        return finish(self.start_pytest(*args, **keywords))
+
+    def command(self, *args, **keywords):
+        """Run `walshadow-conf ARGS`."""
+        main = "import sys; from pytest_walshadow.cli import main; sys.exit(main())"
+        return finish(self.start("-c", main, *args, **keywords))
+
+    def workspaces(self):
+        return sorted(self.tmp.glob("walshadow-*"))
+
+
+def finish(process):
+    """A started process's outcome: `.ret`, `.stdout.str()`, `.assert_outcomes()` and so on."""
+    with process:
+        try:
+            output, _ = process.communicate(timeout=RUN_TIMEOUT)
+        finally:
+            process.kill()
+    print(output)  # shown when the test fails
+    return pytest.RunResult(process.returncode, output.splitlines(), [], 0)
