@@ -56,7 +56,7 @@ def shadow_source(
     """A primary of this test's own."""
     from pytest_walshadow.harness.marker import read_marker
 
-    postgres = _walshadow_run.pool.get(shadow_version)
+    postgres = _walshadow_run.postgres_for(request, shadow_version)
     with _walshadow_run.watching(postgres.source(read_marker(request.node).source)) as source:
         yield source
 
@@ -69,7 +69,7 @@ def shadow(
     from pytest_walshadow.harness.marker import read_marker
 
     marker = read_marker(request.node)
-    postgres = _walshadow_run.pool.get(shadow_version)
+    postgres = _walshadow_run.postgres_for(request, shadow_version)
     settings = postgres.load_settings(
         marker.config or _walshadow_run.config_path, marker.settings, policy=marker.policy
     )

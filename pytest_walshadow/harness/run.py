@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import pytest
@@ -16,11 +17,13 @@ from pytest_walshadow.harness.fixtures import major_of
 from pytest_walshadow.harness.marker import read_marker
 from pytest_walshadow.harness.summary import Summary, attach
 from pytest_walshadow.majors import label
-from pytest_walshadow.servers.pool import ServerPool
+from pytest_walshadow.servers.pool import BackendChoice, ServerPool
 from pytest_walshadow.servers.waits import DEFAULT_TIMEOUT
+from pytest_walshadow.servers.workspace import disk_parent
 
 if TYPE_CHECKING:
     from pytest_walshadow.servers.node import Node
+    from pytest_walshadow.servers.postgres import Postgres
 
 _NAME = "walshadow-run"
 NodeT = TypeVar("NodeT", bound="Node")
@@ -31,15 +34,10 @@ class Run:
         self._config = config
         self._options = chosen = config.stash[options.KEY]
         self._is_worker = hasattr(config, "workerinput")
-        self.pool = ServerPool(
-            chosen.backend,
-            download=not chosen.no_download,
-            timeout=chosen.timeout or DEFAULT_TIMEOUT,
-        )
+        self.pool = self._open_pool(chosen.backend)
         self.failures = Failures(keep=chosen.keep)
         self._servers: dict[str, str] = {}
         self._fatal_error: str | None = None
-        config.add_cleanup(self.pool.close)
         config.add_cleanup(self.failures.forget_failed_pair)
 
     @classmethod
@@ -48,6 +46,31 @@ class Run:
         if not isinstance(run, cls):
             config.pluginmanager.register(run := cls(config), _NAME)
         return run
+
+    def _open_pool(self, backend: BackendChoice, scratch: Path | None = None) -> ServerPool:
+        pool = ServerPool(
+            backend,
+            download=not self._options.no_download,
+            timeout=self._options.timeout or DEFAULT_TIMEOUT,
+            scratch=scratch,
+        )
+        self._config.add_cleanup(pool.close)
+        return pool
+
+    @cached_property
+    def disk_pool(self) -> ServerPool:
+        """Local servers on a real disk, for the tests that throttle one."""
+        return self._open_pool("local", disk_parent())
+
+    def postgres_for(self, request: pytest.FixtureRequest, major: int) -> Postgres:
+        postgres = self.pool.get(major)
+        if "_walshadow_real_disk" not in request.fixturenames:
+            return postgres
+        if postgres.backend.kind != "local":
+            pytest.skip(
+                "I/O faults need servers that are processes of this machine, not containers"
+            )
+        return self.disk_pool.get(major)
 
     @cached_property
     def config_path(self) -> str | None:

@@ -42,7 +42,7 @@ def find_install(major: int, *, download: bool) -> Install:
             return _inspect(major, Path(chosen).expanduser().absolute(), variable)
         except SetupError as error:
             raise SetupError(
-                f"{variable}: {error}; point it at the bin folder of PostgreSQL {major}, or unset it"
+                f"{variable}: {error}; point it at PostgreSQL {major}'s bin folder, or unset it"
             ) from None
     found = installed(major) or cached(major)
     if found:

@@ -12,6 +12,7 @@ from pytest_walshadow.servers.installs import find_install
 from pytest_walshadow.servers.local import LocalBackend, Scratch
 from pytest_walshadow.servers.postgres import Postgres
 from pytest_walshadow.servers.waits import DEFAULT_TIMEOUT
+from pytest_walshadow.servers.workspace import Workspace
 
 BackendChoice = Literal["auto", "local", "container"]
 
@@ -50,6 +51,11 @@ class ServerPool:
 
     def close(self) -> None:
         self._exit_stack.close()
+
+    @property
+    def workspace(self) -> Workspace:
+        """The folder of the local clusters."""
+        return self._scratch.main
 
     def get(self, major: int) -> Postgres:
         """Raises UnavailableError if it cannot be had, another SetupError if it is set up wrong."""

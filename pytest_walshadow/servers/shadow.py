@@ -73,7 +73,7 @@ class Shadow(Node):
                 return
 
     def adopt(self, settings: Mapping[str, object] | None = None) -> None:
-        """Take over the running server as a restarted daemon does: `settings` wait for a restart."""
+        """Take over the running server, as a new daemon does: `settings` wait for a restart."""
         merged = self._settings.merged(settings or {})
         if not self._cluster.find_running():
             raise ServerError(f"{self._cluster.title} is not running, so there is none to adopt")

@@ -2,6 +2,7 @@
 
 walshadow-run-XXXX/    locked while its run or its reaper lives
     pids/PID           one empty file for each program that is running
+    outside/N          a link to an empty folder elsewhere, a cgroup say, to remove last
     work/              the server account's: clusters and sockets
     work/NAME/KEPT     spares NAME from every clean-up
 """
@@ -13,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,12 +26,13 @@ SHORT_TMP = Path("/tmp")
 
 _PREFIX = "walshadow-run-"
 _MEMORY_DISK = Path("/dev/shm")
+_DISK_TMP = Path("/var/tmp")
 _ROOMY_BYTES = 4 * 1024**3
 
 
 class Workspace:
     def __init__(self, parent: Path) -> None:
-        for place in {parent, _MEMORY_DISK, SHORT_TMP}:
+        for place in {parent, _MEMORY_DISK, SHORT_TMP, _DISK_TMP}:
             sweep(place)
         account = server_account()
         self.folder, self._lock = _create_locked(parent)
@@ -51,6 +54,12 @@ class Workspace:
     def forget(self, pid: int) -> None:
         (self.folder / "pids" / str(pid)).unlink(missing_ok=True)
 
+    def remove_when_done(self, folder: Path) -> None:
+        """Have an empty folder removed once the programs have ended. Call before making it."""
+        links = self.folder / "outside"
+        links.mkdir(mode=0o700, exist_ok=True)
+        (links / uuid.uuid4().hex).symlink_to(folder)
+
     def close(self) -> None:
         clear(self.folder)
         with self._reaper:
@@ -59,12 +68,18 @@ class Workspace:
 
 
 def default_parent() -> Path:
-    """TMPDIR if it is set, else memory if there is plenty, else /tmp; the first that will do."""
-    candidates = [SHORT_TMP, Path("/var/tmp")]
-    if _has_room(_MEMORY_DISK):
-        candidates.insert(0, _MEMORY_DISK)
+    """TMPDIR if it is set, else memory if there is plenty, else /tmp."""
+    return _first_usable([_MEMORY_DISK] * _has_room(_MEMORY_DISK) + [SHORT_TMP, _DISK_TMP])
+
+
+def disk_parent() -> Path:
+    """TMPDIR if it is set, else the temporary folder that by convention is not in memory."""
+    return _first_usable([_DISK_TMP, SHORT_TMP])
+
+
+def _first_usable(candidates: list[Path]) -> Path:
     if chosen := os.environ.get("TMPDIR"):
-        candidates.insert(0, Path(os.path.realpath(chosen)))
+        candidates = [Path(os.path.realpath(chosen)), *candidates]
     account = server_account()
     for folder in candidates:
         if folder.is_dir() and os.access(folder, os.W_OK | os.X_OK) and account.can_reach(folder):
@@ -96,6 +111,9 @@ def clear(folder: Path) -> None:
         processes.end([process for process in recorded if process])
         for path in filter(_has_pid_file, unwanted):
             processes.end(processes.servers_in(path))
+    for outside in sorted(map(Path.readlink, (folder / "outside").glob("*")), reverse=True):
+        with contextlib.suppress(OSError):
+            outside.rmdir()
     for path in [*records, *unwanted] if len(unwanted) < len(contents) else [folder]:
         with contextlib.suppress(OSError):
             remove(path)
