@@ -1,42 +1,88 @@
-"""Hide the passwords in any text that may hold a conninfo: a value, a conf line, a log, a report.
+"""Make text safe to show: hide the passwords in it, and spell out what the eye would miss.
 
-The text's quoting is not known here. A conninfo's own quotes may stand as typed (`'a b'`), doubled
-by a conf or by SQL (`''a b''`), or escaped by a conf or by a Python repr (`\\'a b\\'`). Where a
-password's end is in doubt, too much is hidden rather than too little.
+The text may be a value, a conf line, a log or a report, so its quoting is not known. A conninfo's
+own quotes may stand as typed, doubled by a conf or by SQL, or escaped by a shell or by `repr`.
+Where a password's end is in doubt, too much is hidden rather than too little.
 """
 
 import re
+from typing import Any, Protocol, TypeVar
 
 MASK = "********"
 
 _CONTROL_NAMES = {"\0": "<NUL>", "\t": "<TAB>", "\n": "<LF>", "\r": "<CR>", "\ufeff": "<BOM>"}
 
-_BLANK = r"(?:[ \t\f\v\r]|\\+[tnrf])"
+_BLANKS = r"(?:\s|\\{1,4}[tnrf])*"
 # Also sslpassword and PGPASSWORD, but neither password_encryption nor passfile.
-_KEYWORD = rf"(?:password|oauth_client_secret|scram_(?:client|server)_key){_BLANK}*={_BLANK}*"
-_SECRET = re.compile(
-    rf"""
-    (?P<uri>postgres(?:ql)?(?:\+\w{{1,20}})?://[^:/@\s]*:) (?:(?!://)[^\n])*? (?=@[^@\s]*(?:\s|$))
-    | (?P<query>[?&]{_KEYWORD}) (?:[^&\s']|'(?![\s)\],]|$))*
-    | (?P<keyword>{_KEYWORD})
-      (?: '' (?:\\\\(?:\\\\|''|\\'|.)|\\.|[^'\\\n]|'(?!'))* (?:''|\\?$)
-        | \\+' (?:\\\\(?:\\\\|''|\\'|.)|\\[^'\n]|[^\\\n])* (?:\\'|\\?$)
-        | ' (?:\\.|[^'\\\n])* (?:'|\\?$)
-        | " (?:\\.|[^"\\\n])* "
-      )? (?:\\+[^\\\n]?|''|[^\s'\\]|'(?![\s)\],]|$))*
-    """,
-    re.IGNORECASE | re.MULTILINE | re.VERBOSE | re.ASCII,
-)
+_KEYWORD = rf"""(?:password|client_secret|scram_(?:client|server)_key)["']?{_BLANKS}={_BLANKS}"""
+# The quote that closes the text around a conninfo is no part of its last word.
+_INNER_QUOTE = r"""['"](?![)\]},;]{0,9}(?:\s|$))"""
+_SECRET = rf"""(?imxa)
+    (?P<uri> ://[^:/\s]*: ) (?!\d{{1,5}}/) (?:(?!://).)*? (?=@[^@\s]*(?:\s|$))
+    | (?P<query> [?&]{_KEYWORD} ) (?:[^&'"\n]|''|{_INNER_QUOTE})*
+    | (?P<keyword> {_KEYWORD} )
+      (?: (?P<quote> '\\'' | '"'"' | '{{1,8}} | "{{1,8}} | \\{{1,8}}['"] )
+          (?: [\s\S]{{0,1000}}?(?<!\\)(?P=quote) | (?:[\s\S]{{0,1000}}(?P=quote))?.* ) )?
+      (?: [^\s'"\\]+ | \\+[\s\S]? | '' | {_INNER_QUOTE} )*
+"""
 
 
 def mask_passwords(text: str) -> str:
     """`text` with each password of a keyword or URI conninfo replaced by asterisks."""
-    return _SECRET.sub(_mask, text)
+    return re.sub(_SECRET, _mask, text) if _may_hold_a_secret(text) else text
+
+
+def mask_value(name: str, value: str) -> str:
+    """A setting's value without passwords: all of it is one if the name says so."""
+    is_password = name.lower().endswith("password") and value
+    return MASK if is_password else mask_passwords(value)
+
+
+def _may_hold_a_secret(text: str) -> bool:
+    lower = text.lower()
+    return "password" in lower or "://" in lower or "client_secret" in lower or "scram_" in lower
+
+
+def _lead(match: re.Match[str]) -> str:
+    return match["uri"] or match["query"] or match["keyword"]
 
 
 def _mask(match: re.Match[str]) -> str:
-    lead = match["uri"] or match["query"] or match["keyword"]
-    return lead if lead == match[0] else lead + MASK
+    return match[0] if match[0] == _lead(match) else _lead(match) + MASK
+
+
+class _Problem(Protocol):
+    def _asdict(self) -> dict[str, Any]: ...
+
+    @property
+    def _replace(self) -> Any: ...
+
+
+_P = TypeVar("_P", bound=_Problem)
+
+
+def mask_problem(problem: _P) -> _P:
+    """A `guc.Problem` with no password, even where its message quotes just a piece of one."""
+    fields = problem._asdict()
+    line = fields["text"] or ""
+    matches = re.finditer(_SECRET, line) if _may_hold_a_secret(line) else ()
+    secrets = _letters("\n".join(match[0][len(_lead(match)) :] for match in matches))
+
+    def mask_piece(quoted: re.Match[str]) -> str:
+        piece = _letters(quoted[0]).removesuffix("...")
+        is_secret = piece and (piece in secrets or secrets in piece)
+        return f"{quoted[0][0]}{MASK}{quoted[0][0]}" if is_secret else quoted[0]
+
+    masked = {key: mask_passwords(fields[key] or "") for key in ("name", "message", "hint", "text")}
+    for key in ("message", "hint") if secrets else ():
+        masked[key] = re.sub(r""""[^"]*"|(?<!\w)'[^']*'""", mask_piece, masked[key])
+    replaced: _P = problem._replace(**{key: text for key, text in masked.items() if text})
+    return replaced
+
+
+def _letters(text: str) -> str:
+    """What is left of `text` however it is quoted."""
+    return re.sub(r"""['"\\]""", "", text)
 
 
 def visible(text: str) -> str:

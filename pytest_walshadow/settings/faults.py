@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.guc import Problem
-from pytest_walshadow.masking import mask_passwords, visible
+from pytest_walshadow.masking import mask_problem, visible
 
 
 class Origin(NamedTuple):
@@ -33,7 +33,7 @@ class SettingsError(WalshadowError, ValueError):
     """A [shadow] table or a layout was refused. `problems` holds every fault, as `guc.Problem`."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
-        self.problems = tuple(map(masked, problems))
+        self.problems = tuple(map(mask_problem, problems))
         super().__init__(self.problems)
 
     def __str__(self) -> str:
@@ -41,15 +41,6 @@ class SettingsError(WalshadowError, ValueError):
         if len(faults) == 1:
             return faults[0]
         return "\n".join([f"{len(faults)} faults in the shadow's settings:", *faults])
-
-
-def masked(problem: Problem) -> Problem:
-    return problem._replace(
-        name=problem.name and mask_passwords(problem.name),
-        message=mask_passwords(problem.message),
-        hint=problem.hint and mask_passwords(problem.hint),
-        text=problem.text and mask_passwords(problem.text),
-    )
 
 
 def _describe(problem: Problem) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from pytest_walshadow.errors import SetupError
@@ -23,7 +23,7 @@ class Floor:
     max_locks_per_transaction: int = 128
 
     def __post_init__(self) -> None:
-        _require(self, int, *(field.name for field in fields(self)))
+        _require(self, int, *(each.name for each in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Layout:
     socket_dir: str = "."
     port: int = 5432
     segment_dir: str = "segments"
-    floor: Floor = Floor()
+    floor: Floor = field(default_factory=Floor)
     walsender: str | None = None
     bridge: Bridge | None = None
 
@@ -81,21 +81,20 @@ class Layout:
         if "floor" in known:
             known["floor"] = Floor(**_known_fields(Floor, known["floor"]))
         if known.get("bridge") is not None:
-            known["bridge"] = Bridge(
-                **{"socket_path": None, **_known_fields(Bridge, known["bridge"])}
-            )
+            bridge = _known_fields(Bridge, known["bridge"])
+            known["bridge"] = Bridge(bridge.pop("socket_path", None), **bridge)
         return cls(**known)
 
 
 def _known_fields(kind: type, data: object) -> dict[str, Any]:
     if not isinstance(data, Mapping):
         raise SetupError(f"a {kind.__name__} must be a JSON object, not {type(data).__name__}")
-    return {field.name: data[field.name] for field in fields(kind) if field.name in data}
+    return {each.name: data[each.name] for each in fields(kind) if each.name in data}
 
 
 def _require(record: Floor | Bridge | Layout, kind: type, *names: str) -> None:
     """Check the type of fields, and keep a path object as its text."""
-    optional = {field.name for field in fields(record) if field.default is None}
+    optional = {each.name for each in fields(record) if each.default is None}
     for name in names:
         value = getattr(record, name)
         if kind is str and isinstance(value, os.PathLike):

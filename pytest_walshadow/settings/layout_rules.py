@@ -4,9 +4,10 @@ import sys
 from collections.abc import Iterator
 
 from pytest_walshadow.guc import Problem
+from pytest_walshadow.guc.text import encode
 from pytest_walshadow.settings.faults import Origin
 from pytest_walshadow.settings.layout import Bridge, Layout
-from pytest_walshadow.settings.rules import encoded, why_uncarriable
+from pytest_walshadow.settings.rules import why_uncarriable
 
 LAYOUT = Origin("<layout>")
 
@@ -55,13 +56,13 @@ def _socket_faults(layout: Layout) -> Iterator[_Fault]:
 
 
 def _socket_length_faults(field: str, path: str) -> Iterator[_Fault]:
-    if (size := len(encoded(path))) > _SOCKET_BYTES:
+    if (size := len(encode(path))) > _SOCKET_BYTES:
         message = f'the socket "{path}" takes {size} bytes, and the system allows {_SOCKET_BYTES}'
         yield field, message, "choose a shorter path"
 
 
 def _walsender_faults(conninfo: str) -> Iterator[_Fault]:
-    if len(encoded(conninfo)) > _CONNINFO_BYTES:
+    if len(encode(conninfo)) > _CONNINFO_BYTES:
         message = f"PostgreSQL would cut this conninfo to {_CONNINFO_BYTES} bytes"
         yield "walsender", message, "move some of it to a service file"
 
@@ -76,7 +77,7 @@ def _bridge_faults(bridge: Bridge) -> Iterator[_Fault]:
         message = f'PostgreSQL would refuse the relative path "{folder}" in dynamic_library_path'
         yield "bridge.library_dir", message, "give an absolute path"
     for name in bridge.databases:
-        if len(encoded(name)) > _DATABASE_BYTES:
+        if len(encode(name)) > _DATABASE_BYTES:
             message = f'PostgreSQL would cut "{name}" to {_DATABASE_BYTES} bytes'
             yield "bridge.databases", message, "give the name as pg_database has it"
     if len(set(bridge.databases)) < len(bridge.databases):

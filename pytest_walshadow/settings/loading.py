@@ -1,21 +1,24 @@
 """`load_settings`, and the validated `Settings` that it returns."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from types import MappingProxyType
-from typing import final
+from typing import NamedTuple, final
 
 from pytest_walshadow import guc
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc.text import fold
 from pytest_walshadow.majors import require_supported
-from pytest_walshadow.masking import mask_passwords
+from pytest_walshadow.masking import mask_passwords, mask_problem
 from pytest_walshadow.settings.defaults import default_settings
 from pytest_walshadow.settings.entries import Entry, Table, from_mapping
-from pytest_walshadow.settings.faults import SettingsError, masked
+from pytest_walshadow.settings.faults import SettingsError
 from pytest_walshadow.settings.layout import Layout
 from pytest_walshadow.settings.rules import POLICIES, Rules
 from pytest_walshadow.settings.toml_files import read_config
-from pytest_walshadow.settings.validation import judge, kindest_layout, merge
+from pytest_walshadow.settings.validation import judge, judge_alone, merge
+
+AllowUnknown = bool | Collection[str] | Callable[[str], bool]
 
 
 @final
@@ -80,6 +83,14 @@ class Settings(Mapping[str, str]):
         raise KeyError(name)
 
 
+class Review(NamedTuple):
+    """The outcome of a load. Unless `problems` is free of errors, `settings` is not valid."""
+
+    settings: Settings
+    entries: Mapping[str, Entry]
+    problems: list[guc.Problem]
+
+
 def load_settings(
     source: str | os.PathLike[str] | Mapping[str, object] | None = None,
     *,
@@ -88,7 +99,7 @@ def load_settings(
     overrides: Mapping[str, object] | None = None,
     defaults: Mapping[str, object] | None = None,
     memory_limit: int | None = None,
-    allow_unknown: bool | Collection[str] = False,
+    allow_unknown: AllowUnknown = False,
     traits: guc.Traits | None = None,
 ) -> Settings:
     """Load and validate a shadow's settings, or raise `SettingsError` with every fault.
@@ -96,7 +107,8 @@ def load_settings(
     `source` is the path of a ch-config.toml, which brings its fragments, or the [shadow] table
     itself. `overrides` is laid over it. `defaults` replaces the built-in ones, whose
     `shared_buffers` follows `memory_limit`, in bytes. `allow_unknown` lets through every name
-    that the major does not know, or only those listed. `traits` are facts of the server's build.
+    that the major does not know, those listed, or those for which a function says so.
+    `traits` are facts of the server's build.
     """
     rules = make_rules(version, policy, allow_unknown, traits)
     if isinstance(source, str | os.PathLike):
@@ -110,15 +122,9 @@ def load_settings(
     return _validated(*_assemble(tables, defaults, rules))
 
 
-def review(tables: Sequence[Table], rules: Rules) -> tuple[list[guc.Problem], list[guc.Problem]]:
-    """What `load_settings` would find, warnings beside errors, and what it would leave open."""
-    settings, problems = _assemble(tables, default_settings(), rules)
-    found, undecided = _judge_alone(settings)
-    entries = settings._entries
-    return problems + found, [
-        entries[name].origin.warning("not-checked", entries[name].key, reason, None)
-        for name, reason in undecided.items()
-    ]
+def review(tables: Iterable[Table], rules: Rules) -> Review:
+    """Load without raising, for a report that shows warnings beside errors."""
+    return _review(*_assemble(tables, default_settings(), rules))
 
 
 def layout_errors(settings: Settings, layout: Layout) -> list[guc.Problem]:
@@ -128,15 +134,20 @@ def layout_errors(settings: Settings, layout: Layout) -> list[guc.Problem]:
 
 
 def make_rules(
-    version: int, policy: str, allow_unknown: bool | Collection[str], traits: guc.Traits | None
+    version: int, policy: str, allow_unknown: AllowUnknown, traits: guc.Traits | None
 ) -> Rules:
     if policy not in POLICIES:
         raise SetupError(f"there is no policy {policy!r}; choose from {', '.join(POLICIES)}")
-    rules = Rules(require_supported(version), policy, allow_unknown is True, traits)
-    if isinstance(allow_unknown, bool):
-        return rules
-    names = [allow_unknown] if isinstance(allow_unknown, str) else allow_unknown
-    return rules._replace(allow_unknown=frozenset(map(rules.name_of, names)))
+    return Rules(require_supported(version), policy, _as_test(allow_unknown), traits)
+
+
+def _as_test(allowed: AllowUnknown) -> Callable[[str], bool]:
+    if callable(allowed):
+        return allowed
+    if allowed is True:
+        return bool  # true of every name
+    names = [allowed] if isinstance(allowed, str) else allowed or ()
+    return frozenset(map(fold, names)).__contains__
 
 
 def _mapping_table(mapping: object, role: str, *, removable: bool = False) -> Table:
@@ -153,17 +164,17 @@ def _assemble(
     return Settings(rules, beneath, given), problems + more_problems
 
 
-def _judge_alone(settings: Settings) -> tuple[list[guc.Problem], dict[str, str]]:
-    entries, rules = settings._entries, settings._rules
-    return judge(entries, kindest_layout(entries, rules), rules)
+def _review(settings: Settings, problems: list[guc.Problem]) -> Review:
+    found, settings._undecided = judge_alone(settings._entries, settings._rules)
+    problems = sorted(problems + found, key=_place)
+    return Review(settings, settings._entries, problems)
 
 
 def _validated(settings: Settings, problems: list[guc.Problem]) -> Settings:
-    found, settings._undecided = _judge_alone(settings)
-    problems = sorted(problems + found, key=_place)
+    problems = _review(settings, problems).problems
     if errors := [problem for problem in problems if problem.severity == "error"]:
         raise SettingsError(errors)
-    settings._warnings = tuple(map(masked, problems))
+    settings._warnings = tuple(map(mask_problem, problems))
     return settings
 
 

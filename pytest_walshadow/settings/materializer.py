@@ -4,6 +4,7 @@ import os
 
 from pytest_walshadow import guc
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc.text import encode
 from pytest_walshadow.masking import visible
 from pytest_walshadow.settings import owned
 from pytest_walshadow.settings.atomic import replace_file
@@ -11,7 +12,6 @@ from pytest_walshadow.settings.faults import SettingsError
 from pytest_walshadow.settings.layout import Layout
 from pytest_walshadow.settings.layout_rules import layout_problems
 from pytest_walshadow.settings.loading import Settings, layout_errors
-from pytest_walshadow.settings.rules import encoded
 
 _HEADER = "# Rewritten at every start. To change a setting, edit [shadow] in ch-config.toml.\n"
 _SIBLINGS = {
@@ -41,7 +41,7 @@ def materialize(settings: Settings, layout: Layout | None = None, *, origins: bo
 
 def shadow_files(settings: Settings, layout: Layout | None = None) -> dict[str, bytes]:
     """Every file that a start rewrites in the data directory, by name."""
-    return {**_SIBLINGS, "postgresql.conf": encoded(materialize(settings, layout))}
+    return {**_SIBLINGS, "postgresql.conf": encode(materialize(settings, layout))}
 
 
 def write_shadow_files(

@@ -1,9 +1,10 @@
 """The rules that one entry must meet, whatever the others say."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from pytest_walshadow import guc
+from pytest_walshadow.guc.text import encode, excerpt, fold
 from pytest_walshadow.settings.entries import Entry
 from pytest_walshadow.settings.owned import ownership
 
@@ -15,11 +16,11 @@ _ABOUT_SPELLING = frozenset({"escape", "overridden"})
 
 
 class Rules(NamedTuple):
-    """What a table is judged by. `allow_unknown` is a switch, or the extra names themselves."""
+    """What a table is judged by."""
 
     version: int
     policy: str
-    allow_unknown: bool | frozenset[str]
+    allow_unknown: Callable[[str], bool]
     traits: guc.Traits | None
 
     def name_of(self, key: str) -> str:
@@ -28,9 +29,8 @@ class Rules(NamedTuple):
 
     def lets_through(self, name: str) -> bool:
         """Whether `name` is unknown to the major, yet allowed, so that only a server can judge."""
-        allowed = self.allow_unknown
-        is_allowed = allowed if isinstance(allowed, bool) else name in allowed
-        return is_allowed and "." not in name and not guc.catalog(self.version).find(name)
+        is_unknown = "." not in name and not guc.catalog(self.version).find(name)
+        return is_unknown and self.allow_unknown(name)
 
     def check_value(self, name: str, value: str) -> guc.Verdict:
         return guc.check_value(name, value, version=self.version, traits=self.traits)
@@ -41,7 +41,7 @@ class Rules(NamedTuple):
         if owner := ownership(self.name_of(key)):
             return origin.error("owned", key, *owner)
         if why_uncarriable(key) or not guc.is_valid_name(key):
-            message = f'"{key}" as a name would be a syntax error in postgresql.conf'
+            message = f"{excerpt(key)} as a name would be a syntax error in postgresql.conf"
             hint = "a name is one word, or two joined by a dot: letters, then digits or _ too"
             return origin.error("name", key, message, hint)
         if reason := why_uncarriable(value or ""):
@@ -50,7 +50,7 @@ class Rules(NamedTuple):
 
     def spelling_problems(self, entry: Entry) -> Iterator[guc.Problem]:
         key = entry.key
-        if self.policy == "strict" and (lower := _ascii_lower(key)) != key:
+        if self.policy == "strict" and (lower := fold(key)) != key:
             message = "the strict policy takes lower-case names only; PostgreSQL would fold it"
             yield entry.origin.error("upper-case", key, message, f'did you mean "{lower}"?')
 
@@ -65,19 +65,11 @@ class Rules(NamedTuple):
         return None if problem.code in _ABOUT_SPELLING else problem
 
 
-def encoded(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
-
-
 def why_uncarriable(text: str) -> str | None:
     if "\0" in text:
         return "it holds a NUL, at which PostgreSQL would cut it short"
     try:
-        encoded(text)
-    except UnicodeEncodeError:
+        encode(text)
+    except guc.ConfError:
         return "it holds half of a surrogate pair, which no file can carry"
     return None
-
-
-def _ascii_lower(text: str) -> str:
-    return "".join(char.lower() if char.isascii() else char for char in text)

@@ -62,7 +62,8 @@ def read_document(content: bytes, file: str) -> Table | None:
 
 def _parse(document: _Document, passes: int) -> tuple[dict[str, Any], list[guc.Problem]]:
     """Parse, leaving out each line that TOML refuses, so that one run reports them all."""
-    lines, problems = list(document.lines), []
+    lines = list(document.lines)
+    problems: list[guc.Problem] = []
     for _ in range(min(passes, _MAX_PASSES)):
         try:
             return tomli.loads("\n".join(lines)), problems

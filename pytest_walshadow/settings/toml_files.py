@@ -55,6 +55,19 @@ def locate(path: str) -> tuple[str, str]:
     return path, f"{os.path.splitext(path)[0]}.d"
 
 
+def base_of(path: str) -> str:
+    """The base file that would bring `path` as a fragment, or else `path` itself."""
+    folder, name = os.path.split(path)
+    if not folder.endswith(".d") or not _is_fragment_name(name):
+        return path
+    base = locate(folder)[0]
+    return base if os.path.basename(base) == BASE_NAME or os.path.lexists(base) else path
+
+
+def _is_fragment_name(name: str) -> bool:
+    return name.endswith(".toml") and not name.startswith(".")
+
+
 def exists(path: str) -> bool:
     """Whether there is anything to load. A base file may be absent, but not misnamed."""
     base, folder = locate(path)
@@ -82,7 +95,7 @@ def _list_fragments(folder: str) -> tuple[list[str], list[Problem]]:
         return [], [_unreadable(folder, error)]
     fragments, problems = [], []
     for path in sorted(paths, key=os.fsencode):
-        if path.endswith(".toml") and os.path.basename(path)[0] != "." and not os.path.isdir(path):
+        if _is_fragment_name(os.path.basename(path)) and not os.path.isdir(path):
             fragments.append(path)
         else:
             message = "skipped: a fragment is a file named *.toml, with no leading dot"

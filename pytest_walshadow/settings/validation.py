@@ -10,6 +10,7 @@ from pytest_walshadow.settings.layout_rules import LAYOUT
 from pytest_walshadow.settings.rules import Rules
 
 _RESERVED = ("superuser_reserved_connections", "reserved_connections")
+_WORKERS = ("autovacuum_max_workers", "autovacuum_worker_slots")
 
 
 def merge(
@@ -74,15 +75,27 @@ def judge(
     return problems, undecided | dict.fromkeys(unknown, why_unknown)
 
 
-def kindest_layout(entries: Mapping[str, Entry], rules: Rules) -> Layout:
-    """A layout whose floor lets the entries start if any floor does.
+def judge_alone(
+    entries: Mapping[str, Entry], rules: Rules
+) -> tuple[list[guc.Problem], dict[str, str]]:
+    """As `judge`, before the floor is known: only what no floor could mend is refused.
 
     Two rules involve the floor: connections must exceed the reserved ones, and all processes
     together have a ceiling. The least floor that meets the first is the best for the second.
     """
-    catalog = guc.catalog(rules.version).settings
-    reserved = 0
-    for name in _RESERVED:
-        given = name in entries and rules.check_value(name, entries[name].value or "").setting
-        reserved += int(given or catalog[name].default or 0)
-    return Layout(floor=Floor(reserved + 1, max_worker_processes=0, max_wal_senders=0))
+    counts = {name: _count(name, entries, rules) for name in _RESERVED}
+    floor = Floor(sum(counts.values()) + 1, max_worker_processes=0, max_wal_senders=0)
+    problems, undecided = judge(entries, Layout(floor=floor), rules)
+    for index, problem in enumerate(problems):
+        if problem.file == LAYOUT.file:
+            given = entries.keys() & {*_RESERVED, *_WORKERS}
+            culprit = entries[max(sorted(given), key=lambda name: _count(name, entries, rules))]
+            message = f"no floor leaves room for so many: {problem.message}"
+            problems[index] = culprit.origin.error(problem.code, culprit.key, message, "lower it")
+    return problems, undecided
+
+
+def _count(name: str, entries: Mapping[str, Entry], rules: Rules) -> int:
+    given = name in entries and rules.check_value(name, entries[name].value or "").setting
+    setting = guc.catalog(rules.version).find(name)
+    return int(given or (setting and setting.default) or 0)
