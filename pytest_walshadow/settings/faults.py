@@ -45,5 +45,6 @@ class SettingsError(WalshadowError, ValueError):
 
 def _describe(problem: Problem) -> str:
     where = str(Origin(problem.file or "", problem.line))
-    fault = visible(": ".join(filter(None, (where, problem.name, problem.message))))
+    key = None if problem.message.startswith(f"{problem.name} ") else problem.name
+    fault = visible(": ".join(filter(None, (where, key, problem.message))))
     return f"{fault}\n    fix: {visible(problem.hint)}" if problem.hint else fault

@@ -75,7 +75,7 @@ class Layout:
         return data
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Layout":
+    def from_json(cls, data: object) -> "Layout":
         """The reverse of `to_json`. Absent fields take their defaults; unknown ones are ignored."""
         known = _known_fields(cls, data)
         if "floor" in known:

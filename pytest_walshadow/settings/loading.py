@@ -9,7 +9,7 @@ from pytest_walshadow import guc
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.text import fold
 from pytest_walshadow.majors import require_supported
-from pytest_walshadow.masking import mask_passwords, mask_problem
+from pytest_walshadow.masking import mask_problem, mask_value
 from pytest_walshadow.settings.defaults import default_settings
 from pytest_walshadow.settings.entries import Entry, Table, from_mapping
 from pytest_walshadow.settings.faults import SettingsError
@@ -46,7 +46,7 @@ class Settings(Mapping[str, str]):
         return len(self._entries)
 
     def __repr__(self) -> str:
-        shown = {name: mask_passwords(value) for name, value in self.items()}
+        shown = {name: mask_value(name, value) for name, value in self.items()}
         return f"<Settings for PostgreSQL {self.version}: {shown}>"
 
     @property
@@ -119,6 +119,10 @@ def load_settings(
         tables.append(_mapping_table(overrides, "overrides", removable=True))
     if defaults is None:
         defaults = default_settings(memory_limit)
+    return from_tables(tables, defaults, rules)
+
+
+def from_tables(tables: Iterable[Table], defaults: Mapping[str, object], rules: Rules) -> Settings:
     return _validated(*_assemble(tables, defaults, rules))
 
 

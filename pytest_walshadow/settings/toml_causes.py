@@ -23,6 +23,11 @@ _CAUSES = [
     ),
     (r"^\s*(?:;|//|--)", "a comment in TOML starts with #", "write # instead"),
     (rf"{_PAIR}(?:#|$)", "the key has no value", 'give it one, or write "" for an empty text'),
+    (
+        rf"{_PAIR}[-+]?[1-9]\d{{0,2}}(?:,\d{{3}})+(?!\d)",
+        "neither a thousands separator nor a decimal comma is TOML",
+        "leave the comma out, or write a point if a fraction is meant",
+    ),
     (rf"{_PAIR}([-+]?\d+),(\d+)\s*(?:#|$)", "a decimal comma is not TOML", r"write \1.\2"),
     (
         rf"{_PAIR}([-+]?\d+),(\d+ ?[A-Za-z]+)\s*(?:#|$)",

@@ -32,12 +32,16 @@ def read_config(path: str) -> list[Table]:
             problems.append(_unreadable(file, error))
         room -= len(contents.get(file, b""))
         if room < 0:
-            raise too_large(file)
+            break
     return [Table(problems=tuple(problems)), *read_contents(contents)]
 
 
 def read_contents(contents: dict[str, bytes]) -> list[Table]:
     """The tables of files that have been read, by name. Having no [shadow] at all is a warning."""
+    if sum(map(len, contents.values())) > MAX_BYTES:
+        message = f"the configuration and its fragments exceed the limit of {MAX_BYTES >> 20} MB"
+        origin = Origin(max(contents, key=lambda file: len(contents[file])))
+        raise SettingsError([origin.error("limit", None, message, "is this the right file?")])
     tables = [read_document(content, file) for file, content in contents.items()]
     if contents and not any(tables):
         message = "there is no [shadow] table here or in a fragment, so only the defaults apply"
@@ -72,11 +76,6 @@ def exists(path: str) -> bool:
     """Whether there is anything to load. A base file may be absent, but not misnamed."""
     base, folder = locate(path)
     return os.path.lexists(base) or (base.endswith(".toml") and os.path.lexists(folder))
-
-
-def too_large(file: str) -> SettingsError:
-    message = f"the configuration and its fragments exceed the limit of {MAX_BYTES >> 20} MB"
-    return SettingsError([Origin(file).error("limit", None, message, "is this the right file?")])
 
 
 def _list_fragments(folder: str) -> tuple[list[str], list[Problem]]:

@@ -71,7 +71,7 @@ def judge(
         elif problem := rules.under_policy(found, name):
             problems.append(entries[name].origin.adopt(problem, entries[name].key))
     undecided = {name: why for name, why in result.reasons.items() if name in entries}
-    why_unknown = f"PostgreSQL {rules.version} has no such setting, but a fork may"
+    why_unknown = "PostgreSQL has no such setting, but a fork may"
     return problems, undecided | dict.fromkeys(unknown, why_unknown)
 
 

@@ -1,0 +1,61 @@
+"""`walshadow-conf check`: what would PostgreSQL refuse or misread in these files?"""
+
+import argparse
+import sys
+from contextlib import ExitStack
+
+from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, arguments
+from pytest_walshadow.cli.checks.formats import print_report
+from pytest_walshadow.cli.checks.inputs import Input, find_conf, find_inputs
+from pytest_walshadow.cli.checks.judge import Judge
+from pytest_walshadow.cli.checks.report import Report
+from pytest_walshadow.cli.shadow_arguments import add_policy
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.majors import MAJORS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="a ch-config.toml, a postgresql.conf, a data directory, or - for standard input",
+    )
+    arguments.add_pg(parser, default_help="a data directory's own major, or else all")
+    arguments.add_format(parser, "github")
+    parser.add_argument(
+        "--type", choices=("conf", "toml"), help="what the files are (default: as they look)"
+    )
+    add_policy(parser)
+    parser.add_argument(
+        "--primary", metavar="CONF", help="check each file as a hot standby of this primary"
+    )
+    parser.add_argument(
+        "--live", action="store_true", help="also ask real servers, on scratch clusters"
+    )
+    arguments.add_backend(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    inputs = find_inputs(args.files, args.type) if args.files else _piped_input(args.type)
+    primary = find_conf(args.primary) if args.primary else None
+    report = Report()
+    with ExitStack() as stack:
+        live = None
+        if args.live:
+            from pytest_walshadow.cli.checks.live import LiveServers  # slow to import
+
+            live = stack.enter_context(LiveServers(args.backend, required=args.pg is not None))
+        judge = Judge(args.policy, args.allow_unknown, primary, live)
+        for source in inputs:
+            majors = args.pg or ((source.own_major,) if source.own_major else MAJORS)
+            report.add(source, judge.problems(source, majors))
+    print_report(report, args.format)
+    return FINE if report.ok else INPUT_AT_FAULT
+
+
+def _piped_input(kind: str | None) -> list[Input]:
+    inputs = find_inputs(["-"], kind) if sys.stdin and not sys.stdin.isatty() else []
+    if not inputs or not inputs[0].content:  # a pattern that matched no file must not pass
+        raise SetupError("nothing to check: name a file, or pipe one in")
+    return inputs

@@ -1,0 +1,1 @@
+"""What `walshadow-conf check` does: find the inputs, judge them on each major, and report."""

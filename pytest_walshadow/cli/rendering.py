@@ -1,0 +1,108 @@
+"""What `walshadow-conf render` reads and writes. A file gets the passwords; a terminal does not."""
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import replace
+
+from pytest_walshadow import guc
+from pytest_walshadow.cli.checks.floor import floor_of, primary_problems
+from pytest_walshadow.cli.checks.inputs import find_conf, find_inputs
+from pytest_walshadow.cli.checks.shadow import read_tables
+from pytest_walshadow.cli.output import print_json, shown
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc.text import encode
+from pytest_walshadow.masking import mask_value, visible
+from pytest_walshadow.settings import (
+    Floor,
+    Layout,
+    Settings,
+    SettingsError,
+    default_settings,
+    materialize,
+    write_shadow_files,
+)
+from pytest_walshadow.settings.atomic import replace_file
+from pytest_walshadow.settings.loading import from_tables, make_rules
+
+_MAX_LAYOUT_BYTES = 1024 * 1024
+
+
+def load_input(args: argparse.Namespace) -> Settings:
+    source = find_inputs([args.file], "toml")[0]
+    if source.kind != "toml":
+        raise SetupError(f"{shown(args.file)} is a data directory; name the ch-config.toml")
+    rules = make_rules(args.pg, args.policy, args.allow_unknown, None)
+    settings = from_tables(read_tables(source), default_settings(args.memory_limit), rules)
+    for warning in settings.warnings:
+        print(visible(str(warning)), file=sys.stderr)
+    return settings
+
+
+def read_layout(args: argparse.Namespace) -> Layout:
+    """The layout's file, if there is one, with the flags over it."""
+    layout = Layout.from_json(_read_json(args.layout)) if args.layout else Layout()
+    flags = {name: vars(args)[name] for name in ("socket_dir", "port", "segment_dir", "walsender")}
+    if args.primary:
+        conf = find_conf(args.primary)
+        primary = conf.evaluate(args.pg)
+        if problems := list(primary_problems(primary)):
+            raise SettingsError(map(conf.claim, problems))
+        flags["floor"] = Floor(**floor_of(primary))
+    return replace(layout, **{name: value for name, value in flags.items() if value is not None})
+
+
+def _read_json(path: str) -> object:
+    if not os.path.isfile(path):
+        raise SetupError(f"{shown(path)}: there is no such regular file")
+    with open(path, "rb") as file:
+        try:
+            return json.loads(file.read(_MAX_LAYOUT_BYTES))
+        except (ValueError, RecursionError) as error:
+            raise SetupError(f"{shown(path)} is not a layout in JSON: {error}") from None
+
+
+def write_conf(path: str, settings: Settings, layout: Layout, *, origins: bool) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise SetupError(
+            f"{shown(path)} is not a regular file; for a data directory use --data-dir"
+        )
+    if path.endswith(".toml"):
+        raise SetupError(f"{shown(path)} would be overwritten with a conf; choose another name")
+    replace_file(os.path.realpath(path), encode(materialize(settings, layout, origins=origins)))
+
+
+def write_data_dir(folder: str, settings: Settings, layout: Layout) -> None:
+    """Write every file, unless that would turn a primary into a standby."""
+    has = {
+        name: os.path.exists(os.path.join(folder, name))
+        for name in ("PG_VERSION", "standby.signal")
+    }
+    if has["PG_VERSION"] and not has["standby.signal"]:
+        raise SetupError(
+            f"{shown(folder)} holds a primary, whose conf and pg_hba.conf would be lost; "
+            "if it is to be a shadow, create standby.signal in it first"
+        )
+    write_shadow_files(folder, settings, layout)
+
+
+def print_conf(settings: Settings, layout: Layout, style: str, *, origins: bool) -> None:
+    conf = materialize(settings, layout, origins=origins)
+    lines, records, hidden = conf.split("\n"), [], []
+    for name, value, _, line, _ in guc.evaluate(conf, version=settings.version).entries:
+        masked = mask_value(name, value)
+        if line and masked != value:
+            lines[line - 1] = lines[line - 1].replace(guc.quote(value), guc.quote(masked), 1)
+            hidden.append(name)
+        origin = settings.origin(name) if name in settings else "<walshadow>"
+        records.append({"name": name, "value": masked, "origin": origin})
+    if style == "json":
+        print_json({"major": settings.version, "conf": "\n".join(lines), "settings": records})
+    elif sys.stdout.isatty():
+        print(*map(visible, lines), sep="\n", end="")
+    else:  # exact bytes, whatever the locale
+        sys.stdout.buffer.write(encode("\n".join(lines)))
+    if hidden:
+        note = f"a password is masked in {', '.join(hidden)}; --output writes the real one"
+        print(f"walshadow-conf: {visible(note)}", file=sys.stderr)

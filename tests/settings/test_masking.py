@@ -1,0 +1,69 @@
+import json
+import shlex
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from pytest_walshadow.masking import mask_passwords, visible
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("host=a password=hunter2 user=b", "host=a password=* user=b"),
+        ("host=a PassWord = hunter2", "host=a PassWord = *"),
+        ("password='two words' user=b", "password=* user=b"),
+        (r"password='it\'s here' user=b", "password=* user=b"),
+        (r"password=two\ words user=b", "password=* user=b"),
+        ("password='two\nlines' user=b", "password=* user=b"),
+        ("password='never closed\nnext line", "password=*\nnext line"),
+        ("sslpassword=a oauth_client_secret=b", "sslpassword=* oauth_client_secret=*"),
+        ("x = 'host=a password=hunter2'  # note", "x = 'host=a password=*'  # note"),
+        ("x = 'password=''two words'' user=b'", "x = 'password=* user=b'"),
+        (r"x = 'password=\'two words\' user=b'", "x = 'password=* user=b'"),
+        (r"x = 'password\t=\thunter2'", r"x = 'password\t=\t*'"),
+        ('x = "user=b password=hunter2"', 'x = "user=b password=*"'),
+        ("PGPASSWORD=\"two words\" psql", "PGPASSWORD=* psql"),
+        ("postgresql://me:hunter2@db:5432/x", "postgresql://me:*@db:5432/x"),
+        ("'postgres://me@corp:p@ss/w:rd@db/x'", "'postgres://me@corp:*@db/x'"),
+        ("postgresql://db/x?password=a%20b&user=me", "postgresql://db/x?password=*&user=me"),
+    ],
+)
+def test_masks(text, masked):
+    assert mask_passwords(text) == masked.replace("*", "********")
+    assert mask_passwords(mask_passwords(text)) == mask_passwords(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password_encryption = scram-sha-256",
+        "host=a passfile=/etc/pgpass",
+        "postgresql://me@db:5432/x",
+        "postgresql://db:5432/x?user=me@corp",
+        'password authentication failed for user "me"',
+    ],
+)
+def test_leaves_the_rest(text):
+    assert mask_passwords(text) == text
+
+
+def in_a_conf(text):
+    return "x = '" + text.replace("\\", "\\\\").replace("'", "''").replace("\n", "\\n") + "'"
+
+
+@pytest.mark.parametrize("wrap", [str, repr, json.dumps, shlex.quote, in_a_conf])
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.text("Z '\"\\\n=@:/&#,)", min_size=1, max_size=12))
+def test_no_quoting_shows_a_password_that_libpq_reads(wrap, password):
+    uri = f"postgresql://me:{quote(password, safe='')}@db/x"
+    for conninfo in (make_conninfo(host="a", password=password, user="b"), uri):
+        assert conninfo_to_dict(conninfo)["password"] == password
+        assert "Z" not in mask_passwords(wrap(conninfo))
+
+
+def test_visible_spells_out_what_the_eye_would_miss():
+    assert visible("é\t\n\x1b[2J\xa0\u202e\udce9") == "é<TAB><LF><U+001B>[2J<U+00A0><U+202E><0xE9>"
