@@ -127,8 +127,8 @@ def from_tables(tables: Iterable[Table], defaults: Mapping[str, object], rules: 
 
 
 def review(tables: Iterable[Table], rules: Rules) -> Review:
-    """Load without raising, for a report that shows warnings beside errors."""
-    return _review(*_assemble(tables, default_settings(), rules))
+    """Load without raising, for a report. The default buffers are the least, on any host."""
+    return _review(*_assemble(tables, default_settings(memory_limit=1), rules))
 
 
 def layout_errors(settings: Settings, layout: Layout) -> list[guc.Problem]:

@@ -13,7 +13,8 @@ def memory_limit(proc: Path = Path("/proc/self")) -> int:
 
 
 def _cgroup_limits(proc: Path) -> Iterator[int]:
-    for mount_point, inner, limit_file in _memory_cgroups(proc):
+    for mount_point, inner, is_v2 in own_cgroups("memory", proc):
+        limit_file = "memory.max" if is_v2 else "memory.limit_in_bytes"
         for folder in (inner, *inner.parents):
             # v2 spells "no limit" as max, and v1 as a number above any host's memory.
             text = _read(mount_point / folder / limit_file).strip()
@@ -24,23 +25,22 @@ def _cgroup_limits(proc: Path) -> Iterator[int]:
         yield from map(int, re.findall(r"^hierarchical_memory_limit (\d+)$", stat, re.MULTILINE))
 
 
-def _memory_cgroups(proc: Path) -> Iterator[tuple[Path, PurePosixPath, str]]:
-    """Each mounted hierarchy that can limit memory, with our cgroup's path inside the mount."""
+def own_cgroups(
+    controller: str, proc: Path = Path("/proc/self")
+) -> Iterator[tuple[Path, PurePosixPath, bool]]:
+    """For each mount of v2 or of v1's `controller`: where, our path in it, and whether it is v2."""
     own = {
-        controller: PurePosixPath(path)
-        for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _read(proc / "cgroup"), re.M)
-        for controller in controllers.split(",")
+        name: PurePosixPath(path)
+        for names, path in re.findall(r"^\d+:([^:]*):(.*)$", _read(proc / "cgroup"), re.M)
+        for name in names.split(",")
     }
     mounts = r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$"
     for root, mount_point, kind, options in re.findall(mounts, _read(proc / "mountinfo"), re.M):
-        if kind == "cgroup2":
-            path, limit_file = own.get(""), "memory.max"
-        elif "memory" in options.split(","):
-            path, limit_file = own.get("memory"), "memory.limit_in_bytes"
-        else:
-            continue
-        if path is not None and path.is_relative_to(_unescape(root)):
-            yield Path(_unescape(mount_point)), path.relative_to(_unescape(root)), limit_file
+        is_v2 = kind == "cgroup2"
+        path = own.get("" if is_v2 else controller)
+        is_ours = is_v2 or controller in options.split(",")
+        if is_ours and path is not None and path.is_relative_to(_unescape(root)):
+            yield Path(_unescape(mount_point)), path.relative_to(_unescape(root)), is_v2
 
 
 def _unescape(field: str) -> str:

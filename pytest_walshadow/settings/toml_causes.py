@@ -21,6 +21,8 @@ _CAUSES = [
         "the line holds a no-break or invisible space",
         "type a plain space",
     ),
+    (r"^\s*(?:```|~~~)", "this is a Markdown code fence", "remove the line"),
+    (r"^(?:<{7}|={7}|>{7})", "this is a merge conflict marker", "finish the merge"),
     (r"^\s*(?:;|//|--)", "a comment in TOML starts with #", "write # instead"),
     (rf"{_PAIR}(?:#|$)", "the key has no value", 'give it one, or write "" for an empty text'),
     (

@@ -11,6 +11,7 @@ from pytest_walshadow import guc
 from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.settings.entries import MAX_NESTING, Table, flatten
 from pytest_walshadow.settings.faults import Origin, SettingsError
+from pytest_walshadow.settings.owned import ownership
 from pytest_walshadow.settings.toml_causes import encoding_cause, syntax_cause
 from pytest_walshadow.settings.toml_outline import Keys, NestedTooDeep, places
 
@@ -24,14 +25,13 @@ class _Document:
         self.lines = text.replace("\r\n", "\n").split("\n")
         self.line_of: dict[Keys, int] = {}
         self.key_on: dict[int, Keys] = {}
-        self.headers: set[int] = set()
+        self.has_tables = False
         try:
             for keys, line, is_header in places(text, MAX_NESTING):
                 self.key_on.setdefault(line, keys)
                 self.line_of.setdefault(keys[:1], line)
                 self.line_of.setdefault(keys, line)
-                if is_header:
-                    self.headers.add(line)
+                self.has_tables |= is_header
         except NestedTooDeep as error:
             message = f"the TOML nests deeper than the limit of {MAX_NESTING} levels"
             problem = Origin(file, error.line).error("limit", None, message, "flatten it")
@@ -99,11 +99,19 @@ def _misplaced(parsed: dict[str, Any], document: _Document) -> Iterator[guc.Prob
             report = origin.error if is_sure else origin.warning
             message = f'walshadow reads [shadow] only, and would ignore "{key}"'
             yield report("table", key, message, "did you mean [shadow]?")
-        elif not isinstance(value, dict | list) and guc.catalog(MAJORS[-1]).find(key):
+        elif isinstance(value, dict):
+            if sum(map(_is_tunable, value)) > len(value) / 2:
+                message = f'"{key}" holds PostgreSQL settings, but only [shadow] reaches the shadow'
+                yield origin.warning("table", key, message, "did you mean [shadow]?")
+        elif _is_tunable(key):
             # Beside other tables, it may be one of the daemon's own keys.
-            report = origin.warning if document.headers else origin.error
+            report = origin.warning if document.has_tables else origin.error
             message = "this setting stands outside [shadow], so the shadow would never see it"
             yield report("table", key, message, "put it under a [shadow] line")
+
+
+def _is_tunable(key: str) -> bool:
+    return guc.catalog(MAJORS[-1]).find(key) is not None and not ownership(key)
 
 
 def _resembles_shadow(key: str) -> bool:

@@ -75,17 +75,21 @@ def judge(
     return problems, undecided | dict.fromkeys(unknown, why_unknown)
 
 
-def judge_alone(
-    entries: Mapping[str, Entry], rules: Rules
-) -> tuple[list[guc.Problem], dict[str, str]]:
-    """As `judge`, before the floor is known: only what no floor could mend is refused.
+def kindest_layout(entries: Mapping[str, Entry], rules: Rules) -> Layout:
+    """A layout with which the entries can start, if they can with any.
 
     Two rules involve the floor: connections must exceed the reserved ones, and all processes
     together have a ceiling. The least floor that meets the first is the best for the second.
     """
-    counts = {name: _count(name, entries, rules) for name in _RESERVED}
-    floor = Floor(sum(counts.values()) + 1, max_worker_processes=0, max_wal_senders=0)
-    problems, undecided = judge(entries, Layout(floor=floor), rules)
+    reserved = sum(_count(name, entries, rules) for name in _RESERVED)
+    return Layout(floor=Floor(reserved + 1, max_worker_processes=0, max_wal_senders=0))
+
+
+def judge_alone(
+    entries: Mapping[str, Entry], rules: Rules
+) -> tuple[list[guc.Problem], dict[str, str]]:
+    """As `judge`, before the floor is known: only what no floor could mend is refused."""
+    problems, undecided = judge(entries, kindest_layout(entries, rules), rules)
     for index, problem in enumerate(problems):
         if problem.file == LAYOUT.file:
             given = entries.keys() & {*_RESERVED, *_WORKERS}

@@ -7,11 +7,12 @@ from pytest_walshadow import guc
 from pytest_walshadow.cli.checks.floor import floor_of
 from pytest_walshadow.cli.checks.inputs import Input
 from pytest_walshadow.cli.checks.report import not_checked
-from pytest_walshadow.settings import Floor, Layout, SettingsError
+from pytest_walshadow.settings import Floor, Layout, SettingsError, materialize
 from pytest_walshadow.settings.entries import Table
 from pytest_walshadow.settings.layout_rules import LAYOUT
 from pytest_walshadow.settings.loading import layout_errors, make_rules, review
 from pytest_walshadow.settings.toml_files import read_config, read_contents
+from pytest_walshadow.settings.validation import kindest_layout
 
 if TYPE_CHECKING:
     from pytest_walshadow.cli.checks.judge import Judge
@@ -47,6 +48,8 @@ def _on_major(source: Input, tables: list[Table], major: int, judge: "Judge") ->
             for problem in layout_errors(settings, layout)
             if problem.file == LAYOUT.file
         ]
-    if judge.live:
-        problems = judge.live.confirm_shadow(source, settings, entries, problems)
+    # A table that breaks walshadow's own rules has no conf that a server could be shown.
+    if judge.live and all(problem.severity != "error" for problem in problems):
+        conf = materialize(settings, kindest_layout(entries, rules))
+        problems = judge.live.confirm_table(source, major, conf, entries, problems)
     return problems
