@@ -1,0 +1,58 @@
+"""Small combinators. In each, what comes first is what a failing example shrinks to."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from hypothesis import strategies as st
+
+T = TypeVar("T")
+
+
+def weighted(*options: tuple[int, st.SearchStrategy[T]]) -> st.SearchStrategy[T]:
+    """Like `one_of`, which gives all its branches one share and ignores a repeated one."""
+    shares = [strategy for _, strategy in options]
+    shares += [strategy for weight, strategy in options for _ in range(weight - 1)]
+    return _from_one_of(st.sampled_from(range(len(shares))), shares)
+
+
+@st.composite
+def _from_one_of(
+    draw: st.DrawFn, indexes: st.SearchStrategy[int], shares: Sequence[st.SearchStrategy[T]]
+) -> T:
+    return draw(shares[draw(indexes)])
+
+
+def mostly(usual: T, *others: T) -> st.SearchStrategy[T]:
+    """`usual` half of the time."""
+    return st.sampled_from([usual, *others, *[usual] * (len(others) - 1)])
+
+
+def joined(*parts: st.SearchStrategy[str]) -> st.SearchStrategy[str]:
+    return st.tuples(*parts).map("".join)
+
+
+def strings_of(
+    pieces: Sequence[str], *, min_size: int = 0, max_size: int | None = None
+) -> st.SearchStrategy[str]:
+    """Runs of pieces. Unlike `text`, this needs no Unicode tables, which Hypothesis caches on disk."""
+    return st.lists(st.sampled_from(pieces), min_size=min_size, max_size=max_size).map("".join)
+
+
+def words(text: str) -> st.SearchStrategy[str]:
+    return st.sampled_from(text.split())
+
+
+def _alternating(text: str) -> str:
+    return "".join(char.upper() if index % 2 else char for index, char in enumerate(text))
+
+
+_RECASINGS = (str.capitalize, str.upper, str.title, _alternating)
+
+
+def recased(texts: st.SearchStrategy[str]) -> st.SearchStrategy[str]:
+    """The same ASCII texts, with capitals."""
+    return st.tuples(texts, st.sampled_from(_RECASINGS)).map(lambda pair: pair[1](pair[0]))
+
+
+def any_case(texts: st.SearchStrategy[str]) -> st.SearchStrategy[str]:
+    return st.tuples(texts, mostly(str, *_RECASINGS)).map(lambda pair: pair[1](pair[0]))

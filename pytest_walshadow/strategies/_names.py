@@ -1,0 +1,99 @@
+"""Names of settings, well formed and not."""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Literal, get_args
+
+from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
+
+from pytest_walshadow import guc
+from pytest_walshadow.majors import MAJORS
+from pytest_walshadow.settings.owned import ownership
+from pytest_walshadow.strategies._choices import joined, recased, strings_of, words
+from pytest_walshadow.strategies._majors import known, old_names
+
+Kind = Literal["known", "custom", "old", "owned", "mixed-case", "unknown", "malformed"]
+
+_PLAIN_WORDS = joined(st.sampled_from("abxz_"), strings_of("ab_019", max_size=3))
+# Words that a careless reader takes for a directive, a number, a Boolean or an owned prefix.
+_LOADED_WORDS = words(
+    "app s3 include includer include_dir e1 x0 on primary recovery walshadow2 work_mem port"
+)
+# Every byte from 0x80 up is a letter, and only ASCII has case.
+_WIDE_WORDS = strings_of(
+    ["é", "É", "a", "ß", "İ", "\u212a", "日", "😀", "\xa0", "\u2028"], min_size=1
+)
+_LONG_WORDS = st.sampled_from([31, 64, 300]).map("a".__mul__)
+_IDENTIFIERS = st.one_of(_PLAIN_WORDS, _LOADED_WORDS, _WIDE_WORDS | _LONG_WORDS)
+
+PLAIN_CUSTOM_NAMES = joined(_PLAIN_WORDS, st.just("."), _PLAIN_WORDS)
+CUSTOM_NAMES = joined(_PLAIN_WORDS | _LOADED_WORDS | _WIDE_WORDS, st.just("."), _IDENTIFIERS)
+
+# Templates over a word. None is a name, whatever the word.
+_BAD_DOTS = ("{0}.b.c", "{0}.", ".{0}", "{0}..b", "a.b.c.{0}")
+_BAD_STARTS = ("{0}.1", "1{0}", "1{0}.b", "{0}.1b", "", "1")
+_BAD_BLANKS = ("{0} b", "{0} b.c", " {0}.b", "{0}.b ", "{0}.b\n", "{0}.b\t", "{0}\n.b", "{0}.b\r")
+_BAD_MARKS = (*(f"{{0}}.b{mark}c" for mark in "-$/:'\"#=\\,\0"), "{0}-b", "{0}.b$", '"{0}.b"')
+_MALFORMED_NAMES = st.tuples(
+    st.one_of(*map(st.sampled_from, (_BAD_DOTS, _BAD_STARTS, _BAD_BLANKS, _BAD_MARKS))),
+    _PLAIN_WORDS,
+).map(lambda pair: pair[0].format(pair[1]))
+
+
+def setting_names(
+    *, version: int | None = None, kinds: Collection[Kind] | None = None
+) -> st.SearchStrategy[str]:
+    """Names of the given `kinds`, or of all of them.
+
+    - `known`: built in and lower-case, the hidden and read-only ones too;
+    - `custom`: two identifiers joined by a dot, which the server keeps unchecked;
+    - `old`: a former name that still works, such as `sort_mem`;
+    - `owned`: refused in [shadow], because walshadow writes it;
+    - `mixed-case`: any of those, with ASCII capitals;
+    - `unknown`: one identifier that names nothing;
+    - `malformed`: what a file cannot carry as a name.
+
+    Examples shrink towards `work_mem`, or the earliest of these kinds.
+    """
+    by_kind = _by_kind(version)
+    if kinds is None:
+        kinds = get_args(Kind)
+    if isinstance(kinds, str) or not kinds or not set(kinds) <= by_kind.keys():
+        raise InvalidArgument(f"kinds={kinds!r} must be a non-empty collection of {get_args(Kind)}")
+    return st.one_of(*(names for kind, names in by_kind.items() if kind in kinds))
+
+
+@cache
+def _by_kind(version: int | None) -> dict[Kind, st.SearchStrategy[str]]:
+    built_in = st.sampled_from(list(known(version)))
+    old = st.sampled_from(list(old_names(version)))
+    owned = st.sampled_from([name for name in known(version) if ownership(name)]) | st.one_of(
+        words("include include_if_exists include_dir"),
+        joined(words("walshadow. primary_ recovery_"), _PLAIN_WORDS),
+    )
+    foldable = st.one_of(built_in, PLAIN_CUSTOM_NAMES.map("a{}".format), old, owned)
+    return {
+        "known": built_in,
+        "custom": CUSTOM_NAMES,
+        "old": old,
+        "owned": owned,
+        "mixed-case": recased(foldable).filter(lambda name: name != name.lower()),
+        "unknown": _unknown_names(version),
+        "malformed": _MALFORMED_NAMES,
+    }
+
+
+def _unknown_names(version: int | None) -> st.SearchStrategy[str]:
+    catalogs = [guc.catalog(major) for major in MAJORS]
+    mine = catalogs if version is None else [guc.catalog(version)]
+
+    def is_unknown(name: str) -> bool:
+        return not ownership(name) and not any(catalog.find(name) for catalog in mine)
+
+    elsewhere = {name for catalog in catalogs for name in catalog.settings if is_unknown(name)}
+    misspelt = st.sampled_from(list(known(version))).map(lambda name: name[:-1])
+    # U+212A and U+017F turn into ASCII letters under Unicode's rules of case.
+    lookalikes = ["workmem", "wor\u212a_mem", "\u017fsl", "\ufeffwork_mem", "work_mem\xa0"]
+    others = st.sampled_from([*lookalikes, *sorted(elsewhere)])
+    return st.one_of(_PLAIN_WORDS, misspelt, others).filter(is_unknown)

@@ -1,0 +1,70 @@
+"""Text that a conf must carry unchanged."""
+
+from functools import cache
+
+from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
+
+from pytest_walshadow.strategies._choices import joined, strings_of, weighted, words
+from pytest_walshadow.strategies._numbers import number_spellings, unit_spellings
+
+_SPECIAL = ("'", "\\", "\n", " ")
+_MARKS = ("#", '"', "=", ",", "%", "$", ";", ".", "{", "`")
+_CONTROLS = ("\t", "\r", "\b", "\f", "\v", "\x01", "\x1a", "\x1b", "\x7f")
+_WIDE = ("é", "日", "😀", "\xa0", "\x85", "\u2028", "\ufeff", "’", "e\u0301", "ß")
+# Text that reads as an escape, if a writer or a reader is one layer off.
+_ESCAPE_LIKE = ("''", "\\\\", "\\'", "\\n", "\\t", "\\101", "\\0", "\\x41", "\r\n", "%s", "${a}")
+_PIECES = ("a", *_SPECIAL, "1", "A", *_MARKS, *_CONTROLS, *_WIDE, *_ESCAPE_LIKE)
+_COMMON = ("a", "n", "7", *_SPECIAL, "'", "\\", "\n") * 3
+NOT_UTF8 = ("\udce9", "\udcff", "\udc80a")
+
+_BLANKS = st.sampled_from([" ", "\t", "\n", "\r", "  ", "\xa0"])
+# Whether these may stand without quotes turns on one character.
+_WORDS = strings_of("a1.aZ_-:/.e0x", min_size=1, max_size=6)
+_NAME_LIKE = words("a.b server.crt example.com pg_catalog.english C.utf8 conf.d é.b _._")
+_KEYWORDS = words("on off yes no true False t default null None include work_mem * /tmp a,b a.b.c")
+_NUMBER_LIKE = words("1.10 007 1e3 1e-05 60min 1024kB 1.5GB 0X10 1h30min 127.0.0.1 12:30 -0 +1 1٣")
+_QUOTINGS = st.sampled_from(["'{}'", '"{}"', "'{}'", "E'{}'", "'{}' # c"])
+_OTHER_LINES = st.sampled_from(
+    ["\nwork_mem = 1MB", "'\nwork_mem = '1MB", "\r\na.b = 1", "\\'\na.b = 1 #", "\n# a.b = 1"]
+)
+# Just past the sizes of the server's buffers, and of those that a tool is likely to have.
+_LENGTHS = st.sampled_from([1025, 64, 256, 4097, 8193, 70_000])
+
+
+@cache
+def text_values(
+    *, max_size: int | None = None, allow_nul: bool = False, allow_non_utf8: bool = False
+) -> st.SearchStrategy[str]:
+    """Values that are hard to write and to read back.
+
+    They hold quotes, backslashes, control and non-ASCII characters, or blanks at the edges; are
+    empty or very long; or look like a number, a name, a quoted string or another line.
+    No file can carry a NUL. Bytes that are not UTF-8 come as `surrogateescape` gives them.
+    Examples shrink towards the empty string.
+    """
+    if max_size is not None and (not isinstance(max_size, int) or max_size < 0):
+        raise InvalidArgument(f"max_size={max_size!r} must be None or a number of characters")
+    pieces = [*_PIECES, *_COMMON, *["\0"] * 6 * allow_nul, *NOT_UTF8 * 2 * allow_non_utf8]
+    short = strings_of(pieces, max_size=2)
+    texts = weighted(
+        (4, strings_of(pieces)),
+        (1, joined(short, _characters(), short)),
+        (2, joined(_BLANKS, short) | joined(short, _BLANKS)),
+        (2, _NAME_LIKE | (_WORDS | _KEYWORDS).map(str)),
+        (2, st.one_of(number_spellings(), _NUMBER_LIKE, unit_spellings())),
+        (1, st.tuples(_QUOTINGS, short).map(lambda pair: pair[0].format(pair[1]))),
+        (1, joined(short, _OTHER_LINES)),
+        (1, st.tuples(short, _LENGTHS).map(lambda pair: _stretched(*pair))),
+    )
+    return texts if max_size is None else texts.map(lambda text: text[:max_size])
+
+
+def _characters() -> st.SearchStrategy[str]:
+    """Any character but NUL and the surrogates."""
+    ranges = ((0x01, 0x7F), (0x80, 0xD7FF), (0xE000, 0x10FFFF))
+    return st.one_of(*(st.integers(*ends) for ends in ranges)).map(chr)
+
+
+def _stretched(text: str, length: int) -> str:
+    return ((text or "a") * length)[:length]
