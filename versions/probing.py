@@ -6,13 +6,17 @@ Those are found by offering the server candidate words and keeping the ones that
 
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
+from pathlib import PurePosixPath
 from typing import Any
 
 import psycopg
 from psycopg import sql
 
+from pytest_walshadow.guc.catalogs import FORMAT
+from pytest_walshadow.guc.text import NAME_BYTES
 from pytest_walshadow.guc.traits import OPTIONAL_MEMBERS
+from pytest_walshadow.servers.postgres import Postgres
 
 Json = dict[str, Any]
 
@@ -40,28 +44,50 @@ RULE_PROBES = {
     "strings_always_conform": "standard_conforming_strings = off",
     "conflict_slot_is_reserved": "primary_slot_name = pg_conflict_detection",
     "processes_are_summed_by_line": "max_connections = 262143",
-    "zone_abbreviations_are_fixed": "timezone = abc5\nrecovery_target_time = '2024-01-02 03:04 abc'",
+    "zone_abbreviations_are_fixed": "timezone = abc5\nrecovery_target_time = '2024-1-2 3:04 abc'",
 }
 
 ABBREVIATION_SETS = ("Default", "Australia", "India")
 LONGEST_SPELLING = 12
-NAME_BYTES = 63
+TIMEOUT = 60.0
 
 
 def words_in(program: bytes) -> set[str]:
-    """Every word that ends a C string. A linker may fold a short string into a longer one."""
-    endings = re.findall(rb"(?<![a-z0-9_])[a-z0-9_]+(?=\0)", program)
-    return {word[start:].decode() for word in endings for start in range(len(word))}
+    """Every word that ends a C string, and its tails: a linker folds `seed` into `geqo_seed`."""
+    words = set()
+    for ending in set(re.findall(rb"(?<![a-z0-9_])[a-z0-9_]+(?=\0)", program)):
+        parts = ending.decode().split("_")
+        words.update("_".join(parts[start:]) for start in range(len(parts)))
+    return words - {""}
 
 
-class Prober:
+def probe(postgres: Postgres, words: Collection[str] | None = None) -> Json:
+    """A server's catalog. Without `words`, every word in its program is tried, which is slow."""
+    backend = postgres.backend
+    with postgres.source({"log_min_messages": "fatal"}) as source, source.connect() as connection:
+        connection.autocommit = True
+        folder = source.data_dir / "probe"
+
+        def read_back(conf: str, name: str) -> str | None:
+            backend.write(folder, {"postgresql.conf": conf.encode()})
+            done = backend.run("postgres", ["-C", name, "-D", str(folder)], timeout=TIMEOUT)
+            return None if done.status else done.stdout.decode().removesuffix("\n")
+
+        if words is None:
+            [(bin_dir,)] = source.sql("select setting from pg_config where name = 'BINDIR'")
+            words = words_in(backend.read(PurePosixPath(bin_dir, "postgres")) or b"")
+        return _Prober(connection, read_back, words).catalog()
+
+
+class _Prober:
     def __init__(
-        self, connection: psycopg.Connection[Any], read_back: ReadBack, words: Iterable[str]
+        self, connection: psycopg.Connection[Any], read_back: ReadBack, words: Collection[str]
     ) -> None:
         self._connection = connection
         self._read_back = read_back
-        self._words = sorted(words)
-        self._short_words = [word for word in self._words if len(word) <= LONGEST_SPELLING]
+        # A linker folds `alt` into `salt` too, but trying all of those on every enum takes too long.
+        self._words = sorted({word[start:] for word in words for start in range(len(word))})
+        self._short_words = sorted(word for word in words if len(word) <= LONGEST_SPELLING)
 
     def catalog(self) -> Json:
         settings = self._listed_settings()
@@ -78,11 +104,12 @@ class Prober:
                 old_names[name] = current_name.lower()
         for name, setting in settings.items():
             self._complete(name, setting)
+        least_memory = self._read_back("autovacuum_work_mem = 0\n", "autovacuum_work_mem")
         return {
-            "format": 1,
+            "format": FORMAT,
             "release": self._column("show server_version")[0].split()[0],
             "rules": [rule for rule, conf in RULE_PROBES.items() if not self._accepts(conf)],
-            "least_autovacuum_work_mem": int(self._value_of("autovacuum_work_mem", "0") or 0),
+            "least_autovacuum_work_mem": int(least_memory or 0),
             "process_types": self._process_types(),
             "old_names": old_names,
             "encodings": self._encodings(),
@@ -101,7 +128,11 @@ class Prober:
         return self._read_back(conf + "\n", "port") is not None
 
     def _value_of(self, name: str, value: str) -> str | None:
-        return self._read_back(f"{name} = '{value}'\n", name)
+        """A session answers far sooner, where it may set the value at all."""
+        try:
+            return str(self._column("select set_config(%s, %s, true)", name, value)[0])
+        except psycopg.DatabaseError:
+            return self._read_back(f"{name} = '{value}'\n", name)
 
     def _listed_settings(self) -> dict[str, Json]:
         rows = self._column(
@@ -162,9 +193,8 @@ class Prober:
         statement = sql.SQL("alter system set {} = {}")
         hidden = [
             word
-            for word in self._words
-            if len(word) <= LONGEST_SPELLING
-            and word not in map(str.lower, listed)
+            for word in self._short_words
+            if word not in map(str.lower, listed)
             and not self._complaint(statement.format(sql.Identifier(name), word))
         ]
         self._connection.execute("alter system reset all")

@@ -68,6 +68,7 @@ def _start(reader: Reader, state: State) -> Result:
     """Unlike the server, go on after a phase has failed: the later ones may have more to say."""
     state.faults += reader.faults
     state.undecided.update(reader.undecided)
+    state.refused.update(map(state.catalog.key, reader.garbled_names()))
     apply_all(reader.entries, state)
     startup.check_rules(state)
     host.note_demands(state)

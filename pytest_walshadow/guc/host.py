@@ -1,16 +1,17 @@
 """What a start asks of its host. None of it can be judged from the text, so it is undecided."""
 
 import posixpath
+import re
 from collections.abc import Callable
 
 from pytest_walshadow.guc import automatic
 from pytest_walshadow.guc.hooks.lists import split_paths, split_words
 from pytest_walshadow.guc.problems import Refused
 from pytest_walshadow.guc.state import State
-from pytest_walshadow.guc.text import fold
 
 _PRELOADS = ("shared_preload_libraries", "session_preload_libraries", "local_preload_libraries")
 _EVERY_HOST_HAS = ("*", "localhost", "127.0.0.1", "0.0.0.0")
+_PLAIN_FILE_NAME = r"(?!\.)(?:[A-Za-z0-9_.-]|%[aAbBdFHjmMSuwyY]){1,50}"
 _PATHS = {
     "data_directory": "the folder must hold a cluster",
     "hba_file": "the file must exist and load",
@@ -44,6 +45,8 @@ def note_demands(state: State) -> None:
         state.undecided["ssl"] = "the build needs SSL, and the certificate and key must load"
     if state["huge_pages"] == "on":
         state.undecided["huge_pages"] = "the host must have enough huge pages reserved"
+    if state["client_encoding"] == "MULE_INTERNAL":
+        state.undecided["client_encoding"] = "sessions fail unless the database converts to it"
     if state.values.get("io_method") == "io_uring":
         state.undecided["io_method"] = "the host's kernel must allow io_uring"
 
@@ -66,7 +69,7 @@ def _note_sockets(state: State) -> None:
 
 
 def _note_libraries(state: State) -> None:
-    libraries = set()
+    libraries: set[str] = set()
     for key in _PRELOADS:
         if paths := _listed(key, split_paths, state):
             state.undecided[key] = "each library must be installed on the host"
@@ -75,7 +78,7 @@ def _note_libraries(state: State) -> None:
         return
     any_prefix = not libraries.issubset(_SHIPPED_LIBRARIES)
     for key in state.values:
-        if "." in key and (any_prefix or fold(key).partition(".")[0] in libraries):
+        if "." in key and (any_prefix or key.partition(".")[0] in libraries):
             state.undecided[key] = "a preloaded library may define it, and would judge its value"
 
 
@@ -85,7 +88,7 @@ def _note_log_file(state: State) -> None:
     folder, file = state.text("log_directory"), state.text("log_filename")
     if folder not in ("log", "pg_log", "logs"):
         state.undecided["log_directory"] = "the server must be able to create and write to it"
-    if not file.strip(".") or "/" in file or "%D" in file or len(file) > 100:
+    if not re.fullmatch(_PLAIN_FILE_NAME, file):
         state.undecided["log_filename"] = "the server must be able to create that file"
 
 

@@ -51,6 +51,11 @@ class Reader:
         if auto != posixpath.normpath(path):
             self._include_file(auto, Entry("", "", auto), 0)
 
+    def garbled_names(self) -> list[str]:
+        """The first word of each line that did not parse."""
+        lines = (fault.entry.text or "" for fault in self.faults if fault.code == "syntax")
+        return [word for line in lines for word in line.replace("=", " ").split(maxsplit=1)[:1]]
+
     def _read(self, path: str, cause: Entry, depth: int) -> None:
         for entry in self._load(path, cause):
             directive = fold(entry.name)

@@ -4,11 +4,6 @@ import re
 
 _STRAYS = (
     (
-        "^(\udcff\udcfe|\udcfe\udcff)|\0[^\0]\0|^\0$",
-        "the file is UTF-16 (or UTF-32), which PostgreSQL cannot read",
-        "save it as UTF-8 without a byte order mark",
-    ),
-    (
         "\ufeff",
         "it has a UTF-8 byte order mark (BOM), which PostgreSQL takes for part of a name",
         "save the file as UTF-8 without a BOM",
@@ -48,6 +43,15 @@ _STRAYS = (
 
 def stray_character(text: str) -> tuple[str, str] | None:
     """The cause and the fix, if `text` holds such a character."""
-    if text.isascii() and "\0" not in text:
+    if text.isascii():
         return None
     return next(((cause, fix) for pattern, cause, fix in _STRAYS if re.search(pattern, text)), None)
+
+
+def wide_encoding(data: bytes) -> str | None:
+    """The encoding of a file that was saved with more than one byte to an ASCII character."""
+    if re.match(rb"\xff\xfe\0\0|\0\0\xfe\xff|(?:[^\0]\0\0\0){2}|(?:\0\0\0[^\0]){2}", data):
+        return "UTF-32"
+    if re.match(rb"\xff\xfe|\xfe\xff|(?:[^\0]\0){3}|(?:\0[^\0]){3}", data):
+        return "UTF-16"
+    return None

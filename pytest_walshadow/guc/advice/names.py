@@ -63,7 +63,10 @@ def _explain(name: str, state: State) -> tuple[str | None, str]:
     if having:
         older = (old for old, new in catalog(having[0]).old_names.items() if new == name)
         instead = next((f"use {old}" for old in older if state.catalog.find(old)), None)
-        return f"it is new in {catalog(having[0]).release}", instead or "remove it on this major"
+        return (
+            f"PostgreSQL {having[0]} is the first to have it",
+            instead or "remove it on this major",
+        )
     candidates = [*state.catalog.settings, *INCLUDES]
     if close := get_close_matches(name[:_LONGEST_COMPARED], candidates, 1, 0.7):
         setting = state.catalog.settings.get(close[0])

@@ -1,5 +1,6 @@
 """Warnings: lines that let the server start, but may not mean what their author meant."""
 
+import io
 import re
 from collections.abc import Iterator
 
@@ -20,6 +21,14 @@ _CONTROL_NAMES = {
     "n": "a newline",
     "r": "a carriage return",
     "t": "a tab",
+}
+_PATH_NAME = "(?i)(?:dir|directory|directories|file|filename|path|command)$"
+_PATH_VALUE = r"(?<![A-Za-z])[A-Za-z]:\\[^\\]|^'\\\\[^\\]+\\[^\\]"
+_FALSE_LINE_ENDS = {
+    b"\r": "a lone CR",
+    b"\\n": "a backslash and an n",
+    "\x85".encode(): "U+0085",
+    "\u2028".encode(): "U+2028",
 }
 _WITHOUT_EFFECT = (
     *("config_file", "seed"),
@@ -79,7 +88,8 @@ def _in_number(key: str, setting: Setting, entry: Entry, state: State) -> Iterat
         message = f"{subject} is read as octal because of its leading zero, and means {shown}"
         yield _warning(entry, "octal", message, "drop the leading zero")
     if number and not value:
-        hint = f"use at least {display(setting, 1)}, or write 0"
+        least = display(setting, 1) if setting.type == "integer" else "1us"
+        hint = f"use at least {least}, or write 0" if number > 0 else "write 0 or -1"
         yield _warning(entry, "rounded-to-zero", f"{subject} is rounded to 0", hint)
     elif setting.unit and not unit and float(value) > 0:
         message = f"{subject} has no unit, so it means {_meaning(setting, value)}"
@@ -100,8 +110,7 @@ def in_files(reader: Reader, state: State) -> Iterator[Problem]:
         if entry.text and ("\\" in entry.text or "\0" in entry.text):
             yield from _in_string(entry, entry.text)
     for path, data in reader.files.items():
-        if b"\r" in data:
-            yield from _lines_lost_in_comments(path, data)
+        yield from _lines_lost_in_comments(path, data)
     for entry, error in reader.skipped:
         if not isinstance(error, FileNotFoundError):
             message = f"{excerpt(entry.value or entry.file or '')} is skipped: {error.strerror}"
@@ -127,35 +136,41 @@ def _in_string(entry: Entry, text: str) -> Iterator[Problem]:
     if "\0" in token or re.search(r"\\(?:0{1,2}(?![0-7])|[04]00)", token.replace("\\\\", "")):
         message = f"{entry.name} is cut short at a NUL"
         yield _warning(entry, "truncated", message, "remove it, or double the backslash")
-    elif effect := _surprising_escape(token):
+    elif effect := _surprising_escape(entry.name, token):
         hint = "double each backslash, or write a path with forward slashes"
         yield _warning(entry, "escape", f"in {entry.name}, {effect}", hint)
 
 
-def _surprising_escape(token: str) -> str | None:
+def _surprising_escape(name: str, token: str) -> str | None:
     """`\\n` and its like are taken as meant, except in what looks like a path."""
-    in_path = re.search(r"(?<![A-Za-z])[A-Za-z]:\\[^\\]|^'\\\\[^\\]+\\[^\\]", token)
     escaped = dict.fromkeys(re.findall(r"\\([^'])", token.replace("\\\\", "")))
-    dropped = [letter for letter in escaped if letter not in "01234567"]
     controls = [letter for letter in escaped if letter in _CONTROL_NAMES]
-    dropped = [letter for letter in dropped if letter not in controls]
-    if controls and (in_path or dropped):
+    dropped = [letter for letter in escaped if letter not in (*controls, *"01234567")]
+    is_path = re.search(_PATH_VALUE, token) or re.search(_PATH_NAME, name)
+    if controls and (is_path or dropped):
         return " and ".join(f"\\{letter} becomes {_CONTROL_NAMES[letter]}" for letter in controls)
     if dropped:
         return f"the backslash before {excerpt(dropped[0])} is dropped"
-    return "a backslash and digits become one byte" if escaped and in_path else None
+    return "a backslash and digits become one byte" if escaped and is_path else None
 
 
 def _lines_lost_in_comments(path: str, data: bytes) -> Iterator[Problem]:
-    for number, line in enumerate(data.split(b"\n"), 1):
-        code, _, comment = line.partition(b"#")
-        if code.count(b"'") % 2 == 0 and re.search(rb"\r[ \t]*[^\s#]", comment):
-            whole = not code.strip() and b"\n" not in data.rstrip()
-            yield _warning(
-                Entry("", "", path, number, decode(line.partition(b"\r")[0])),
-                "one-long-comment",
-                f"{'the whole file' if whole else 'the rest of the line'} is one long comment, "
-                "because a lone CR does not end a line",
-                "save the file with LF or CRLF line endings",
-            )
-            return
+    """Where something that looks like the end of a line does not end a comment."""
+    is_one_line = b"\n" not in data.rstrip()
+    for mark, description in _FALSE_LINE_ENDS.items():
+        if mark not in data or (mark == b"\\n" and not is_one_line):
+            continue
+        hidden_setting = re.compile(re.escape(mark) + rb"[ \t]*[A-Za-z_][\w.]*[ \t=]")
+        if not hidden_setting.search(data):
+            continue
+        for number, line in enumerate(io.BytesIO(data), 1):
+            code, _, comment = line.partition(b"#")
+            if hidden_setting.search(comment) and code.count(b"'") % 2 == 0:
+                lost = "whole file" if is_one_line and not code.strip() else "rest of the line"
+                yield _warning(
+                    Entry("", "", path, number, decode(line.partition(mark)[0])),
+                    "one-long-comment",
+                    f"the {lost} is one long comment, because {description} does not end a line",
+                    "save the file with LF or CRLF line endings",
+                )
+                return

@@ -15,6 +15,7 @@ _FORM = "write name = 'value', one to a line"
 _FOREIGN_LINES = (
     (r"\[", "the file has no [sections]", "remove the line"),
     (r";|--|//|/\*", "a comment starts with #", "start the line with #"),
+    (r"- |---", "it is YAML", _FORM),
     (r"<{7}|={7}|>{7}", "it is a merge conflict marker", "finish the merge"),
     (r"(?i)(alter\s+system|set)\s+\w", "it is SQL", _FORM),
     (r"\{[{%#]|<%", "it is a template that was not rendered", "render the template first"),
@@ -43,7 +44,7 @@ def _outside_strings(line: str) -> str:
 
 def _odd_bytes(line: str) -> tuple[str, str] | None:
     code = _outside_strings(line)
-    if stray := stray_character(line if "\0" in code else code):
+    if stray := stray_character(code):
         return stray
     if "\r" in code.strip(" \t\r"):
         return "a lone CR does not end a line", "save the file with LF or CRLF line endings"
@@ -61,7 +62,7 @@ def _bad_name(name: str) -> tuple[str, str]:
     if not name:
         return "the line does not start with a name", _FORM
     if name.endswith(":"):
-        return "a colon does not assign", f"write {name[:-1]} = ..."
+        return "a colon does not assign", _FORM
     if is_valid_name(name.replace("-", "_")):
         return "a name cannot hold a hyphen", f"write {name.replace('-', '_')}"
     if name.count(".") > 1:
@@ -70,7 +71,6 @@ def _bad_name(name: str) -> tuple[str, str]:
 
 
 def _bad_value(name: str, rest: str, state: State) -> tuple[str, str]:
-    """A fix never repeats a value that may hold a password, since hints get cut and quoted."""
     if rest.startswith("'"):
         return _bad_string(rest)
     double_quoted = re.match(r'"([^"]*)"[ \t;]*(?:#|$)', rest)
@@ -90,7 +90,7 @@ def _bad_value(name: str, rest: str, state: State) -> tuple[str, str]:
         cause = _why_quotes_are_needed(value)
     setting = state.catalog.find(name)
     value = (setting and repair(setting, value, state)) or value
-    if "=" in value or "@" in value or not value.isprintable():
+    if "=" in value or "@" in value or not value.isprintable():  # it may hold a password
         return cause, "put the value in single quotes"
     return cause, f"write {name} = {quote(value)}"
 

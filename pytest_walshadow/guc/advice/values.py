@@ -56,7 +56,8 @@ def _numeric_cause(setting: Setting, value: str) -> tuple[str, str] | None:
         return None
     if re.match(r"[+-]?[0-9]+,[0-9]", value):
         return "a decimal comma or thousands separator ends the number", "leave the comma out"
-    if setting.type == "integer" and re.match(r"[+-]?0[0-7]*[89]", value):
+    is_mode = fold(setting.name) in OCTAL
+    if setting.type == "integer" and not is_mode and re.match(r"[+-]?0+(?:[89]|[1-7][0-9])", value):
         return "a leading zero makes it octal", "drop the leading zero"
     return None
 

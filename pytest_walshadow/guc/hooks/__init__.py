@@ -178,6 +178,7 @@ HOOKS: dict[str, Hook] = {
     "search_path": lists.check_list,
     "session_authorization": _only_if(lambda _: False, "a file cannot set it", "remove the line"),
     "ssl": _needs("ssl"),
+    "ssl_sni": _needs("ssl"),
     "standard_conforming_strings": _check_conforming_strings,
     "synchronized_standby_slots": replication.check_slot_names,
     "synchronous_standby_names": replication.check_standby_names,

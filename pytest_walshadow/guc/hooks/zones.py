@@ -71,7 +71,7 @@ def check_named_zone(text: str, state: State) -> str:
     """The server looks for a file first, and then reads the text as a POSIX rule."""
     if len(encode(text)) <= _LONGEST_ZONE:
         rule = decode(encode(text).upper())
-        offsets = _posix_offsets(rule)
+        offsets = None if text.startswith(":") else _posix_offsets(rule)
         if installed := find_zone(text.removeprefix(":"), state, is_rule=offsets is not None):
             return installed
         if offsets is not None:
