@@ -1,6 +1,7 @@
 """Small combinators. In each, what comes first is what a failing example shrinks to."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import TypeVar
 
 from hypothesis import strategies as st
@@ -15,11 +16,25 @@ def weighted(*options: tuple[int, st.SearchStrategy[T]]) -> st.SearchStrategy[T]
     return _from_one_of(st.sampled_from(range(len(shares))), shares)
 
 
+def evenly(*options: st.SearchStrategy[T]) -> st.SearchStrategy[T]:
+    """Like `one_of`, which would give a share to each branch of a nested one."""
+    return weighted(*((1, option) for option in options))
+
+
 @st.composite
 def _from_one_of(
     draw: st.DrawFn, indexes: st.SearchStrategy[int], shares: Sequence[st.SearchStrategy[T]]
 ) -> T:
     return draw(shares[draw(indexes)])
+
+
+def varied(strategy: st.SearchStrategy[T]) -> st.SearchStrategy[T]:
+    """The same values, with fewer near copies in a run.
+
+    Hypothesis spends most of a run on copying one part of an example over another, and so misses
+    rare features. It does not do that inside a unique list.
+    """
+    return st.lists(strategy, min_size=1, max_size=1, unique_by=id).map(itemgetter(0))
 
 
 def mostly(usual: T, *others: T) -> st.SearchStrategy[T]:
@@ -34,7 +49,7 @@ def joined(*parts: st.SearchStrategy[str]) -> st.SearchStrategy[str]:
 def strings_of(
     pieces: Sequence[str], *, min_size: int = 0, max_size: int | None = None
 ) -> st.SearchStrategy[str]:
-    """Runs of pieces. Unlike `text`, this needs no Unicode tables, which Hypothesis caches on disk."""
+    """Runs of pieces. Unlike `text`, this makes Hypothesis cache no Unicode tables on disk."""
     return st.lists(st.sampled_from(pieces), min_size=min_size, max_size=max_size).map("".join)
 
 

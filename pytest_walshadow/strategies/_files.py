@@ -5,6 +5,7 @@ from functools import cache
 
 from hypothesis import strategies as st
 
+from pytest_walshadow.strategies._choices import varied
 from pytest_walshadow.strategies._lines import doubtful_lines, sound_lines
 from pytest_walshadow.strategies._majors import starts
 
@@ -12,7 +13,7 @@ from pytest_walshadow.strategies._majors import starts
 ENDINGS = st.sampled_from(
     [("\n", "\n"), ("\n", ""), ("\r\n", "\r\n"), ("\n", "\n"), ("\n", ""), ("\n", "\n")]
 )
-IS_FLAWED = st.sampled_from([False, True, False, True, False])
+IS_FLAWED = st.sampled_from([False, True, False])
 
 
 @cache
@@ -27,8 +28,8 @@ def conf_files(
     """
     lines = st.lists(sound_lines(version, allow_non_utf8), max_size=12)
     if allow_invalid:
-        return _files(lines, doubtful_lines(version))
-    return _files(lines, None).filter(lambda text: starts(text, version))
+        return varied(_files(lines, doubtful_lines(version)))
+    return varied(_files(lines, None).filter(lambda text: starts(text, version)))
 
 
 @st.composite

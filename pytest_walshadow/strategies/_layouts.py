@@ -7,11 +7,11 @@ from urllib.parse import quote
 from hypothesis import strategies as st
 
 from pytest_walshadow.settings import Bridge, Floor, Layout
-from pytest_walshadow.strategies._choices import joined, mostly, strings_of, weighted, words
+from pytest_walshadow.strategies._choices import joined, mostly, strings_of, varied, weighted, words
 
 _PATH_PIECES = (
     *("a", " ", "'", "\\", "%", "$", '"', ",", ":", "\n", "é", "#", "%f", "%p", "%%", "$libdir"),
-    *("\\n", "\t", "*", ";", "`", "&", "~", "-", "=", "(", "A", " ", "'", "\\", "%", "$", '"'),
+    *("\\n", "\t", "*", ";", "`", "&", "~", "-", "=", "(", "A", ",", " ", "'", "\\", "%", "$", '"'),
 )
 _CONNINFO_PIECES = ("a", " ", "'", "\\", "=", "#", '"', "é", "%", "@", "/", "\n")
 
@@ -31,7 +31,7 @@ def paths() -> st.SearchStrategy[str]:
 
     They are for parsing: create nothing there. Examples shrink towards `/a`.
     """
-    return _paths()
+    return varied(_paths())
 
 
 @cache
@@ -44,7 +44,7 @@ def conninfos() -> st.SearchStrategy[str]:
     keys = words("password user application_name dbname options")
     options = st.lists(st.tuples(keys, texts), max_size=3).map(dict)
     forms = st.sampled_from([_as_keywords, _as_escaped_keywords, _as_uri])
-    return st.tuples(options, forms).map(lambda drawn: drawn[1](drawn[0]))
+    return varied(st.tuples(options, forms).map(lambda drawn: drawn[1](drawn[0])))
 
 
 def _as_keywords(options: dict[str, str]) -> str:
@@ -101,7 +101,7 @@ def layouts(*, allow_invalid: bool = True) -> st.SearchStrategy[Layout]:
     colon, or that no client could use. Never start a server with one: its paths are made up.
     Examples shrink towards the default floor, with no walsender and no bridge.
     """
-    return weighted((4, _WRITABLE), (1, _spoilt())) if allow_invalid else _WRITABLE
+    return varied(weighted((4, _WRITABLE), (1, _spoilt())) if allow_invalid else _WRITABLE)
 
 
 @st.composite

@@ -6,7 +6,7 @@ from functools import cache
 
 from hypothesis import strategies as st
 
-from pytest_walshadow.strategies._choices import joined, mostly, strings_of, weighted
+from pytest_walshadow.strategies._choices import evenly, joined, mostly, strings_of, weighted
 from pytest_walshadow.strategies._everyday import RELATED_ASSIGNMENTS, everyday_names
 from pytest_walshadow.strategies._names import setting_names
 from pytest_walshadow.strategies._numbers import number_spellings, unit_spellings
@@ -114,7 +114,7 @@ def doubtful_lines(version: int | None) -> st.SearchStrategy[str]:
     bad_names = setting_names(version=version, kinds=["malformed", "unknown"])
     # Only a later line that spells the name alike excuses a bad value.
     overridden = st.sampled_from(["work_mem", "WORK_MEM", "sort_mem"])
-    return st.one_of(
+    flaws = (
         st.tuples(_BROKEN_SHAPES, _PAIRS).map(lambda drawn: drawn[0].format(*drawn[1])),
         _UNQUOTED.map("a.b = {}".format),
         bad_names.map("{} = 1".format),
@@ -124,8 +124,9 @@ def doubtful_lines(version: int | None) -> st.SearchStrategy[str]:
             overridden.map("{} = junk\nwork_mem = 9MB".format),
             joined(mostly("a.b = ", "", "a.b"), strings_of(_TOKENS, min_size=1)),
             text_values(max_size=20).map("a.b = '{}'".format),
-        ).map(str),
+        ),
     )
+    return evenly(*flaws)
 
 
 def _plain_lines(pairs: list[tuple[str, str]]) -> str:

@@ -10,7 +10,7 @@ from hypothesis.errors import InvalidArgument
 from pytest_walshadow import guc
 from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.settings.owned import ownership
-from pytest_walshadow.strategies._choices import joined, recased, strings_of, words
+from pytest_walshadow.strategies._choices import evenly, joined, recased, strings_of, varied, words
 from pytest_walshadow.strategies._majors import known, old_names
 
 Kind = Literal["known", "custom", "old", "owned", "mixed-case", "unknown", "malformed"]
@@ -61,7 +61,7 @@ def setting_names(
         kinds = get_args(Kind)
     if isinstance(kinds, str) or not kinds or not set(kinds) <= by_kind.keys():
         raise InvalidArgument(f"kinds={kinds!r} must be a non-empty collection of {get_args(Kind)}")
-    return st.one_of(*(names for kind, names in by_kind.items() if kind in kinds))
+    return varied(evenly(*(names for kind, names in by_kind.items() if kind in kinds)))
 
 
 @cache
@@ -72,7 +72,7 @@ def _by_kind(version: int | None) -> dict[Kind, st.SearchStrategy[str]]:
         words("include include_if_exists include_dir"),
         joined(words("walshadow. primary_ recovery_"), _PLAIN_WORDS),
     )
-    foldable = st.one_of(built_in, PLAIN_CUSTOM_NAMES.map("a{}".format), old, owned)
+    foldable = evenly(built_in, PLAIN_CUSTOM_NAMES.map("a{}".format), old, owned)
     return {
         "known": built_in,
         "custom": CUSTOM_NAMES,

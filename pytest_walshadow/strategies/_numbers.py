@@ -11,7 +11,7 @@ from typing import Literal
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from pytest_walshadow.strategies._choices import joined, mostly, strings_of, weighted, words
+from pytest_walshadow.strategies._choices import joined, mostly, strings_of, varied, weighted, words
 
 Family = Literal["memory", "time"]
 
@@ -59,8 +59,9 @@ _NEGATIVES = words("-1 -0 -2 -0.5 -1.5 -1024 -0x1 -01")
 _ODDITIES = words("010.0 010e0 0x1.8p1 0x1.p4 0x1e3 00 1e-300 0e-400 0x10000000000000000p-60")
 _NUMBERS = st.one_of(_PLAIN, _FRACTIONS, _PREFIXED, _EXPONENTS, _NEGATIVES, _REFORMED | _ODDITIES)
 
+_STRAY_DOTS = words("1.2.3 1..2 1.2. 1.5.0 ..5 .")
 _NEAR_NUMBERS = st.one_of(
-    words("1.2.3 1..2 1.2. . 1.5.0 ..5"),
+    _STRAY_DOTS,
     words("08 09 089 09.5 08e0 0x 0xg 0o17 0b101 0x1p4 0x.8p4 +.5 -.4 1e 1e+ e3"),
     st.sampled_from(
         ["", "1_000", "1,5", "1,000", "1 0", "- 1", "--1", "+", " .6", "\xa01", "1\xa0"]
@@ -87,7 +88,7 @@ def number_spellings(*, allow_invalid: bool = True) -> st.SearchStrategy[str]:
     Near misses include `1.2.3`, `08`, `1_000`, `inf` and overflows. Examples shrink towards `0`.
     """
     valid = _padded(_NUMBERS)
-    return weighted((2, valid), (1, _NEAR_NUMBERS)) if allow_invalid else valid
+    return varied(weighted((2, valid), (1, _NEAR_NUMBERS)) if allow_invalid else valid)
 
 
 @cache
@@ -104,17 +105,19 @@ def unit_spellings(
     units = st.sampled_from([unit for each in families for unit in SIZES[each]])
     valid = _padded(st.tuples(_NUMBERS, GAPS, units).map(lambda parts: with_unit(*parts)))
     if not allow_invalid:
-        return valid
+        return varied(valid)
     wrong_units = st.one_of(*(words(text) for each in families for text in _WRONG_UNITS[each]))
     misplaced = st.tuples(
         st.sampled_from(["{}", "{}1", "1{0}{0}", "1{}1", "1{};", "1\xa0{}"]), units
     )
-    return weighted(
-        (9, valid),
-        (3, joined(_PLAIN, GAPS, wrong_units)),
-        (3, joined(_NEAR_NUMBERS, units)),
+    spellings = weighted(
+        (11, valid),
+        (4, joined(_PLAIN, GAPS, wrong_units)),
+        (2, joined(_STRAY_DOTS, units)),
+        (2, joined(_NEAR_NUMBERS, units)),
         (1, misplaced.map(lambda pair: pair[0].format(pair[1])) | joined(_PREFIXED, units)),
     )
+    return varied(spellings)
 
 
 def with_unit(number: str, gap: str, unit: str) -> str:

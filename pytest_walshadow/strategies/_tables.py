@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest_walshadow import guc
 from pytest_walshadow.settings import SettingsError, load_settings
 from pytest_walshadow.settings.owned import ownership
-from pytest_walshadow.strategies._choices import mostly, recased, weighted, words
+from pytest_walshadow.strategies._choices import evenly, mostly, recased, varied, weighted, words
 from pytest_walshadow.strategies._everyday import RELATED_ASSIGNMENTS, everyday_names
 from pytest_walshadow.strategies._files import IS_FLAWED
 from pytest_walshadow.strategies._majors import known, majors
@@ -54,8 +54,8 @@ def shadow_tables(
     """
     entries = st.lists(_sound_entries(version), max_size=6)
     if allow_invalid:
-        return _tables(entries, _flaws(version), version)
-    return _tables(entries, None, version).filter(lambda table: _loads(table, version))
+        return varied(_tables(entries, _flaws(version), version))
+    return varied(_tables(entries, None, version).filter(lambda table: _loads(table, version)))
 
 
 def _sound_entries(version: int | None) -> st.SearchStrategy[_Entry]:
@@ -83,7 +83,7 @@ def _flaws(version: int | None) -> st.SearchStrategy[list[_Entry]]:
     owned = setting_names(version=version, kinds=["owned"])
     bad_names = setting_names(version=version, kinds=["malformed", "unknown"])
     capitals = with_likely_value(recased(words("work_mem a.b wal_recycle sort_mem")), version)
-    single: st.SearchStrategy[_Entry] = st.one_of(
+    single: st.SearchStrategy[_Entry] = evenly(
         st.tuples(weighted((3, owned), (1, recased(owned))), words("on 1 100")),
         st.tuples(bad_names, st.just("1")),
         capitals,

@@ -5,7 +5,7 @@ from functools import cache
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from pytest_walshadow.strategies._choices import joined, strings_of, weighted, words
+from pytest_walshadow.strategies._choices import evenly, joined, strings_of, varied, weighted, words
 from pytest_walshadow.strategies._numbers import number_spellings, unit_spellings
 
 _SPECIAL = ("'", "\\", "\n", " ")
@@ -24,12 +24,13 @@ _WORDS = strings_of("a1.aZ_-:/.e0x", min_size=1, max_size=6)
 _NAME_LIKE = words("a.b server.crt example.com pg_catalog.english C.utf8 conf.d é.b _._")
 _KEYWORDS = words("on off yes no true False t default null None include work_mem * /tmp a,b a.b.c")
 _NUMBER_LIKE = words("1.10 007 1e3 1e-05 60min 1024kB 1.5GB 0X10 1h30min 127.0.0.1 12:30 -0 +1 1٣")
+_DECIMALS = joined(words("1 0 -1 007 +12"), st.sampled_from(["", ".0", ".10", "00", ".", "9" * 20]))
 _QUOTINGS = st.sampled_from(["'{}'", '"{}"', "'{}'", "E'{}'", "'{}' # c"])
 _OTHER_LINES = st.sampled_from(
     ["\nwork_mem = 1MB", "'\nwork_mem = '1MB", "\r\na.b = 1", "\\'\na.b = 1 #", "\n# a.b = 1"]
 )
-# Just past the sizes of the server's buffers, and of those that a tool is likely to have.
-_LENGTHS = st.sampled_from([1025, 64, 256, 4097, 8193, 70_000])
+# Past the sizes of the server's buffers, and of those that a tool is likely to have.
+_LENGTHS = st.sampled_from([1025, 4097, 8193, 20_000, 70_000])
 
 
 @cache
@@ -51,13 +52,13 @@ def text_values(
         (4, strings_of(pieces)),
         (1, joined(short, _characters(), short)),
         (2, joined(_BLANKS, short) | joined(short, _BLANKS)),
-        (2, _NAME_LIKE | (_WORDS | _KEYWORDS).map(str)),
-        (2, st.one_of(number_spellings(), _NUMBER_LIKE, unit_spellings())),
+        (2, evenly(_NAME_LIKE, _WORDS | _KEYWORDS)),
+        (2, evenly(_DECIMALS, _NUMBER_LIKE, number_spellings() | unit_spellings())),
         (1, st.tuples(_QUOTINGS, short).map(lambda pair: pair[0].format(pair[1]))),
         (1, joined(short, _OTHER_LINES)),
         (1, st.tuples(short, _LENGTHS).map(lambda pair: _stretched(*pair))),
     )
-    return texts if max_size is None else texts.map(lambda text: text[:max_size])
+    return varied(texts if max_size is None else texts.map(lambda text: text[:max_size]))
 
 
 def _characters() -> st.SearchStrategy[str]:

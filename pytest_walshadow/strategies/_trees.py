@@ -6,7 +6,7 @@ from functools import cache
 
 from hypothesis import strategies as st
 
-from pytest_walshadow.strategies._choices import mostly, weighted
+from pytest_walshadow.strategies._choices import mostly, varied
 from pytest_walshadow.strategies._files import ENDINGS, IS_FLAWED, as_text, insert
 from pytest_walshadow.strategies._lines import doubtful_lines, quoted, sound_lines
 from pytest_walshadow.strategies._majors import starts
@@ -15,7 +15,7 @@ MAIN = "postgresql.conf"
 _DEEPEST = 10
 
 _FILE_NAMES = st.sampled_from(["a.conf", "b", "sub/a.conf", "it's é.conf", "sub/deep/c.conf"])
-# The server reads a folder's *.conf files in byte order, and leaves out those that start with a dot.
+# The server reads a folder's *.conf files in byte order, but for those that start with a dot.
 _FOLDER_ENTRIES = st.lists(
     st.sampled_from(
         [
@@ -132,8 +132,8 @@ def include_trees(
     """
     lines = st.lists(sound_lines(version, allow_non_utf8), max_size=2)
     if allow_invalid:
-        return _trees(lines, weighted((1, _BAD_DIRECTIVES), (1, doubtful_lines(version))))
-    return _trees(lines, None).filter(lambda tree: starts(tree[MAIN], version, tree))
+        return varied(_trees(lines, _BAD_DIRECTIVES | doubtful_lines(version)))
+    return varied(_trees(lines, None).filter(lambda tree: starts(tree[MAIN], version, tree)))
 
 
 @st.composite

@@ -7,7 +7,7 @@ from hypothesis.errors import InvalidArgument
 
 from pytest_walshadow import guc
 from pytest_walshadow.strategies import _numbers
-from pytest_walshadow.strategies._choices import any_case, mostly, weighted, words
+from pytest_walshadow.strategies._choices import any_case, mostly, varied, weighted, words
 from pytest_walshadow.strategies._grammars import Grammar, Texts, grammars
 from pytest_walshadow.strategies._majors import known, majors, old_names, starts
 from pytest_walshadow.strategies._names import CUSTOM_NAMES
@@ -39,19 +39,14 @@ def setting_values(
         raise InvalidArgument(f"name={name!r} is not a setting of {where}, nor a custom name")
     likely, doubtful = grammar_of(name, version)
     if allow_invalid:
-        return weighted((3, likely), (2, doubtful))
+        return varied(weighted((3, likely), (2, doubtful)))
     if setting.context == "internal" or setting.name in _NEVER_CERTAIN:
         raise InvalidArgument(f"no value of {name} is valid on every host; use allow_invalid=True")
-    return weighted((4, likely), (1, _plainest(setting))).filter(
-        lambda value: starts(guc.render({name: value}), version)
-    )
+    values = weighted((4, likely), (1, st.just(setting.default or "")))
+    return varied(values.filter(lambda value: starts(guc.render({name: value}), version)))
 
 
 _NEVER_CERTAIN = ("data_directory", "hba_file", "hosts_file", "ident_file", "session_authorization")
-
-
-def _plainest(setting: guc.Setting) -> Texts:
-    return st.just(setting.default or "")
 
 
 @cache
@@ -71,10 +66,9 @@ def assignments(
     built_in = st.one_of(*map(st.sampled_from, kinds))
     names = weighted((6, built_in), (1, CUSTOM_NAMES))
     if allow_invalid:
-        return _with_any_value(names, version)
-    return with_likely_value(names, version).filter(
-        lambda pair: starts(guc.render(dict([pair])), version)
-    )
+        return varied(_with_any_value(names, version))
+    pairs = with_likely_value(names, version)
+    return varied(pairs.filter(lambda pair: starts(guc.render(dict([pair])), version)))
 
 
 _IS_DOUBTFUL = st.sampled_from([False, True, False])
@@ -112,7 +106,7 @@ def _built_in_grammar(name: str, version: int | None) -> Grammar:
     if setting.type == "bool":
         return own if name == "default_with_oids" and own else _BOOLEANS
     general = _number_grammar(setting)
-    return own._replace(doubtful=own.doubtful | general.doubtful.map(str)) if own else general
+    return own._replace(doubtful=own.doubtful | general.doubtful) if own else general
 
 
 def _enum_grammar(setting: guc.Setting) -> Grammar:
