@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-from pathlib import Path
+from collections.abc import Iterator
+from types import TracebackType
 from typing import TYPE_CHECKING
 
 import pytest
 
-import pytest_walshadow
 from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.masking import mask_passwords
 
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from pytest_walshadow.servers.node import Node
     from pytest_walshadow.servers.shadow import Shadow
 
-_PACKAGE_DIR = Path(pytest_walshadow.__file__).parent
+_OUR_MODULES = tuple(
+    f"pytest_walshadow.{name}." for name in ("guc", "harness", "lab", "servers", "settings")
+)
 
 
 class Failures:
@@ -45,18 +47,30 @@ class Failures:
         report.sections += _describe(self.live_nodes) + self._failed_pair_sections
         text = report.longreprtext
         if mask_passwords(text) != text:
-            report.longrepr = mask_passwords(text)
+            # The short summary quotes the first line of a plain text.
+            crash = getattr(report.longrepr, "reprcrash", None)
+            headline = crash.message.partition("\n")[0] + "\n\n" if crash else ""
+            report.longrepr = mask_passwords(headline + text)
         return [_keep(node) for node in self.live_nodes + self._held_nodes] if self._keep else []
 
 
 def hide_our_frames(call: pytest.CallInfo[None]) -> None:
     """Our errors explain themselves; only the test's own lines help to place them."""
     if call.excinfo and isinstance(call.excinfo.value, WalshadowError):
-        frames = call.excinfo.traceback
-        ours = (_PACKAGE_DIR, Path(contextlib.__file__))
-        call.excinfo.traceback = frames.filter(
-            lambda frame: not any(map(Path(frame.path).is_relative_to, ours))
-        )
+        theirs = [entry for entry in _entries(call.excinfo.tb) if not _is_ours(entry)]
+        theirs[-1].tb_next = None
+        call.excinfo.traceback = call.excinfo.traceback[: len(list(_entries(call.excinfo.tb)))]
+
+
+def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
+    while entry:
+        yield entry
+        entry = entry.tb_next
+
+
+def _is_ours(entry: TracebackType) -> bool:
+    module = entry.tb_frame.f_globals.get("__name__", "")
+    return module == "contextlib" or module.startswith(_OUR_MODULES)
 
 
 def _describe(nodes: list[Node]) -> list[tuple[str, str]]:

@@ -21,7 +21,10 @@ _QUIT_TIMEOUT = 3.0
 
 
 class Cluster:
-    def __init__(self, backend: Backend, folder: PurePosixPath, title: str, timeout: float) -> None:
+    def __init__(
+        self, backend: Backend, major: int, folder: PurePosixPath, title: str, timeout: float
+    ) -> None:
+        self.major = major
         self.backend = backend
         self.folder = folder
         self.data_dir = folder / "data"

@@ -22,7 +22,7 @@ _PACKAGED_BINDIRS = (
     "/usr/local/opt/postgresql@{major}/bin",
     "/home/linuxbrew/.linuxbrew/opt/postgresql@{major}/bin",
 )
-_NEEDED_PROGRAMS = ("postgres", "initdb", "pg_controldata", "pg_basebackup")
+_NEEDED_PROGRAMS = ("postgres", "initdb", "pg_controldata", "pg_basebackup", "pg_resetwal")
 _MANIFEST = "walshadow-install.json"
 _VERSION_TIMEOUT = 30.0
 

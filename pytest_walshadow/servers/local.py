@@ -8,7 +8,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +21,7 @@ from pytest_walshadow.servers.account import finish, server_account
 from pytest_walshadow.servers.backend import Completed, Endpoint, Process
 from pytest_walshadow.servers.installs import Install
 from pytest_walshadow.servers.local_process import ChildProcess, find_process
+from pytest_walshadow.servers.spares import Spares, copy_sparse
 from pytest_walshadow.servers.workspace import (
     KEPT_MARK,
     SHORT_TMP,
@@ -34,7 +34,9 @@ _PORT = 5432  # only names the socket file: each server has a folder of its own
 # A socket's path holds 103 bytes at most, and some drivers stumble on punctuation in it.
 _FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,70}")
 _COPY_TIMEOUT = 600.0
-_COPY = ("cp", "-R", "--reflink=auto") if sys.platform == "linux" else ("cp", "-R")
+# Only GNU's cp can keep times without keeping modes. With another, no copy is ever reused.
+_GNU_COPY = ("cp", "-R", "--preserve=timestamps", "--reflink=auto")
+_PORTABLE_COPY = ("cp", "-R")
 
 
 class Scratch:
@@ -55,6 +57,9 @@ class Scratch:
         if not _FIT_FOR_SOCKETS.fullmatch(str(workspace.work)):
             workspace = self._workspace("sockets", lambda: SHORT_TMP)
         return workspace.work / f"s{next(self._serial)}"
+
+    def new_spare_path(self) -> Path:
+        return self.main.work / f"spare{next(self._serial)}"
 
     def close(self) -> None:
         while self._workspaces:
@@ -84,6 +89,8 @@ class LocalBackend:
         self.origin = f"{install.origin}, {install.bindir}"
         self._scratch = scratch
         self._account = server_account()
+        self._spares: dict[PurePosixPath, Spares] = {}
+        self._copies: dict[PurePosixPath, Spares] = {}
 
     @property
     def root(self) -> PurePosixPath:
@@ -95,7 +102,7 @@ class LocalBackend:
 
         def build_and_copy(entry: Path) -> None:
             build(built)
-            shutil.copytree(built, entry, copy_function=_copy_sparse)
+            shutil.copytree(built, entry, copy_function=copy_sparse)
 
         try:
             entry = cache.cache_dir() / f"template-{label(self.install.major)}-{self._key(name)}"
@@ -106,6 +113,7 @@ class LocalBackend:
             build(built)
             return built
         self.remove(built)
+        self._spares[PurePosixPath(entry)] = Spares(entry, self._scratch.new_spare_path)
         return PurePosixPath(entry)
 
     def _key(self, name: str) -> str:
@@ -201,12 +209,22 @@ class LocalBackend:
 
     def copy_tree(self, source: PurePosixPath, target: PurePosixPath) -> None:
         self.make_dir(target.parent)
-        copied = self._run([*_COPY, str(source), str(target)], timeout=_COPY_TIMEOUT)
-        if copied.status:
-            self.remove(target)
-            raise _cannot_write(target, copied.output.partition("\n")[0].rpartition(": ")[2])
+        spares = self._spares.get(source)
+        if spares and spares.take(Path(target)):
+            self._copies[target] = spares
+            return
+        for command in (_GNU_COPY, _PORTABLE_COPY):
+            copied = self._run([*command, str(source), str(target)], timeout=_COPY_TIMEOUT)
+            if copied.status == 0:
+                if spares and command is _GNU_COPY:
+                    self._copies[target] = spares
+                return
+            remove(Path(target))
+        raise _cannot_write(target, copied.output.partition("\n")[0].rpartition(": ")[2])
 
     def remove(self, path: PurePosixPath) -> None:
+        for copy in [copy for copy in list(self._copies) if copy.is_relative_to(path)]:
+            self._copies.pop(copy).offer(Path(copy))
         remove(Path(path))
 
     def open_endpoint(self) -> Endpoint:
@@ -241,11 +259,3 @@ def _explained(path: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise _cannot_write(path, error.strerror) from None
-
-
-def _copy_sparse(source: str, target: str) -> None:
-    """Leave a file's trailing zeros as a hole, which later copies skip: most of a WAL segment."""
-    content = Path(source).read_bytes()
-    with open(target, "wb") as file:
-        file.write(content.rstrip(b"\0"))
-        file.truncate(len(content))

@@ -1,7 +1,6 @@
 """What a source and a shadow have in common."""
 
 import abc
-import weakref
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -17,10 +16,10 @@ _LONGEST_IDENTIFIER = 63
 class Node(abc.ABC):
     """A PostgreSQL server that belongs to one test."""
 
-    def __init__(self, cluster: Cluster, version: int) -> None:
-        self.version = version
+    def __init__(self, cluster: Cluster) -> None:
+        self.version = cluster.major
         self._cluster = cluster
-        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+        self._connections: list[Connection] = []
 
     def __repr__(self) -> str:
         state = f"pid {self.pid}" if self.pid else "stopped"
@@ -54,7 +53,7 @@ class Node(abc.ABC):
     def connect(self, **keywords: Any) -> Connection:
         """A psycopg connection, closed with the node. Keywords are those of `psycopg.connect`."""
         connection = sessions.connect(self._cluster, **keywords)
-        self._connections.add(connection)
+        self._connections = [*(held for held in self._connections if not held.closed), connection]
         return connection
 
     def sql(
@@ -95,5 +94,5 @@ class Node(abc.ABC):
     def _close(self) -> None:
         # Ending the server first wakes any thread that is blocked on one of these.
         self._cluster.close()
-        for connection in list(self._connections):
+        for connection in self._connections:
             connection.close()

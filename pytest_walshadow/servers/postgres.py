@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 # An eighth of this is the least that a shadow's default shared_buffers can be.
 _SMALL_MEMORY_LIMIT = 1024**3
 
-_FIRST_WAL_SEGMENT_END = "0/2000000"
-
 
 class Postgres:
     def __init__(self, major: int, backend: Backend, timeout: float) -> None:
@@ -44,6 +42,10 @@ class Postgres:
     def _template(self) -> PurePosixPath:
         return self.backend.template(template.NAME, lambda path: template.build(self.backend, path))
 
+    @cached_property
+    def _template_wal_files(self) -> list[str]:
+        return self.backend.list_dir(self._template / "pg_wal")
+
     def _copy_template(self, cluster: Cluster) -> None:
         with self._template_lock:
             original = self._template
@@ -52,7 +54,7 @@ class Postgres:
     @contextlib.contextmanager
     def _empty_cluster(self, role: str) -> Iterator[Cluster]:
         title = f"the {role} (PostgreSQL {self.version})"
-        cluster = Cluster(self.backend, self.new_folder(role), title, self.timeout)
+        cluster = Cluster(self.backend, self.major, self.new_folder(role), title, self.timeout)
         with contextlib.closing(cluster):
             self.backend.make_dir(cluster.folder)
             yield cluster
@@ -70,7 +72,7 @@ class Postgres:
         from pytest_walshadow.servers.source import Source
 
         with self.cluster("source") as cluster:
-            source = Source(cluster, self.major, settings or {})
+            source = Source(cluster, settings or {})
             try:
                 source.start()
                 yield source
@@ -102,14 +104,13 @@ class Postgres:
 
     def _seed(self, cluster: Cluster, source: "Source") -> None:
         """The template is a base backup of any source that has hardly moved from it."""
-        if not source._is_customized:
-            with source._control() as session:
-                if session.value("select pg_current_wal_lsn() < %s", [_FIRST_WAL_SEGMENT_END]):
-                    return self._copy_template(cluster)
+        wal_files = self.backend.list_dir(source.data_dir / "pg_wal")
+        if not source._is_customized and wal_files == self._template_wal_files:
+            self._copy_template(cluster)
+            return
         args = ["--pgdata", str(cluster.data_dir), "--dbname", source._conninfo]
         args += ["--checkpoint=fast", "--wal-method=fetch", "--no-sync", "--no-manifest"]
         run_checked(self.backend, "pg_basebackup", args, timeout=self.timeout)
-        return None
 
     def load_settings(
         self,

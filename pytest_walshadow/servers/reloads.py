@@ -10,40 +10,46 @@ from pytest_walshadow.servers.sessions import Session
 from pytest_walshadow.servers.waits import wait_until
 
 
+class _Conf:
+    def __init__(self, text: str, version: int) -> None:
+        self._result = guc.evaluate(text, version=version)
+        self.values = {
+            guc.canonical_name(entry.name, version=version): entry.value
+            for entry in self._result.entries
+        }
+
+    def effect(self, name: str) -> str | None:
+        """What a value comes to, so that 1GB equals 1024MB; its text where only a host can say."""
+        setting = self._result.setting(name)
+        return self.values.get(name) if setting is None else setting
+
+    def differences(self, other: "_Conf") -> list[str]:
+        return sorted({name for name, _ in self.values.items() ^ other.values.items()})
+
+
 def needs_restart(old_conf: str, new_conf: str, *, version: int) -> set[str]:
     """The settings that the server would mark pending_restart on reloading `new_conf`."""
-    old, new = _values(old_conf, version), _values(new_conf, version)
+    old, new = _Conf(old_conf, version), _Conf(new_conf, version)
     return {
         name
-        for name in old.keys() | new.keys()
+        for name in old.differences(new)
         if (setting := guc.catalog(version).find(name))
         and setting.context == "postmaster"
         # The server flags a removed line even if it held the default.
-        and (
-            name not in new or _effect(old_conf, name, version) != _effect(new_conf, name, version)
-        )
+        and (name not in new.values or old.effect(name) != new.effect(name))
     }
 
 
-def _values(conf: str, version: int) -> dict[str, str]:
-    entries = guc.evaluate(conf, version=version).entries
-    return {guc.canonical_name(entry.name, version=version): entry.value for entry in entries}
-
-
-def _effect(conf: str, name: str, version: int) -> str | None:
-    """What the value comes to, so that 1GB equals 1024MB; its text where only a host can say."""
-    setting = guc.evaluate(conf, version=version).setting(name)
-    return _values(conf, version).get(name) if setting is None else setting
-
-
-def try_reload(cluster: Cluster, version: int, old_conf: str) -> bool:
+def try_reload(cluster: Cluster, old_conf: str) -> bool:
     """Reload the conf now on disk. False means that only a restart can make it live."""
     new_conf = cluster.read("postgresql.conf")
-    if needs_restart(old_conf, new_conf, version=version):
+    if needs_restart(old_conf, new_conf, version=cluster.major):
         return False
-    old, new = _values(old_conf, version), _values(new_conf, version)
-    changed = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+    changed = _Conf(old_conf, cluster.major).differences(_Conf(new_conf, cluster.major))
+    logged = len(cluster.log_since_start())
     reload(cluster)
+    if "not reloaded" in cluster.log_since_start()[logged:]:  # as when SSL files are missing
+        return False
     with Session(cluster, control=True) as session:
         live = session.rows(
             "select name, reset_val, pending_restart, source = 'client' or context = 'postmaster'"

@@ -80,12 +80,16 @@ def _without_pg_variables() -> Iterator[None]:
     yield
 
 
+def _control_options(major: int) -> str:
+    return _CONTROL_OPTIONS + " -c transaction_timeout=0" * (major >= 17)
+
+
 class Session:
     """An autocommit connection whose every query ends within a time limit."""
 
     def __init__(self, cluster: Cluster, *, control: bool = False) -> None:
         self._cluster = cluster
-        options = _CONTROL_OPTIONS if control else None
+        options = _control_options(cluster.major) if control else None
         self.connection = connect(cluster, autocommit=True, prepare_threshold=None, options=options)
 
     def __enter__(self) -> "Session":

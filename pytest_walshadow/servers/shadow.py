@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from typing import Literal, final
 
 import psycopg
@@ -37,7 +37,7 @@ class Shadow(Node):
         walsender: bool,
         bridge: Bridge | None,
     ) -> None:
-        super().__init__(cluster, source.version)
+        super().__init__(cluster)
         self.source = source
         self._settings = settings
         self._is_promoted = False
@@ -61,13 +61,15 @@ class Shadow(Node):
         """Rewrite the conf and start. A shadow found running is adopted, and keeps its values."""
         if self._cluster.find_running():
             return
+        floor = read_floor(self._cluster)
         while True:
-            self._layout = replace(self._layout, floor=read_floor(self._cluster))
+            self._layout = replace(self._layout, floor=floor)
             self._write_files()
             try:
                 self._cluster.start()
             except ServerError as error:
-                if isinstance(error, WaitTimeout) or not self._floor_has_changed():
+                floor = self._floor_needed()
+                if floor == self._layout.floor or isinstance(error, WaitTimeout):
                     raise
             else:
                 return
@@ -103,7 +105,7 @@ class Shadow(Node):
         if self._cluster.find_running():
             running_conf = self.conf
             self._write_files()
-            has_reloaded = reloads.try_reload(self._cluster, self.version, running_conf)
+            has_reloaded = reloads.try_reload(self._cluster, running_conf)
         if not has_reloaded:
             self.restart()
         reloads.confirm_accepted(self._cluster)
@@ -133,7 +135,8 @@ class Shadow(Node):
         self._command("pg_wal_replay_pause()", "pg_get_wal_replay_pause_state() = 'paused'")
 
     def resume(self) -> None:
-        self._command("pg_wal_replay_resume()", "not pg_is_wal_replay_paused()")
+        with self._control() as session:
+            session.rows("select pg_wal_replay_resume()")
 
     def promote(self) -> None:
         """End recovery and wait until writes are accepted. It stays a primary from then on."""
@@ -157,8 +160,9 @@ class Shadow(Node):
             del files["standby.signal"]
         self._cluster.backend.write(self.data_dir, files)
 
-    def _floor_has_changed(self) -> bool:
-        return read_floor(self._cluster) != self._layout.floor
+    def _floor_needed(self) -> Floor:
+        """Never lower than the last: replay may pass several changes before it can open."""
+        return Floor(*map(max, astuple(read_floor(self._cluster)), astuple(self._layout.floor)))
 
 
 class _ReplayWatch:
@@ -202,7 +206,7 @@ class _ReplayWatch:
         self._last_seen = str(error).partition("\n")[0]
         if self._cluster.find_running():
             return
-        if not (self._cluster.has_died and self._shadow._floor_has_changed()):
+        if not self._cluster.has_died or self._shadow._floor_needed() == self._shadow._layout.floor:
             raise ServerError(
                 f"{self._cluster.title} is not running, so it cannot catch up; call start() first"
                 f"\n{self._cluster.diagnosis()}"

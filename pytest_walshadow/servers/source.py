@@ -1,7 +1,7 @@
 """The source: a primary that a shadow replays."""
 
 from collections.abc import Mapping
-from typing import final
+from typing import Any, final
 
 from psycopg.conninfo import make_conninfo
 
@@ -23,8 +23,8 @@ _RESERVED = frozenset(
 class Source(Node):
     """A primary. Get one from the `shadow_source` fixture, or as `shadow.source`."""
 
-    def __init__(self, cluster: Cluster, version: int, settings: Mapping[str, object]) -> None:
-        super().__init__(cluster, version)
+    def __init__(self, cluster: Cluster, settings: Mapping[str, object]) -> None:
+        super().__init__(cluster)
         self._is_customized = bool(settings)
         cluster.backend.write(cluster.data_dir, {"postgresql.conf": self._render(settings)})
 
@@ -32,7 +32,7 @@ class Source(Node):
         if not self._cluster.find_running():
             self._cluster.start()
 
-    def _render(self, settings: Mapping[str, object]) -> bytes:
+    def _render(self, settings: Mapping[str, Any]) -> bytes:
         names = {guc.canonical_name(name, version=self.version) for name in settings}
         if reserved := sorted(names & _RESERVED):
             raise SetupError(

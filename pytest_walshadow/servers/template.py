@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from pytest_walshadow.servers.backend import Backend, run_checked
 
-NAME = "cluster-1"  # a new recipe needs a new name: caches keep the old one
+NAME = "cluster-2"  # a new recipe needs a new name: caches keep the old one
 
 _INITDB_TIMEOUT = 300.0
 _SOCKET_ONLY_HBA = b"local all all trust\nlocal replication all trust\n"
@@ -22,3 +22,8 @@ def build(backend: Backend, data_dir: PurePosixPath) -> None:
     finally:
         backend.remove(password_file)
     backend.write(data_dir, {"postgresql.conf": b"", "pg_hba.conf": _SOCKET_ONLY_HBA})
+    # initdb's 8 MB of WAL would be copied for every node and streamed to every shadow. After the
+    # reset, one start puts the default wal_level and floor back into pg_control.
+    run_checked(backend, "pg_resetwal", [str(data_dir)], timeout=_INITDB_TIMEOUT)
+    single_user = ["--single", "-F", "-D", str(data_dir), "postgres"]
+    run_checked(backend, "postgres", single_user, timeout=_INITDB_TIMEOUT)

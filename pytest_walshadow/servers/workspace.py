@@ -160,7 +160,7 @@ def _create_locked(parent: Path) -> tuple[Path, int]:
 
 def _start_reaper(folder: Path, lock: int) -> "subprocess.Popen[bytes]":
     script = Path(__file__).with_name("reaper.py")
-    search_path = [script.parents[2], *map(os.path.abspath, sys.path)]
+    search_path = [str(script.parents[2]), *map(os.path.abspath, sys.path)]
     return subprocess.Popen(
         [sys.executable, "-I", "-S", script, str(os.getpid()), folder, *search_path],
         cwd="/",

@@ -1,0 +1,110 @@
+"""Used copies of a template, put back to its state, so that the next node need not copy it.
+
+A test changes a few dozen of a cluster's thousand files. Copies carry the template's modification
+times, which lie in the past, so any write shows in a file's status.
+"""
+
+import errno
+import io
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pytest_walshadow.servers.account import server_account
+from pytest_walshadow.servers.workspace import remove
+
+_MOST_SPARES = 2  # one pair
+_EMPTY_CHUNK = bytes(64 * 1024)
+_FILE_MODE, _FOLDER_MODE = stat.S_IFREG | 0o600, stat.S_IFDIR | 0o700
+
+
+class Spares:
+    def __init__(self, template: Path, new_path: Callable[[], Path]) -> None:
+        self._template = template
+        self._new_path = new_path
+        self._ready: list[Path] = []
+        self._originals: dict[str, os.stat_result] = {}
+
+    def take(self, target: Path) -> bool:
+        try:
+            self._ready.pop().rename(target)
+        except (IndexError, OSError):
+            return False
+        return True
+
+    def offer(self, used: Path) -> None:
+        """Move a copy away and restore it, if there is use for it. Nothing may run in it."""
+        if len(self._ready) >= _MOST_SPARES:
+            return
+        spare = self._new_path()
+        try:
+            used.rename(spare)
+            self._restore(spare)
+        except OSError:
+            remove(spare)
+        else:
+            self._ready.append(spare)
+
+    def _restore(self, spare: Path) -> None:
+        self._originals = self._originals or dict(_walk(self._template))
+        if spare.lstat().st_mode != _FOLDER_MODE:
+            raise NotADirectoryError(spare)
+        intact = set()
+        for name, status in _walk(spare):
+            if _is_intact(status, self._originals.get(name)):
+                intact.add(name)
+            else:
+                remove(spare / name)
+        for name, original in self._originals.items():
+            if name not in intact:
+                _copy_one(self._template / name, spare / name, original)
+
+
+def _walk(top: Path, below: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    """Each folder comes before its contents, which are skipped if the caller removes it."""
+    with os.scandir(top / below) as entries:
+        found = [(below + entry.name, entry.stat(follow_symlinks=False)) for entry in entries]
+    for name, status in found:
+        yield name, status
+        if stat.S_ISDIR(status.st_mode) and os.path.lexists(top / name):
+            yield from _walk(top, name + "/")
+
+
+def _is_intact(status: os.stat_result, original: os.stat_result | None) -> bool:
+    if original is None or status.st_uid != server_account().uid:
+        return False
+    if stat.S_ISDIR(original.st_mode):
+        return status.st_mode == _FOLDER_MODE
+    expected = (_FILE_MODE, 1, original.st_size, original.st_mtime_ns)
+    return (status.st_mode, status.st_nlink, status.st_size, status.st_mtime_ns) == expected
+
+
+def _copy_one(source: Path, target: Path, original: os.stat_result) -> None:
+    if stat.S_ISDIR(original.st_mode):
+        target.mkdir()
+        target.chmod(_FOLDER_MODE)
+    else:
+        copy_sparse(source, target)
+        target.chmod(_FILE_MODE)
+        os.utime(target, ns=(original.st_atime_ns, original.st_mtime_ns))
+    server_account().give(target)
+
+
+def copy_sparse(source: str | Path, target: str | Path) -> None:
+    """Copy a file, leaving its empty pages as holes: a WAL segment is little else."""
+    with open(source, "rb", buffering=0) as reader, open(target, "xb") as writer:
+        size = os.fstat(reader.fileno()).st_size
+        while _seek_data(reader) and (chunk := reader.read(len(_EMPTY_CHUNK))):
+            if chunk != _EMPTY_CHUNK:
+                writer.seek(reader.tell() - len(chunk))
+                writer.write(chunk)
+        writer.truncate(size)
+
+
+def _seek_data(file: io.FileIO) -> bool:
+    try:
+        file.seek(file.tell(), os.SEEK_DATA)
+    except OSError as error:  # any other error means that the file system knows no holes
+        return error.errno != errno.ENXIO
+    return True

@@ -1,0 +1,110 @@
+"""What both nodes offer. Everything in this folder runs on both back ends."""
+
+import psycopg
+import pytest
+
+from pytest_walshadow import ServerError, SettingsError, SetupError, WaitTimeout
+
+
+@pytest.mark.shadow({"shared_buffers": "64MB", "app.note": "it's C:\\temp"})
+def test_a_shadow_streams_from_its_source(shadow, shadow_source, shadow_version):
+    assert shadow.source is shadow_source
+    assert shadow_source.sql("select state from pg_stat_replication") == [("streaming",)]
+    shadow.source.sql("create table t as select 1 as n")
+    shadow.catch_up()
+    assert shadow.sql("select n, pg_is_in_recovery() from t") == [(1, True)]
+    assert shadow.show("app.note") == "it's C:\\temp"
+    assert shadow.show("shared_buffers") == "64MB"
+    assert int(shadow.show("server_version_num")) // 10000 == shadow_version
+    assert "app.note = 'it''s C:\\\\temp'\n" in shadow.conf
+    assert "listen_addresses = ''\n" in shadow.conf
+    assert "entering standby mode" in shadow.log
+    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+        shadow.sql("insert into t values (2)")
+    with psycopg.connect(shadow.dsn) as connection:
+        assert connection.execute("select n from t").fetchall() == [(1,)]
+
+
+def test_sql_takes_parameters_and_several_statements(shadow_source):
+    assert shadow_source.sql("create table t (s text); select '100%'") == [("100%",)]
+    assert shadow_source.sql("insert into t values (%s)", ["'; drop table t; --"]) == []
+    assert shadow_source.sql("select s from t") == [("'; drop table t; --",)]
+    assert shadow_source.sql("create database other") == []
+    with shadow_source.connect(dbname="other") as connection:
+        assert connection.execute("select to_regclass('t')").fetchall() == [(None,)]
+    with pytest.raises(psycopg.errors.UndefinedObject):
+        shadow_source.show("port; select 1")
+
+
+def test_pairs_share_nothing(shadow_factory):
+    with shadow_factory({"work_mem": "5MB"}) as first, shadow_factory() as second:
+        first.source.sql("create table t (); create role visitor")
+        first.source.sql("alter system set work_mem = '6MB'")
+        assert second.source.sql("select to_regclass('t'), to_regrole('visitor')") == [(None, None)]
+        assert (first.show("work_mem"), second.show("work_mem")) == ("5MB", "4MB")
+        assert second.show("shared_buffers") == "256MB"
+    assert first.pid is None
+    with pytest.raises(ServerError, match="was removed"):
+        first.sql("select 1")
+    with pytest.raises(ServerError, match="was removed"):
+        first.source.start()
+    with shadow_factory() as third:
+        assert third.source.sql("select to_regclass('t'), to_regrole('visitor')") == [(None, None)]
+        assert third.source.show("work_mem") == "4MB"
+
+
+def test_stop_start_and_restart(shadow):
+    for node in (shadow, shadow.source):
+        first_pid = node.pid
+        node.start()
+        assert node.pid == first_pid
+        node.stop()
+        node.stop()
+        assert node.pid is None
+        with pytest.raises(psycopg.OperationalError, match=r"not running(.|\n)*is shut down"):
+            node.sql("select 1")
+        node.start()
+        node.restart()
+        assert node.pid not in (None, first_pid)
+    shadow.source.sql("create table t as select 1 as n")
+    shadow.catch_up()
+    assert shadow.sql("table t") == [(1,)]
+
+
+def test_a_blocked_query_ends_with_a_diagnosis(shadow_source):
+    shadow_source.sql("create table t ()")
+    shadow_source.connect().execute("lock table t")
+    with pytest.raises(WaitTimeout, match=r"waited 0.2 s for the source .* 'table t'"):
+        shadow_source.sql("table t", timeout=0.2)
+
+
+def test_a_failed_start_carries_the_log(shadow_factory):
+    with (
+        pytest.raises(ServerError, match=r"the shadow .* did not start(.|\n)*no_SUCH"),
+        shadow_factory({"lc_time": "no_SUCH"}),
+    ):
+        pass
+
+
+def test_bad_settings_start_nothing(shadow_factory):
+    with pytest.raises(SettingsError, match="4GB"), shadow_factory({"shared_buffers": "4gb"}):
+        pass
+    with pytest.raises(SetupError, match="port cannot be set"), shadow_factory(source={"PORT": 1}):
+        pass
+
+
+HOSTILE = {
+    "default_transaction_isolation": "serializable",
+    "statement_timeout": "1ms",
+    "idle_session_timeout": "1ms",
+    "logging_collector": True,
+}
+
+
+@pytest.mark.shadow(HOSTILE, source={"synchronous_standby_names": "nobody"})
+def test_the_conf_under_test_cannot_disable_our_own_queries(shadow):
+    shadow.source.sql("set synchronous_commit = off; create table t ()")
+    shadow.catch_up()
+    assert shadow.apply(dict.fromkeys(HOSTILE.keys() - {"logging_collector"})) == "reload"
+    assert shadow.sql("select count(*) from t") == [(0,)]
+    assert "ready to accept read-only connections" in shadow.log

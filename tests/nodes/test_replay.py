@@ -1,0 +1,131 @@
+import pytest
+
+from pytest_walshadow import ServerError, WaitTimeout
+from tests.support import eventually
+
+
+def write(shadow, n):
+    shadow.source.sql(f"create table if not exists t (n int); insert into t values ({n})")
+
+
+def replayed(shadow):
+    shadow.catch_up()
+    return [n for (n,) in shadow.sql("select n from t order by n")]
+
+
+def raise_floor(source, connections=150):
+    source.sql(f"alter system set max_connections = {connections}")
+    source.restart()
+
+
+def test_catch_up_covers_commits_that_were_not_flushed(shadow):
+    shadow.source.connect().execute("create table uncommitted as select generate_series(1, 999)")
+    shadow.source.sql("set synchronous_commit = off; create table t as select 1 as n")
+    assert replayed(shadow) == [1]
+    shadow.source.sql("select pg_switch_wal()")
+    assert replayed(shadow) == [1]
+
+
+@pytest.mark.shadow(source={"max_connections": 150, "max_prepared_transactions": 7})
+def test_the_floor_comes_from_the_source(shadow):
+    assert shadow.show("max_connections") == "150"
+    assert shadow.show("max_prepared_transactions") == "7"
+    assert "insufficient parameter settings" not in shadow.log
+
+
+def test_a_source_that_has_moved_on_is_backed_up(shadow_source, request):
+    shadow_source.sql("alter system set wal_keep_size = 0")
+    shadow_source.sql("select pg_reload_conf()")
+    shadow_source.sql("create table t (n int)")
+    [first_segment] = shadow_source.sql("select pg_walfile_name(pg_current_wal_lsn())")
+    for n in (1, 2, 3):
+        shadow_source.sql(f"insert into t values ({n}); select pg_switch_wal()")
+        shadow_source.sql("checkpoint")
+    assert first_segment not in shadow_source.sql("select name from pg_ls_waldir()")
+    assert replayed(request.getfixturevalue("shadow")) == [1, 2, 3]
+
+
+def test_a_floor_raised_in_mid_replay_is_recovered(shadow):
+    for n, connections in enumerate((150, 160)):
+        raise_floor(shadow.source, connections)
+        write(shadow, n)
+    assert replayed(shadow) == [0, 1]
+    assert shadow.show("max_connections") == "160"
+    assert "insufficient parameter settings" in shadow.log
+
+
+def test_a_start_that_meets_a_raised_floor_is_retried(shadow):
+    write(shadow, 1)
+    raise_floor(shadow.source)
+    shadow.catch_up()
+    shadow.source.sql("alter system reset max_connections")
+    shadow.source.restart()
+    shadow.catch_up()
+    # pg_control now holds the low floor, but crash recovery must pass the high one again.
+    shadow.kill()
+    shadow.start()
+    assert replayed(shadow) == [1]
+    assert "recovery aborted because of insufficient parameter settings" in shadow.log
+
+
+def test_resuming_against_a_raised_floor_is_recovered(shadow):
+    raise_floor(shadow.source)
+    write(shadow, 1)
+    eventually(lambda: shadow.sql("select pg_get_wal_replay_pause_state()") == [("paused",)])
+    shadow.resume()
+    eventually(lambda: shadow.pid is None)
+    assert replayed(shadow) == [1]
+
+
+def test_a_requested_pause_is_left_alone(shadow):
+    write(shadow, 1)
+    shadow.catch_up()
+    shadow.pause()
+    pid = shadow.pid
+    write(shadow, 2)
+    raise_floor(shadow.source)
+    with pytest.raises(WaitTimeout, match=r"paused on request.*resume\(\)"):
+        shadow.catch_up(timeout=0.3)
+    assert (shadow.pid, shadow.sql("table t")) == (pid, [(1,)])
+    shadow.resume()
+    assert replayed(shadow) == [1, 2]
+
+
+@pytest.mark.shadow(walsender=False)
+def test_replay_from_the_segment_folder(shadow):
+    assert "primary_conninfo" not in shadow.conf
+    shadow.catch_up()
+    write(shadow, 1)
+    assert replayed(shadow) == [1]
+    assert replayed(shadow) == [1]
+    raise_floor(shadow.source)
+    write(shadow, 2)
+    assert replayed(shadow) == [1, 2]
+    assert shadow.source.sql("table pg_stat_replication") == []
+    assert "restored log file" in shadow.log
+
+
+def test_both_nodes_recover_from_a_crash(shadow):
+    write(shadow, 1)
+    shadow.catch_up()
+    shadow.kill()
+    write(shadow, 2)
+    with pytest.raises(ServerError, match=r"not running.*start\(\)"):
+        shadow.catch_up()
+    shadow.source.kill()
+    shadow.source.start()
+    shadow.start()
+    assert replayed(shadow) == [1, 2]
+    assert "database system was interrupted" in shadow.log
+    assert "database system was interrupted" in shadow.source.log
+
+
+def test_a_promoted_shadow_stays_a_primary(shadow):
+    write(shadow, 1)
+    shadow.catch_up()
+    shadow.promote()
+    shadow.sql("insert into t values (2)")
+    assert shadow.apply({"shared_buffers": "32MB"}) == "restart"
+    assert shadow.sql("select pg_is_in_recovery(), sum(n) from t") == [(False, 3)]
+    with pytest.raises(ServerError, match="was promoted"):
+        shadow.catch_up()

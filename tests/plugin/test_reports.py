@@ -1,0 +1,120 @@
+import re
+import subprocess
+from xml.etree import ElementTree
+
+import psycopg
+import pytest
+
+from pytest_walshadow.majors import MAJORS, release
+from pytest_walshadow.servers import installs
+from tests.support import eventually
+
+BOTH_WAYS = pytest.mark.parametrize("workers", ["-n0", "-n2"])
+FAILING = """
+    import pytest
+
+    SECRET = "hunter" + "2"
+
+    @pytest.mark.shadow({"app.dsn": f"host=x password={SECRET}"})
+    def test_fails(shadow):
+        shadow.source.sql("create table t as select 42 as n")
+        shadow.catch_up()
+        assert shadow.show("app.dsn") == ""
+
+    def test_fails_in_a_factory(shadow_factory):
+        with shadow_factory({"app.made_by": "factory"}) as shadow:
+            shadow.stop()
+            shadow.catch_up()
+
+    def test_passes(shadow_source):
+        assert shadow_source.pid
+"""
+
+
+@BOTH_WAYS
+def test_a_report_has_servers_confs_logs_and_totals(project, pg, one_postgres, workers):
+    project.write("test_it.py", FAILING)
+    result = project.pytest(*pg, workers, "--junitxml=out.xml")
+    result.assert_outcomes(passed=1, failed=2)
+    name, version = f"REL_{one_postgres.major}", one_postgres.version
+    result.stdout.fnmatch_lines(
+        [
+            f"walshadow {name}: {version}, local (*bin)",
+            "*= FAILURES =*",
+            "*- shadow postgresql.conf -*",
+            "app.dsn = 'host=x password=*",
+            "*- shadow log (tail) -*",
+            "*started streaming WAL*",
+            "*- source log (tail) -*",
+            "*ready to accept connections",
+            "*walshadow: results by major*",
+            f"{name} *{version} local * 1 * 2 * 0 * 0",
+        ]
+    )
+    result.stdout.fnmatch_lines(["*>*shadow.catch_up()", "app.made_by = 'factory'"])
+    junit = (project.path / "out.xml").read_text()
+    assert "hunter2" not in result.stdout.str() + junit
+    assert "servers/shadow.py" not in result.stdout.str()
+    found = ElementTree.fromstring(junit).findall(".//property[@name='postgresql_version']")
+    assert [element.get("value") for element in found] == [version] * 3
+    assert not project.workspaces()
+
+
+def test_kept_servers_answer_until_the_printed_command_removes_them(project, pg):
+    project.write("test_it.py", FAILING)
+    output = project.pytest(*pg, "--walshadow-keep").stdout.str()
+    removals = re.findall(r"remove: +(.*)", output)
+    try:
+        assert len(removals) == 4
+        project.pytest(*pg, "-k", "passes").assert_outcomes(passed=1)
+        for dsn in re.findall(r"connect: psql '(.*)'", output)[:2]:
+            with psycopg.connect(dsn) as connection:
+                assert connection.execute("table t").fetchall() == [(42,)]
+    finally:
+        for command in removals:
+            subprocess.run(command, shell=True, check=True, timeout=30)
+    with pytest.raises(psycopg.OperationalError):
+        psycopg.connect(dsn)
+    project.pytest(*pg, "-k", "passes").assert_outcomes(passed=1)
+    eventually(lambda: not project.workspaces())
+
+
+@pytest.fixture
+def bare_machine(project, reachable_dir):
+    """Only the majors that the system itself has installed can be had. Gives those that cannot."""
+    project.env = {k: v for k, v in project.env.items() if not k.startswith("WALSHADOW_PG")}
+    project.env["WALSHADOW_CACHE_DIR"] = str(reachable_dir / "cache")
+    project.write("pytest.ini", "[pytest]\nwalshadow_no_download = true\nwalshadow_backend = local")
+    project.write("test_it.py", "def test_it(shadow_version): assert shadow_version")
+    return [major for major in MAJORS if not installs.installed(major)]
+
+
+@BOTH_WAYS
+def test_a_missing_major_is_skipped_unless_it_was_asked_for(
+    project, bare_machine, one_postgres, workers
+):
+    missing = [major for major in bare_machine if major != one_postgres.major]
+    if not missing:
+        pytest.skip("every major is installed on this machine")
+    bindir = installs.find_install(one_postgres.major, download=True).bindir
+    project.env[f"WALSHADOW_PG{one_postgres.major}_BINDIR"] = str(bindir)
+    result = project.pytest(workers)
+    result.assert_outcomes(passed=len(MAJORS) - len(missing), skipped=len(missing))
+    for major in missing:
+        remedy = "install --pg" if release(major).conda else "versions.provision"
+        result.stdout.fnmatch_lines(
+            [f"SKIPPED*PostgreSQL {major} is not installed*{remedy} {major}*"]
+        )
+
+    result = project.pytest(workers, f"--walshadow-pg={one_postgres.major},{missing[0]}")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert result.stdout.str().count(f"PostgreSQL {missing[0]} is not installed") == 1
+    assert "Traceback" not in result.stdout.str()
+
+
+def test_a_run_with_no_server_at_all_is_an_error(project, bare_machine):
+    if len(bare_machine) < len(MAJORS):
+        pytest.skip("this machine has a supported PostgreSQL installed")
+    result = project.pytest()
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stdout.fnmatch_lines(["*no PostgreSQL server can be had*", "*walshadow-conf install*"])
