@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -32,6 +32,8 @@ class Cluster:
         self.timeout = timeout
         self.endpoint = backend.open_endpoint()
         self.is_closed = False
+        self.on_spawn: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[], None]] = []
         self._log_path = folder / "server.log"
         self._log_start = 0
         self._process: Process | None = None
@@ -80,6 +82,8 @@ class Cluster:
         args = ["-D", str(self.data_dir), *(f"--{name}={text}" for name, text in settings.items())]
         self._log_start += len(self.backend.read(self._log_path, self._log_start) or b"")
         self._process = self.backend.spawn("postgres", args, log=self._log_path, cwd=self.data_dir)
+        for callback in self.on_spawn:
+            callback()
 
     def await_ready(self) -> None:
         def is_ready() -> bool:
@@ -157,6 +161,8 @@ class Cluster:
         self.is_closed = True
         self.backend.remove(self.folder)
         self.backend.close_endpoint(self.endpoint)
+        for callback in self.on_close:
+            callback()
 
     def _free_shared_memory(self) -> None:
         """A killed server's segments last until the next start; a check run frees them too."""

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import rattler
 
@@ -15,37 +15,40 @@ _FETCH_TIMEOUT = 600.0
 
 
 def fetch(major: int) -> Install:
-    channel = os.environ.get("WALSHADOW_CONDA_CHANNEL") or "conda-forge"
+    def build(tree: Path) -> None:
+        unpack(major, tree, prefix=cache_entry(major))
 
-    def download(tree: Path) -> None:
-        try:
-            asyncio.run(asyncio.wait_for(_install(major, channel, tree), _FETCH_TIMEOUT))
-        except Exception as error:  # rattler's errors share no base class
-            late = isinstance(error, asyncio.TimeoutError)
-            reason = f"no end after {_FETCH_TIMEOUT:g} s" if late else " ".join(str(error).split())
-            raise UnavailableError(
-                f"PostgreSQL {major} could not be fetched from conda-forge ({reason}); check the "
-                f"network and the free space and run again, or set WALSHADOW_PG{major}_BINDIR"
-            ) from None
-
-    return add_to_cache(major, download, source="conda-forge", bindir="bin")
+    return add_to_cache(major, build, source="conda-forge", bindir="bin")
 
 
-async def _install(major: int, channel: str, tree: Path) -> None:
+def unpack(major: int, tree: Path, *, prefix: PurePath) -> None:
+    """Create `tree` with a server that will run from `prefix`. Its parent is scratch space."""
+    try:
+        asyncio.run(asyncio.wait_for(_install(major, tree, prefix), _FETCH_TIMEOUT))
+    except Exception as error:  # rattler's errors share no base class
+        is_late = isinstance(error, asyncio.TimeoutError)
+        reason = f"no end after {_FETCH_TIMEOUT:g} s" if is_late else " ".join(str(error).split())
+        raise UnavailableError(
+            f"PostgreSQL {major} could not be fetched from conda-forge ({reason}); check the "
+            f"network and the free space and run again, or set WALSHADOW_PG{major}_BINDIR"
+        ) from None
+
+
+async def _install(major: int, tree: Path, prefix: PurePath) -> None:
     _say(f"looking for PostgreSQL {major} on conda-forge")
     packages = await rattler.solve(
-        [channel],
+        [os.environ.get("WALSHADOW_CONDA_CHANNEL") or "conda-forge"],
         [str(release(major).conda)],
         gateway=rattler.Gateway(cache_dir=tree.with_name("index")),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     megabytes = sum(package.size or 0 for package in packages) / 1e6
-    _say(f"fetching {len(packages)} packages ({megabytes:.0f} MB) into {cache_entry(major)}")
+    _say(f"fetching {len(packages)} packages ({megabytes:.0f} MB) into {prefix}")
     await rattler.install(
         packages,
         tree,
         cache_dir=tree.with_name("packages"),
-        alternative_target_prefix=cache_entry(major),
+        alternative_target_prefix=prefix,
         execute_link_scripts=False,
         show_progress=sys.stderr.isatty(),
     )

@@ -52,7 +52,8 @@ class Postgres:
         self.backend.copy_tree(original, cluster.data_dir)
 
     @contextlib.contextmanager
-    def _empty_cluster(self, role: str) -> Iterator[Cluster]:
+    def empty_cluster(self, role: str) -> Iterator[Cluster]:
+        """A cluster whose data directory is yet to be made."""
         title = f"the {role} (PostgreSQL {self.version})"
         cluster = Cluster(self.backend, self.major, self.new_folder(role), title, self.timeout)
         with contextlib.closing(cluster):
@@ -62,7 +63,7 @@ class Postgres:
     @contextlib.contextmanager
     def cluster(self, role: str) -> Iterator[Cluster]:
         """A new cluster, stopped, with an empty postgresql.conf."""
-        with self._empty_cluster(role) as cluster:
+        with self.empty_cluster(role) as cluster:
             self._copy_template(cluster)
             yield cluster
 
@@ -91,7 +92,7 @@ class Postgres:
         """A running hot standby of `source`."""
         from pytest_walshadow.servers.shadow import Shadow
 
-        with self._empty_cluster("shadow") as cluster:
+        with self.empty_cluster("shadow") as cluster:
             self._seed(cluster, source)
             shadow = Shadow(cluster, source, settings, walsender=walsender, bridge=bridge)
             try:

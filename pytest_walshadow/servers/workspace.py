@@ -20,6 +20,7 @@ from pathlib import Path
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.servers.account import server_account
+from pytest_walshadow.servers.waits import poll
 
 KEPT_MARK = "KEPT"
 SHORT_TMP = Path("/tmp")
@@ -27,6 +28,7 @@ SHORT_TMP = Path("/tmp")
 _PREFIX = "walshadow-run-"
 _MEMORY_DISK = Path("/dev/shm")
 _DISK_TMP = Path("/var/tmp")
+_CGROUP_TIMEOUT = 30.0
 _ROOMY_BYTES = 4 * 1024**3
 
 
@@ -111,10 +113,13 @@ def clear(folder: Path) -> None:
         processes.end([process for process in recorded if process])
         for path in filter(_has_pid_file, unwanted):
             processes.end(processes.servers_in(path))
-    for outside in sorted(map(Path.readlink, (folder / "outside").glob("*")), reverse=True):
-        with contextlib.suppress(OSError):
-            outside.rmdir()
-    for path in [*records, *unwanted] if len(unwanted) < len(contents) else [folder]:
+    outside = sorted(map(Path.readlink, (folder / "outside").glob("*")), reverse=True)
+    is_keeping = len(unwanted) < len(contents)
+    # A killed process stays in its cgroup until its throttled write ends.
+    is_done = poll(
+        lambda: all([*map(_remove_empty, outside)]), 0 if is_keeping else _CGROUP_TIMEOUT
+    )
+    for path in [folder] if is_done and not is_keeping else [*records, *unwanted]:
         with contextlib.suppress(OSError):
             remove(path)
 
@@ -126,6 +131,12 @@ def remove(path: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
+
+
+def _remove_empty(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+    return not folder.exists()
 
 
 def _has_pid_file(path: Path) -> bool:

@@ -17,7 +17,8 @@ HANGING = """
     def test_hangs(shadow):
         connection = shadow.source.connect()
         connection.pgconn.send_query(b"do $$ begin loop end loop; end $$")
-        facts = {"pytest": os.getpid(), "children": [p.pid for p in psutil.Process().children(True)]}
+        children = [child.pid for child in psutil.Process().children(True)]
+        facts = {"pytest": os.getpid(), "children": children}
         pathlib.Path("started.new").write_text(json.dumps(facts))
         os.rename("started.new", "started")
         while not os.path.exists("release"):

@@ -31,7 +31,7 @@ def free_port():
 
 
 def test_a_worker_on_another_file_system(project, pg, reachable_dir):
-    project.write("suite/test_it.py", TEST)
+    suite = project.write("suite/test_it.py", TEST).parent
     config = project.write("private/ch-config.toml", '[shadow]\ntemp_buffers = "9MB"')
     project.write("private/ch-config.d/10.toml", '[shadow]\nwork_mem = "6MB"')
     far_away = reachable_dir / "worker"
@@ -47,8 +47,8 @@ def test_a_worker_on_another_file_system(project, pg, reachable_dir):
     ) as worker:
         try:
             eventually((far_away / "listening").exists, timeout=60)
-            gateway = [f"--tx=socket=127.0.0.1:{port}//chdir={far_away}", "--rsyncdir=suite"]
-            result = project.pytest(*pg, "-d", *gateway, f"--walshadow-config={config}", "suite")
+            gateway = [f"--tx=socket=127.0.0.1:{port}//chdir={far_away}", f"--rsyncdir={suite}"]
+            result = project.pytest(*pg, "-d", *gateway, f"--walshadow-config={config}", suite)
         finally:
             worker.kill()
     result.assert_outcomes(passed=1)
