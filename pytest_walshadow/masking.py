@@ -25,6 +25,7 @@ _SECRET = rf"""(?imxa)
           (?: [\s\S]{{0,1000}}?(?<!\\)(?P=quote) | (?:[\s\S]{{0,1000}}(?P=quote))?.* ) )?
       (?: [^\s'"\\]+ | \\+[\s\S]? | '' | {_INNER_QUOTE} )*
 """
+_QUOTED = r""""[^"]*"|(?<!\w)'[^']*'"""
 
 
 def mask_passwords(text: str) -> str:
@@ -43,12 +44,9 @@ def _may_hold_a_secret(text: str) -> bool:
     return "password" in lower or "://" in lower or "client_secret" in lower or "scram_" in lower
 
 
-def _lead(match: re.Match[str]) -> str:
-    return match["uri"] or match["query"] or match["keyword"]
-
-
 def _mask(match: re.Match[str]) -> str:
-    return match[0] if match[0] == _lead(match) else _lead(match) + MASK
+    lead = match["uri"] or match["query"] or match["keyword"]
+    return lead if lead == match[0] else lead + MASK
 
 
 class _Problem(Protocol):
@@ -64,18 +62,17 @@ _P = TypeVar("_P", bound=_Problem)
 def mask_problem(problem: _P) -> _P:
     """A `guc.Problem` with no password, even where its message quotes just a piece of one."""
     fields = problem._asdict()
-    line = fields["text"] or ""
-    matches = re.finditer(_SECRET, line) if _may_hold_a_secret(line) else ()
-    secrets = _letters("\n".join(match[0][len(_lead(match)) :] for match in matches))
-
-    def mask_piece(quoted: re.Match[str]) -> str:
-        piece = _letters(quoted[0]).removesuffix("...")
-        is_secret = piece and (piece in secrets or secrets in piece)
-        return f"{quoted[0][0]}{MASK}{quoted[0][0]}" if is_secret else quoted[0]
-
     masked = {key: mask_passwords(fields[key] or "") for key in ("name", "message", "hint", "text")}
-    for key in ("message", "hint") if secrets else ():
-        masked[key] = re.sub(r""""[^"]*"|(?<!\w)'[^']*'""", mask_piece, masked[key])
+    if masked["text"] != (fields["text"] or ""):
+        line, safe_line = _letters(fields["text"]), _letters(masked["text"])
+
+        def mask_piece(quoted: re.Match[str]) -> str:
+            piece = _letters(quoted[0].removesuffix('..."'))
+            is_secret = piece in line and piece not in safe_line
+            return f"{quoted[0][0]}{MASK}{quoted[0][0]}" if is_secret else quoted[0]
+
+        for key in ("message", "hint"):
+            masked[key] = re.sub(_QUOTED, mask_piece, masked[key])
     replaced: _P = problem._replace(**{key: text for key, text in masked.items() if text})
     return replaced
 

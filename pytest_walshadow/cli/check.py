@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, arguments
 from pytest_walshadow.cli.checks.formats import print_report
@@ -45,11 +45,12 @@ def run(args: argparse.Namespace) -> int:
         if args.live:
             from pytest_walshadow.cli.checks.live import LiveServers  # slow to import
 
-            live = stack.enter_context(LiveServers(args.backend, required=args.pg is not None))
+            live = stack.enter_context(closing(LiveServers(args.backend, required=bool(args.pg))))
         judge = Judge(args.policy, args.allow_unknown, primary, live)
         for source in inputs:
             majors = args.pg or ((source.own_major,) if source.own_major else MAJORS)
             report.add(source, judge.problems(source, majors))
+        report.servers = live.releases() if live else []
     print_report(report, args.format)
     return FINE if report.ok else INPUT_AT_FAULT
 

@@ -9,11 +9,11 @@ import tomli
 
 from pytest_walshadow import guc
 from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.settings.entries import MAX_NESTING, Table, flatten
+from pytest_walshadow.settings.entries import Table, flatten
 from pytest_walshadow.settings.faults import Origin, SettingsError
 from pytest_walshadow.settings.owned import ownership
 from pytest_walshadow.settings.toml_causes import encoding_cause, syntax_cause
-from pytest_walshadow.settings.toml_outline import Keys, NestedTooDeep, places
+from pytest_walshadow.settings.toml_outline import Keys, PastLimit, places
 
 # tomli stops at its first error, so each further one costs a pass over the text.
 _MAX_PASSES, _MAX_REPARSED_BYTES = 100, 1024 * 1024
@@ -27,14 +27,14 @@ class _Document:
         self.key_on: dict[int, Keys] = {}
         self.has_tables = False
         try:
-            for keys, line, is_header in places(text, MAX_NESTING):
+            for keys, line, is_header in places(text):
                 self.key_on.setdefault(line, keys)
                 self.line_of.setdefault(keys[:1], line)
                 self.line_of.setdefault(keys, line)
                 self.has_tables |= is_header
-        except NestedTooDeep as error:
-            message = f"the TOML nests deeper than the limit of {MAX_NESTING} levels"
-            problem = Origin(file, error.line).error("limit", None, message, "flatten it")
+        except PastLimit as limit:
+            hint = "is this the right file?"
+            problem = Origin(file, limit.line).error("limit", None, limit.message, hint)
             raise SettingsError([problem]) from None
 
     def at(self, line: int | None) -> Origin:
@@ -69,9 +69,6 @@ def _parse(document: _Document, passes: int) -> tuple[dict[str, Any], list[guc.P
             return tomli.loads("\n".join(lines)), problems
         except tomli.TOMLDecodeError as error:
             line, complaint = error.lineno, error.msg
-        except ValueError:  # Python's own limit on the digits of an integer
-            message = "a number has thousands of digits"
-            return {}, [*problems, document.at(None).error("toml", None, message, "quote it")]
         keys = document.key_on.get(line, ())
         key = ".".join(keys[1:] if keys[:1] == ("shadow",) else keys) or None
         code, message, hint = syntax_cause(lines[line - 1], complaint)

@@ -1,23 +1,30 @@
-"""What tomli does not tell: the line of each key, and how deep a file nests before it is parsed."""
+"""What tomli does not tell: the line of each key, and whether a file is safe to parse at all."""
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import tomli
+
+from pytest_walshadow.settings.entries import MAX_NESTING
+
+MAX_TOKENS = 600_000
+MAX_UNQUOTED = 1000
 
 Keys = tuple[str, ...]
 
 # Each string's end is optional, so that a broken file is still read in one linear pass.
 _TOKEN = re.compile(
     r"""
-    (?P<word> \"\"\" (?:[^"\\]+|\\[\s\S]?|"(?!""))* (?:"{3,5})?
-            | ''' [\s\S]*? (?:'{3,5}|\Z)
-            | " (?:[^"\\\n]+|\\.?)* "?
-            | ' [^'\n]* '?
-            | [^\s\[\]{}=,.\#"']+ )
-    | \#.*
-    | [\[\]{}=,\n]
+    (?: (?P<string> \"\"\" (?:[^"\\]+|\\[\s\S]?|"(?!""))* (?:"{3,5})?
+                  | ''' [\s\S]*? (?:'{3,5}|\Z)
+                  | " (?:[^"\\\n]+|\\.?)* "?
+                  | ' [^'\n]* '? )
+      | (?P<bare> [^\s\[\]{}=,.\#"']+ )
+    ) (?P<dot> [ \t]*\. )?
+    | (?P<newline> (?:\#.*|\n) \s* )
+    | [\[\]{}=,]
     """,
     re.VERBOSE,
 )
@@ -31,48 +38,80 @@ class Place(NamedTuple):
     is_header: bool
 
 
-class NestedTooDeep(Exception):
-    def __init__(self, line: int) -> None:
-        self.line = line
+class PastLimit(Exception):
+    def __init__(self, line: int, message: str) -> None:
+        self.line, self.message = line, message
 
 
-def places(text: str, max_depth: int) -> Iterator[Place]:
+def places(text: str) -> Iterator[Place]:
     """Every header and key of `text`, with its full path. On invalid TOML this is a best effort."""
-    table: Keys = ()
-    key: Keys = ()
-    open_brackets: list[tuple[str, Keys]] = []
-    words: list[str] = []
-    in_key, line = True, 1
-    for match in _TOKEN.finditer(text):
-        token = match[0]
-        if match.lastgroup and in_key:
-            words.append(token)
-        elif token == "=" and in_key:
-            key = (open_brackets[-1][1] if open_brackets else table) + tuple(map(_unquote, words))
-            yield Place(key, line, is_header=False)
-            words, in_key = [], False
-        elif token == "]" and in_key and words:
-            table, words = tuple(map(_unquote, words)), []
-            yield Place(table, line, is_header=True)
-        elif token == "{" or (token == "[" and not in_key):
-            open_brackets.append((token, key))
-            in_key = token == "{"
-        elif token in ("]", "}") and open_brackets:
-            key, in_key = open_brackets.pop()[1], False
-        elif token == "," and open_brackets:
-            in_key = open_brackets[-1][0] == "{"
-        elif token == "\n" and not open_brackets:
-            words, in_key = [], True
-        is_dotted = words and text[max(match.start() - 1, 0)] != "\n"
-        if max(len(key), len(open_brackets), len(words) if is_dotted else 0) > max_depth:
-            raise NestedTooDeep(line)
-        line += token.count("\n")
+    scanner = _Scanner()
+    tokens = _TOKEN.finditer(text)
+    for match in islice(tokens, MAX_TOKENS):
+        if place := scanner.take(match):
+            yield place
+    if next(tokens, None):
+        raise PastLimit(scanner.line, f"the TOML has more than the limit of {MAX_TOKENS:,} tokens")
 
 
-def _unquote(word: str) -> str:
-    if word[0] not in "\"'":
-        return word
+class _Scanner:
+    def __init__(self) -> None:
+        self.line = 1
+        self._table: Keys = ()
+        self._key: Keys = ()
+        self._words: Keys = ()
+        self._after_dot = False
+        self._in_key = True
+        self._open: list[tuple[str, Keys]] = []  # each bracket, with the key of its value
+
+    def take(self, match: re.Match[str]) -> Place | None:
+        place = None
+        if word := match["bare"] or match["string"]:
+            self._word(word, is_bare=not match["string"])
+        elif not match["newline"]:
+            place = self._mark(match[0])
+        elif not self._open:
+            self._words, self._in_key = (), True
+        self._after_dot = bool(match["dot"])
+        self.line += match[0].count("\n")
+        return place
+
+    def _word(self, word: str, *, is_bare: bool) -> None:
+        if self._in_key:
+            part = word if is_bare else _unquote(word)
+            self._words = (*self._words, part) if self._after_dot else (part,)
+            self._require_depth(len(self._words))
+        elif is_bare and len(word) > MAX_UNQUOTED:
+            message = f"an unquoted value is longer than the limit of {MAX_UNQUOTED} characters"
+            raise PastLimit(self.line, message)
+
+    def _mark(self, mark: str) -> Place | None:
+        words, self._words = self._words, ()
+        if mark == "=" and self._in_key:
+            self._key = (self._open[-1][1] if self._open else self._table) + words
+            self._require_depth(len(self._key))
+            self._in_key = False
+            return Place(self._key, self.line, is_header=False)
+        if mark == "]" and words:
+            self._table = words
+            return Place(words, self.line, is_header=True)
+        if mark == "{" or (mark == "[" and not self._in_key):
+            self._open.append((mark, self._key))
+            self._require_depth(len(self._open))
+            self._in_key = mark == "{"
+        elif mark in "]}" and self._open:
+            self._key, self._in_key = self._open.pop()[1], False
+        elif mark == "," and self._open:
+            self._in_key = self._open[-1][0] == "{"
+        return None
+
+    def _require_depth(self, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise PastLimit(self.line, f"the TOML nests past the limit of {MAX_NESTING} levels")
+
+
+def _unquote(string: str) -> str:
     try:
-        return str(tomli.loads(f"key = {word}")["key"]) if "\\" in word else word[1:-1]
+        return str(tomli.loads(f"key = {string}")["key"]) if "\\" in string else string[1:-1]
     except tomli.TOMLDecodeError:
-        return word
+        return string

@@ -26,7 +26,7 @@ from pytest_walshadow.masking import mask_passwords, visible
         (r"x = 'password=\'two words\' user=b'", "x = 'password=* user=b'"),
         (r"x = 'password\t=\thunter2'", r"x = 'password\t=\t*'"),
         ('x = "user=b password=hunter2"', 'x = "user=b password=*"'),
-        ("PGPASSWORD=\"two words\" psql", "PGPASSWORD=* psql"),
+        ('PGPASSWORD="two words" psql', "PGPASSWORD=* psql"),
         ("postgresql://me:hunter2@db:5432/x", "postgresql://me:*@db:5432/x"),
         ("'postgres://me@corp:p@ss/w:rd@db/x'", "'postgres://me@corp:*@db/x'"),
         ("postgresql://db/x?password=a%20b&user=me", "postgresql://db/x?password=*&user=me"),

@@ -75,6 +75,8 @@ def _summary(report: Report, findings: list[Finding]) -> Iterator[str]:
     # A line that began with a file's name could pass for a workflow command.
     for verdict in report.verdicts:
         yield f"Checked {visible(verdict.input.path)}: {_outcome(verdict)}"
+    if report.servers:
+        yield f"Asked real servers: {', '.join(report.servers)}"
     if findings:
         levels = Counter(level(finding.problem) for finding in findings)
         counts = [counted(levels[name], name) for name in ("error", "warning")]
@@ -84,6 +86,8 @@ def _summary(report: Report, findings: list[Finding]) -> Iterator[str]:
 
 
 def _outcome(verdict: Verdict) -> str:
+    if verdict.past_limit:
+        return "no verdict, as it is past a limit"
     fine = [major for major in verdict.majors if major not in verdict.refused_on]
     if not verdict.refused_on:
         return f"ok on PostgreSQL {span(fine)}"
@@ -96,8 +100,9 @@ def _as_json(report: Report, findings: list[Finding]) -> dict[str, object]:
         "ok": report.ok,
         "inputs": [
             {"path": source.path, "kind": source.kind, "majors": majors, "refused_on": refused}
-            for source, majors, refused in report.verdicts
+            for source, majors, refused, _ in report.verdicts
         ],
+        "servers": report.servers,
         "problems": [
             {**problem._asdict(), "majors": majors}
             for problem, majors in findings

@@ -14,10 +14,9 @@ from pytest_walshadow.majors import MAJORS
 
 STDIN = "<stdin>"
 
-_SNIFFED_BYTES = 64 * 1024
-_LOOKS_LIKE_TOML = re.compile(
-    rb"""^[\x80-\xff \t]*(?:\[[ \t"']*[a-z_][^\n]*\]|shadow[ \t]*=[ \t]*\{|shadow\.)""",
-    re.IGNORECASE | re.MULTILINE,
+# A conf with a stray [section] must stay a conf, so only the shadow's own table counts.
+_LOOKS_LIKE_TOML = (
+    rb"""(?im)^[\x80-\xff \t]*(?:\[[\[ \t"']*shadow|shadow(?:\.[\w.]+)?[ \t]*=[ \t]*["{])"""
 )
 
 
@@ -66,7 +65,7 @@ def _inputs(path: str, kind: str | None) -> Iterator[Input]:
         raise SetupError(f"{shown(path)}: there is no such file or folder")
     elif kind is None and not path.endswith(".conf") and os.path.isfile(path):
         with open(path, "rb") as file:
-            yield Input(path, _sniff(file.read(_SNIFFED_BYTES)))
+            yield Input(path, _sniff(file.read(MAX_BYTES)))
     else:
         yield Input(path, "conf")
 
@@ -113,5 +112,5 @@ def _read_stdin() -> bytes:
 
 
 def _sniff(content: bytes) -> str:
-    # Without its NULs, UTF-16 is as easy to tell.
-    return "toml" if _LOOKS_LIKE_TOML.search(content.replace(b"\0", b"")) else "conf"
+    text = content.replace(b"\0", b"")  # without its NULs, UTF-16 is as easy to tell
+    return "toml" if re.search(_LOOKS_LIKE_TOML, text) else "conf"

@@ -22,6 +22,7 @@ class Verdict(NamedTuple):
     input: Input
     majors: tuple[int, ...]
     refused_on: tuple[int, ...]
+    past_limit: bool
 
 
 def not_checked(
@@ -33,17 +34,20 @@ def not_checked(
 class Report:
     def __init__(self) -> None:
         self.verdicts: list[Verdict] = []
+        self.servers: list[str] = []
+        """The releases that `--live` asked."""
         self._majors: dict[Problem, set[int]] = {}
 
     def add(self, source: Input, problems: Mapping[int, Iterable[Problem]]) -> None:
-        refused = set()
+        refused, past_limit = set(), False
         for major, found in problems.items():
             for problem in found:
                 message = without_major(problem.message, major)
                 self._majors.setdefault(problem._replace(message=message), set()).add(major)
                 if problem.severity == "error":
                     refused.add(major)
-        self.verdicts.append(Verdict(source, tuple(problems), tuple(sorted(refused))))
+                    past_limit |= problem.code == "limit"
+        self.verdicts.append(Verdict(source, tuple(problems), tuple(sorted(refused)), past_limit))
 
     @property
     def ok(self) -> bool:
