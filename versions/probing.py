@@ -85,7 +85,7 @@ class _Prober:
     ) -> None:
         self._connection = connection
         self._read_back = read_back
-        # A linker folds `alt` into `salt` too, but trying all of those on every enum takes too long.
+        # A linker folds `alt` into `salt` too, but those are too many to try on every enum.
         self._words = sorted({word[start:] for word in words for start in range(len(word))})
         self._short_words = sorted(word for word in words if len(word) <= LONGEST_SPELLING)
 

@@ -1,7 +1,8 @@
 """How PostgreSQL reads its configuration, in pure Python: no server is needed."""
 
+from typing import TYPE_CHECKING
+
 from pytest_walshadow.guc.catalogs import Catalog, Setting, canonical_name, catalog
-from pytest_walshadow.guc.editor import edit
 from pytest_walshadow.guc.evaluation import Verdict, check_value, evaluate, evaluate_file
 from pytest_walshadow.guc.lexer import is_valid_name
 from pytest_walshadow.guc.problems import ConfError, Entry, LimitError, Problem
@@ -29,3 +30,14 @@ __all__ = [
     "quote",
     "render",
 ]
+
+if TYPE_CHECKING:
+    from pytest_walshadow.guc.editor import edit
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "edit":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from pytest_walshadow.guc.editor import edit  # a checker never needs it
+
+        return edit

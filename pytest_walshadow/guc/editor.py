@@ -2,6 +2,7 @@
 
 import os
 import stat
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 
@@ -123,8 +124,6 @@ def _with_value(line: bytes, value: str) -> bytes:
 
 def _replace_files(files: Mapping[str, bytes]) -> None:
     """Write every new file before moving any into place, so that a full disk changes nothing."""
-    import tempfile  # slow to import
-
     with ExitStack() as cleanup:
         moves = []
         for path, data in files.items():

@@ -17,6 +17,7 @@ MAX_SYNTAX_ERRORS = 100
 
 # Ours, over the whole tree. A file counts each time that it is included.
 MAX_BYTES = 16 * 1024 * 1024
+MAX_STATEMENT_BYTES = 4 * 1024 * 1024
 MAX_STATEMENTS = 300_000
 MAX_INCLUDES = 10_000
 
@@ -96,6 +97,9 @@ class Reader:
         statements = []
         errors = 0
         for number, line in lines:
+            if len(line) > MAX_STATEMENT_BYTES:
+                reason = f"the line is longer than {MAX_STATEMENT_BYTES >> 20} MB"
+                raise _limit(Entry("", "", path, number), reason, "check that this is a conf file")
             text = decode(line.rstrip(b"\r"))
             if match := match_statement(line):
                 token = line[match.start("value") : match.end("value")]

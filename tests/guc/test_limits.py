@@ -50,6 +50,11 @@ def test_too_many_statements_are_refused():
         guc.evaluate("a\n" * (reader.MAX_STATEMENTS + 1), version=18)
 
 
+def test_too_long_a_line_is_refused():
+    with pytest.raises(guc.LimitError, match=r"conf:2: .*longer than 4 MB"):
+        guc.evaluate(f"\na.b = {'a' * reader.MAX_STATEMENT_BYTES}", version=18)
+
+
 def test_a_file_is_given_up_after_a_hundred_syntax_errors():
     codes = [problem.code for problem in guc.evaluate("?\n" * 500, version=18).problems]
     assert sorted(codes) == ["syntax"] * 100 + ["too-many-errors"]

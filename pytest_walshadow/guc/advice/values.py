@@ -100,7 +100,7 @@ def _number_guesses(setting: Setting, value: str) -> Iterator[str]:
     if not match:
         return
     number = match[1] + match[2].replace(",", ".")
-    if not match[3]:
+    if not match[3] and (setting.type == "real" or "." not in number):
         yield number
     for unit in units.factors(setting.unit) if setting.unit else ():
         if re.fullmatch(_UNIT_SPELLINGS[unit], match[3].lower()):
