@@ -25,7 +25,7 @@ _SECRET = rf"""(?imxa)
           (?: [\s\S]{{0,1000}}?(?<!\\)(?P=quote) | (?:[\s\S]{{0,1000}}(?P=quote))?.* ) )?
       (?: [^\s'"\\]+ | \\+[\s\S]? | '' | {_INNER_QUOTE} )*
 """
-_QUOTED = r""""[^"]*"|(?<!\w)'[^']*'"""
+_QUOTED = r"""(?<=")[^"]+(?=")|(?<=')[^']+(?=')"""
 
 
 def mask_passwords(text: str) -> str:
@@ -66,20 +66,19 @@ def mask_problem(problem: _P) -> _P:
     if masked["text"] != (fields["text"] or ""):
         line, safe_line = _letters(fields["text"]), _letters(masked["text"])
 
-        def mask_piece(quoted: re.Match[str]) -> str:
-            piece = _letters(quoted[0].removesuffix('..."'))
-            is_secret = piece in line and piece not in safe_line
-            return f"{quoted[0][0]}{MASK}{quoted[0][0]}" if is_secret else quoted[0]
+        def mask_piece(piece: re.Match[str]) -> str:
+            letters = _letters(piece[0].removesuffix("..."))
+            return MASK if letters in line and letters not in safe_line else piece[0]
 
-        for key in ("message", "hint"):
-            masked[key] = re.sub(_QUOTED, mask_piece, masked[key])
+        for key, pieces in (("name", ".+"), ("message", _QUOTED), ("hint", _QUOTED)):
+            masked[key] = re.sub(pieces, mask_piece, masked[key])
     replaced: _P = problem._replace(**{key: text for key, text in masked.items() if text})
     return replaced
 
 
 def _letters(text: str) -> str:
-    """What is left of `text` however it is quoted."""
-    return re.sub(r"""['"\\]""", "", text)
+    """What is left of `text` however it is quoted, folded or tidied as a path."""
+    return re.sub(r"""['"\\/]""", "", text).lower()
 
 
 def visible(text: str) -> str:

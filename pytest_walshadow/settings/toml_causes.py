@@ -80,7 +80,8 @@ def syntax_cause(line: str, complaint: str) -> tuple[str, str, str]:
         if match := re.search(pattern, line):
             return "toml", match.expand(message), match.expand(hint)
     if match := re.search(_PLAIN_VALUE, line):
-        quoted = match[1].rstrip().replace("\\", "\\\\").replace('"', '\\"')
         message = "an unquoted value in TOML must be a plain number, true or false"
-        return "toml", message, f'put it in quotes: "{quoted}"'
+        value = match[1].rstrip()
+        is_simple = re.fullmatch(r"[\w .,%/+*-]+", value)
+        return "toml", message, f'put it in quotes: "{value}"' if is_simple else "put it in quotes"
     return "toml", f"this is not valid TOML: {complaint}", "check its quotes and brackets"
