@@ -1,14 +1,17 @@
 """How every shipped property is run."""
 
 import functools
+import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import hypothesis
-from hypothesis import HealthCheck, core
+from hypothesis import HealthCheck, Phase, configuration, core
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture import providers
+from hypothesis.internal.conjecture.providers import HypothesisProvider
 
 Test = Callable[..., None]
 
@@ -23,11 +26,14 @@ def forall(
     """
 
     def decorate(test: Test) -> Test:
+        profile = hypothesis.settings()
         settings = hypothesis.settings(
-            max_examples=max(1, round(hypothesis.settings().max_examples * scale)),
+            max_examples=max(1, round(profile.max_examples * scale)),
             derandomize=False,  # it would overrule --hypothesis-seed
             database=None,
             deadline=None,
+            phases=[phase for phase in profile.phases if phase is not Phase.explain],
+            report_multiple_bugs=False,
             suppress_health_check=[HealthCheck.too_slow],
         )
         seed = hypothesis.seed(f"{core.global_force_seed or 0} {test.__name__}")
@@ -35,7 +41,7 @@ def forall(
 
         @functools.wraps(prop)
         def run(*args: Any, **kwargs: Any) -> None:
-            with _without_local_constants():
+            with without_local_constants():
                 prop(*args, **kwargs)
 
         return run
@@ -43,15 +49,21 @@ def forall(
     return decorate
 
 
-def _without_local_constants() -> Any:
-    """Hypothesis mixes in literals from whichever of the user's modules happen to be imported.
+def without_local_constants() -> AbstractContextManager[object]:
+    """Make the examples depend on the seed alone, and keep `.hypothesis/` from being written.
 
-    That would tie the examples to the order of tests and to unrelated code, and it caches the
-    literals in `.hypothesis/`. There is no setting for it.
+    Hypothesis mixes in literals from whichever local modules happen to be imported, and caches
+    them on disk. It has no setting for that.
     """
-    nothing = providers.Constants()
-    return mock.patch.multiple(
-        providers,
-        _get_local_constants=lambda: nothing,
-        CONSTANTS_CACHE=providers.LRUCache(1024),
+    _load_unicode_tables()
+    return mock.patch.object(
+        HypothesisProvider, "_maybe_draw_constant", lambda *args, **kwargs: None, create=True
     )
+
+
+@functools.cache
+def _load_unicode_tables() -> None:
+    """Have Hypothesis build them while it cannot save them to `.hypothesis/`."""
+    nowhere = Path(os.devnull)
+    with mock.patch.object(configuration, "__hypothesis_home_directory", nowhere, create=True):
+        st.characters().validate()

@@ -13,19 +13,16 @@ def weighted(*options: tuple[int, st.SearchStrategy[T]]) -> st.SearchStrategy[T]
     """Like `one_of`, which gives all its branches one share and ignores a repeated one."""
     shares = [strategy for _, strategy in options]
     shares += [strategy for weight, strategy in options for _ in range(weight - 1)]
-    return _from_one_of(st.sampled_from(range(len(shares))), shares)
+
+    def share(index: int) -> st.SearchStrategy[T]:
+        return shares[index]
+
+    return st.sampled_from(range(len(shares))).flatmap(share)
 
 
 def evenly(*options: st.SearchStrategy[T]) -> st.SearchStrategy[T]:
     """Like `one_of`, which would give a share to each branch of a nested one."""
     return weighted(*((1, option) for option in options))
-
-
-@st.composite
-def _from_one_of(
-    draw: st.DrawFn, indexes: st.SearchStrategy[int], shares: Sequence[st.SearchStrategy[T]]
-) -> T:
-    return draw(shares[draw(indexes)])
 
 
 def varied(strategy: st.SearchStrategy[T]) -> st.SearchStrategy[T]:
@@ -49,7 +46,7 @@ def joined(*parts: st.SearchStrategy[str]) -> st.SearchStrategy[str]:
 def strings_of(
     pieces: Sequence[str], *, min_size: int = 0, max_size: int | None = None
 ) -> st.SearchStrategy[str]:
-    """Runs of pieces. Unlike `text`, this makes Hypothesis cache no Unicode tables on disk."""
+    """Like `text`, but a piece may be longer than a character, or listed twice to come oftener."""
     return st.lists(st.sampled_from(pieces), min_size=min_size, max_size=max_size).map("".join)
 
 

@@ -15,7 +15,7 @@ from pytest_walshadow.strategies._majors import known, old_names
 
 Kind = Literal["known", "custom", "old", "owned", "mixed-case", "unknown", "malformed"]
 
-_PLAIN_WORDS = joined(st.sampled_from("abxz_"), strings_of("ab_019", max_size=3))
+_PLAIN_WORDS = words("a b x z9 _ a_b a1 _0 my_app x_1_")
 # Words that a careless reader takes for a directive, a number, a Boolean or an owned prefix.
 _LOADED_WORDS = words(
     "app s3 include includer include_dir e1 x0 on primary recovery walshadow2 work_mem port"

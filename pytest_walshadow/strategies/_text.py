@@ -16,7 +16,9 @@ _WIDE = ("é", "日", "😀", "\xa0", "\x85", "\u2028", "\ufeff", "’", "e\u030
 _ESCAPE_LIKE = ("''", "\\\\", "\\'", "\\n", "\\t", "\\101", "\\0", "\\x41", "\r\n", "%s", "${a}")
 _PIECES = ("a", *_SPECIAL, "1", "A", *_MARKS, *_CONTROLS, *_WIDE, *_ESCAPE_LIKE)
 _COMMON = ("a", "n", "7", *_SPECIAL, "'", "\\", "\n") * 3
-NOT_UTF8 = ("\udce9", "\udcff", "\udc80a")
+# No run of these bytes is UTF-8, so a text with them decodes to itself.
+NOT_UTF8 = ("\udce9", "\udcff", "\udcc3")
+_AWKWARD_SHARES = 9
 
 _BLANKS = st.sampled_from([" ", "\t", "\n", "\r", "  ", "\xa0"])
 # Whether these may stand without quotes turns on one character.
@@ -48,9 +50,8 @@ def text_values(
         raise InvalidArgument(f"max_size={max_size!r} must be None or a number of characters")
     pieces = [*_PIECES, *_COMMON, *["\0"] * 6 * allow_nul, *NOT_UTF8 * 2 * allow_non_utf8]
     short = strings_of(pieces, max_size=2)
-    texts = weighted(
-        (4, strings_of(pieces)),
-        (1, joined(short, _characters(), short)),
+    awkward = weighted(
+        (5, strings_of(pieces, min_size=1)),
         (2, joined(_BLANKS, short) | joined(short, _BLANKS)),
         (2, evenly(_NAME_LIKE, _WORDS | _KEYWORDS)),
         (2, evenly(_DECIMALS, _NUMBER_LIKE, number_spellings() | unit_spellings())),
@@ -58,13 +59,21 @@ def text_values(
         (1, joined(short, _OTHER_LINES)),
         (1, st.tuples(short, _LENGTHS).map(lambda pair: _stretched(*pair))),
     )
+    # From any later branch of a `one_of`, the shrinker can move a value to `text`, and there drop
+    # its characters one by one. The copies keep that branch's share small.
+    texts = st.one_of(
+        _any_text(allow_nul, allow_non_utf8), *(awkward.map(str) for _ in range(_AWKWARD_SHARES))
+    )
     return varied(texts if max_size is None else texts.map(lambda text: text[:max_size]))
 
 
-def _characters() -> st.SearchStrategy[str]:
-    """Any character but NUL and the surrogates."""
-    ranges = ((0x01, 0x7F), (0x80, 0xD7FF), (0xE000, 0x10FFFF))
-    return st.one_of(*(st.integers(*ends) for ends in ranges)).map(chr)
+def _any_text(allow_nul: bool, allow_non_utf8: bool) -> st.SearchStrategy[str]:
+    characters = st.characters(
+        min_codepoint=0 if allow_nul else 1,
+        exclude_categories=["Cs"],
+        include_characters=NOT_UTF8 if allow_non_utf8 else None,
+    )
+    return st.text(characters, max_size=40)
 
 
 def _stretched(text: str, length: int) -> str:

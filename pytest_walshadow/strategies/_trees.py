@@ -26,7 +26,9 @@ _FOLDER_ENTRIES = st.lists(
     max_size=4,
     unique=True,
 )
-_DIRECTIVES = mostly("{} {}", "{} = {}", "  {}\t{} # c", "{}={}")
+_FILE_DIRECTIVES = mostly("include", "include_if_exists")
+_SHAPES = mostly("{} {}", "{} = {}", "  {}\t{} # c", "{}={}")
+_FOLDERS = mostly("conf.d", "sub/d")
 _CASES = st.sampled_from([str, str.upper, str, str])
 _DETOURS = mostly("{}", "./{}", "missing/../{}")
 _BAD_DIRECTIVES = st.sampled_from(
@@ -57,7 +59,7 @@ class _Tree:
     def link(self, parent: str, directive: str, target: str) -> None:
         relative = posixpath.relpath(f"/{target}", posixpath.dirname(f"/{parent}"))
         argument = quoted(self.draw(_DETOURS).format(relative))
-        line = self.draw(_DIRECTIVES).format(self.draw(_CASES)(directive), argument)
+        line = self.draw(_SHAPES).format(self.draw(_CASES)(directive), argument)
         insert(self.draw, self.files[parent], line)
 
     def include_file(self) -> None:
@@ -66,7 +68,7 @@ class _Tree:
             self.add(path)
             self.parents.append(path)
         if self.parents.index(path) > self.parents.index(parent):  # so that there is no loop
-            self.link(parent, self.draw(mostly("include", "include_if_exists")), path)
+            self.link(parent, self.draw(_FILE_DIRECTIVES), path)
 
     def include_twice(self) -> None:
         parent = self.pick_parent()
@@ -75,7 +77,7 @@ class _Tree:
             self.link(parent, "include", "twice.conf")
 
     def include_folder(self) -> None:
-        folder = self.draw(mostly("conf.d", "sub/d"))
+        folder = self.draw(_FOLDERS)
         self.empty_folders.append(f"{folder}/")
         for entry in self.draw(_FOLDER_ENTRIES):
             self.add(f"{folder}/{entry}", [])
@@ -89,7 +91,8 @@ class _Tree:
 
     def nest(self, depth: int = _DEEPEST) -> None:
         for level in range(1, depth + 1):
-            self.add(f"{level}.conf", [f"include '{level + 1}.conf'"] if level < depth else [])
+            line = f"{self.draw(_FILE_DIRECTIVES)} '{level + 1}.conf'"
+            self.add(f"{level}.conf", [line] if level < depth else [])
         self.link(MAIN, "include", "1.conf")
 
     def nest_too_deep(self) -> None:
