@@ -1,0 +1,62 @@
+"""The choice of an image for a major."""
+
+import os
+import shlex
+import sys
+from typing import NamedTuple
+
+from docker.models.images import Image
+from testcontainers.core.config import testcontainers_config
+
+from pytest_walshadow.errors import SetupError, UnavailableError
+from pytest_walshadow.majors import release
+from pytest_walshadow.servers.container.engine import Engine
+
+
+class Choice(NamedTuple):
+    major: int
+    image: Image
+    name: str
+    origin: str
+    remedy: str
+    """What to do if the image turns out to be unfit."""
+
+
+def built_image(major: int) -> str:
+    return f"walshadow-postgres:{major}"
+
+
+def choose_image(engine: Engine, major: int, *, download: bool) -> Choice:
+    """The image that the user named, else the official one, else the one built here."""
+    variable = f"WALSHADOW_PG{major}_IMAGE"
+    remedy = f"point {variable} at an image of PostgreSQL {major}"
+    if named := os.environ.get(variable):
+        remedy += ", or unset it"
+        try:
+            image = _obtain(engine, named, download)
+        except SetupError as error:
+            raise SetupError(f"{variable}: {error}; {remedy}") from None
+        return Choice(major, image, named, f"{variable}, {named}", remedy)
+
+    official = testcontainers_config.hub_image_name_prefix + release(major).image
+    try:
+        return Choice(major, _obtain(engine, official, download), official, official, remedy)
+    except SetupError as error:
+        built = built_image(major)
+        if stand_in := engine.find(built):
+            return Choice(major, stand_in, built, f"{built}, in place of {official}", remedy)
+        command = f"{shlex.quote(sys.executable)} -m pytest_walshadow.versions.images {major}"
+        raise UnavailableError(
+            f"{error}; build {built} with versions/build-images (`{command}`), or set {variable}"
+        ) from None
+
+
+def _obtain(engine: Engine, name: str, download: bool) -> Image:
+    if image := engine.find(name):
+        return image
+    if not download:
+        raise SetupError(f"the image {name} is not here, and downloads are off")
+    failure = engine.pull(name)
+    if image := engine.find(name):
+        return image
+    raise SetupError(f"the image {name} cannot be pulled ({failure})")
