@@ -1,0 +1,212 @@
+"""A running server that reads configurations. Its postmaster is never told to reload one."""
+
+import contextlib
+import signal
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from pytest_walshadow.errors import ServerError
+from pytest_walshadow.guc import Entry, Problem
+from pytest_walshadow.guc.text import encode, fold
+from pytest_walshadow.servers.backend import Process
+from pytest_walshadow.servers.oracle.complaints import as_problem
+from pytest_walshadow.servers.oracle.facts import Fact, Facts
+from pytest_walshadow.servers.oracle.stage import Stage
+from pytest_walshadow.servers.oracle.tree import AUTO, MAIN, Tree
+from pytest_walshadow.servers.oracle.wire import (
+    Message,
+    QueryFailed,
+    Reply,
+    SessionLost,
+    Wire,
+)
+from pytest_walshadow.servers.postgres import Postgres
+
+_T = TypeVar("_T")
+
+OWN_SETTINGS = {"restart_after_crash": "off", "max_wal_size": "48MB", "shared_buffers": "8MB"}
+
+# In SQL_ASCII a session takes any bytes, and cuts names where a postmaster does. The main file
+# travels with the query, as a large object, which spares a container a round trip.
+_SET_UP = b"""
+    update pg_database set encoding = pg_char_to_encoding('SQL_ASCII') where datname = 'postgres';
+    select lo_create(1);
+    create function put(content bytea) returns bool language plpgsql as $$ begin
+        perform lo_put(1, 0, content);
+        perform lo_truncate(lo_open(1, 131072), length(content));
+        return lo_export(1, current_setting('config_file')) = 1;
+    end $$;
+    create function read(content bytea) returns setof pg_file_settings language plpgsql as $$ begin
+        perform public.put(content);
+        perform set_config('client_min_messages', 'debug3', true);
+        return query select * from pg_file_settings;
+    end $$
+"""
+_READ = b"select sourcefile, sourceline, name, setting, error from public.read($1)"
+_FACTS = b"select name, vartype, context, unit, coalesce(boot_val, '') from pg_settings"
+_UNKNOWN_NAME = "no_value_is_checked_after_an_unknown_name"
+_GIVING_UP = "too many syntax errors"  # a session stops at a file's first
+_RESTART_ONLY = "cannot be changed without restarting the server"
+
+
+class Report(NamedTuple):
+    """What a reload would say, less its complaints that a setting needs a restart."""
+
+    entries: Sequence[Entry]
+    unreadable: Sequence[Problem]
+    """Syntax and include errors."""
+    refused: Sequence[Problem]
+    is_complete: bool
+    """Whether it judged every line as a server without libraries would."""
+
+
+class Live:
+    def __init__(self, postgres: Postgres) -> None:
+        self._postgres = postgres
+        self._stage: Stage | None = None
+        self._wire: Wire | None = None
+        self._session: Process | None = None
+        rows = self._retrying(lambda: self._connected().rows(_FACTS))
+        listed = (Fact(str(n), str(t), str(c), u, str(d)) for n, t, c, u, d in rows)
+        self.facts = Facts((fact for fact in listed if "." not in fact.name), self._current_name)
+
+    def close(self) -> None:
+        self._disconnect()
+        if self._stage:
+            self._stage.close()
+            self._stage = None
+
+    def read(self, tree: Tree) -> Report:
+        try:
+            return self._retrying(lambda: self._read(tree))
+        except SessionLost:
+            crash = Message("reading this configuration crashes the server")
+            problem = as_problem(crash, Entry("", "", tree.names[MAIN]), tree, "crash")
+            return Report((), [problem], (), is_complete=True)
+
+    def lex(self, text: bytes) -> Sequence[Entry]:
+        return self.read(Tree(text)).entries
+
+    def time_zones(self) -> list[str]:
+        query = b"select name from pg_timezone_names"
+        return [str(name) for (name,) in self._retrying(lambda: self._connected().rows(query))]
+
+    def as_set(self, key: str, value: str | None, *, shown: bool) -> str | None:
+        """A setting's value after SET LOCAL, or None if SET refuses it."""
+        query = _reading(self.facts.listed.get(key), shown)
+        if value is not None:
+            query += b" where (select pg_catalog.set_config($1, $2, true)) is not null"
+        params = [encode(text) for text in (key, value) if text is not None]
+        with contextlib.suppress(QueryFailed):
+            return self._retrying(lambda: self._connected().rows(query, *params))[0][0]
+        return None
+
+    def as_reloaded(self, key: str, value: str, *, shown: bool) -> str | None:
+        """A harmless setting's value after the oracle's own session alone has reloaded it."""
+
+        def reload() -> str | None:
+            wire, stage = self._connected(), self._staged()
+            self._clear(stage)
+            wire.ask(b"select public.put($1)", Tree.of_lines([Entry(key, value)]).files[MAIN])
+            self._session = self._session or stage.backend.find_process(
+                wire.pid, stage.cluster.data_dir
+            )
+            if self._session is None:
+                return None
+            self._session.signal(signal.SIGHUP)
+            return wire.rows(_reading(self.facts.listed[key], shown), encode(key))[0][0]
+
+        return self._retrying(reload)
+
+    def _read(self, tree: Tree) -> Report:
+        wire, stage = self._connected(), self._staged()
+        if len(tree.files) > 1:
+            stage.put(tree)
+        else:
+            self._clear(stage)
+        try:
+            return _report(wire.ask(_READ, tree.files[MAIN]), tree, str(stage.cluster.folder))
+        except QueryFailed:  # a check hook raised an error, so list the lines without checking any
+            reply = wire.ask(_READ, tree.files[MAIN] + f"\n{_UNKNOWN_NAME} = 1".encode())
+            entries = _report(reply, tree, str(stage.cluster.folder)).entries
+            return Report([e for e in entries if e.name != _UNKNOWN_NAME], (), (), False)
+        finally:
+            if any(b"'\0" in content for content in tree.files.values()):
+                self._disconnect()  # the lexer writes out of bounds on a string that starts so
+
+    def _clear(self, stage: Stage) -> None:
+        if len(stage.files) > 1 or AUTO in stage.files:
+            stage.put(Tree(b""))
+
+    def _current_name(self, name: str) -> str | None:
+        with contextlib.suppress(QueryFailed):
+            query = f'show "{name}"'.encode()
+            return fold(self._retrying(lambda: self._connected().heading(query)))
+        return None
+
+    def _retrying(self, action: Callable[[], _T]) -> _T:
+        """A server that has died gets one successor; one that hangs or is interrupted, none."""
+        for is_last_try in (False, True):
+            try:
+                return action()
+            except QueryFailed:
+                raise
+            except BaseException as error:
+                self.close()
+                is_lost = isinstance(error, ServerError) and not isinstance(error, TimeoutError)
+                if is_last_try or not is_lost:
+                    raise
+        raise AssertionError("unreachable")
+
+    def _staged(self) -> Stage:
+        if self._stage is None:
+            self._stage = stage = Stage(self._postgres, "oracle")
+            stage.put(Tree(b""))
+            stage.cluster.start(OWN_SETTINGS | stage.own_options)
+            with contextlib.closing(Wire(stage.cluster, "UTF8")) as wire:
+                wire.ask(_SET_UP)
+        return self._stage
+
+    def _connected(self) -> Wire:
+        if self._wire is None:
+            self._wire = Wire(self._staged().cluster, "SQL_ASCII")
+            self._wire.ask(b"set synchronous_commit = off; set jit = off; do $$ begin end $$")
+        return self._wire
+
+    def _disconnect(self) -> None:
+        if self._wire:
+            self._wire.close()
+        self._wire = self._session = None
+
+
+def _reading(fact: Fact | None, shown: bool) -> bytes:
+    """pg_settings is slow, and differs from SHOW only in units."""
+    if shown or fact is None or fact.unit is None:
+        return b"select pg_catalog.current_setting($1, true)"
+    return b"select (select setting from pg_catalog.pg_settings where name = $1)"
+
+
+def _report(reply: Reply, tree: Tree, folder: str) -> Report:
+    """Each row that has an error comes with one complaint, in the same order."""
+    entries, failed = [], []
+    for file, line, name, value, error in reply.rows:
+        place = tree.name_of((file or "").removeprefix(f"{folder}/"))
+        entry = Entry(name or "", value or "", place or None, int(line) if line else None)
+        if name:
+            entries.append(entry)
+        if error:
+            failed.append((entry, Message(error)))
+    complaints = [each for each in reply.complaints if not each.text.startswith(_GIVING_UP)]
+    is_paired = len(failed) == len(complaints)
+    unreadable: list[Problem] = []
+    refused: list[Problem] = []
+    for index, (entry, terse) in enumerate(failed):
+        message = complaints[index] if is_paired else terse
+        if not entry.name:
+            message = message._replace(text=tree.in_callers_terms(message.text, folder))
+            unreadable.append(as_problem(message, entry, tree, "include"))
+        elif is_paired and "." not in entry.name and not message.text.endswith(_RESTART_ONLY):
+            refused.append(as_problem(message, entry, tree, "invalid-value"))
+    # PL/pgSQL is loaded here, and objects to names under its prefix.
+    is_complete = is_paired and not any("." in entry.name for entry, _ in failed)
+    return Report(entries, unreadable, refused, is_complete)

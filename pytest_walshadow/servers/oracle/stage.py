@@ -1,0 +1,38 @@
+"""A scratch cluster whose configuration is whichever tree was last put there."""
+
+import contextlib
+from collections.abc import Mapping
+
+from pytest_walshadow.servers.oracle.tree import AUTO, MAIN, STAGE, Tree
+from pytest_walshadow.servers.postgres import Postgres
+
+
+class Stage:
+    def __init__(self, postgres: Postgres, role: str) -> None:
+        self._exit_stack = contextlib.ExitStack()
+        self.cluster = self._exit_stack.enter_context(postgres.cluster(role))
+        self.backend = postgres.backend
+        self.files: Mapping[str, bytes] = {}
+        """What was put last. Only the main file may be changed behind its back."""
+        endpoint, data_dir = self.cluster.endpoint, self.cluster.data_dir
+        self.own_options = {
+            "config_file": str(self.cluster.folder / MAIN),
+            "data_directory": str(data_dir),
+            "hba_file": str(data_dir / "pg_hba.conf"),
+            "ident_file": str(data_dir / "pg_ident.conf"),
+            "listen_addresses": "",
+            "port": str(endpoint.port),
+            "unix_socket_directories": f'"{endpoint.socket_dir}"',
+            **endpoint.server_options,
+        }
+
+    def put(self, tree: Tree) -> None:
+        if self.files.keys() - tree.files.keys() - {AUTO}:
+            self.backend.remove(self.cluster.folder / STAGE)
+        files = {AUTO: b"", **tree.files} if AUTO in self.files else tree.files
+        self.files = {**self.files, **tree.files}  # true even if the write fails half way
+        self.backend.write(self.cluster.folder, files)
+        self.files = tree.files
+
+    def close(self) -> None:
+        self._exit_stack.close()

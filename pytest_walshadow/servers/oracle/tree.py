@@ -1,0 +1,215 @@
+"""A configuration's files, laid out for a scratch cluster.
+
+The caller reads them, so the server needs no access to the originals and sees nothing else. An
+include line is rewritten only where the server would not find the copy by itself.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc import Entry, LimitError
+from pytest_walshadow.guc.problems import Undecided, problem_at
+from pytest_walshadow.guc.reader import (
+    AUTO_FILE,
+    MAIN_FILE,
+    MAX_BYTES,
+    MAX_DEPTH,
+    MAX_INCLUDES,
+)
+from pytest_walshadow.guc.sources import Disk, Memory, NotAFile, Source
+from pytest_walshadow.guc.text import decode, encode, fold
+
+# Places, relative to a cluster's folder.
+STAGE = "conf"
+MAIN = f"{STAGE}/given/{MAIN_FILE}"
+AUTO = f"data/{AUTO_FILE}"
+_GIVEN, _WORKING, _ROOT = (f"{STAGE}/{name}/" for name in ("given", "working", "root"))
+_UP = "%up"
+_FOLDER_MARK = ".folder"
+
+_NAMES_A_PATH = re.compile(rb"^[ \t\r]*(?:include|data_directory)", re.IGNORECASE | re.MULTILINE)
+_NEEDS_ESCAPE = re.compile(rb"[^ -&(-\[\]-~]")
+_TOO_MUCH = f"it is over {MAX_BYTES >> 20} MB or {MAX_INCLUDES:,} includes"
+
+Lexer = Callable[[bytes], Sequence[Entry]]
+
+
+class Tree:
+    """Files by place, and the way back to the names that the caller knows."""
+
+    def __init__(self, text: bytes, name: str = MAIN_FILE) -> None:
+        self.files = {MAIN: text}
+        self.names = {MAIN: name}
+        self.unreadable: dict[str, str] = {}
+        """Why a file or folder could not be copied, by name."""
+        self.is_on_disk = False
+
+    @classmethod
+    def of_lines(cls, entries: Iterable[Entry]) -> "Tree":
+        return cls(b"".join(_line(entry.name, entry.value) + b"\n" for entry in entries))
+
+    @classmethod
+    def in_memory(cls, text: bytes, files: Mapping[str, str | bytes], lex: Lexer) -> "Tree":
+        tree = cls(text)
+        if files or _NAMES_A_PATH.search(text):
+            given = {**files, MAIN_FILE: text}
+            copier = _Copier(tree, Memory(given, complete=True), _GIVEN, lex)
+            for name, content in given.items():
+                marked = name + _FOLDER_MARK if name.endswith("/") else name
+                tree.files[copier.place(marked)] = encode(content)
+            copier.copy_all(MAIN_FILE)
+        return tree
+
+    @classmethod
+    def on_disk(cls, path: str | os.PathLike[str], lex: Lexer) -> "Tree":
+        main = os.path.join(path, MAIN_FILE) if os.path.isdir(path) else os.fspath(path)
+        tree = cls(b"", main)
+        tree.is_on_disk = True
+        _Copier(tree, Disk(), _WORKING, lex).copy_all(main)
+        if main in tree.unreadable:
+            raise SetupError(f"cannot read {main}: {tree.unreadable[main]}; check the path")
+        return tree
+
+    def name_of(self, place: str) -> str:
+        return self.names.get(place) or _unplace(place)
+
+    def in_callers_terms(self, message: str, folder: str) -> str:
+        """Put the caller's names for the paths under a cluster's folder."""
+        paths = re.escape(f"{folder}/") + r'([^"]*)'
+        return re.sub(paths, lambda found: self.name_of(found[1]), message)
+
+    def line(self, name: str | None, number: int | None) -> str | None:
+        for place, content in self.files.items():
+            if number and self.name_of(place) == name:
+                lines = content.split(b"\n", number)
+                return decode(lines[number - 1].rstrip(b"\r")) if len(lines) >= number else None
+        return None
+
+
+def _unplace(place: str) -> str:
+    for prefix, meaning in ((_GIVEN, ""), (_WORKING, ""), (_ROOT, "/")):
+        if f"{place}/".startswith(prefix):
+            return meaning + place[len(prefix) :].replace(_UP, "..") or "."
+    return place
+
+
+def _line(name: str, value: str) -> bytes:
+    escaped = _NEEDS_ESCAPE.sub(lambda found: b"\\%03o" % ord(found[0]), encode(value))
+    return b"%s = '%s'" % (encode(name), escaped)
+
+
+class _Copier:
+    """Walks the includes as often as the server will, to refuse a tree that multiplies."""
+
+    def __init__(self, tree: Tree, source: Source, base: str, lex: Lexer) -> None:
+        self._tree = tree
+        self._source = source
+        self._base = base
+        self._lex = lex
+        self._path_lines: dict[str, Sequence[Entry]] = {}
+        self._data_directory = ""
+        self._bytes_left = MAX_BYTES
+        self._includes_left = MAX_INCLUDES
+
+    def place(self, path: str) -> str:
+        parts = [_UP if part == ".." else part for part in posixpath.normpath(path).split("/")]
+        return posixpath.normpath((_ROOT if path.startswith("/") else self._base) + "/".join(parts))
+
+    def copy_all(self, main: str) -> None:
+        self._visit(main, MAIN, 0)
+        auto = posixpath.join(posixpath.dirname(main), self._data_directory, AUTO_FILE)
+        if posixpath.normpath(auto) != posixpath.normpath(main):
+            self._visit(posixpath.normpath(auto), AUTO, 0)
+
+    def _visit(self, path: str, place: str, depth: int) -> None:
+        if place not in self._path_lines:
+            self._path_lines[place] = self._copy(path, place)
+        self._spend(path, len(self._tree.files.get(place, b"")))
+        for entry in self._path_lines[place]:
+            if entry.name == "data_directory":
+                self._data_directory = entry.value
+            elif depth <= MAX_DEPTH and (target := _target(entry, path)):
+                for file in self._list(target) if fold(entry.name) == "include_dir" else [target]:
+                    if self.place(file) != place:
+                        self._visit(file, self.place(file), depth + 1)
+
+    def _spend(self, path: str, size: int) -> None:
+        self._bytes_left -= size
+        self._includes_left -= 1
+        if self._bytes_left < 0 or self._includes_left < -1:
+            raise _limit(path, _TOO_MUCH)
+
+    def _copy(self, path: str, place: str) -> Sequence[Entry]:
+        try:
+            content = self._source_of(path).read(path, self._bytes_left)
+        except NotAFile:
+            raise _limit(path, "it is a device, pipe or socket, which may never end") from None
+        except IsADirectoryError:
+            self._tree.files[f"{place}/{_FOLDER_MARK}"] = b""
+            return ()
+        except (OSError, Undecided) as error:
+            self._note_unreadable(path, error)
+            return ()
+        self._tree.names[place] = path
+        self._tree.files[place] = content
+        if len(content) > self._bytes_left or not _NAMES_A_PATH.search(content):
+            return ()
+        lines = content.split(b"\n")
+        entries = self._find_path_lines(path, lines)
+        for entry in entries:
+            if entry.line and (target := _target(entry, path)):
+                folder, copy = posixpath.dirname(place), self.place(target)
+                if posixpath.normpath(posixpath.join(folder, entry.value)) != copy:
+                    way = posixpath.relpath(f"/{copy}", f"/{folder}")
+                    lines[entry.line - 1] = _line(entry.name, way)
+        self._tree.files[place] = b"\n".join(lines)
+        return entries
+
+    def _find_path_lines(self, path: str, lines: Sequence[bytes]) -> Sequence[Entry]:
+        """The server's lexer reads them, one by one, under names that it will not act on."""
+        numbers = [number for number, line in enumerate(lines, 1) if _NAMES_A_PATH.match(line)]
+        if len(numbers) > MAX_INCLUDES:
+            raise _limit(path, _TOO_MUCH)
+        return [
+            Entry(entry.name.removeprefix("x"), entry.value, path, number)
+            for number in numbers
+            for entry in self._lex(b"x" + lines[number - 1].lstrip(b" \t\r"))
+        ]
+
+    def _list(self, folder: str) -> list[str]:
+        try:
+            names = self._source_of(folder).conf_files(folder)
+        except (OSError, Undecided) as error:
+            self._note_unreadable(getattr(error, "filename", None) or folder, error)
+            return []
+        self._spend(folder, 0)
+        self._tree.files[f"{self.place(folder)}/{_FOLDER_MARK}"] = b""
+        paths = [posixpath.normpath(posixpath.join(folder, name)) for name in sorted(names)]
+        for path in paths:  # one that cannot be read must still stop the server
+            self._tree.files.setdefault(self.place(path), _line("include", f"{_UP}/unreadable"))
+        return paths
+
+    def _source_of(self, path: str) -> Source:
+        is_given = self.place(path) in self._tree.files and not self._tree.is_on_disk
+        return Disk() if path.startswith("/") and not is_given else self._source
+
+    def _note_unreadable(self, path: str, error: Exception) -> None:
+        self._tree.unreadable[path] = getattr(error, "strerror", None) or "it was not given"
+
+
+def _target(entry: Entry, including: str) -> str | None:
+    """The path that an include line names."""
+    is_include = fold(entry.name) in ("include", "include_if_exists", "include_dir")
+    if not is_include or not entry.value.strip(" \t\r\n"):
+        return None
+    path = posixpath.join(posixpath.dirname(including), entry.value)
+    return path if entry.value.startswith("/") else posixpath.normpath(path)
+
+
+def _limit(path: str, reason: str) -> LimitError:
+    message = f"not given to a server: {reason} (a limit of this checker, not of PostgreSQL)"
+    hint = "check what the configuration includes"
+    return LimitError(problem_at(Entry("", "", path), "limit", message, hint))
