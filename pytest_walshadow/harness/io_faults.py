@@ -1,1 +1,72 @@
-"""Fixtures for I/O faults."""
+"""Fixtures for I/O faults. The lab is imported when one of them first runs.
+
+Each fixture is a function that starts a fault. A cap is lifted before any node is torn down,
+since a process that waits for a throttled disk cannot even be killed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_walshadow.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from pytest_walshadow.harness.run import Run
+    from pytest_walshadow.lab import Backpressure, SlowArchiver, WriteCap
+    from pytest_walshadow.lab.cgroups import Throttler
+    from pytest_walshadow.lab.sizes import Rate
+    from pytest_walshadow.servers.node import Node
+    from pytest_walshadow.servers.source import Source
+
+
+@pytest.fixture(scope="session")
+def _walshadow_real_disk(_walshadow_run: Run) -> Throttler:
+    """Puts the `shadow_source` and `shadow` of any test that depends on it on a real disk."""
+    from pytest_walshadow.lab.cgroups import Throttler
+
+    try:
+        return Throttler(_walshadow_run.disk_pool.workspace)
+    except UnavailableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def write_cap(
+    request: pytest.FixtureRequest, _walshadow_real_disk: Throttler
+) -> Callable[[Node, Rate], WriteCap]:
+    """`write_cap(node, "10MB/s")` limits a node's write bandwidth, with a cgroup."""
+    from pytest_walshadow.lab import WriteCap
+
+    def start(node: Node, rate: Rate) -> WriteCap:
+        cap = WriteCap(node, rate, _walshadow_real_disk)
+        request.node.addfinalizer(cap.lift)
+        return cap
+
+    return start
+
+
+@pytest.fixture
+def slow_archiver() -> Callable[[Source, Rate | None], SlowArchiver]:
+    """`slow_archiver(source, "4MB/s")` archives WAL at that rate; with None, not at all."""
+    from pytest_walshadow.lab import SlowArchiver
+
+    return SlowArchiver
+
+
+@pytest.fixture
+def wal_backpressure(
+    request: pytest.FixtureRequest, _walshadow_real_disk: Throttler
+) -> Callable[..., Backpressure]:
+    """`wal_backpressure(source, baseline="100MB/s", thresholds=(100, 500, 1000), interval=15)`
+    caps the clients' writes at 80%, 50% and 20% of the baseline as segments wait to be archived."""
+    from pytest_walshadow.lab import Backpressure
+
+    def start(source: Source, **options: Any) -> Backpressure:
+        controller = Backpressure(source, _walshadow_real_disk, **options)
+        request.node.addfinalizer(controller.stop)
+        return controller
+
+    return start

@@ -1,0 +1,271 @@
+"""`walshadow-conf bench`: measure what the shadow's settings do."""
+
+import argparse
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pytest_walshadow.cli import FINE, arguments, output, shadow_arguments
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.lab.backpressure import check_thresholds
+from pytest_walshadow.lab.bench import incident, replay, startup
+from pytest_walshadow.lab.bench.report import print_report
+from pytest_walshadow.lab.bench.site import Document, Site, open_site
+from pytest_walshadow.lab.bench.variants import Sweep, load_variants
+from pytest_walshadow.lab.sizes import MB, parse_rate, parse_size
+
+T = TypeVar("T")
+
+_CHART_SUFFIXES = (".png", ".svg", ".pdf")
+_GET_MATPLOTLIB = "pip install 'pytest-walshadow[charts]'"
+_MOST_CLIENTS = 64  # within max_connections
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    benches = parser.add_subparsers(dest="bench", metavar="BENCH", required=True)
+    for name, summary, add_own, measure in [
+        ("replay", "replay one backlog of WAL under each variant", _replay_arguments, _replay),
+        ("startup", "time to ready and new connections a second", _startup_arguments, _startup),
+        ("backpressure", "slow an archive down under load", _incident_arguments, _incident),
+    ]:
+        bench = benches.add_parser(name, help=summary, description=summary)
+        bench.set_defaults(measure=measure)
+        add_own(bench)
+        arguments.add_format(bench)
+        bench.add_argument(
+            "--chart", type=_chart_path, metavar="FILE", help="also draw a .png, .svg or .pdf"
+        )
+        bench.add_argument(
+            "--scratch",
+            type=Path,
+            metavar="FOLDER",
+            help="a folder on the disk to measure (default: TMPDIR, else /var/tmp)",
+        )
+
+
+def run(args: argparse.Namespace) -> int:
+    with open_site(args.scratch, _say) as site:
+        can_draw = args.chart and _has_matplotlib()
+        result = args.measure(site, args)
+    if args.format == "json":
+        output.print_json(result)
+    else:
+        print_report(result)
+    sys.stdout.flush()
+    if can_draw:
+        from pytest_walshadow.lab.bench.charts import save_chart
+
+        save_chart(result, args.chart)
+        _say(f"the chart is in {args.chart}")
+    return FINE
+
+
+def _replay_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "variants",
+        nargs="*",
+        metavar="VARIANT",
+        help="legacy, default or a TOML file; ratios are to the first (default: legacy default)",
+    )
+    add(
+        "--sweep",
+        type=_sweep,
+        metavar="NAME=V1,V2",
+        help="vary one setting over each variant, or over default: shared_buffers=64MB,1GB",
+    )
+    add("--wal", type=_wal_size, default="1GB", metavar="SIZE", help="the backlog (default: 1GB)")
+    add("--workload", choices=("toast", "pgbench"), default="toast", help="(default: toast)")
+    _add_count(parser, "--rounds", 4, "replays of each variant")
+    add("--write-cap", type=_rate, metavar="RATE", help="cap the shadow's disk: 100MB/s")
+    add("--cold-cache", action="store_true", help="evict the run's files before each replay")
+    shadow_arguments.add_policy(parser)
+    _add_one_major(parser)
+
+
+def _replay(site: Site, args: argparse.Namespace) -> Document:
+    postgres = site.one_server(args.pg)
+    variants = load_variants(
+        args.variants,
+        args.sweep,
+        version=postgres.major,
+        policy=args.policy,
+        allow_unknown=args.allow_unknown,
+    )
+    for name, settings in variants.items():
+        for problem in settings.warnings:
+            _say(f"warning: {name}: {problem.message}")
+    plan = replay.Plan(args.wal, args.workload, args.rounds, args.write_cap, args.cold_cache)
+    return replay.run(site, postgres, variants, plan)
+
+
+def _startup_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shared-buffers",
+        type=_values,
+        default=(),
+        metavar="SIZES",
+        help="sizes to compare (default: those of 128MB,1GB,8GB,64GB that fit in half the memory)",
+    )
+    _add_count(parser, "--rounds", 4, "starts of each major and size")
+    _add_count(parser, "--connections", 500, "new connections after each start")
+    _add_count(parser, "--clients", 2, "pgbench clients that share them", _MOST_CLIENTS)
+    arguments.add_pg(parser, default_help="all that can be had")
+
+
+def _startup(site: Site, args: argparse.Namespace) -> Document:
+    servers, reasons = site.pool.select(args.pg)
+    for reason in reasons:
+        _say(f"skipped: {reason}")
+    plan = startup.Plan(args.shared_buffers, args.rounds, args.clients, args.connections)
+    return startup.run(site, servers, plan)
+
+
+def _incident_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--thresholds",
+        type=_thresholds,
+        default="4,12,20",
+        metavar="N,N,N",
+        help="waiting segments at which the cap is 80%%, 50%% and 20%% (default: 4,12,20)",
+    )
+    add(
+        "--interval",
+        type=_seconds,
+        default=1.0,
+        metavar="SECONDS",
+        help="between the controller's decisions (default: 1)",
+    )
+    add(
+        "--baseline",
+        type=_rate,
+        metavar="RATE",
+        help="of which the caps are shares (default: what the clients write before the incident)",
+    )
+    add(
+        "--archive-rate",
+        type=_rate,
+        metavar="RATE",
+        help="during the incident (default: an eighth of the WAL rate before it)",
+    )
+    add(
+        "--max-seconds",
+        type=_seconds,
+        default=90.0,
+        metavar="SECONDS",
+        help="end the incident after this long, even short of the top tier (default: 90)",
+    )
+    _add_count(parser, "--clients", 4, "pgbench clients", _MOST_CLIENTS)
+    _add_one_major(parser)
+
+
+def _incident(site: Site, args: argparse.Namespace) -> Document:
+    plan = incident.Plan(
+        args.thresholds,
+        args.interval,
+        args.baseline,
+        args.archive_rate,
+        args.clients,
+        args.max_seconds,
+    )
+    return incident.run(site, site.one_server(args.pg), plan)
+
+
+def _say(text: str) -> None:
+    print(output.shown(text), file=sys.stderr, flush=True)
+
+
+def _has_matplotlib() -> bool:
+    try:
+        importlib.import_module("matplotlib")
+    except ImportError:
+        _say(f"no chart will be drawn, as matplotlib is missing; get it with: {_GET_MATPLOTLIB}")
+        return False
+    return True
+
+
+def _add_one_major(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pg",
+        type=shadow_arguments.one_major,
+        metavar="MAJOR",
+        help="18 or REL_18 (default: the newest release that can be had)",
+    )
+
+
+def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Have argparse report a SetupError, under the argument's name."""
+
+    @functools.wraps(parse)
+    def parse_or_refuse(text: str) -> T:
+        try:
+            return parse(text)
+        except SetupError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_or_refuse
+
+
+_rate = _argument(parse_rate)
+
+
+def _add_count(
+    parser: argparse.ArgumentParser, flag: str, default: int, what: str, most: int = 10**6
+) -> None:
+    def count(text: str) -> int:
+        if not (text.isdecimal() and 1 <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {most}")
+        return int(text)
+
+    parser.add_argument(
+        flag, type=count, default=default, metavar="N", help=f"{what} (default: {default})"
+    )
+
+
+def _seconds(text: str) -> float:
+    if not (text.replace(".", "", 1).isdecimal() and 0.05 <= float(text) <= 3600):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 0.05 to 3600")
+    return float(text)
+
+
+@_argument
+def _wal_size(text: str) -> int:
+    if (size := parse_size(text)) < MB:
+        raise SetupError(f"{text} is too little to measure; ask for 1MB or more")
+    return size
+
+
+@_argument
+def _thresholds(text: str) -> tuple[int, ...]:
+    parts = _values(text)
+    if not all(map(str.isdecimal, parts)):
+        raise SetupError(f"cannot read {text!r} as counts of segments; write them like 4,12,20")
+    return check_thresholds(tuple(map(int, parts)))
+
+
+def _values(text: str) -> tuple[str, ...]:
+    values = tuple(value.strip() for value in text.split(","))
+    if not all(values) or len(set(values)) < len(values):
+        raise argparse.ArgumentTypeError(f"{output.shown(text)!r} has an empty or repeated value")
+    return values
+
+
+def _sweep(text: str) -> Sweep:
+    name, _, values = text.partition("=")
+    if not (name.strip() and values):
+        raise argparse.ArgumentTypeError("write it like shared_buffers=64MB,256MB,1GB")
+    return Sweep(name.strip(), _values(values))
+
+
+def _chart_path(text: str) -> Path:
+    path = Path(text)
+    if path.suffix.lower() not in _CHART_SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(_CHART_SUFFIXES)}")
+    if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise argparse.ArgumentTypeError(f"cannot write {text!r}; name a file in a writable folder")
+    return path

@@ -1,0 +1,1 @@
+"""The experiments behind `walshadow-conf bench`. Each returns the document that JSON shows."""

@@ -1,0 +1,105 @@
+"""The disk under a folder, and the page cache of the files in it."""
+
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+import psutil
+
+from pytest_walshadow.errors import SetupError, UnavailableError
+from pytest_walshadow.lab.sizes import KB, format_size
+
+_IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs")
+_WORTH_A_FLUSH = 64 * KB  # a cluster has a thousand smaller files, each costing a disk flush
+_SECTOR, _SECTORS_WRITTEN_FIELD = 512, 6
+
+
+class Disk(NamedTuple):
+    folder: Path
+    file_system: str
+    source: str
+
+    @classmethod
+    def under(cls, folder: Path) -> "Disk":
+        """Raises UnavailableError if the folder is in memory."""
+        if sys.platform != "linux":
+            raise UnavailableError("the lab needs Linux, for its cgroups and /proc/PID/io")
+        real = folder.resolve()
+        mounts = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
+        # Of two mounts on one point, the later hides the earlier.
+        mount = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+        if mount and mount.fstype in _IN_MEMORY:
+            raise UnavailableError(
+                f"{folder} is on {mount.fstype}, where no write reaches a disk; "
+                "point TMPDIR at a folder on a real one"
+            )
+        return cls(folder, mount.fstype, mount.device) if mount else cls(folder, "unknown", "")
+
+    def bytes_written(self) -> int | None:
+        """The block device's own count, of every process's writes; None if there is no device."""
+        entry = self._device_entry()
+        if entry is None:
+            return None
+        return int((entry / "stat").read_text().split()[_SECTORS_WRITTEN_FIELD]) * _SECTOR
+
+    def _device_entry(self) -> Path | None:
+        number = self.folder.stat().st_dev
+        if not os.major(number) and _is_block_device(self.source):  # as on btrfs
+            number = os.stat(self.source).st_rdev
+        entry = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}")
+        return entry if entry.exists() else None
+
+    def device(self) -> str:
+        """MAJOR:MINOR of the whole block device: the kernel throttles no partition."""
+        entry = self._device_entry()
+        if entry is None:
+            raise UnavailableError(
+                f"{self.folder} is on {self.file_system}, which has no block device to throttle; "
+                "point TMPDIR at a folder on a local disk (in a container, at a volume)"
+            )
+        whole = entry.resolve().parent if (entry / "partition").exists() else entry
+        return (whole / "dev").read_text().strip()
+
+    def require_room(self, needed: int, remedy: str) -> None:
+        free = shutil.disk_usage(self.folder).free
+        if free < needed:
+            raise SetupError(
+                f"not enough free disk space: this run needs about {format_size(needed)} in "
+                f"{self.folder}, which has {format_size(free)}; {remedy}, or choose another "
+                "folder with --scratch"
+            )
+
+
+def flush(folder: PurePath) -> None:
+    """Write these files back, and no others. The kernel counts no write to a page still dirty."""
+    for descriptor in _open_each(folder):
+        if os.fstat(descriptor).st_size >= _WORTH_A_FLUSH:
+            os.fdatasync(descriptor)
+
+
+def evict(folder: PurePath) -> None:
+    """Drop these files, and no others, from the page cache."""
+    for descriptor in _open_each(folder):
+        os.fdatasync(descriptor)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _open_each(folder: PurePath) -> Iterator[int]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            try:
+                descriptor = os.open(os.path.join(parent, name), os.O_RDONLY | os.O_NOFOLLOW)
+            except FileNotFoundError:  # a running server removed it
+                continue
+            try:
+                yield descriptor
+            finally:
+                os.close(descriptor)
+
+
+def _is_block_device(path: str) -> bool:
+    return os.path.exists(path) and stat.S_ISBLK(os.stat(path).st_mode)

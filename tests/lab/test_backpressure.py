@@ -1,0 +1,111 @@
+import time
+
+import psutil
+import pytest
+
+from pytest_walshadow import SetupError, WaitTimeout
+from pytest_walshadow.lab import Backpressure, SlowArchiver
+from pytest_walshadow.lab.family import role
+from tests.lab.support import MB, finish_segments, is_in, limits, write_wal
+from tests.support import eventually
+
+QUICK_SEGMENTS = {"wal_init_zero": "off"}
+
+
+@pytest.mark.shadow(source={**QUICK_SEGMENTS, "logging_collector": "on", "cluster_name": "a: b"})
+def test_tiers_engage_spare_the_drain_path_and_lift(shadow, slow_archiver, wal_backpressure):
+    source = shadow.source
+    archiver = slow_archiver(source, None)
+    shadow.catch_up()
+    source.sql("create role checkpointer login")
+    clients = [source.connect(), source.connect(user="checkpointer")]
+    client_pids = {client.info.backend_pid for client in clients}
+    controller = wal_backpressure(source, baseline="100MB", thresholds=(2, 4, 5), interval=None)
+
+    seen = []
+    for _ in range(5):
+        finish_segments(source, 1)
+        decision = controller.step()
+        seen.append((decision.backlog, decision.tier, limits(controller.cgroup)))
+    assert seen == [
+        (1, 0, {}),
+        (2, 1, {"wbps": 80 * MB}),
+        (3, 1, {"wbps": 80 * MB}),
+        (4, 2, {"wbps": 50 * MB}),
+        (5, 3, {"wbps": 20 * MB}),
+    ]
+
+    others = source.sql(
+        "select backend_type, pid from pg_stat_activity where backend_type <> 'client backend'"
+    )
+    drain_path = {"archiver", "checkpointer", "background writer", "walwriter"}
+    assert {kind for kind, _ in others} >= drain_path | {"walsender"}
+    [logger] = [p for p in psutil.Process(source.pid).children() if "logger" in p.cmdline()[0]]
+    [archive_command] = psutil.Process(dict(others)["archiver"]).children()
+    for pid in [source.pid, logger.pid, archive_command.pid, *(pid for _, pid in others)]:
+        assert not is_in(controller.cgroup, pid)
+    assert all(is_in(controller.cgroup, pid) for pid in client_pids)
+    eventually(lambda: controller.capped_pids == client_pids)
+
+    archiver.lift()
+    eventually(lambda: archiver.backlog == 0, timeout=30)
+    assert (controller.step().tier, limits(controller.cgroup)) == (0, {})
+    assert not controller.capped_pids
+
+
+def test_it_acts_by_itself_and_commits_really_wait(disk_postgres, throttler):
+    # With these, no uncapped process writes the commit's WAL for it.
+    settings = {**QUICK_SEGMENTS, "wal_buffers": "16MB", "wal_writer_delay": "10s"}
+    with disk_postgres.source(settings) as source:
+        archiver = SlowArchiver(source, None)
+        client = source.connect()
+        controller = Backpressure(
+            source, throttler, baseline="10MB/s", thresholds=(1, 2, 3), interval=0.05
+        )
+        finish_segments(source, 3)
+        controller.wait_for_tier(3)
+        started = time.monotonic()
+        for _ in range(8):
+            write_wal(client, MB // 4)
+        assert time.monotonic() - started > 0.5  # a second at 2MB/s
+
+        with pytest.raises(WaitTimeout, match=r"tier 0 .*\nthresholds are .*backlog=3"):
+            controller.wait_for_tier(0, timeout=0.1)
+        archiver.lift()
+        controller.wait_for_tier(0)
+        assert limits(controller.cgroup) == {}
+        controller.stop()
+    assert not controller.cgroup.exists()
+
+
+def test_bad_options_are_refused(disk_postgres, wal_backpressure):
+    with disk_postgres.source() as source:
+        for options, message in [
+            ({"thresholds": (5, 5, 6)}, "three rising counts"),
+            ({"thresholds": (0, 1, 2)}, "three rising counts"),
+            ({"thresholds": (1, 2)}, "three rising counts"),
+            ({"thresholds": 100}, "three rising counts"),
+            ({"interval": 0}, "positive number of seconds"),
+            ({"baseline": 100}, "is 100 B/s"),
+            ({"baseline": "fast"}, "with a unit"),
+            ({"baseline": None}, "a rate is text"),
+        ]:
+            with pytest.raises(SetupError, match=message):
+                wal_backpressure(source, **{"baseline": "1MB", **options})
+
+
+@pytest.mark.parametrize(
+    ("title", "expected"),
+    [
+        ("postgres: app shop 127.0.0.1(5012) idle", "client backend"),
+        ("postgres: main: archiver postgres ::1(40000)", "client backend"),
+        ("postgres: walsender postgres [local] streaming 0/3000060", "walsender"),
+        ("postgres: archiver archiving 000000010000000000000001", "archiver"),
+        ("postgres: 18/main: background writer", "background writer"),
+        ("postgres: io worker 2", "io worker"),
+        ("/usr/bin/postgres -D /data", "other"),
+        ("", "other"),
+    ],
+)
+def test_roles_come_from_titles(title, expected):
+    assert role(title) == expected
