@@ -40,6 +40,7 @@ MUTED = {
     "idle_session_timeout": "0",
     "jit": "off",
     "lc_messages": "C",
+    "log_destination": "stderr",
     "log_error_verbosity": "default",
     "log_line_prefix": "",
     "log_min_messages": "log",

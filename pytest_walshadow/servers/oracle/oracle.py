@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from pytest_walshadow.guc import Entry, Problem, Traits
-from pytest_walshadow.guc.text import encode
+from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.servers.oracle import guards, routes
 from pytest_walshadow.servers.oracle.answer import Answer
 from pytest_walshadow.servers.oracle.complaints import as_problem, culprit
@@ -16,6 +16,7 @@ from pytest_walshadow.servers.oracle.routes import Means
 from pytest_walshadow.servers.oracle.starter import Outcome
 from pytest_walshadow.servers.oracle.tree import MAIN, Tree
 from pytest_walshadow.servers.oracle.values import LazyValues
+from pytest_walshadow.servers.oracle.wire import Message
 from pytest_walshadow.servers.postgres import Postgres
 
 Files = Mapping[str, str | bytes]
@@ -48,6 +49,18 @@ class Oracle:
 
     def evaluate_many(self, texts: Iterable[str | bytes]) -> list[Answer]:
         return [self.evaluate(text) for text in texts]
+
+    def check_value(self, name: str, value: str) -> Sequence[Problem]:
+        """What the server has against one value, rules between settings aside. Empty if nothing."""
+        tree = self._in_memory(Tree.of_lines([Entry(name, value)]).files[MAIN], None)
+        report = self._judges.live.read(tree)
+        if [entry[:2] for entry in report.entries] != [(name, decode(encode(value)))]:
+            unwritable = Message(f"a configuration file cannot carry {name!a} = {value!a}")
+            return [as_problem(unwritable, Entry(name, value), tree, "unwritable")]
+        if report.is_complete and not routes.misjudged_live([self._judges.live.facts.key(name)]):
+            return report.refused
+        outcome = self._judges.judge(report.entries, Means.PARSE, frozenset())
+        return self._blame(outcome, report.entries, tree)
 
     def read(self, text: str | bytes, *, files: Files | None = None) -> Reading:
         """What the server's lexer reads. Nothing is applied, so this is always quick."""
