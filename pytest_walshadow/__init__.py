@@ -6,8 +6,10 @@ PYTEST_DONT_REWRITE
 """
 
 import os
+import sys
 from importlib import import_module
-from typing import TYPE_CHECKING
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pytest_walshadow import guc
@@ -48,6 +50,22 @@ __all__ = [
 # A wheel holds conformance/ and versions/ inside this package; a checkout, beside it.
 if not os.path.isdir(os.path.join(__path__[0], "conformance")):
     __path__.append(os.path.dirname(__path__[0]))
+
+
+class _PlainImports:
+    """pytest would rewrite the asserts of this whole package, though only the suite has any.
+
+    That bypasses the installed bytecode, and costs every run that cannot cache the result.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        is_ours = name.startswith(f"{__name__}.") and ".conformance" not in name
+        return PathFinder.find_spec(name, path) if is_ours else None
+
+
+if "_pytest" in sys.modules:
+    sys.meta_path.insert(0, _PlainImports)
 
 _HOMES = {
     "errors": ("ServerError", "SetupError", "WaitTimeout", "WalshadowError"),

@@ -68,7 +68,7 @@ def read(config: pytest.Config) -> Options:
         timeout=_seconds(_value(config, "timeout")),
         subject=_value(config, "subject") or None,
         baseline=_path(config, "baseline"),
-        conformance=_value(config, "conformance"),
+        conformance=_value(config, "conformance") or bool(config.getoption("walshadow_subject")),
         keep=_value(config, "keep"),
         no_download=_value(config, "no_download"),
     )

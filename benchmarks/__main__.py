@@ -1,0 +1,55 @@
+"""Run the benchmarks named, or all of them, and print each beside its peer."""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import containers, footprint, model, oracle, processes
+from benchmarks.sandbox import Sandbox
+from pytest_walshadow.errors import UnavailableError
+
+RACES: dict[str, tuple[str, Callable[[Sandbox], tuple[float, float]]]] = {
+    "pair": ("testgres", processes.pair),
+    "one-test": ("pytest-postgresql", processes.one_test),
+    "container-pair": ("a container per node", lambda _: containers.measure()),
+    "unrelated": (
+        "the plugin uninstalled",
+        lambda sandbox: processes.unrelated(sandbox, "walshadow's dependencies"),
+    ),
+    "unrelated-bare": ("pytest alone", lambda sandbox: processes.unrelated(sandbox, "pytest")),
+    "oracle": ("postgres -C", lambda _: oracle.measure()),
+    "evaluate": ("pgtoolkit", lambda _: model.measure()),
+    "check": ("python -c pass", processes.check),
+    "conformance": ("25 testgres pairs", processes.conformance),
+}
+
+
+def report(name: str, sandbox: Sandbox) -> str:
+    if name == "footprint":
+        memory, disk = footprint.measure()
+        return f"{memory / 2**20:.0f} MB of memory and {disk / 2**20:.0f} MB of files a pair"
+    peer, measure = RACES[name]
+    try:
+        ours, theirs = measure(sandbox)
+    except UnavailableError as error:
+        return f"skipped: {error}"
+    ratio = f"{theirs / ours:.2f}x faster" if ours < theirs else f"{ours / theirs:.2f}x as long"
+    return f"{ours * 1e3:10.2f} ms  {theirs * 1e3:10.2f} ms  {ratio:<15} against {peer}"
+
+
+def main() -> None:
+    names = [*RACES, "footprint"]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("chosen", nargs="*", metavar="NAME", help=", ".join(names))
+    chosen = parser.parse_args().chosen or names
+    if unknown := set(chosen) - set(names):
+        parser.error(f"no benchmark is named {min(unknown)}; choose from {', '.join(names)}")
+    with tempfile.TemporaryDirectory(prefix="walshadow-bench-") as folder:
+        sandbox = Sandbox(Path(folder))
+        for name in chosen:
+            print(f"{name:<16}{report(name, sandbox)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""The memory and disk of one pair that has replayed a row."""
+
+from pathlib import Path
+
+import psutil
+
+from benchmarks.sandbox import MAJOR
+from pytest_walshadow.servers.pool import ServerPool
+
+
+def measure() -> tuple[int, int]:
+    """Bytes of memory (proportional set size, so shared pages count once) and of files."""
+    with ServerPool("local") as pool:
+        postgres = pool.get(MAJOR)
+        with (
+            postgres.source() as source,
+            postgres.shadow(source, postgres.load_settings()) as shadow,
+        ):
+            with source.connect(autocommit=True) as writer, shadow.connect() as reader:
+                writer.execute("create table t as select 1 as n")
+                shadow.catch_up()
+                reader.execute("select n from t")
+                postmasters = [psutil.Process(node.pid) for node in (source, shadow)]
+                memory = sum(map(_memory, postmasters))
+            files = Path(postgres.backend.root).rglob("*")
+            return memory, sum(file.lstat().st_blocks * 512 for file in files)
+
+
+def _memory(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_full_info().pss) + sum(map(_memory, process.children()))
+    except psutil.NoSuchProcess:
+        return 0
