@@ -86,13 +86,14 @@ def _summary(report: Report, findings: list[Finding]) -> Iterator[str]:
 
 
 def _outcome(verdict: Verdict) -> str:
-    if verdict.past_limit:
+    if "limit" in verdict.codes:
         return "no verdict, as it is past a limit"
     fine = [major for major in verdict.majors if major not in verdict.refused_on]
     if not verdict.refused_on:
-        return f"ok on PostgreSQL {span(fine)}"
+        caveat = ", as far as it could be checked" if NOT_CHECKED in verdict.codes else ""
+        return f"ok on PostgreSQL {span(fine)}{caveat}"
     refused = f"refused on PostgreSQL {span(verdict.refused_on)}"
-    return f"{refused}, ok on {span(fine)} (choose majors with --pg)" if fine else refused
+    return f"{refused} but not on {span(fine)} (choose majors with --pg)" if fine else refused
 
 
 def _as_json(report: Report, findings: list[Finding]) -> dict[str, object]:

@@ -7,7 +7,7 @@ from pytest_walshadow import guc
 from pytest_walshadow.cli.checks.inputs import Input
 from pytest_walshadow.cli.checks.report import NOT_CHECKED, not_checked
 from pytest_walshadow.errors import SetupError, UnavailableError
-from pytest_walshadow.guc.text import fold
+from pytest_walshadow.guc.lexer import INCLUDES
 from pytest_walshadow.servers.oracle import Answer, Oracle
 from pytest_walshadow.servers.pool import BackendChoice, ServerPool
 from pytest_walshadow.settings.entries import Entry
@@ -38,7 +38,7 @@ class LiveServers:
             return [*found, self._not_asked(source, major)]
         if source.content is None:
             return _reconciled(found, oracle.evaluate_file(source.path, start=True))
-        if any(fold(problem.name or "").startswith("include") for problem in found):
+        if any(each.code == NOT_CHECKED and each.name in INCLUDES for each in found):
             reason = "no server was asked, as standard input comes without the files it includes"
             return [*found, not_checked(source.path, None, None, reason, None)]
         return _reconciled(found, oracle.evaluate(source.content, start=True))
@@ -54,16 +54,15 @@ class LiveServers:
         """The same for a [shadow] table, whose materialized `conf` is what the server is shown."""
         if not (oracle := self._oracle(major)):
             return [*found, self._not_asked(source, major)]
-        problems = []
-        for problem in _reconciled(found, oracle.evaluate(conf, start=True)):
-            entry = entries.get(guc.canonical_name(problem.name or "", version=major))
-            if problem in found:
-                problems.append(problem)
-            elif entry:
-                problems.append(entry.origin.adopt(problem, entry.key))
-            elif problem.severity == "error":
-                problems.append(problem._replace(file=source.path, line=None, text=None))
-        return problems
+        answer = oracle.evaluate(conf, start=True)
+
+        def placed(refusal: guc.Problem) -> guc.Problem:
+            if entry := entries.get(_key(refusal, answer)):
+                return entry.origin.adopt(refusal, entry.key)
+            return refusal._replace(file=source.path, line=None, text=None)
+
+        problems = _reconciled(found, answer)
+        return [placed(problem) if problem.code == "live" else problem for problem in problems]
 
     def _oracle(self, major: int) -> Oracle | None:
         if major not in self._oracles:
@@ -86,29 +85,27 @@ def _reconciled(found: list[guc.Problem], answer: Answer) -> list[guc.Problem]:
     """The server gives the verdict; the model's words are kept wherever the two agree."""
     if answer.ok:
         return [problem for problem in found if _outlives_a_start(problem, answer)]
-    explained = {problem.line for problem in found if problem.severity == "error"}
+    # The server stops at its first failing phase, so what it did not reach stays not checked.
+    errors = [each for each in found if each.severity == "error" and each.code != "floor"]
+    explained = {(error.file, error.line) for error in errors}
     refusals = [
-        _as_refusal(error, answer)
+        error._replace(code="live", message=f"a real server refused: {error.message}")
         for error in answer.errors
-        if not explained or (error.line and error.line not in explained)
+        if not explained or (error.line and (error.file, error.line) not in explained)
     ]
-    settled = {(refusal.file, refusal.line) for refusal in refusals}
+    settled = {_key(refusal, answer) for refusal in refusals}
     return refusals + [
-        problem
-        for problem in found
-        if problem.code != NOT_CHECKED or (problem.file, problem.line) not in settled
+        each for each in found if each.code != NOT_CHECKED or _key(each, answer) not in settled
     ]
 
 
 def _outlives_a_start(problem: guc.Problem, answer: Answer) -> bool:
     if problem.code == NOT_CHECKED:
-        return guc.canonical_name(problem.name or "", version=answer.version) in answer.undecided
+        key = _key(problem, answer)
+        return key in answer.undecided or "." in key  # its library was not loaded
     # A newer minor release, or a fork, may know more names than the catalog.
     return problem.code != "unknown-setting"
 
 
-def _as_refusal(error: guc.Problem, answer: Answer) -> guc.Problem:
-    problem = error._replace(code="live", message=f"the server did not start: {error.message}")
-    if error.name and (entry := answer.entry(error.name)):
-        return problem._replace(file=entry.file, line=entry.line, text=error.text or entry.text)
-    return problem
+def _key(problem: guc.Problem, answer: Answer) -> str:
+    return guc.canonical_name(problem.name or "", version=answer.version)

@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
     input: Input
     majors: tuple[int, ...]
     refused_on: tuple[int, ...]
-    past_limit: bool
+    codes: set[str]
 
 
 def not_checked(
@@ -39,15 +39,15 @@ class Report:
         self._majors: dict[Problem, set[int]] = {}
 
     def add(self, source: Input, problems: Mapping[int, Iterable[Problem]]) -> None:
-        refused, past_limit = set(), False
+        refused, codes = set(), set()
         for major, found in problems.items():
             for problem in found:
                 message = without_major(problem.message, major)
                 self._majors.setdefault(problem._replace(message=message), set()).add(major)
+                codes.add(problem.code)
                 if problem.severity == "error":
                     refused.add(major)
-                    past_limit |= problem.code == "limit"
-        self.verdicts.append(Verdict(source, tuple(problems), tuple(sorted(refused)), past_limit))
+        self.verdicts.append(Verdict(source, tuple(problems), tuple(sorted(refused)), codes))
 
     @property
     def ok(self) -> bool:
