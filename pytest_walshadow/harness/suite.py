@@ -6,14 +6,49 @@ and a project's `python_files` cannot hide them.
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from pytest_walshadow.errors import WalshadowError
+from pytest_walshadow.harness import options, shipping
 from pytest_walshadow.majors import VERSIONS_DIR
+from pytest_walshadow.subjects.baseline import Baseline
+from pytest_walshadow.subjects.subject import DEFAULT_TIMEOUT, Subject
 
 SUITE_DIR = Path(VERSIONS_DIR).with_name("conformance")
+
+# The other modules test the built-in implementation alone.
+_FOR_ANY_SUBJECT = "test_subject.py"
+_SUBJECT = pytest.StashKey[Subject]()
+
+
+def subject(config: pytest.Config) -> Subject:
+    """This process's subject, started when first asked for and ended with the run."""
+    if _SUBJECT not in config.stash:
+        chosen = config.stash[options.KEY]
+        with _as_usage_error():
+            config.stash[_SUBJECT] = Subject.start(
+                chosen.subject, chosen.timeout or DEFAULT_TIMEOUT
+            )
+        config.add_cleanup(config.stash[_SUBJECT].close)
+    return config.stash[_SUBJECT]
+
+
+def baseline(config: pytest.Config) -> Baseline:
+    path = shipping.local_path(config, config.stash[options.KEY].baseline)
+    with _as_usage_error():
+        return Baseline.load(path) if path else Baseline()
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except WalshadowError as error:
+        raise pytest.UsageError(f"walshadow: {error}") from None
 
 
 class _SuiteModule(pytest.Module):
@@ -25,8 +60,18 @@ class ShippedSuite:
     def __init__(self, config: pytest.Config) -> None:
         paths = (config.invocation_params.dir / arg.partition("::")[0] for arg in config.args)
         self._is_named = any(path.resolve().is_relative_to(SUITE_DIR.resolve()) for path in paths)
+        self._pattern = _FOR_ANY_SUBJECT if config.stash[options.KEY].subject else "test_*.py"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """A subject that cannot start, or a bad baseline, is one error, before any worker's."""
+        if not hasattr(session.config, "workerinput"):
+            baseline(session.config)
+            subject(session.config)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        if collection_path.parent == SUITE_DIR and collection_path.match("test_*.py"):
+            return None if collection_path.match(self._pattern) else True
         return True if collection_path == SUITE_DIR and not self._is_named else None
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -37,6 +82,6 @@ class ShippedSuite:
         if isinstance(collector, pytest.Session) and report.passed and not self._is_named:
             report.result += [
                 _SuiteModule.from_parent(collector, path=path, nodeid=f"conformance/{path.name}")
-                for path in sorted(SUITE_DIR.glob("test_*.py"))
+                for path in sorted(SUITE_DIR.glob(self._pattern))
             ]
         return report

@@ -1,0 +1,1 @@
+"""The property of each role of the subject protocol."""

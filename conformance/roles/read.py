@@ -1,0 +1,85 @@
+"""read: the subject finds the text that wins for each name, and refuses what will not parse."""
+
+from collections.abc import Iterator, Mapping
+
+from hypothesis import strategies as st
+
+from pytest_walshadow import strategies
+from pytest_walshadow.cases import load_cases
+from pytest_walshadow.guc.text import fold
+from pytest_walshadow.servers.oracle import Reading
+from pytest_walshadow.subjects.findings import Case, Cause, Fault, Symptom
+
+from . import grammar, reading, trees
+from .base import Role, Trial
+
+
+class Read(Role):
+    name = "read"
+    examples = 60
+
+    def sweep(self) -> Iterator[Case]:
+        return ({"files": tree} for tree in (*grammar.shapes(), *grammar.tokens()))
+
+    def fixed(self) -> Iterator[Case]:
+        for case in load_cases():
+            if trees.is_closed(tree := {trees.MAIN: case.conf, **case.files}):
+                yield _case(tree)
+
+    def strategy(self) -> st.SearchStrategy[Case]:
+        files = strategies.conf_files(version=self.major).map(lambda text: {trees.MAIN: text})
+        either = files | strategies.include_trees(version=self.major)
+        return either.filter(trees.is_closed).map(_case)
+
+    def judge(self, case: Case, trial: Trial) -> Fault | None:
+        with trees.on_disk(case["files"], trial.folder) as path:
+            reply = trial.ask("read", path=str(path))
+        main, others = trees.parts(case["files"])
+        truth = trial.oracle.read(main, files=others)
+        if "refused" in reply:
+            # No JSON carries a stray byte, and the server itself garbles a value with a NUL.
+            is_excused = not reading.is_utf8(truth.values) or "\0" in main
+            if not truth.ok or is_excused or not reading.starts_anywhere(main, trial, others):
+                return None
+            return Fault(Symptom.REFUSED, reading.refusal(reply), reading.summary(truth))
+        found = reply["settings"]
+        symptom = self._misreading(found, truth, trial) if truth.ok else Symptom.ACCEPTED
+        if symptom is None:
+            return None
+        return Fault(symptom, f"read {reading.listed(found)}", reading.summary(truth))
+
+    def _misreading(self, found: Mapping[str, str], truth: Reading, trial: Trial) -> Symptom | None:
+        if not reading.is_utf8(dict.fromkeys(truth.values, "")):
+            return None
+        # Only a catalog knows that an old name and a new one are one setting.
+        by_name = {fold(entry.name): entry.value for entry in truth.entries}
+        answered: dict[str, str] = {}
+        for name, text in found.items():
+            key = self.catalog.key(name)
+            if key in truth.values and (
+                text == by_name.get(fold(name)) or not reading.is_utf8({key: truth.values[key]})
+            ):
+                answered.setdefault(key, truth.values[key])
+            elif answered.get(key, truth.values.get(key)) == truth.values.get(key):
+                answered[key] = text
+        difference = reading.first_difference(truth.values, answered, trial)
+        return difference[0] if difference else None
+
+    def simpler(self, case: Case) -> Iterator[Case]:
+        tree = case["files"]
+        yield {"files": trees.PLAIN_TREE}
+        if tree != trees.PLAIN_TREE:
+            yield from ({"files": other} for other in trees.simpler_trees(tree, self.catalog))
+            names = [line.name for line in trees.lines_of(tree)]
+            for key, new in trees.renamings(names, self.catalog):
+                yield {"files": trees.renamed(tree, key, new, self.catalog)}
+
+    def cause(self, smallest: Case) -> Cause:
+        return trees.tree_cause(smallest["files"], self.catalog)
+
+    def without(self, case: Case, smallest: Case) -> Case | None:
+        return {"files": trees.tree_without(case["files"], smallest["files"], self.catalog)}
+
+
+def _case(tree: trees.Tree) -> Case:
+    return {"files": trees.without_auto_file(tree)}

@@ -1,0 +1,142 @@
+"""The search for every cause of failure in one role on one major."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from pytest_walshadow.subjects.channels import Misbehaviour
+from pytest_walshadow.subjects.findings import Case, Cause, Fault, Harm, Sighting, Symptom
+from pytest_walshadow.subjects.protocol import Unsupported
+
+from .roles.base import Role, Trial
+
+UNREPEATABLE = Cause(frozenset({"unrepeatable"}))
+
+_MOST_SECONDS = 600
+_MOST = {Symptom.CRASH: 200, Symptom.BAD_REPLY: 200, Symptom.HANG: 30, Symptom.FLOOD: 30}
+
+
+class Stopped(Exception):
+    """Going on would take too long, or show nothing."""
+
+
+class Search:
+    def __init__(self, role: Role, trial: Trial) -> None:
+        self._role, self._trial = role, trial
+        self._deadline = time.monotonic() + _MOST_SECONDS
+        self._verdicts: dict[str, Fault | None] = {}
+        self._shrunk: dict[str, Case] = {}
+        self._misdeeds = Counter[Symptom]()
+        self._found: dict[str, Sighting] = {}
+
+    def isolate(self, cases: Iterable[Case]) -> None:
+        """Try each case as it is. Only what would cost a restart again is taken out first."""
+        for case in cases:
+            self._explore(self._without(case, Harm.NO_ANSWER), keep_variants=True)
+
+    def roam(self, cases: Iterable[Case]) -> None:
+        """Look for what is unlike any known cause: another seed must not rename the known."""
+        for case in cases:
+            self._explore(self._without(case, *Harm), keep_variants=False)
+
+    def sightings(self) -> tuple[Sighting, ...]:
+        """The causes, each tried again in a new process, as its replay will be."""
+        if self._found:
+            self._trial.subject.close()
+        confirmed = map(self._confirmed, self._found.values())
+        return tuple({sighting.id: sighting for sighting in confirmed}.values())
+
+    def _confirmed(self, sighting: Sighting) -> Sighting:
+        symptom = sighting.fault.symptom
+        if sighting.cause == UNREPEATABLE or symptom in (Symptom.HANG, Symptom.FLOOD):
+            return sighting
+        for case in (*self._role.shorter(sighting.case), sighting.case):
+            if (fault := self._ask(case)) and fault.symptom is symptom:
+                return sighting._replace(case=case, fault=fault)
+        return sighting._replace(cause=UNREPEATABLE)
+
+    def _without(self, case: Case | None, *harms: Harm) -> Case | None:
+        for known in self._found.values():
+            is_avoidable = known.cause.features and known.cause != UNREPEATABLE
+            if case is not None and is_avoidable and known.fault.symptom.harm in harms:
+                case = self._role.without(case, known.case)
+        return case
+
+    def _explore(self, case: Case | None, *, keep_variants: bool) -> None:
+        tried: list[Case] = []
+        while case is not None and case not in tried and (fault := self._repeatable_fault(case)):
+            tried.append(case)
+            smallest = case
+            try:
+                for smallest in self._shrink(case, fault.symptom):  # noqa: B007
+                    pass
+            finally:  # a search that is stopped still tells what it had
+                self._record(smallest, keep_variants)
+            case = self._role.without(case, smallest)
+
+    def _repeatable_fault(self, case: Case) -> Fault | None:
+        fault = self._judge(case)
+        if not fault or fault.symptom.harm is not Harm.NO_ANSWER or _key(case) in self._shrunk:
+            return fault
+        again = self._verdicts[_key(case)] = self._ask(case)
+        if not again or again.symptom is not fault.symptom:
+            sighting = Sighting(self._role.name, UNREPEATABLE, case, fault)
+            self._found.setdefault(sighting.id, sighting)
+        return again
+
+    def _shrink(self, case: Case, symptom: Symptom) -> Iterable[Case]:
+        """Ever simpler cases with the same symptom."""
+        path = {key := _key(case)}
+        while key not in self._shrunk:
+            for candidate in self._role.simpler(case):
+                if (key := _key(candidate)) not in path and self._shows(candidate, symptom):
+                    path.add(key)
+                    yield (case := candidate)
+                    break
+            else:
+                self._shrunk[key := _key(case)] = case
+        self._shrunk.update(dict.fromkeys(path, self._shrunk[key]))
+        yield self._shrunk[key]
+
+    def _record(self, smallest: Case, keep_variants: bool) -> None:
+        fault = self._verdicts[_key(smallest)]
+        if fault is None:
+            return
+        sighting = Sighting(self._role.name, self._role.cause(smallest), smallest, fault)
+        if keep_variants or not any(_is_variant(sighting, old) for old in self._found.values()):
+            self._found.setdefault(sighting.id, sighting)
+        if fault.symptom.harm is Harm.NO_ANSWER and not sighting.cause.features:
+            raise Stopped(f"{fault.symptom.summary} on the plainest input")
+
+    def _shows(self, case: Case, symptom: Symptom) -> bool:
+        fault = self._judge(case)
+        return fault is not None and fault.symptom is symptom
+
+    def _judge(self, case: Case) -> Fault | None:
+        if (key := _key(case)) not in self._verdicts:
+            for symptom, count in self._misdeeds.items():
+                if count >= _MOST[symptom]:
+                    raise Stopped(f"{symptom.summary}, {count} times so far")
+            if time.monotonic() > self._deadline:
+                raise Stopped(f"the subject is too slow to finish in {_MOST_SECONDS} s")
+            self._verdicts[key] = self._ask(case)
+        return self._verdicts[key]
+
+    def _ask(self, case: Case) -> Fault | None:
+        try:
+            return self._role.judge(case, self._trial)
+        except Unsupported:
+            return None
+        except Misbehaviour as error:
+            self._misdeeds[error.fault.symptom] += 1
+            return error.fault
+
+
+def _key(case: Case) -> str:
+    return json.dumps(case)
+
+
+def _is_variant(new: Sighting, old: Sighting) -> bool:
+    shares_a_feature = bool(new.cause.features & old.cause.features)
+    return shares_a_feature and new.fault.symptom is old.fault.symptom

@@ -1,0 +1,40 @@
+"""Each role that the subject declares, judged by each major. The default is the built-in subject."""
+
+import hypothesis
+import pytest
+
+from pytest_walshadow.harness import options, suite
+from pytest_walshadow.harness.run import Run
+from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.subjects.formats import as_text
+from pytest_walshadow.subjects.report import Report, coverage
+
+from .engine import examine
+
+_DEFAULT_EXAMPLES = 100
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    metafunc.parametrize("role", suite.subject(metafunc.config).roles)
+
+
+def test_subject(pytestconfig: pytest.Config, guc_oracle: Oracle, role: str) -> None:
+    subject, baseline = suite.subject(pytestconfig), suite.baseline(pytestconfig)
+    seed = int(pytestconfig.getoption("hypothesis_seed", None) or 0)
+    outcome = examine(
+        subject,
+        guc_oracle,
+        role,
+        seed=seed,
+        scale=hypothesis.settings().max_examples / _DEFAULT_EXAMPLES,
+        known=baseline.examples(role),
+        scratch=Run.of(pytestconfig).pool.workspace.folder,
+    )
+    spec = pytestconfig.stash[options.KEY].subject
+    servers = {guc_oracle.version: guc_oracle.release}
+    report = Report(subject.name, spec, seed, servers, [outcome], baseline)
+    if not report.passed:
+        pytest.fail(f"{report.verdict()}\n{as_text(report)}", pytrace=False)
+    if not outcome.is_conclusive:
+        pytest.skip(coverage(outcome))
+    print(as_text(report))
