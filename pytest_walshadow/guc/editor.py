@@ -125,24 +125,28 @@ def _with_value(line: bytes, value: str) -> bytes:
 def _replace_files(files: Mapping[str, bytes]) -> None:
     """Write every new file before moving any into place, so that a full disk changes nothing."""
     with ExitStack() as cleanup:
-        moves = []
-        for path, data in files.items():
-            status = os.stat(path)
-            if not stat.S_ISREG(status.st_mode):
-                message = "it is not a regular file"
-                raise ConfError(problem_at(Entry("", "", path), "unwritable", message))
-            # include_dir passes over names that start with a dot.
-            handle, temporary = tempfile.mkstemp(prefix=".", dir=os.path.dirname(path))
-            cleanup.callback(_remove_if_there, temporary)
-            with open(handle, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fchown(handle, status.st_uid, status.st_gid)
-                os.fchmod(handle, stat.S_IMODE(status.st_mode))
-                os.fsync(handle)
-            moves.append((temporary, path))
-        for temporary, path in moves:
-            os.replace(temporary, path)
+        copies = {path: _write_beside(path, data, cleanup) for path, data in files.items()}
+        for path, copy in copies.items():
+            os.replace(copy, path)
+
+
+def _write_beside(path: str, data: bytes, cleanup: ExitStack) -> str:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise ConfError(problem_at(Entry("", "", path), "unwritable", "it is not a regular file"))
+    try:
+        # include_dir passes over names that start with a dot.
+        handle, copy = tempfile.mkstemp(prefix=".", dir=os.path.dirname(path))
+        cleanup.callback(_remove_if_there, copy)
+        with open(handle, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fchown(handle, status.st_uid, status.st_gid)
+            os.fchmod(handle, stat.S_IMODE(status.st_mode))
+            os.fsync(handle)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    return copy
 
 
 def _remove_if_there(path: str) -> None:

@@ -2,11 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Callable
 
 from pytest_walshadow.guc import automatic
-from pytest_walshadow.guc.hooks.lists import split_paths, split_words
-from pytest_walshadow.guc.problems import Refused
+from pytest_walshadow.guc.hooks.lists import items_if_well_formed, split_paths, split_words
 from pytest_walshadow.guc.state import State
 
 _PRELOADS = ("shared_preload_libraries", "session_preload_libraries", "local_preload_libraries")
@@ -51,18 +49,11 @@ def note_demands(state: State) -> None:
         state.undecided["io_method"] = "the host's kernel must allow io_uring"
 
 
-def _listed(key: str, split: Callable[[str, State], list[str]], state: State) -> list[str]:
-    try:
-        return split(state.text(key), state)
-    except Refused:
-        return []
-
-
 def _note_sockets(state: State) -> None:
-    addresses = _listed("listen_addresses", split_words, state)
+    addresses = items_if_well_formed("listen_addresses", split_words, state)
     if addresses and not set(addresses) & set(_EVERY_HOST_HAS):  # one that binds is enough
         state.undecided["listen_addresses"] = "the host must have one of these addresses"
-    if _listed("unix_socket_directories", split_paths, state):
+    if items_if_well_formed("unix_socket_directories", split_paths, state):
         state.undecided["unix_socket_directories"] = "the server must be able to write there"
     if state["unix_socket_group"]:
         state.undecided["unix_socket_group"] = "the server's account must be in that group"
@@ -71,7 +62,7 @@ def _note_sockets(state: State) -> None:
 def _note_libraries(state: State) -> None:
     libraries: set[str] = set()
     for key in _PRELOADS:
-        if paths := _listed(key, split_paths, state):
+        if paths := items_if_well_formed(key, split_paths, state):
             state.undecided[key] = "each library must be installed on the host"
             libraries.update(posixpath.basename(path).partition(".")[0] for path in paths)
     if not libraries:

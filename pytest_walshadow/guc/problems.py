@@ -28,9 +28,13 @@ class Problem(NamedTuple):
     text: str | None = None
 
     def __str__(self) -> str:
-        place = "".join(f"{part}:" for part in (self.file, self.line) if part is not None)
         hint = f" ({self.hint})" if self.hint else ""
-        return f"{place} {self.severity}: {self.message}{hint} [{self.code}]".lstrip()
+        return f"{_place(self)}{self.severity}: {self.message}{hint} [{self.code}]"
+
+
+def _place(problem: Problem) -> str:
+    parts = [str(part) for part in (problem.file, problem.line) if part is not None]
+    return f"{':'.join(parts)}: " if parts else ""
 
 
 class Fault(NamedTuple):
@@ -50,9 +54,8 @@ class ConfError(WalshadowError, ValueError):
         self.problem = problem
 
     def __str__(self) -> str:
-        place = ":".join(str(part) for part in self.problem[2:4] if part is not None)
         story = "; ".join(filter(None, (self.problem.message, self.problem.hint)))
-        return f"{place}: {story}" if place else story
+        return _place(self.problem) + story
 
 
 class LimitError(ConfError):

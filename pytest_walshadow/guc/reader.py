@@ -148,7 +148,8 @@ class Reader:
         except Undecided:
             self._not_followed(entry)
         except OSError as error:
-            message = f"cannot read {excerpt(error.filename or folder)}: {error.strerror}"
+            culprit = decode(encode(error.filename or folder))  # it may be a dangling link inside
+            message = f"cannot read {excerpt(culprit)}: {error.strerror}"
             self._refuse(entry, message, "create it, or remove this line")
         else:
             return [posixpath.normpath(posixpath.join(folder, name)) for name in names]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from pytest_walshadow.guc.problems import Undecided
-from pytest_walshadow.guc.text import encode
+from pytest_walshadow.guc.text import decode, encode
 
 
 class NotAFile(Exception):
@@ -47,11 +47,9 @@ class Disk:
         return data
 
     def conf_files(self, folder: str) -> list[str]:
-        return [
-            name
-            for name in os.listdir(folder)
-            if _is_conf(name) and not stat.S_ISDIR(os.stat(os.path.join(folder, name)).st_mode)
-        ]
+        names = filter(_is_conf, map(decode, os.listdir(encode(folder))))
+        modes = {name: os.stat(encode(posixpath.join(folder, name))).st_mode for name in names}
+        return [name for name, mode in modes.items() if not stat.S_ISDIR(mode)]
 
 
 class Memory:

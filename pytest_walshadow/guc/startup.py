@@ -4,7 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from pytest_walshadow.guc import automatic
-from pytest_walshadow.guc.hooks.lists import require_keywords, split_paths, split_words
+from pytest_walshadow.guc.hooks.lists import (
+    items_if_well_formed,
+    require_keywords,
+    split_paths,
+    split_words,
+)
 from pytest_walshadow.guc.problems import Fault, Refused
 from pytest_walshadow.guc.state import State
 
@@ -119,6 +124,12 @@ def _sockets(state: State) -> Iterator[Conflict]:
         )
 
 
+def _libraries(state: State) -> Iterator[Conflict]:
+    key = "shared_preload_libraries"
+    if "" in items_if_well_formed(key, split_paths, state):
+        yield Conflict((key,), f"{key} names a library with no name", "write ''", "invalid-value")
+
+
 _RULES: tuple[Callable[[State], Iterator[Conflict]], ...] = (
     _connections,
     _wal_sizes,
@@ -127,4 +138,5 @@ _RULES: tuple[Callable[[State], Iterator[Conflict]], ...] = (
     _tls_versions,
     _consistency_checking,
     _sockets,
+    _libraries,
 )

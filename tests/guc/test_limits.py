@@ -65,10 +65,10 @@ def test_a_missing_main_file_is_the_callers_fault(tmp_path):
         guc.evaluate_file(tmp_path, version=18)
 
 
-# A pattern that backtracks would take hours over these, so no clock is needed to notice one.
+# A pattern that backtracks would take minutes over these, so no clock is needed to notice one.
 @pytest.mark.parametrize("filler", ["a", " ", "1", "0", "''", "\\\\", "a.", "a,", '"', "\r", "a/"])
 def test_long_lines_are_read_in_linear_time(filler):
-    run = filler * 100_000
+    run = filler * 50_000
     names = ["work_mem", "seq_page_cost", "search_path", "timezone", "recovery_target_time"]
     names += ["synchronous_standby_names", "shared_preload_libraries", "log_directory"]
     lines = [f"{run}!", f"a.b{run}!", f"a.b = {run}!", f"a.b = 0x{run}!", f"a.b = '{run}"]

@@ -107,6 +107,7 @@ def test_an_error_names_its_cause_and_its_fix(text, cause, hint):
         ("jit = on # note\u2028port = 1\n\n", "one-long-comment", "the rest of the line"),
         ("\ufeffa.b = 1", "stray-character", "byte order mark"),
         ("cluster_name = “main”", "stray-character", "curly quotes"),
+        ("shared_preload_libraries = '\"a,b\"'", "quoted-list", "one library"),
         ("transaction_read_only = on", "no-effect", "no effect"),
         ("shared_preload_libraries = 'a,,b'", "no-effect", "no library is loaded"),
     ],

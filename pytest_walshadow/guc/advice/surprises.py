@@ -46,6 +46,8 @@ def in_values(state: State) -> Iterator[Problem]:
         if stray := stray_character(entry.name) or _wrongly_quoted(entry):
             message = f"{excerpt(entry.name)} is not read as it looks: {stray[0]}"
             yield _warning(entry, "stray-character", message, stray[1])
+        if key.endswith("_preload_libraries") and setting:
+            yield from _in_library_list(entry, state)
         if setting is None or key in state.undecided:
             continue
         if key in _WITHOUT_EFFECT:
@@ -56,8 +58,6 @@ def in_values(state: State) -> Iterator[Problem]:
         elif "IS_NAME" in setting.flags and len(encode(entry.value)) > NAME_BYTES:
             message = f"{setting.name} is cut to {NAME_BYTES} bytes"
             yield _warning(entry, "truncated", message, "shorten it")
-        elif key.endswith("_preload_libraries"):
-            yield from _in_library_list(entry, state)
 
 
 def _wrongly_quoted(entry: Entry) -> tuple[str, str] | None:
@@ -68,10 +68,15 @@ def _wrongly_quoted(entry: Entry) -> tuple[str, str] | None:
 
 def _in_library_list(entry: Entry, state: State) -> Iterator[Problem]:
     try:
-        split_paths(entry.value, state)
+        libraries = split_paths(entry.value, state)
     except Refused:
         message = f"{entry.name} is not a well-formed list, so no library is loaded"
         yield _warning(entry, "no-effect", message, "put one comma between the names")
+        return
+    for library in libraries:
+        if "," in library:
+            message = f"{excerpt(library)} is the name of one library, comma and all"
+            yield _warning(entry, "quoted-list", message, "remove the double quotes")
 
 
 def _in_number(key: str, setting: Setting, entry: Entry, state: State) -> Iterator[Problem]:

@@ -57,6 +57,15 @@ def split_paths(text: str, state: State) -> list[str]:
     return [item for item, _ in _items(text, state, inner_blanks=True)]
 
 
+def items_if_well_formed(
+    key: str, split: Callable[[str, State], list[str]], state: State
+) -> list[str]:
+    try:
+        return split(state.text(key), state)
+    except Refused:
+        return []
+
+
 def require_keywords(words: list[str], known: Collection[str]) -> None:
     for word in words:
         if fold(word) not in known:
