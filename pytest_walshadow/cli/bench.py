@@ -145,7 +145,7 @@ def _incident_arguments(parser: argparse.ArgumentParser) -> None:
         "--baseline",
         type=_rate,
         metavar="RATE",
-        help="of which the caps are shares (default: what the clients write before the incident)",
+        help="of which the caps are shares (default: 3 times the WAL rate before the incident)",
     )
     add(
         "--archive-rate",
@@ -160,6 +160,7 @@ def _incident_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="end the incident after this long, even short of the top tier (default: 90)",
     )
+    add("--async-commit", action="store_true", help="leave commits to the uncapped WAL writer")
     _add_count(parser, "--clients", 4, "pgbench clients", _MOST_CLIENTS)
     _add_one_major(parser)
 
@@ -171,6 +172,7 @@ def _incident(site: Site, args: argparse.Namespace) -> Document:
         args.baseline,
         args.archive_rate,
         args.clients,
+        args.async_commit,
         args.max_seconds,
     )
     return incident.run(site, site.one_server(args.pg), plan)

@@ -69,8 +69,7 @@ class Backpressure:
     @property
     def history(self) -> list[Decision]:
         """Every decision so far, oldest first."""
-        if self._failure:
-            raise ServerError(f"the backpressure controller failed: {self._failure}")
+        self._raise_if_failed()
         return list(self._history)
 
     @property
@@ -111,7 +110,11 @@ class Backpressure:
         """Lift the cap for good. Raises ServerError if the controller failed on its own."""
         self._stopping.set()
         self.step()
-        self.history  # noqa: B018
+        self._raise_if_failed()
+
+    def _raise_if_failed(self) -> None:
+        if self._failure:
+            raise ServerError(f"the backpressure controller failed: {self._failure}")
 
     def _run(self, interval: float) -> None:
         try:

@@ -83,8 +83,8 @@ def flush(folder: PurePath) -> None:
 
 def evict(folder: PurePath) -> None:
     """Drop these files, and no others, from the page cache."""
+    flush(folder)  # dirty pages would stay
     for descriptor in _open_each(folder):
-        os.fdatasync(descriptor)
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
-from pytest_walshadow.lab import family
 from pytest_walshadow.lab.archiver import SlowArchiver
 from pytest_walshadow.lab.backpressure import SHARES, Backpressure, cap_at
 from pytest_walshadow.lab.bench import workloads
@@ -17,7 +16,6 @@ from pytest_walshadow.lab.bench.rounds import summarize
 from pytest_walshadow.lab.bench.site import Document, Site
 from pytest_walshadow.lab.cgroups import Throttler
 from pytest_walshadow.lab.sizes import GB, KB, MB, format_size
-from pytest_walshadow.lab.write_meter import WriteMeter
 from pytest_walshadow.servers.backend import Process
 from pytest_walshadow.servers.postgres import Postgres
 from pytest_walshadow.servers.sessions import Session
@@ -26,8 +24,10 @@ from pytest_walshadow.servers.source import Source
 _SEGMENT = 16 * MB
 _ROW = 8 * KB  # fills a segment in seconds, where pgbench's own transaction takes most of a minute
 _CALM_SAMPLES = 4  # before the incident, at its top tier, and after it
-# Of the WAL rate before the incident. The slow archive stays below what the top tier lets through.
-_SLOW_ARCHIVE, _RECOVERED_ARCHIVE = 1 / 8, 3
+# Multiples of the WAL rate before the incident:
+_BASELINE = 3  # a disk that just keeps up with the WAL, the zeros of new segments and the table
+_SLOW_ARCHIVE = 1 / 8  # less than the top tier lets through
+_RECOVERED_ARCHIVE = 5
 _RESERVE = GB // 2
 
 
@@ -38,6 +38,7 @@ class Plan:
     baseline: int | None
     archive_rate: int | None
     clients: int
+    async_commit: bool
     longest: float
     """Seconds after which the archive recovers even if the top tier was not reached."""
 
@@ -60,7 +61,8 @@ def run(site: Site, postgres: Postgres, plan: Plan) -> Document:
     throttler = Throttler(site.pool.workspace)
     machine = site.describe()
     site.say(f"starting pgbench on PostgreSQL {postgres.version}")
-    with postgres.source({"fsync": "on", "autovacuum": "off"}) as source:
+    settings = {"fsync": True, "autovacuum": False, "synchronous_commit": not plan.async_commit}
+    with postgres.source(settings) as source:
         source.sql(workloads.TOAST_TABLE)
         archiver = SlowArchiver(source, None)
         archiver.lift()
@@ -75,6 +77,7 @@ def run(site: Site, postgres: Postgres, plan: Plan) -> Document:
         "thresholds": list(plan.thresholds),
         "interval": plan.interval,
         "clients": plan.clients,
+        "async_commit": plan.async_commit,
         "baseline": baseline,
         "archive_rate": archive_rate,
         "tiers": _by_tier(incident.samples, baseline),
@@ -116,8 +119,9 @@ class _Incident:
     def play(self, throttler: Throttler) -> tuple[int, int]:
         """Returns the baseline and the slow archive's rate."""
         plan = self._plan
-        wal_rate, client_rate = self._calm_rates()
-        baseline = plan.baseline or client_rate
+        calm = [self._sample("normal").wal_mb_per_second for _ in range(_CALM_SAMPLES)]
+        wal_rate = max(round(statistics.fmean(calm) * MB), KB)
+        baseline = plan.baseline or wal_rate * _BASELINE
         archive_rate = plan.archive_rate or max(round(wal_rate * _SLOW_ARCHIVE), KB)
         self._site.say(
             f"holding the archiver to {format_size(archive_rate)}/s; "
@@ -141,15 +145,6 @@ class _Incident:
             self._controller.stop()
         return baseline, archive_rate
 
-    def _calm_rates(self) -> tuple[int, int]:
-        """The bytes a second of WAL, and of all that the clients write, with nothing in the way."""
-        meter, started = WriteMeter(self._source._cluster), time.monotonic()
-        for _ in range(_CALM_SAMPLES):
-            self._sample("normal")
-        clients = meter.read().get(family.CLIENT, 0) / (time.monotonic() - started)
-        wal = statistics.fmean(sample.wal_mb_per_second for sample in self.samples) * MB
-        return max(round(wal), KB), max(round(clients), KB)
-
     def _sample_until(self, phase: str, is_goal: Callable[[int], bool], limit: float) -> bool:
         """Whether a few samples were taken at the tier that is the goal, within the limit."""
         deadline, at_goal = time.monotonic() + limit, 0
@@ -169,8 +164,9 @@ class _Incident:
         self._last = now
         elapsed = now[0] - self._started
         sample = _Sample(elapsed, phase, backlog, tier, commits / seconds, wal / MB / seconds)
+        if len(self.samples) % _CALM_SAMPLES == 0 or tier != self.samples[-1].tier:
+            self._site.say(f"{elapsed:.0f} s: backlog {backlog}, tier {tier}, {sample.tps:.0f} TPS")
         self.samples.append(sample)
-        self._site.say(f"{elapsed:5.1f} s: backlog {backlog}, tier {tier}, {sample.tps:.0f} TPS")
         return sample
 
     def _counters(self) -> tuple[float, int, int]:

@@ -51,8 +51,7 @@ def caption(result: Document) -> list[str]:
     ]:
         if result.get(key):
             facts.append(f"{words} {format_size(result[key])}/s")
-    if result.get("cold_cache"):
-        facts.append("cold page cache")
+    facts += [key.replace("_", " ") for key in ("cold_cache", "async_commit") if result.get(key)]
     facts += [f"{key}: {result[key]}" for key in ("clients", "rounds") if key in result]
     machine = result["machine"]
     where = [
