@@ -56,9 +56,11 @@ def without_local_constants() -> AbstractContextManager[object]:
     them on disk. It has no setting for that.
     """
     _load_unicode_tables()
-    return mock.patch.object(
-        HypothesisProvider, "_maybe_draw_constant", lambda *args, **kwargs: None, create=True
-    )
+    return mock.patch.object(HypothesisProvider, "_maybe_draw_constant", _no_constant, create=True)
+
+
+def _no_constant(*args: object, **kwargs: object) -> None:
+    return None
 
 
 @functools.cache

@@ -19,11 +19,12 @@ from ._properties import without_local_constants
 from .roles.base import Role, Trial
 from .roles.check import Check
 from .roles.edit import Edit
+from .roles.materialize import Materialize
 from .roles.read import Read
 from .roles.write import Write
 from .search import Search, Stopped
 
-_ROLES = {role.name: role for role in (Write, Read, Check, Edit)}
+_ROLES = {role.name: role for role in (Write, Read, Check, Edit, Materialize)}
 
 
 def examine(

@@ -29,7 +29,7 @@ _FOLDER_ENTRIES = st.lists(
 _FILE_DIRECTIVES = mostly("include", "include_if_exists")
 _SHAPES = mostly("{} {}", "{} = {}", "  {}\t{} # c", "{}={}")
 _FOLDERS = mostly("conf.d", "sub/d")
-_CASES = st.sampled_from([str, str.upper, str, str])
+_CASES = st.sampled_from([str.lower, str.upper, str.lower, str.lower])
 _DETOURS = mostly("{}", "./{}", "missing/../{}")
 _BAD_DIRECTIVES = st.sampled_from(
     [

@@ -1,0 +1,111 @@
+"""`load_settings` accepts what the server accepts, less what the specification keeps from it."""
+
+from typing import Literal
+
+import pytest
+from hypothesis import strategies as st
+
+from pytest_walshadow import guc, strategies
+from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.settings import Layout, Settings, SettingsError, load_settings, materialize
+
+from . import _spec
+from ._properties import forall
+
+_LAYOUT = Layout()
+_FLOOR = _LAYOUT.to_json()["floor"]
+# Wide ranges, so that the spelling decides; one for each kind of base unit.
+_SETTINGS_BY_UNIT = {
+    "memory": ("work_mem", "effective_cache_size", "wal_keep_size", "log_parameter_max_length"),
+    "time": ("statement_timeout", "archive_timeout", "log_rotation_age", "vacuum_cost_delay"),
+}
+
+
+def _load(table: _spec.Table, policy: str, version: int) -> Settings | SettingsError:
+    try:
+        settings = load_settings(table, version=version, policy=policy, memory_limit=2**30)
+        if _spec.meets_the_floor(table):
+            materialize(settings, _LAYOUT)
+    except SettingsError as error:
+        return error
+    return settings
+
+
+def check_table(table: _spec.Table, oracle: Oracle) -> None:
+    """Under each policy: refused exactly when it must be, and otherwise read back as meant."""
+    barred = _spec.why_always_refused(table, oracle)
+    problems = () if barred else _spec.ask_server(table, _FLOOR, oracle).problems
+    for policy in ("postgres", "strict"):
+        reason = barred or (policy == "strict" and _spec.why_not_strict(table))
+        loaded = _load(table, policy, oracle.version)
+        if isinstance(loaded, SettingsError):
+            assert reason or problems, f"{policy} refuses {table!a}, which is valid: {loaded}"
+        elif reason or (problems and not loaded.undecided):
+            pytest.fail(f"{policy} accepts {table!a}, but {reason or problems[0].message}")
+        else:
+            _check_written(table, loaded, oracle)
+
+
+def _check_written(table: _spec.Table, settings: Settings, oracle: Oracle) -> None:
+    meant = oracle.read(_spec.conf(_spec.pairs(table))).values
+    written = oracle.read(materialize(settings, _LAYOUT))
+    assert written.ok, f"the server cannot read the conf of {table!a}"
+    values = written.values
+    assert {name: values.get(name) for name in meant} == meant, "a value does not read back"
+    assert len(written.entries) == len(values), f"a setting stands twice, given {table!a}"
+
+
+@forall(data=st.data())
+def test_names(guc_oracle: Oracle, data: st.DataObject) -> None:
+    name = data.draw(strategies.setting_names(version=guc_oracle.version))
+    check_table({name: _harmless_value(name, guc_oracle.version)}, guc_oracle)
+
+
+def _harmless_value(name: str, version: int) -> str:
+    setting = guc.catalog(version).find(name)
+    return "1" if setting is None or setting.default is None else setting.default
+
+
+@forall(value=strategies.text_values(allow_nul=True, allow_non_utf8=True))
+def test_text_values(guc_oracle: Oracle, value: str) -> None:
+    check_table({"app.note": value}, guc_oracle)
+
+
+def _quantities(family: Literal["memory", "time"]) -> st.SearchStrategy[_spec.Table]:
+    names = st.sampled_from(_SETTINGS_BY_UNIT[family])
+    return st.tuples(names, strategies.unit_spellings(family=family)).map(lambda pair: dict([pair]))
+
+
+@forall(table=_quantities("memory") | _quantities("time"))
+def test_unit_spellings(guc_oracle: Oracle, table: _spec.Table) -> None:
+    check_table(table, guc_oracle)
+
+
+@forall(data=st.data())
+def test_tables(guc_oracle: Oracle, data: st.DataObject) -> None:
+    check_table(data.draw(strategies.shadow_tables(version=guc_oracle.version)), guc_oracle)
+
+
+def test_owned_names_and_no_others_are_refused(guc_oracle: Oracle) -> None:
+    names = [*guc.catalog(guc_oracle.version).settings, *_spec.OWNED]
+    names += ["walshadow.x", "primary_x.y", "recovery_x.y", "primary.x", "walshadow_x.y", "a.port"]
+    for spell in (str.lower, str.upper):
+        table = {spell(name): _harmless_value(name, guc_oracle.version) for name in names}
+        with pytest.raises(SettingsError) as refusal:
+            load_settings(table, version=guc_oracle.version, policy="postgres")
+        owned = {problem.name for problem in refusal.value.problems if problem.code == "owned"}
+        assert owned == set(filter(_spec.is_owned, table))
+
+
+def test_only_strict_wants_a_unit_and_only_for_four_settings(guc_oracle: Oracle) -> None:
+    for name in (*_spec.NEED_A_UNIT, "work_mem", "wal_keep_size", "archive_timeout"):
+        for value in (300, "0x12d", " 300.0 ", "300MB", "300s"):
+            check_table({name: value}, guc_oracle)
+
+
+def test_one_setting_is_named_once(guc_oracle: Oracle) -> None:
+    spellings = ("work_mem", "Work_Mem", "sort_mem", "SORT_MEM", "a.b", "A.b", "é.b", "É.b")
+    for index, first in enumerate(spellings):
+        for second in spellings[index + 1 :]:
+            check_table({first: "1MB", second: "2MB"}, guc_oracle)
+    check_table({"a.b": 1, "a": {"b": 2}}, guc_oracle)
