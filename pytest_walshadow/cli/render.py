@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     layout = read_layout(args)
     if args.data_dir:
         write_data_dir(args.data_dir, settings, layout)
-    elif args.output and args.output != "-":
+    elif args.output not in (None, "-", "/dev/stdout"):
         write_conf(args.output, settings, layout, origins=args.origins)
     else:
         print_conf(settings, layout, args.format, origins=args.origins)

@@ -31,8 +31,10 @@ _MAX_LAYOUT_BYTES = 1024 * 1024
 
 def load_input(args: argparse.Namespace) -> Settings:
     source = find_inputs([args.file], "toml")[0]
-    if source.kind != "toml":
-        raise SetupError(f"{shown(args.file)} is a data directory; name the ch-config.toml")
+    if source.kind != "toml" or source.path.endswith(".conf"):
+        raise SetupError(
+            f"render makes a conf from a ch-config.toml, not from {shown(source.path)}"
+        )
     rules = make_rules(args.pg, args.policy, args.allow_unknown, None)
     settings = from_tables(read_tables(source), default_settings(args.memory_limit), rules)
     for warning in settings.warnings:
@@ -64,7 +66,8 @@ def _read_json(path: str) -> object:
 
 
 def write_conf(path: str, settings: Settings, layout: Layout, *, origins: bool) -> None:
-    if os.path.exists(path) and not os.path.isfile(path):
+    is_stream = path.startswith(("/dev/std", "/dev/fd/", "/proc/"))  # may lead to a log file
+    if is_stream or (os.path.exists(path) and not os.path.isfile(path)):
         raise SetupError(
             f"{shown(path)} is not a regular file; for a data directory use --data-dir"
         )
@@ -75,6 +78,8 @@ def write_conf(path: str, settings: Settings, layout: Layout, *, origins: bool) 
 
 def write_data_dir(folder: str, settings: Settings, layout: Layout) -> None:
     """Write every file, unless that would turn a primary into a standby."""
+    if not os.path.isdir(folder):
+        raise SetupError(f"{shown(folder)}: there is no such folder")
     has = {
         name: os.path.exists(os.path.join(folder, name))
         for name in ("PG_VERSION", "standby.signal")

@@ -11,8 +11,8 @@ def replace_file(path: str | os.PathLike[str], content: bytes, *, sync: bool = T
     try:
         with open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             os.fchmod(file.fileno(), 0o600)  # whatever the umask
-            if os.geteuid() == 0:
-                owner = os.stat(folder)
+            owner = os.stat(folder)
+            if os.geteuid() == 0 and owner.st_uid != 0:
                 os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
             file.write(content)
             file.flush()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from pytest_walshadow import guc
+from pytest_walshadow.guc.text import fold
 from pytest_walshadow.settings import owned
 from pytest_walshadow.settings.entries import Entry, Table
 from pytest_walshadow.settings.layout import Floor, Layout
@@ -28,10 +29,10 @@ def merge(
                 continue
             name = rules.name_of(entry.key)
             problems += rules.spelling_problems(entry)
+            replaced = winners.pop(name, None)
             if seen.setdefault(name, entry) is not entry:
                 problems.append(_duplicate(name, seen[name], entry))
-            replaced = winners.pop(name, None)
-            if replaced and replaced is not beneath.get(name):
+            elif replaced and replaced is not beneath.get(name):
                 problems += _hidden_faults(replaced, entry, rules)
             if entry.value is not None:
                 winners[name] = entry
@@ -62,7 +63,7 @@ def judge(
         values.update(section)
     result = guc.evaluate(guc.render(values), version=rules.version, traits=rules.traits)
     name_on = {entry.line: entry.name for entry in result.entries}
-    problems = []
+    problems = list(_standby_surprises(entries))
     for found in result.problems:
         name = name_on.get(found.line or 0, found.name or "")
         if name not in entries:
@@ -70,9 +71,16 @@ def judge(
                 problems.append(LAYOUT.adopt(found, name))
         elif problem := rules.under_policy(found, name):
             problems.append(entries[name].origin.adopt(problem, entries[name].key))
-    undecided = {name: why for name, why in result.reasons.items() if name in entries}
+    undecided = {name: why for name, why in result.reasons.items() if not owned.ownership(name)}
     why_unknown = "PostgreSQL has no such setting, but a fork may"
     return problems, undecided | dict.fromkeys(unknown, why_unknown)
+
+
+def _standby_surprises(entries: Mapping[str, Entry]) -> Iterator[guc.Problem]:
+    entry = entries.get("default_transaction_isolation")
+    if entry and fold(entry.value or "") == "serializable":
+        message = "a hot standby starts with this, but refuses every serializable transaction"
+        yield entry.origin.warning("standby", entry.key, message, 'use "repeatable read"')
 
 
 def kindest_layout(entries: Mapping[str, Entry], rules: Rules) -> Layout:

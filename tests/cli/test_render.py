@@ -82,6 +82,8 @@ def test_warnings_stay_out_of_the_conf(cli):
         "-och-config.toml",
         "-ono/a",
         "-o.",
+        "-o/dev/stderr",
+        "--data-dir=gone",
     ],
 )
 def test_a_wrong_call(cli, config, flag):

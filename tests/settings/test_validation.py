@@ -130,6 +130,27 @@ def test_what_only_a_host_can_judge_passes():
     assert list(settings.undecided) == ["lc_time"]
 
 
+def test_buffers_that_few_hosts_have_are_left_to_the_host():
+    assert list(load({"shared_buffers": "1TB"}).undecided) == ["shared_memory_size"]
+
+
+def test_what_a_hot_standby_cannot_serve_is_a_warning():
+    [warning] = load({"default_transaction_isolation": "Serializable"}).warnings
+    assert warning.code == "standby"
+
+
+@pytest.mark.parametrize("version", MAJORS)
+def test_strict_warns_of_a_bare_number_for_every_setting_with_a_unit(version):
+    table = {
+        name: int(max(setting.min, min(setting.max, 4096)))
+        for name, setting in guc.catalog(version).settings.items()
+        if setting.unit and setting.context != "internal"
+        if name not in [*NEED_A_UNIT, *OWNED.split()] and not name.startswith("recovery_")
+    }
+    warnings = load(table, version=version).warnings
+    assert {each.name for each in warnings if each.code == "bare-number"} == set(table)
+
+
 def test_traits_settle_what_a_build_decides():
     assert load({"wal_compression": "lz4"})
     assert faults({"wal_compression": "lz4"}, traits=guc.Traits(lz4=False))

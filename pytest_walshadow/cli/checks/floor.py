@@ -1,16 +1,10 @@
 """`--primary`: a hot standby does not start with less room than its primary has."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from pytest_walshadow import guc
-
-FLOOR = (
-    "max_connections",
-    "max_worker_processes",
-    "max_wal_senders",
-    "max_prepared_transactions",
-    "max_locks_per_transaction",
-)
+from pytest_walshadow.settings import Floor
 
 
 def setting_of(result: guc.Result, name: str) -> str | None:
@@ -22,7 +16,7 @@ def setting_of(result: guc.Result, name: str) -> str | None:
 
 def floor_of(primary: guc.Result) -> dict[str, int]:
     """The floor that a primary sets, but for any setting whose line is at fault."""
-    return {name: int(value) for name in FLOOR if (value := setting_of(primary, name))}
+    return {name: int(value) for name in asdict(Floor()) if (value := setting_of(primary, name))}
 
 
 def floor_problems(standby: guc.Result, primary: guc.Result) -> Iterator[guc.Problem]:

@@ -1,10 +1,12 @@
-"""Put one input to the model, and to a primary and real servers if there are any."""
+"""Put one input to the model, and to a primary and real servers if there are any.
+
+Most runs check a conf and no more, so the rest is imported only when it is needed.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_walshadow import guc
-from pytest_walshadow.cli.checks.floor import floor_problems, primary_problems
 from pytest_walshadow.cli.checks.inputs import Input
 from pytest_walshadow.cli.checks.report import not_checked
 
@@ -27,6 +29,8 @@ class Judge(NamedTuple):
             else:
                 found = {major: self._conf_problems(source, major) for major in majors}
             if primary := self.primary:
+                from pytest_walshadow.cli.checks.floor import primary_problems
+
                 for major in majors:
                     found[major] += map(primary.claim, primary_problems(primary.evaluate(major)))
         except guc.LimitError as limit:  # the same on every major, and slow to find again
@@ -37,6 +41,8 @@ class Judge(NamedTuple):
         result = source.evaluate(major)
         problems = [*map(self._tolerate, result.problems), *_undecided(result)]
         if self.primary:
+            from pytest_walshadow.cli.checks.floor import floor_problems
+
             problems += floor_problems(result, self.primary.evaluate(major))
         if self.live:
             problems = self.live.confirm(source, major, problems)

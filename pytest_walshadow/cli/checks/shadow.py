@@ -8,7 +8,8 @@ from pytest_walshadow.cli.checks.floor import floor_of
 from pytest_walshadow.cli.checks.inputs import Input
 from pytest_walshadow.cli.checks.report import not_checked
 from pytest_walshadow.settings import Floor, Layout, SettingsError, materialize
-from pytest_walshadow.settings.entries import Table
+from pytest_walshadow.settings.entries import Entry, Table
+from pytest_walshadow.settings.faults import Origin
 from pytest_walshadow.settings.layout_rules import LAYOUT
 from pytest_walshadow.settings.loading import layout_errors, make_rules, review
 from pytest_walshadow.settings.toml_files import read_config, read_contents
@@ -39,7 +40,7 @@ def _on_major(source: Input, tables: list[Table], major: int, judge: "Judge") ->
     rules = make_rules(major, judge.policy, judge.allow_unknown, None)
     settings, entries, problems = review(tables, rules)
     for name, reason in settings.undecided.items():
-        key, _, (file, line, text) = entries[name]
+        key, _, (file, line, text) = entries.get(name) or Entry(name, None, Origin(source.path))
         problems.append(not_checked(file, line, key, reason, text))
     if judge.primary:
         layout = Layout(floor=Floor(**floor_of(judge.primary.evaluate(major))))
