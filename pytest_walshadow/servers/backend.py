@@ -106,6 +106,9 @@ class Backend(Protocol):
     def read(self, path: PurePosixPath, offset: int = 0) -> bytes | None:
         """The file's bytes from `offset` on, or None if there is no such file."""
 
+    def peek(self, path: PurePosixPath) -> bytes | None:
+        """Like `read`, for a few lines of text, and cheap enough to poll."""
+
     def write(self, folder: PurePosixPath, files: Mapping[str, bytes]) -> None:
         """Replace each file atomically, mode 0600. Missing folders are made, mode 0700."""
 

@@ -90,7 +90,7 @@ class Cluster:
             pid = self.pid
             if pid is None:
                 raise ServerError(f"{self.title} did not start\n{self.diagnosis()}")
-            lines = self.read("postmaster.pid").split("\n")
+            lines = self._pid_file()
             is_current = lines[0] == str(pid) and len(lines) > _STATUS_LINE
             return is_current and lines[_STATUS_LINE].strip() in ("ready", "standby")
 
@@ -105,9 +105,13 @@ class Cluster:
             self.halt()
             raise
 
+    def _pid_file(self) -> list[str]:
+        content = self.backend.peek(self.data_dir / "postmaster.pid") or b""
+        return content.decode(errors="replace").split("\n")
+
     def find_running(self) -> bool:
         """Whether a postmaster runs here. One that someone else started becomes ours."""
-        if self.pid is None and (named := self.read("postmaster.pid").partition("\n")[0]).isdigit():
+        if self.pid is None and (named := self._pid_file()[0]).isdigit():
             self._process = self.backend.find_process(int(named), self.data_dir) or self._process
         return self.pid is not None
 
@@ -150,7 +154,7 @@ class Cluster:
             self._process = None
 
     def _was_killed(self) -> bool:
-        return self.backend.read(self.data_dir / "postmaster.pid") is not None
+        return self.backend.peek(self.data_dir / "postmaster.pid") is not None
 
     def close(self) -> None:
         if self.is_closed:

@@ -177,6 +177,9 @@ class LocalBackend:
         except FileNotFoundError:
             return None
 
+    def peek(self, path: PurePosixPath) -> bytes | None:
+        return self.read(path)
+
     def write(self, folder: PurePosixPath, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
             path = folder / name

@@ -44,9 +44,9 @@ def pending_after_reload(shadow, conf):
     cluster = shadow._cluster
     cluster.backend.write(cluster.data_dir, {"postgresql.conf": conf.encode()})
     reloads.reload(cluster)
-    return {
-        name.lower() for (name,) in shadow.sql("select name from pg_settings where pending_restart")
-    }
+    pending = shadow.sql("select lower(name) from pg_settings where pending_restart")
+    # A line that the command line overrides is pending for ever.
+    return {name for (name,) in pending} - set(cluster.endpoint.server_options)
 
 
 def test_the_restart_prediction_matches_pending_restart(shadow, shadow_version):

@@ -1,6 +1,9 @@
 # What the container's shell can do for the back end. POSIX sh, for dash, busybox and bash alike.
 # Starting a program costs far more than a built-in, so the frequent calls start none.
 
+newline='
+'
+
 prepare() { # ROOT HBA_FILE HBA_TEXT
     export LC_ALL=C
     umask 077
@@ -22,10 +25,25 @@ read_file() { # FILE OFFSET; status 3 if there is none
     return 1
 }
 
-# Later copies skip the holes, which are most of a WAL segment. Only GNU cp can make them.
-punch_holes() { # FOLDER
-    cp -R --sparse=always "$1" "$1.sparse" && rm -rf "$1" && mv "$1.sparse" "$1" || remove "$1.sparse"
+peek_file() { # FILE; status 3 if there is none
+    text=
+    { while IFS= read -r line; do text=$text$line$newline; done; } 2>/dev/null <"$1" || return 3
+    printf %s "$text$line"
 }
+
+# These three only save time. They need GNU's utilities, and fail harmlessly with others.
+
+punch_holes() { # FOLDER; later copies skip the holes, which are most of a WAL segment
+    cp -R --sparse=always "$1" "$1.new" && rm -rf "$1" && mv "$1.new" "$1" || remove "$1.new"
+}
+
+list_tree() { # FOLDER
+    find "$1" -type d -printf 'd %m %P\0' -o -printf '%y %m,%n,%s,%T@ %P\0'
+}
+
+copy_files() ( # FROM TO NAME...
+    cd "$1" && shift && cp -p --parents --target-directory "$@"
+)
 
 list_dir() { # FOLDER
     for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
