@@ -209,7 +209,7 @@ class _Prober:
         query = "select set_config('log_min_messages', 'fatal, ' || %s || ':fatal', true)"
         if self._complaint(query, "backend"):
             return []
-        return [word for word in self._words if not self._complaint(query, word)]
+        return [word for word in self._words if word.isalpha() and not self._complaint(query, word)]
 
     def _encodings(self) -> Json:
         rows = self._connection.execute(

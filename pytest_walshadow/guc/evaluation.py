@@ -70,8 +70,9 @@ def _start(reader: Reader, state: State) -> Result:
     state.undecided.update(reader.undecided)
     state.refused.update(map(state.catalog.key, reader.garbled_names()))
     apply_all(reader.entries, state)
-    startup.check_rules(state)
-    host.note_demands(state)
+    if state.values:  # the defaults break no rule and ask nothing of the host
+        startup.check_rules(state)
+        host.note_demands(state)
     automatic.settle(state)
     return Result(reader, state)
 

@@ -1,9 +1,16 @@
 """What a starting server holds while it works through the file."""
 
+from functools import cache
+
 from pytest_walshadow.guc.catalogs import Catalog
 from pytest_walshadow.guc.problems import Entry, Fault
 from pytest_walshadow.guc.traits import Traits
 from pytest_walshadow.guc.values import Value, default_of
+
+
+@cache
+def _default(catalog: Catalog, key: str) -> Value:
+    return default_of(catalog.settings[key])
 
 
 class State:
@@ -20,9 +27,7 @@ class State:
         self.faults: list[Fault] = []
 
     def __getitem__(self, key: str) -> Value:
-        if key in self.values:
-            return self.values[key]
-        return default_of(self.catalog.settings[key])
+        return self.values[key] if key in self.values else _default(self.catalog, key)
 
     def number(self, key: str) -> int:
         return int(self[key])

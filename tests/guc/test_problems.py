@@ -93,6 +93,7 @@ def test_an_error_names_its_cause_and_its_fix(text, cause, hint):
     [
         ("shared_buffers = 4096", "bare-number", "4096 × 8kB = 32MB"),
         ("lock_timeout = 5000", "bare-number", "5000ms = 5s"),
+        ("max_stack_depth = 4096", "bare-number", "4MB"),
         ("work_mem = 0100MB", "octal", "64MB"),
         ("log_file_mode = 400", "octal", "0620"),
         ("statement_timeout = 500us", "rounded-to-zero", "rounded to 0"),

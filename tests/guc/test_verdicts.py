@@ -30,6 +30,7 @@ def assert_agree(result, answer, names=None):
         "wal_level = minimal\nmax_wal_senders = 0\nsync_replication_slots = on",
         "WAL_CONSISTENCY_CHECKING = junk\nwal_consistency_checking = heap",
         "timezone = ':abc5'",
+        "synchronous_standby_names = 'a\v'",
     ],
 )
 def test_start_up_rules_and_derived_values(guc_oracle, text):

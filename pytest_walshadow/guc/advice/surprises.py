@@ -48,7 +48,7 @@ def in_values(state: State) -> Iterator[Problem]:
             yield _warning(entry, "stray-character", message, stray[1])
         if key.endswith("_preload_libraries") and setting:
             yield from _in_library_list(entry, state)
-        if setting is None or key in state.undecided:
+        if setting is None:
             continue
         if key in _WITHOUT_EFFECT:
             instead = f"set default_{key}" if key.startswith("transaction") else "remove the line"

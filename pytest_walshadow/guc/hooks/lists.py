@@ -16,7 +16,7 @@ _DATE_ORDERS = {"ymd": "YMD", "dmy": "DMY", "mdy": "MDY", "us": "MDY"}
 _DATE_PREFIXES = {"postgres": "Postgres", "euro": "DMY", "noneuro": "MDY"}
 
 
-def blanks(state: State) -> str:
+def _blanks(state: State) -> str:
     return BLANKS.replace("\v", "") if "vertical_tab_is_text" in state.catalog.rules else BLANKS
 
 
@@ -28,9 +28,9 @@ def _item_pattern(blank: str, inner_blanks: bool) -> re.Pattern[str]:
 
 def _items(text: str, state: State, *, inner_blanks: bool = False) -> list[tuple[str, bool]]:
     """Each item, and whether it was in double quotes."""
-    if not text.strip(blanks(state)):
+    if not text.strip(_blanks(state)):
         return []
-    pattern = _item_pattern(blanks(state), inner_blanks)
+    pattern = _item_pattern(_blanks(state), inner_blanks)
     items = []
     position = 0
     while match := pattern.match(text, position):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from pytest_walshadow.guc.cnumbers import TOO_BIG, decimal_digits, strtol
-from pytest_walshadow.guc.hooks.lists import blanks, split_identifiers
+from pytest_walshadow.guc.hooks.lists import split_identifiers
 from pytest_walshadow.guc.problems import Refused
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import BLANKS, NAME_BYTES, encode, excerpt, fold
@@ -29,7 +29,7 @@ _STANDBY_GRAMMAR = r"[n0](,[n0])*|(?P<counted>k?0)\([n0](,[n0])*\)"
 def check_standby_names(text: str, state: State) -> str:
     if not text:
         return text
-    tokens = [token for token in re.finditer(_STANDBY_TOKEN, text) if token[0] not in blanks(state)]
+    tokens = [token for token in re.finditer(_STANDBY_TOKEN, text) if token[0] not in BLANKS]
     match = re.fullmatch(_STANDBY_GRAMMAR, "".join(map(_token_kind, tokens)))
     if not match:
         raise Refused(

@@ -1,0 +1,221 @@
+"""`walshadow-conf fuzz`: search for inputs on which the model and a real server disagree."""
+
+import argparse
+import itertools
+import json
+import math
+import os
+import re
+import secrets
+import shlex
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from pytest_walshadow import guc
+from pytest_walshadow.cases import load_cases, save_cases
+from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, INTERRUPTED
+from pytest_walshadow.cli.arguments import add_backend, add_format, add_pg
+from pytest_walshadow.fuzz.batches import BATCH_SIZE, replay
+from pytest_walshadow.fuzz.tally import OUTCOMES, Tally
+from pytest_walshadow.fuzz.workers import Job, run_jobs
+from pytest_walshadow.guc import units
+from pytest_walshadow.masking import visible
+from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.servers.pool import ServerPool
+from pytest_walshadow.servers.postgres import Postgres
+
+_DEFAULT_SECONDS = 60.0
+_MOST_FINDINGS = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_pg(parser, default_help="every major that can be had")
+    add = parser.add_argument
+    add("--time", type=_seconds, help="stop after this long: 90s, 10min, 2h (default: 1min)")
+    add("--inputs", type=_count, metavar="N", help=f"stop after N inputs, in {BATCH_SIZE}s")
+    add("--seed", type=int, help="repeat the inputs of an earlier run (default: a new seed)")
+    add("--jobs", type=_count, metavar="N", help="processes to use (default: one a core)")
+    add(
+        "--out",
+        type=Path,
+        default=Path("fuzz-findings"),
+        metavar="DIR",
+        help="where findings are saved as cases (default: fuzz-findings)",
+    )
+    add("--replay", type=Path, metavar="PATH", help="try saved cases again, and draw no new ones")
+    add_backend(parser)
+    add_format(parser)
+
+
+def _seconds(text: str) -> float:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(s|min|h|d|)", text)
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"cannot read {text!r} as a time; write 90s, 10min or 2h")
+    return float(match[1]) * units.factors("s")[match[2] or "s"]
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch("[1-9][0-9]*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def run(args: argparse.Namespace) -> int:
+    with ServerPool(args.backend) as pool:
+        servers, reasons = pool.select(args.pg)
+        for reason in reasons:
+            print(f"skipped: {reason}", file=sys.stderr)
+        if args.replay:
+            return _replay(args, servers)
+        versions = {server.major: server.version for server in servers}
+    return _fuzz(args, versions)
+
+
+def _replay(args: argparse.Namespace, servers: list[Postgres]) -> int:
+    cases = load_cases(args.replay)
+    findings = []
+    for server in servers:
+        with closing(Oracle(server)) as oracle:
+            findings += [
+                _describe(case.id, server.major, case.conf, "; ".join(differences), args.replay)
+                for case in cases
+                if (differences := replay(case, oracle))
+            ]
+    if args.format == "json":
+        print(json.dumps({"format": 1, "cases": len(cases), "findings": findings}, indent=2))
+    else:
+        _print_findings(findings)
+        print(f"{len(cases)} replayed on {len(servers)} majors; {len(findings)} disagreed")
+    return INPUT_AT_FAULT if findings else FINE
+
+
+def _fuzz(args: argparse.Namespace, versions: Mapping[int, str]) -> int:
+    seed = secrets.randbelow(10**9) if args.seed is None else args.seed
+    workers = args.jobs or _cores()
+    names = ", ".join(versions.values())
+    print(f"seed {seed}: fuzzing PostgreSQL {names} with --jobs {workers}", file=sys.stderr)
+    tally, progress = Tally(), _Progress()
+    jobs = _jobs(args, seed, list(versions), tally)
+    status = FINE
+    try:
+        with closing(run_jobs(jobs, workers=workers, backend=args.backend)) as batches:
+            for batch in batches:
+                for finding in tally.add(batch):
+                    args.out.mkdir(parents=True, exist_ok=True)
+                    save_cases(_case_file(args, finding.case.id), [finding.case])
+                progress.show(tally)
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    finally:
+        progress.finish()
+    report = {"format": 1, "seed": seed, "seconds": round(progress.elapsed, 1)}
+    report |= _summary(args, tally, versions)
+    if args.format == "json":
+        print(json.dumps(report, indent=2))
+    else:
+        _print_report(report)
+    return INPUT_AT_FAULT if tally.findings else status
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _jobs(args: argparse.Namespace, seed: int, majors: list[int], tally: Tally) -> Iterator[Job]:
+    """A batch depends on the seed, its major and its round alone, not on who runs it."""
+    deadline = time.monotonic() + (args.time or (math.inf if args.inputs else _DEFAULT_SECONDS))
+    for number in itertools.count():
+        round_number, turn = divmod(number, len(majors))
+        is_late = round_number and time.monotonic() > deadline
+        is_enough = number * BATCH_SIZE >= (args.inputs or math.inf)
+        if is_late or is_enough or len(tally.findings) >= _MOST_FINDINGS:
+            return
+        yield majors[turn], f"{seed}/{majors[turn]}/{round_number}"
+
+
+class _Progress:
+    """One line on standard error: redrawn on a terminal, and added now and then to a log."""
+
+    def __init__(self) -> None:
+        self._start = time.monotonic()
+        self._is_terminal = sys.stderr.isatty()
+        self._due = 0.0
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def show(self, tally: Tally) -> None:
+        if self.elapsed < self._due:
+            return
+        self._due = self.elapsed + (0.5 if self._is_terminal else 10)
+        line = (
+            f"{self.elapsed:5.0f} s  {tally.inputs:,} inputs ({tally.inputs / self.elapsed:,.0f}/s)"
+            f", {tally.distinct:,} distinct passed, {len(tally.findings)} findings"
+        )
+        print(f"\r{line}\x1b[K" if self._is_terminal else f"{line}\n", end="", file=sys.stderr)
+
+    def finish(self) -> None:
+        if self._is_terminal:
+            print(file=sys.stderr)
+
+
+def _case_file(args: argparse.Namespace, case_id: str) -> Path:
+    return Path(args.out, f"{case_id.replace('/', '-')}.json")
+
+
+def _describe(case_id: str, major: int, conf: str, about: str, file: Path) -> dict[str, Any]:
+    return {"id": case_id, "major": major, "conf": conf, "about": about, "file": str(file)}
+
+
+def _summary(args: argparse.Namespace, tally: Tally, versions: Mapping[int, str]) -> dict[str, Any]:
+    return {
+        "inputs": tally.inputs,
+        "distinct_passed": tally.distinct,
+        **{outcome: tally.count(outcome) for outcome in OUTCOMES},
+        "kinds": {
+            kind: {outcome: counts[outcome] for outcome in OUTCOMES}
+            for kind, counts in sorted(tally.by_kind.items())
+        },
+        "majors": {
+            major: {
+                "server": version,
+                "inputs": tally.by_major[major],
+                "settings_reached": len(tally.settings[major]),
+                "settings": len(guc.catalog(major).settings),
+            }
+            for major, version in versions.items()
+        },
+        "findings": [
+            _describe(case.id, major, case.conf, case.about, _case_file(args, case.id))
+            for major, case in tally.findings.values()
+        ],
+    }
+
+
+def _print_report(report: Mapping[str, Any]) -> None:
+    print(f"{'kind of input':18}" + "".join(f"{outcome:>11}" for outcome in OUTCOMES))
+    for kind, counts in report["kinds"].items():
+        print(f"{kind:18}" + "".join(f"{count:11,}" for count in counts.values()))
+    print()
+    for row in report["majors"].values():
+        reach = f"{row['settings_reached']} of {row['settings']} settings"
+        print(f"PostgreSQL {row['server']}: {row['inputs']:,} inputs, {reach}")
+    _print_findings(report["findings"])
+    print(
+        f"seed {report['seed']}: {report['inputs']:,} inputs in {report['seconds']:.0f} s, "
+        f"{report['distinct_passed']:,} distinct passed, {report['disagreed']:,} disagreed"
+    )
+
+
+def _print_findings(findings: list[dict[str, Any]]) -> None:
+    for finding in findings:
+        print(f"\n{finding['id']} on {finding['major']}: {visible(finding['conf'])}")
+        print(f"  {visible(finding['about'])}")
+        replay_arguments = ["--pg", str(finding["major"]), "--replay", finding["file"]]
+        print(f"  replay: walshadow-conf fuzz {shlex.join(replay_arguments)}")
+    print()

@@ -1,0 +1,1 @@
+"""Differential fuzzing: the model against real servers, on random configurations."""
