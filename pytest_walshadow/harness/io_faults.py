@@ -14,6 +14,8 @@ import pytest
 from pytest_walshadow.errors import UnavailableError
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from pytest_walshadow.harness.run import Run
     from pytest_walshadow.lab import Backpressure, SlowArchiver, WriteCap
     from pytest_walshadow.lab.cgroups import Throttler
@@ -42,7 +44,7 @@ def write_cap(
 
     def start(node: Node, rate: Rate) -> WriteCap:
         cap = WriteCap(node, rate, _walshadow_real_disk)
-        request.node.addfinalizer(cap.lift)
+        _lift_at_end(request.node, node, cap.cgroup, cap.lift)
         return cap
 
     return start
@@ -66,7 +68,17 @@ def wal_backpressure(
 
     def start(source: Source, **options: Any) -> Backpressure:
         controller = Backpressure(source, _walshadow_real_disk, **options)
-        request.node.addfinalizer(controller.stop)
+        _lift_at_end(request.node, source, controller.cgroup, controller.stop)
         return controller
 
     return start
+
+
+def _lift_at_end(test: pytest.Item, node: Node, cgroup: Path, lift: Callable[[], None]) -> None:
+    def finish() -> None:
+        lift()
+        if node._cluster.is_closed:  # so early, only a kept one is
+            note = f"{cgroup} stays, uncapped, until the first run after its kept server has gone"
+            test.warn(pytest.PytestWarning(note))
+
+    test.addfinalizer(finish)

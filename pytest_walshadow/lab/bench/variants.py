@@ -50,7 +50,7 @@ def _names(given: Sequence[str]) -> list[str]:
     """A file goes by its stem, unless that is another variant's too."""
     if repeated := [text for text in given if given.count(text) > 1]:
         raise SetupError(f"the variant {repeated[0]} is given twice; for repeats, use --rounds")
-    stems = [Path(text).stem for text in given]
+    stems = [Path(text).stem or text for text in given]
     return [stem if stems.count(stem) == 1 else given[at] for at, stem in enumerate(stems)]
 
 
