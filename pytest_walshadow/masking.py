@@ -6,7 +6,10 @@ Where a password's end is in doubt, too much is hidden rather than too little.
 """
 
 import re
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_walshadow.guc import Problem
 
 MASK = "********"
 
@@ -49,18 +52,8 @@ def _mask(match: re.Match[str]) -> str:
     return lead if lead == match[0] else lead + MASK
 
 
-class _Problem(Protocol):
-    def _asdict(self) -> dict[str, Any]: ...
-
-    @property
-    def _replace(self) -> Any: ...
-
-
-_P = TypeVar("_P", bound=_Problem)
-
-
-def mask_problem(problem: _P) -> _P:
-    """A `guc.Problem` with no password, even where its message quotes just a piece of one."""
+def mask_problem(problem: "Problem") -> "Problem":
+    """`problem` with no password, even where its message quotes just a piece of one."""
     fields = problem._asdict()
     masked = {key: mask_passwords(fields[key] or "") for key in ("name", "message", "hint", "text")}
     if masked["text"] != (fields["text"] or ""):
@@ -72,8 +65,8 @@ def mask_problem(problem: _P) -> _P:
 
         for key, pieces in (("name", ".+"), ("message", _QUOTED), ("hint", _QUOTED)):
             masked[key] = re.sub(pieces, mask_piece, masked[key])
-    replaced: _P = problem._replace(**{key: text for key, text in masked.items() if text})
-    return replaced
+    changes: dict[str, Any] = {key: text for key, text in masked.items() if text}
+    return problem._replace(**changes)
 
 
 def _letters(text: str) -> str:

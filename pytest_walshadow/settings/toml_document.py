@@ -17,6 +17,7 @@ from pytest_walshadow.settings.toml_outline import Keys, PastLimit, places
 
 # tomli stops at its first error, so each further one costs a pass over the text.
 _MAX_PASSES, _MAX_REPARSED_BYTES = 100, 1024 * 1024
+_LONGEST_SHOWN = 2000
 
 
 class _Document:
@@ -38,7 +39,9 @@ class _Document:
             raise SettingsError([problem]) from None
 
     def at(self, line: int | None) -> Origin:
-        return Origin(self.file, line, self.lines[line - 1] if line else None)
+        text = self.lines[line - 1] if line else ""
+        # One line can hold a whole table, and each of its faults would repeat it.
+        return Origin(self.file, line, text if 0 < len(text) <= _LONGEST_SHOWN else None)
 
     def locate(self, *keys: str) -> Origin:
         return self.at(self.line_of.get(keys))

@@ -47,8 +47,10 @@ def _duplicate(name: str, first: Entry, second: Entry) -> guc.Problem:
 
 def _hidden_faults(replaced: Entry, winner: Entry, rules: Rules) -> Iterator[guc.Problem]:
     """A replaced value stops nothing today, but would once its replacement is removed."""
+    if not guc.catalog(rules.version).find(replaced.key):
+        return
     for problem in rules.check_value(replaced.key, replaced.value or "").problems:
-        if problem.severity == "error" and problem.code != "unknown-setting":
+        if problem.severity == "error":
             message = f"{problem.message}; it passes only because {winner.origin} replaces it"
             yield replaced.origin.warning("overridden", replaced.key, message, problem.hint)
 
@@ -98,10 +100,10 @@ def judge_alone(
 ) -> tuple[list[guc.Problem], dict[str, str]]:
     """As `judge`, before the floor is known: only what no floor could mend is refused."""
     problems, undecided = judge(entries, kindest_layout(entries, rules), rules)
+    given = [name for name in (*_RESERVED, *_WORKERS) if name in entries]
     for index, problem in enumerate(problems):
-        if problem.file == LAYOUT.file:
-            given = entries.keys() & {*_RESERVED, *_WORKERS}
-            culprit = entries[max(sorted(given), key=lambda name: _count(name, entries, rules))]
+        if problem.file == LAYOUT.file and given:
+            culprit = entries[max(given, key=lambda name: _count(name, entries, rules))]
             message = f"no floor leaves room for so many: {problem.message}"
             problems[index] = culprit.origin.error(problem.code, culprit.key, message, "lower it")
     return problems, undecided

@@ -179,6 +179,14 @@ def test_a_users_text_stays_text(cli, style):
     assert sum(line.startswith("::") for line in out.splitlines()) == (style == "github")
 
 
+def test_a_report_grows_with_its_input_even_on_one_line(cli):
+    def size(keys):
+        table = ", ".join(f"a.b.c{number} = 1" for number in range(keys))
+        return len(cli.json("check", "--pg=18", stdin=f"shadow = {{{table}}}").out)
+
+    assert size(2000) < 11 * size(200)
+
+
 def test_a_github_annotation(cli):
     out = cli("check", cli.write("a,b.conf", "jit = '5%'"), "--format=github", "--pg=16,18").out
     properties = "file=a%2Cb.conf,line=1,title=invalid-value (PostgreSQL 16%2C18)"
