@@ -1,14 +1,10 @@
 """The server's verdict on a configuration."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 from pytest_walshadow.guc import Entry, Problem
 from pytest_walshadow.servers.oracle.reading import Reading
-
-
-class Values(Protocol):
-    def get(self, name: str, *, shown: bool) -> str | None: ...
+from pytest_walshadow.servers.oracle.values import LazyValues
 
 
 class Answer:
@@ -20,7 +16,7 @@ class Answer:
         reading: Reading,
         problems: Sequence[Problem],
         reasons: Mapping[str, str],
-        values: Values | None,
+        values: LazyValues | None,
     ) -> None:
         self.version = version
         self.reading = reading
@@ -62,8 +58,10 @@ class Answer:
 
     def setting(self, name: str) -> str | None:
         """As pg_settings.setting. None for an unknown name, or if the server does not start."""
-        return self._values.get(name, shown=False) if self._values else None
+        value = self._values and self._values.get(name)
+        return value.setting if value else None
 
     def show(self, name: str) -> str | None:
         """As SHOW, in a session on a unix socket. None when `setting` is."""
-        return self._values.get(name, shown=True) if self._values else None
+        value = self._values and self._values.get(name)
+        return value.show if value else None

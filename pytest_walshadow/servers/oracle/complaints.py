@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pytest_walshadow.guc import Entry, Problem
 from pytest_walshadow.guc.problems import problem_at
 from pytest_walshadow.guc.text import fold
-from pytest_walshadow.servers.oracle.tree import Tree
+from pytest_walshadow.servers.oracle.tree import MAIN, Tree
 from pytest_walshadow.servers.oracle.wire import Message
 
 _CODES = {
@@ -31,7 +31,15 @@ def as_problem(message: Message, entry: Entry, tree: Tree, otherwise: str) -> Pr
     return problem_at(entry, code, text, message.hint or next(unreadable, None))
 
 
-def culprit(message: Message, entries: Sequence[Entry], file: str) -> Entry:
+def blame(messages: Sequence[Message], entries: Sequence[Entry], tree: Tree) -> list[Problem]:
+    """A log's messages as problems. Few of them say which line is meant."""
+    return [
+        as_problem(message, _culprit(message, entries, tree.names[MAIN]), tree, "start")
+        for message in messages
+    ]
+
+
+def _culprit(message: Message, entries: Sequence[Entry], file: str) -> Entry:
     """The line that the message places, else the last that it names, else the only one."""
     if place := _PLACE.search(message.text):
         at = (place[1], int(place[2]))

@@ -14,6 +14,11 @@ class Fact(NamedTuple):
     default: str
 
 
+class Value(NamedTuple):
+    setting: str
+    show: str
+
+
 class Facts:
     def __init__(self, listed: Iterable[Fact], resolve: Callable[[str], str | None]) -> None:
         """`resolve` gives the current name of a hidden or renamed setting, else None."""

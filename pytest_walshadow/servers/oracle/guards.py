@@ -37,6 +37,7 @@ _EFFECTS = (
 # These would lock the oracle's session out, slow it down, or disguise the log that it reads.
 MUTED = {
     "client_encoding": "UTF8",
+    "debug_parallel_query": "off",
     "idle_session_timeout": "0",
     "jit": "off",
     "lc_messages": "C",

@@ -10,7 +10,9 @@ from pytest_walshadow.guc import Entry, Problem
 from pytest_walshadow.guc.text import encode, fold
 from pytest_walshadow.servers.backend import Process
 from pytest_walshadow.servers.oracle.complaints import as_problem
-from pytest_walshadow.servers.oracle.facts import Fact, Facts
+from pytest_walshadow.servers.oracle.facts import Fact, Facts, Value
+from pytest_walshadow.servers.oracle.routes import LIVE_SETTINGS, is_false_alarm
+from pytest_walshadow.servers.oracle.spelling import without_unit
 from pytest_walshadow.servers.oracle.stage import Stage
 from pytest_walshadow.servers.oracle.tree import AUTO, MAIN, Tree
 from pytest_walshadow.servers.oracle.wire import (
@@ -23,8 +25,6 @@ from pytest_walshadow.servers.oracle.wire import (
 from pytest_walshadow.servers.postgres import Postgres
 
 _T = TypeVar("_T")
-
-OWN_SETTINGS = {"restart_after_crash": "off", "max_wal_size": "48MB", "shared_buffers": "8MB"}
 
 # In SQL_ASCII a session takes any bytes, and cuts names where a postmaster does. The main file
 # travels with the query, as a large object, which spares a container a round trip.
@@ -44,13 +44,15 @@ _SET_UP = b"""
 """
 _READ = b"select sourcefile, sourceline, name, setting, error from public.read($1)"
 _FACTS = b"select name, vartype, context, unit, coalesce(boot_val, '') from pg_settings"
+_SHOW = b"select pg_catalog.current_setting($1, true)"
+_SETTING = b", (select setting from pg_catalog.pg_settings where name = $1)"
+_SET = b" where (select pg_catalog.set_config($1, $2, true)) is not null"
 _UNKNOWN_NAME = "no_value_is_checked_after_an_unknown_name"
 _GIVING_UP = "too many syntax errors"  # a session stops at a file's first
-_RESTART_ONLY = "cannot be changed without restarting the server"
 
 
 class Report(NamedTuple):
-    """What a reload would say, less its complaints that a setting needs a restart."""
+    """What a reload would say, less the complaints that a start would not make."""
 
     entries: Sequence[Entry]
     unreadable: Sequence[Problem]
@@ -91,32 +93,40 @@ class Live:
         query = b"select name from pg_timezone_names"
         return [str(name) for (name,) in self._retrying(lambda: self._connected().rows(query))]
 
-    def as_set(self, key: str, value: str | None, *, shown: bool) -> str | None:
-        """A setting's value after SET LOCAL, or None if SET refuses it."""
-        query = _reading(self.facts.listed.get(key), shown)
-        if value is not None:
-            query += b" where (select pg_catalog.set_config($1, $2, true)) is not null"
-        params = [encode(text) for text in (key, value) if text is not None]
+    def as_set(self, key: str, text: str | None) -> Value | None:
+        """A setting's value after SET LOCAL, if there is a text; None if SET refuses that."""
         with contextlib.suppress(QueryFailed):
-            return self._retrying(lambda: self._connected().rows(query, *params))[0][0]
+            return self._retrying(lambda: self._value(key, text))
         return None
 
-    def as_reloaded(self, key: str, value: str, *, shown: bool) -> str | None:
+    def as_reloaded(self, key: str, text: str) -> Value | None:
         """A harmless setting's value after the oracle's own session alone has reloaded it."""
 
-        def reload() -> str | None:
+        def reload() -> Value | None:
             wire, stage = self._connected(), self._staged()
             self._clear(stage)
-            wire.ask(b"select public.put($1)", Tree.of_lines([Entry(key, value)]).files[MAIN])
+            wire.ask(b"select public.put($1)", Tree.of_lines([Entry(key, text)]).files[MAIN])
             self._session = self._session or stage.backend.find_process(
                 wire.pid, stage.cluster.data_dir
             )
             if self._session is None:
                 return None
             self._session.signal(signal.SIGHUP)
-            return wire.rows(_reading(self.facts.listed[key], shown), encode(key))[0][0]
+            return self._value(key, None)
 
         return self._retrying(reload)
+
+    def _value(self, key: str, text: str | None) -> Value | None:
+        """pg_settings is slow, and only a real with a unit has digits there that SHOW lacks."""
+        fact = self.facts.listed.get(key)
+        unit = fact and fact.unit
+        query = _SHOW + (_SETTING if fact and unit and fact.type == "real" else b", null")
+        params = [encode(key)] if text is None else [encode(key), encode(text)]
+        query += b"" if text is None else _SET
+        ((show, setting),) = self._connected().rows(query, *params)
+        if show is None:
+            return None
+        return Value(setting or (without_unit(show, unit) if unit else show), show)
 
     def _read(self, tree: Tree) -> Report:
         wire, stage = self._connected(), self._staged()
@@ -162,7 +172,7 @@ class Live:
         if self._stage is None:
             self._stage = stage = Stage(self._postgres, "oracle")
             stage.put(Tree(b""))
-            stage.cluster.start(OWN_SETTINGS | stage.own_options)
+            stage.cluster.start(LIVE_SETTINGS | stage.own_options)
             with contextlib.closing(Wire(stage.cluster, "UTF8")) as wire:
                 wire.ask(_SET_UP)
         return self._stage
@@ -177,13 +187,6 @@ class Live:
         if self._wire:
             self._wire.close()
         self._wire = self._session = None
-
-
-def _reading(fact: Fact | None, shown: bool) -> bytes:
-    """pg_settings is slow, and differs from SHOW only in units."""
-    if shown or fact is None or fact.unit is None:
-        return b"select pg_catalog.current_setting($1, true)"
-    return b"select (select setting from pg_catalog.pg_settings where name = $1)"
 
 
 def _report(reply: Reply, tree: Tree, folder: str) -> Report:
@@ -205,7 +208,7 @@ def _report(reply: Reply, tree: Tree, folder: str) -> Report:
         if not entry.name:
             message = message._replace(text=tree.in_callers_terms(message.text, folder))
             unreadable.append(as_problem(message, entry, tree, "include"))
-        elif is_paired and "." not in entry.name and not message.text.endswith(_RESTART_ONLY):
+        elif is_paired and "." not in entry.name and not is_false_alarm(message.text):
             refused.append(as_problem(message, entry, tree, "invalid-value"))
     # PL/pgSQL is loaded here, and objects to names under its prefix.
     is_complete = is_paired and not any("." in entry.name for entry, _ in failed)

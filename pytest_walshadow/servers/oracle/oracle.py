@@ -1,25 +1,28 @@
 """The entrance: ask a running server first, and a new process only about what it cannot judge."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from pytest_walshadow.guc import Entry, Problem, Traits
-from pytest_walshadow.guc.text import decode, encode
+from pytest_walshadow.guc.text import encode
 from pytest_walshadow.servers.oracle import guards, routes
 from pytest_walshadow.servers.oracle.answer import Answer
-from pytest_walshadow.servers.oracle.complaints import as_problem, culprit
+from pytest_walshadow.servers.oracle.batches import check_values
+from pytest_walshadow.servers.oracle.complaints import blame
 from pytest_walshadow.servers.oracle.judges import Judges
 from pytest_walshadow.servers.oracle.live import Report
 from pytest_walshadow.servers.oracle.reading import Reading
 from pytest_walshadow.servers.oracle.routes import Means
 from pytest_walshadow.servers.oracle.starter import Outcome
-from pytest_walshadow.servers.oracle.tree import MAIN, Tree
+from pytest_walshadow.servers.oracle.tree import Tree
 from pytest_walshadow.servers.oracle.values import LazyValues
-from pytest_walshadow.servers.oracle.wire import Message
 from pytest_walshadow.servers.postgres import Postgres
 
 Files = Mapping[str, str | bytes]
+
+_UNKNOWN_RESOURCE = re.compile(r'"wal_consistency_checking".*Unrecognized key word', re.DOTALL)
 
 
 class Oracle:
@@ -52,15 +55,20 @@ class Oracle:
 
     def check_value(self, name: str, value: str) -> Sequence[Problem]:
         """What the server has against one value, rules between settings aside. Empty if nothing."""
-        tree = self._in_memory(Tree.of_lines([Entry(name, value)]).files[MAIN], None)
-        report = self._judges.live.read(tree)
-        if [entry[:2] for entry in report.entries] != [(name, decode(encode(value)))]:
-            unwritable = Message(f"a configuration file cannot carry {name!a} = {value!a}")
-            return [as_problem(unwritable, Entry(name, value), tree, "unwritable")]
-        if report.is_complete and not routes.misjudged_live([self._judges.live.facts.key(name)]):
-            return report.refused
-        outcome = self._judges.judge(report.entries, Means.PARSE, frozenset())
-        return self._blame(outcome, report.entries, tree)
+        return self.check_values([(name, value)])[0]
+
+    def check_values(self, pairs: Iterable[tuple[str, str]]) -> list[Sequence[Problem]]:
+        """`check_value` for each name and value. Those with different names share a round trip."""
+        return check_values(self._judges, [Entry(name, value) for name, value in pairs])
+
+    def is_quick(self, name: str) -> bool:
+        """Whether a lone line of this name is judged and read back with no new process."""
+        facts = self._judges.live.facts
+        key = facts.built_in(name)
+        if key is None:
+            return True
+        means, _ = routes.second_opinion([key], facts)
+        return means is Means.LIVE and routes.is_readable_live(key, facts)
 
     def read(self, text: str | bytes, *, files: Files | None = None) -> Reading:
         """What the server's lexer reads. Nothing is applied, so this is always quick."""
@@ -93,25 +101,32 @@ class Oracle:
         keys = [facts.key(entry.name) for entry in report.entries]
         reasons = guards.held_back(keys, facts, is_on_disk=tree.is_on_disk)
         held = frozenset(reasons)
-        doubtful = routes.misjudged_live(keys)
-        problems = report.unreadable or [
-            problem for problem in report.refused if facts.key(problem.name or "") not in doubtful
-        ]
+        problems = report.unreadable or self._certain(report.refused, keys, held)
         outcome = Outcome()
         if start:
             outcome = self._start(tree, keys, held, is_known=not report.unreadable)
-            logged = self._blame(outcome, reading.entries, tree)
+            logged = blame(outcome.refusals, reading.entries, tree)
             # A log names no line for a bad value, but goes on after a syntax error.
             if len(logged) > len(problems) or not (logged or report.unreadable):
                 problems = logged
         elif not problems:
             outcome, entries = self._second_opinion(report, keys, held)
-            problems = self._blame(outcome, entries, tree)
+            problems = blame(outcome.refusals, entries, tree)
         if outcome.too_large:
             reason = f"the server was not started with the {outcome.too_large} that it asks for"
             reasons["shared_memory_size"] = reason
         values = LazyValues(self._judges, reading, held, outcome if start else None)
         return Answer(self.version, reading, problems, reasons, None if problems else values)
+
+    def _certain(
+        self, refused: Sequence[Problem], keys: Sequence[str], held: frozenset[str]
+    ) -> list[Problem]:
+        """Of a running server's refusals, those that a start would make too."""
+        doubtful = routes.misjudged_live(keys) if refused else set()
+        if "wal_consistency_checking" in held:  # a start waits for the libraries' own words
+            refused = [each for each in refused if not _UNKNOWN_RESOURCE.search(each.message)]
+        key = self._judges.live.facts.key
+        return [problem for problem in refused if key(problem.name or "") not in doubtful]
 
     def _start(
         self, tree: Tree, keys: Sequence[str], held: frozenset[str], *, is_known: bool
@@ -134,9 +149,3 @@ class Oracle:
             return Outcome(), ()
         entries = [entry for entry, key in zip(report.entries, keys, strict=True) if key in needed]
         return self._judges.judge(entries, means, frozenset()), entries
-
-    def _blame(self, outcome: Outcome, entries: Sequence[Entry], tree: Tree) -> list[Problem]:
-        return [
-            as_problem(message, culprit(message, entries, tree.names[MAIN]), tree, "start")
-            for message in outcome.refusals
-        ]

@@ -9,7 +9,7 @@ from pytest_walshadow.guc.text import decode, fold
 from pytest_walshadow.servers.backend import Completed, run_checked
 from pytest_walshadow.servers.oracle import guards
 from pytest_walshadow.servers.oracle.complaints import refusals
-from pytest_walshadow.servers.oracle.facts import Facts
+from pytest_walshadow.servers.oracle.facts import Facts, Value
 from pytest_walshadow.servers.oracle.routes import Means
 from pytest_walshadow.servers.oracle.stage import Stage
 from pytest_walshadow.servers.oracle.tree import Tree
@@ -17,16 +17,14 @@ from pytest_walshadow.servers.oracle.wire import Message, Wire
 from pytest_walshadow.servers.postgres import Postgres
 from pytest_walshadow.servers.sessions import DATABASE, SUPERUSER
 
-# The conf may have changed search_path. The second half finds what pg_settings leaves out.
+# The conf may have changed search_path. The second half is for what pg_settings leaves out.
 _SNAPSHOT = b"""
     select name, setting, pg_catalog.current_setting(name) from pg_catalog.pg_settings
     union all
-    select name, null, pg_catalog.current_setting(name, true) from (
-        select name from pg_catalog.pg_file_settings union select pg_catalog.unnest(array[
-            'default_with_oids', 'is_superuser', 'role', 'seed', 'session_authorization',
-            'ssl_renegotiation_limit'])
-    ) as unlisted where name is not null
+    select name, null, pg_catalog.current_setting(name, true)
+    from pg_catalog.string_to_table($1, ' ') as name
 """
+_HIDDEN = "default_with_oids is_superuser role seed session_authorization ssl_renegotiation_limit"
 _BLOCKS_A_MB = 128
 
 
@@ -34,8 +32,8 @@ class Outcome(NamedTuple):
     refusals: Sequence[Message] = ()
     too_large: str | None = None
     """The shared memory that it asks for, if that is more than a start is allowed."""
-    values: Mapping[str, tuple[str, str]] | None = None
-    """After a real start: each name's pg_settings.setting and SHOW."""
+    values: Mapping[str, Value] | None = None
+    """What a session saw, after a real start."""
     overridden: Collection[str] = ()
     """The names whose `values` are the oracle's own."""
 
@@ -67,7 +65,7 @@ class Starter:
             if not self._fits(int(done.stdout), options):
                 too_large = f"{int(done.stdout):,} MB"
                 options = self._options({*held, *guards.SIZES, *filter(self._is_unreviewed, keys)})
-        outcome = Outcome() if means is Means.CHECK else self._start(options, tree)
+        outcome = Outcome() if means is Means.CHECK else self._start(options, tree, keys)
         return outcome._replace(too_large=too_large)
 
     def printed(self, tree: Tree, key: str, held: Collection[str]) -> str | None:
@@ -124,7 +122,7 @@ class Starter:
     def _refusal(self, log: str, tree: Tree) -> Outcome:
         return Outcome(refusals(tree.in_callers_terms(log, str(self._staged().cluster.folder))))
 
-    def _start(self, options: Mapping[str, str], tree: Tree) -> Outcome:
+    def _start(self, options: Mapping[str, str], tree: Tree, keys: Collection[str]) -> Outcome:
         cluster = self._staged().cluster
         try:
             try:
@@ -135,19 +133,20 @@ class Starter:
                 outcome = self._refusal(cluster.log_since_start(), tree)
                 cluster.halt()
                 return outcome
-            values = self._snapshot()
+            values = self._snapshot(keys)
             cluster.stop()
         except BaseException:
             self.close()
             raise
         return Outcome(values=values, overridden=frozenset(options))
 
-    def _snapshot(self) -> dict[str, tuple[str, str]]:
-        values: dict[str, tuple[str, str]] = {}
+    def _snapshot(self, keys: Collection[str]) -> dict[str, Value]:
+        custom = (key for key in keys if "." in key and key.isprintable())  # a query is UTF-8
+        values: dict[str, Value] = {}
         with contextlib.closing(self._connect()) as wire:
-            for name, setting, shown in wire.rows(_SNAPSHOT):
+            for name, setting, shown in wire.rows(_SNAPSHOT, " ".join([_HIDDEN, *custom]).encode()):
                 if shown is not None:
-                    values.setdefault(fold(str(name)), (setting or shown, shown))
+                    values.setdefault(fold(str(name)), Value(setting or shown, shown))
         if not self._staged().cluster.endpoint.client["host"].startswith("/"):
             values |= self._over_a_socket([key for key in values if key.startswith("tcp_")])
         return values
@@ -166,11 +165,11 @@ class Starter:
         script = ["-c", 'chmod u+rw "$0"/.s.PGSQL.*', str(cluster.endpoint.socket_dir)]
         cluster.backend.run("sh", script, timeout=cluster.timeout)
 
-    def _over_a_socket(self, keys: Sequence[str]) -> dict[str, tuple[str, str]]:
+    def _over_a_socket(self, keys: Sequence[str]) -> dict[str, Value]:
         """These describe the connection, so every back end must ask over the same kind."""
         cluster = self._staged().cluster
         self._open_socket()
         args = ["-XAt", "-h", str(cluster.endpoint.socket_dir), "-p", str(cluster.endpoint.port)]
         args += ["-U", SUPERUSER, "-d", DATABASE, *(f"--command=show {key}" for key in keys)]
         shown = run_checked(cluster.backend, "psql", args, timeout=cluster.timeout).split()
-        return {key: (value, value) for key, value in zip(keys, shown, strict=True)}
+        return {key: Value(value, value) for key, value in zip(keys, shown, strict=True)}

@@ -1,4 +1,4 @@
-"""A connection in plain bytes, which costs a tenth of a cursor's time and keeps every notice."""
+"""A connection in plain bytes, which takes any text and pairs each query with its notices."""
 
 import selectors
 from collections.abc import Sequence
@@ -45,6 +45,7 @@ class Wire:
         self._libpq.nonblocking = 0
         self._libpq.notice_handler = self._note
         self._complaints: list[Message] = []
+        self._prepared: dict[bytes, bytes] = {}
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._libpq.socket, selectors.EVENT_READ)
         self.pid = self._libpq.backend_pid
@@ -67,21 +68,27 @@ class Wire:
 
     def _run(self, query: bytes, params: Sequence[bytes]) -> PGresult:
         self._complaints = []
-        results = []
         try:
-            if params:
-                formats = [Format.BINARY] * len(params)
-                self._libpq.send_query_params(query, params, param_formats=formats)
-            else:
+            if not params:
                 self._libpq.send_query(query)
-            while (result := self._next_result()) is not None:
-                results.append(result)
+                return self._last_result()
+            if query not in self._prepared:
+                name = b"q%d" % len(self._prepared)
+                self._libpq.send_prepare(name, query)
+                self._last_result()
+                self._prepared[query] = name
+            formats = [Format.BINARY] * len(params)
+            self._libpq.send_query_prepared(self._prepared[query], params, param_formats=formats)
+            return self._last_result()
         except psycopg.OperationalError as error:
             raise SessionLost(f"{error}\n{self._cluster.diagnosis()}") from None
-        if results[-1].status == ExecStatus.FATAL_ERROR:
-            is_usable = results[-1].error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"ERROR"
-            raise (QueryFailed if is_usable else SessionLost)(decode(results[-1].error_message))
-        return results[-1]
+
+    def _last_result(self) -> PGresult:
+        *_, last = iter(self._next_result, None)
+        if last.status == ExecStatus.FATAL_ERROR:
+            is_usable = last.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"ERROR"
+            raise (QueryFailed if is_usable else SessionLost)(decode(last.error_message))
+        return last
 
     def _next_result(self) -> PGresult | None:
         while self._libpq.is_busy():
