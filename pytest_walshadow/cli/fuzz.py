@@ -7,23 +7,21 @@ import math
 import os
 import re
 import secrets
-import shlex
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from pytest_walshadow import guc
 from pytest_walshadow.cases import load_cases, save_cases
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, INTERRUPTED
 from pytest_walshadow.cli.arguments import add_backend, add_format, add_pg
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.fuzz import report
 from pytest_walshadow.fuzz.batches import BATCH_SIZE, replay
-from pytest_walshadow.fuzz.tally import OUTCOMES, Tally
+from pytest_walshadow.fuzz.tally import Tally
 from pytest_walshadow.fuzz.workers import Job, run_jobs
 from pytest_walshadow.guc import units
-from pytest_walshadow.masking import visible
 from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.servers.pool import ServerPool
 from pytest_walshadow.servers.postgres import Postgres
@@ -77,19 +75,23 @@ def run(args: argparse.Namespace) -> int:
 
 def _replay(args: argparse.Namespace, servers: list[Postgres]) -> int:
     cases = load_cases(args.replay)
+    if not cases:
+        raise SetupError(f"{args.replay} holds no cases; name a file or folder that --out wrote")
     findings = []
     for server in servers:
         with closing(Oracle(server)) as oracle:
             findings += [
-                _describe(case.id, server.major, case.conf, "; ".join(differences), args.replay)
+                report.describe(
+                    case.id, server.major, case.conf, "; ".join(differences), args.replay
+                )
                 for case in cases
                 if (differences := replay(case, oracle))
             ]
     if args.format == "json":
         print(json.dumps({"format": 1, "cases": len(cases), "findings": findings}, indent=2))
     else:
-        _print_findings(findings)
-        print(f"{len(cases)} replayed on {len(servers)} majors; {len(findings)} disagreed")
+        report.print_findings(findings)
+        print(f"{len(cases) * len(servers):,} replayed, {len(findings):,} disagreed")
     return INPUT_AT_FAULT if findings else FINE
 
 
@@ -98,7 +100,7 @@ def _fuzz(args: argparse.Namespace, versions: Mapping[int, str]) -> int:
     workers = args.jobs or _cores()
     names = ", ".join(versions.values())
     print(f"seed {seed}: fuzzing PostgreSQL {names} with --jobs {workers}", file=sys.stderr)
-    tally, progress = Tally(), _Progress()
+    tally, progress = Tally(), report.Progress()
     jobs = _jobs(args, seed, list(versions), tally)
     status = FINE
     try:
@@ -106,18 +108,18 @@ def _fuzz(args: argparse.Namespace, versions: Mapping[int, str]) -> int:
             for batch in batches:
                 for finding in tally.add(batch):
                     args.out.mkdir(parents=True, exist_ok=True)
-                    save_cases(_case_file(args, finding.case.id), [finding.case])
+                    save_cases(report.case_file(args.out, finding.case.id), [finding.case])
                 progress.show(tally)
     except KeyboardInterrupt:
         status = INTERRUPTED
     finally:
         progress.finish()
-    report = {"format": 1, "seed": seed, "seconds": round(progress.elapsed, 1)}
-    report |= _summary(args, tally, versions)
+    outcome = {"format": 1, "seed": seed, "seconds": round(progress.elapsed, 1)}
+    outcome |= report.summary(tally, versions, args.out)
     if args.format == "json":
-        print(json.dumps(report, indent=2))
+        print(json.dumps(outcome, indent=2))
     else:
-        _print_report(report)
+        report.print_report(outcome)
     return INPUT_AT_FAULT if tally.findings else status
 
 
@@ -135,87 +137,3 @@ def _jobs(args: argparse.Namespace, seed: int, majors: list[int], tally: Tally) 
         if is_late or is_enough or len(tally.findings) >= _MOST_FINDINGS:
             return
         yield majors[turn], f"{seed}/{majors[turn]}/{round_number}"
-
-
-class _Progress:
-    """One line on standard error: redrawn on a terminal, and added now and then to a log."""
-
-    def __init__(self) -> None:
-        self._start = time.monotonic()
-        self._is_terminal = sys.stderr.isatty()
-        self._due = 0.0
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._start
-
-    def show(self, tally: Tally) -> None:
-        if self.elapsed < self._due:
-            return
-        self._due = self.elapsed + (0.5 if self._is_terminal else 10)
-        line = (
-            f"{self.elapsed:5.0f} s  {tally.inputs:,} inputs ({tally.inputs / self.elapsed:,.0f}/s)"
-            f", {tally.distinct:,} distinct passed, {len(tally.findings)} findings"
-        )
-        print(f"\r{line}\x1b[K" if self._is_terminal else f"{line}\n", end="", file=sys.stderr)
-
-    def finish(self) -> None:
-        if self._is_terminal:
-            print(file=sys.stderr)
-
-
-def _case_file(args: argparse.Namespace, case_id: str) -> Path:
-    return Path(args.out, f"{case_id.replace('/', '-')}.json")
-
-
-def _describe(case_id: str, major: int, conf: str, about: str, file: Path) -> dict[str, Any]:
-    return {"id": case_id, "major": major, "conf": conf, "about": about, "file": str(file)}
-
-
-def _summary(args: argparse.Namespace, tally: Tally, versions: Mapping[int, str]) -> dict[str, Any]:
-    return {
-        "inputs": tally.inputs,
-        "distinct_passed": tally.distinct,
-        **{outcome: tally.count(outcome) for outcome in OUTCOMES},
-        "kinds": {
-            kind: {outcome: counts[outcome] for outcome in OUTCOMES}
-            for kind, counts in sorted(tally.by_kind.items())
-        },
-        "majors": {
-            major: {
-                "server": version,
-                "inputs": tally.by_major[major],
-                "settings_reached": len(tally.settings[major]),
-                "settings": len(guc.catalog(major).settings),
-            }
-            for major, version in versions.items()
-        },
-        "findings": [
-            _describe(case.id, major, case.conf, case.about, _case_file(args, case.id))
-            for major, case in tally.findings.values()
-        ],
-    }
-
-
-def _print_report(report: Mapping[str, Any]) -> None:
-    print(f"{'kind of input':18}" + "".join(f"{outcome:>11}" for outcome in OUTCOMES))
-    for kind, counts in report["kinds"].items():
-        print(f"{kind:18}" + "".join(f"{count:11,}" for count in counts.values()))
-    print()
-    for row in report["majors"].values():
-        reach = f"{row['settings_reached']} of {row['settings']} settings"
-        print(f"PostgreSQL {row['server']}: {row['inputs']:,} inputs, {reach}")
-    _print_findings(report["findings"])
-    print(
-        f"seed {report['seed']}: {report['inputs']:,} inputs in {report['seconds']:.0f} s, "
-        f"{report['distinct_passed']:,} distinct passed, {report['disagreed']:,} disagreed"
-    )
-
-
-def _print_findings(findings: list[dict[str, Any]]) -> None:
-    for finding in findings:
-        print(f"\n{finding['id']} on {finding['major']}: {visible(finding['conf'])}")
-        print(f"  {visible(finding['about'])}")
-        replay_arguments = ["--pg", str(finding["major"]), "--replay", finding["file"]]
-        print(f"  replay: walshadow-conf fuzz {shlex.join(replay_arguments)}")
-    print()

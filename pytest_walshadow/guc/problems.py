@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from pytest_walshadow.errors import WalshadowError
+from pytest_walshadow.masking import visible
 
 
 class Entry(NamedTuple):
@@ -82,6 +83,6 @@ def problem_at(
     hint: str | None = None,
     severity: Literal["error", "warning"] = "error",
 ) -> Problem:
-    return Problem(
-        code, severity, entry.file, entry.line, entry.name or None, message, hint, entry.text
-    )
+    name, _, file, line, text = entry
+    hint = hint and visible(hint)
+    return Problem(code, severity, file, line, name or None, visible(message), hint, text)

@@ -1,6 +1,7 @@
 """The server works on bytes. Here they travel in `str`, with surrogates for what is not UTF-8."""
 
 from pytest_walshadow.guc.problems import ConfError, Entry, problem_at
+from pytest_walshadow.masking import visible
 
 BLANKS = " \t\n\v\f\r"
 NAME_BYTES = 63
@@ -35,11 +36,5 @@ def cut_to_name(text: str) -> str:
 
 def excerpt(text: str) -> str:
     """Quote a user's text for a message: on one line, bounded, with nothing invisible."""
-    shown = "".join(map(_visible, text[:_LONGEST_EXCERPT]))
+    shown = visible(text[:_LONGEST_EXCERPT])
     return f'"{shown}..."' if len(text) > _LONGEST_EXCERPT else f'"{shown}"'
-
-
-def _visible(character: str) -> str:
-    if "\udc80" <= character <= "\udcff":
-        return f"\\x{ord(character) & 0xFF:02x}"
-    return character if character.isprintable() else ascii(character)[1:-1]

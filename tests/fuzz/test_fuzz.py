@@ -1,10 +1,11 @@
 import json
 from collections import Counter
+from contextlib import closing
 from random import Random
 
 import pytest
 
-from pytest_walshadow import guc
+from pytest_walshadow import Oracle, guc
 from pytest_walshadow.cases import load_cases, save_cases
 from pytest_walshadow.cli import main
 from pytest_walshadow.fuzz.batches import BATCH_SIZE, Batch, run_batch
@@ -36,7 +37,7 @@ def test_each_kind_is_both_accepted_and_refused_and_every_problem_has_a_hint():
 def test_shrinking_leaves_only_what_matters():
     found = Input("test", {"postgresql.conf": "a = 1\nx.y = 'abc\\777def'\n", "a.conf": "b = 2\n"})
     least = shrink(found, lambda candidate: "\\777" in candidate.conf)
-    assert least.files == {"postgresql.conf": "\\777\n"}
+    assert least.files == {"postgresql.conf": "\\777"}
 
 
 def test_shrinking_never_cuts_into_an_includes_path():
@@ -57,11 +58,11 @@ def test_the_model_passes_a_batch(guc_oracle):
     assert len(batch.agreed) > 0.9 * BATCH_SIZE
 
 
-def test_a_broken_rule_is_found_shrunk_and_replayed(guc_oracle, monkeypatch, tmp_path, capsys):
-    replay = ["fuzz", f"--pg={guc_oracle.version}", "--replay", str(tmp_path / "found.json")]
-    with monkeypatch.context() as patch:
+def test_a_broken_rule_is_found_shrunk_and_replayed(one_postgres, monkeypatch, tmp_path, capsys):
+    replay = ["fuzz", f"--pg={one_postgres.major}", "--replay", str(tmp_path / "found.json")]
+    with monkeypatch.context() as patch, closing(Oracle(one_postgres)) as oracle:
         patch.setitem(lexer._CONTROL_BYTES, b"n", b"n")
-        case = run_batch(guc_oracle, "tests").findings[0].case
+        case = run_batch(oracle, "tests").findings[0].case
         assert "\\n" in case.conf
         assert len(case.conf) < 50
         save_cases(tmp_path / "found.json", [case])
