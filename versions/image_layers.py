@@ -42,6 +42,7 @@ def prefix(major: int) -> PurePosixPath:
 def base_layer(work: Path) -> Path:
     tree = _unpack_debian(_BASE_PACKAGES, work)
     _compile_locale(tree)
+    run(tree / "usr/sbin/ldconfig", "-r", tree)  # it is linked statically
     for name in (*UNNEEDED, "usr/share/i18n"):
         shutil.rmtree(tree / name, ignore_errors=True)
     for name, text in _ACCOUNT_FILES.items():

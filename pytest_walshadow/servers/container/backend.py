@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.servers.backend import Completed, Endpoint, Process, confirm_major
+from pytest_walshadow.servers.container.copies import Copies
 from pytest_walshadow.servers.container.engine import Engine
 from pytest_walshadow.servers.container.fleet import Fleet
 from pytest_walshadow.servers.container.images import Choice
@@ -17,7 +18,7 @@ from pytest_walshadow.servers.container.processes import Job, find_process
 from pytest_walshadow.servers.container.shell import ContainerLost, Reply, command, printing
 
 _STAGING = ROOT / ".staging"
-_NO_SUCH_FILE = 3  # read_file's status
+_NO_SUCH_FILE = 3  # the status of read_file and peek_file
 _VERSION_TIMEOUT = 60.0
 _COPY_TIMEOUT = 600.0
 
@@ -32,6 +33,7 @@ class ContainerBackend:
         self._engine = engine
         self._lock = threading.RLock()
         self._templates: dict[PurePosixPath, Callable[[PurePosixPath], None]] = {}
+        self._copies: dict[PurePosixPath, Copies] = {}
         self._fleet = Fleet(engine, choice)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._fleet.close)
@@ -59,7 +61,7 @@ class ContainerBackend:
     def _build_template(self, path: PurePosixPath, build: Callable[[PurePosixPath], None]) -> None:
         self.remove(path)  # what an earlier, failed build left
         build(path)
-        self._ask(command("punch_holes", path))
+        self._copies[path] = Copies(self._fleet.main.shell, path)
 
     def run(
         self, program: str, args: Sequence[str], *, timeout: float, cwd: PurePosixPath | None = None
@@ -80,8 +82,14 @@ class ContainerBackend:
         return find_process(self._fleet.main.shell, pid, cwd)
 
     def read(self, path: PurePosixPath, offset: int = 0) -> bytes | None:
+        return self._read("read_file", path, offset)
+
+    def peek(self, path: PurePosixPath) -> bytes | None:
+        return self._read("peek_file", path)
+
+    def _read(self, function: str, path: PurePosixPath, offset: int = 0) -> bytes | None:
         try:
-            reply = self._ask(command("read_file", path, offset))
+            reply = self._ask(command(function, path, offset))
         except ContainerLost:
             return None
         if reply.status and reply.status != _NO_SUCH_FILE:
@@ -114,19 +122,24 @@ class ContainerBackend:
 
     def copy_tree(self, source: PurePosixPath, target: PurePosixPath) -> None:
         self.make_dir(target.parent)
-        copied = self.run("cp", ["-R", str(source), str(target)], timeout=_COPY_TIMEOUT)
+        if source in self._copies and self._copies[source].take(target):
+            return
+        copied = self.run("cp", ["-Rp", str(source), str(target)], timeout=_COPY_TIMEOUT)
         if copied.status:
             self.remove(target)
             raise _cannot_write(target, copied.stderr)
 
     def remove(self, path: PurePosixPath) -> None:
         with contextlib.suppress(ContainerLost):
+            for copies in list(self._copies.values()):
+                copies.reclaim(path)
             self._ask(command("remove", path))
 
     def open_endpoint(self) -> Endpoint:
         with self._lock:
             if not self._fleet.main.is_running():
                 self._fleet.restart()
+                self._copies.clear()
                 for path, build in self._templates.items():
                     self._build_template(path, build)
             instance, port = self._fleet.take_port()

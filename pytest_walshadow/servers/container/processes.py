@@ -86,10 +86,9 @@ class Job(FoundProcess):
         log: PurePosixPath | None = None,
     ) -> None:
         self._job = next(_serial)
-        self._files = _JOBS / str(self._job)
         self._program = words[0]
-        outputs = (log, log) if log else (f"{self._files}.out", f"{self._files}.err")
-        reply = shell.ask(command("start_job", self._job, cwd or ROOT, *outputs, *words))
+        self._outputs = [log or _JOBS / f"{self._job}.{stream}" for stream in ("out", "err")]
+        reply = shell.ask(command("start_job", self._job, cwd or ROOT, *self._outputs, *words))
         if not reply.output.isdigit():
             raise SetupError(f"cannot run {words[0]}: {reply.output.decode(errors='replace')}")
         # Ending a run must spare the server in whose folder it works.
@@ -107,10 +106,9 @@ class Job(FoundProcess):
             if self.poll() is None:
                 self.kill_tree()
         stdout, stderr = (
-            self._shell.ask(command("read_file", f"{self._files}.{stream}", 0)).output
-            for stream in ("out", "err")
+            self._shell.ask(command("read_file", path, 0)).output for path in self._outputs
         )
-        self._shell.ask(f"rm -f {self._files}.*")
+        self._shell.ask(command("rm", "-f", *self._outputs))
         done = Completed(self.poll() or 0, stdout, stderr)
         if not is_in_time:
             raise WaitTimeout(f"waited {timeout:g} s for {self._program} to finish\n{done.output}")

@@ -65,19 +65,20 @@ class Shell:
         self._frames = bytearray()
         self._replies = bytearray()
         self._notices = b""
+        self._is_in_request = False
         self._statuses: dict[int, int] = {}
         _open_shells.add(self)
 
     def ask(self, script: str) -> Reply:
         """Run a script that does not wait for anything."""
-        # The opening mark sets this reply apart from one whose caller was interrupted.
         mark = secrets.token_hex(16)
-        request = f"printf {mark}; {{\n{script}\n}} </dev/null 2>&1; printf '%03d{mark}' $?\n"
+        request = f"{{\n{script}\n}} </dev/null 2>&1; printf '%03d{mark}' $?\n"
         with self._turn():
-            deadline = time.monotonic() + _REPLY_TIMEOUT
-            self._send(os.fsencode(request))
-            self._read_until(mark.encode(), deadline)
-            output = self._read_until(mark.encode(), deadline)
+            if self._is_in_request:  # a caller was interrupted: skip what is left of its reply
+                self._exchange(f"printf {mark}\n", mark)
+            self._is_in_request = True
+            output = self._exchange(request, mark)
+            self._is_in_request = False
         return Reply(int(output[-3:]), output[:-3])
 
     def status_of(self, job: int) -> int | None:
@@ -106,6 +107,11 @@ class Shell:
                     f"the container {self._name} has ended: was it removed, or out of memory? "
                     "The next server gets a new one"
                 ) from None
+
+    def _exchange(self, request: str, mark: str) -> bytes:
+        deadline = time.monotonic() + _REPLY_TIMEOUT
+        self._send(os.fsencode(request))
+        return self._read_until(mark.encode(), deadline)
 
     def _send(self, request: bytes) -> None:
         try:

@@ -1,0 +1,34 @@
+import os
+
+from pytest_walshadow.servers.container.leftovers import OWNER_LABEL
+
+MAJOR = 18
+FLAGS = (f"--walshadow-pg={MAJOR}", "--walshadow-backend=container")
+QUICK = "def test_quick(shadow_source): assert shadow_source.sql('select 1') == [(1,)]"
+
+
+def containers_of(engine, pid=None):
+    """The engine's summaries of a process's containers, newest first. Other runs may have some."""
+    listed = engine.docker.api.containers(all=True, filters={"label": OWNER_LABEL})
+    return [
+        one for one in listed if one["Labels"][OWNER_LABEL].startswith(f"{pid or os.getpid()}@")
+    ]
+
+
+def main_container(postgres):
+    return postgres.backend._fleet.main._container
+
+
+def volumes_of(containers):
+    return {mount["Name"] for one in containers for mount in one["Mounts"]}
+
+
+def all_volumes(engine):
+    return {volume.name for volume in engine.docker.volumes.list()}
+
+
+def replay_one_row(postgres):
+    with postgres.source() as source, postgres.shadow(source, postgres.load_settings()) as shadow:
+        source.sql("create table t as select 1")
+        shadow.catch_up()
+        assert shadow.sql("table t") == [(1,)]

@@ -1,0 +1,149 @@
+"""Which engine and image a run gets, and what it says when there is none."""
+
+import os
+import socket
+
+import pytest
+
+from pytest_walshadow.errors import SetupError, UnavailableError
+from pytest_walshadow.majors import MAJORS, release
+from pytest_walshadow.servers.container import images, open_backend
+from pytest_walshadow.servers.container.discovery import require_local
+from pytest_walshadow.servers.container.images import built_image, choose_image
+from pytest_walshadow.servers.installs import installed
+from tests.containers.support import FLAGS, MAJOR, QUICK, containers_of
+from tests.support import finish
+
+VARIABLE = f"WALSHADOW_PG{MAJOR}_IMAGE"
+
+
+@pytest.fixture
+def dead_registry(monkeypatch):
+    """The prefix of a registry that refuses every connection. Official images come from it."""
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        prefix = f"127.0.0.1:{unheard.getsockname()[1]}/"
+        monkeypatch.setattr(images.testcontainers_config, "hub_image_name_prefix", prefix)
+        monkeypatch.delenv(VARIABLE, raising=False)
+        yield prefix
+
+
+@pytest.fixture
+def no_engine(project):
+    project.env |= {"DOCKER_HOST": f"unix://{project.path}/engine.sock", "HOME": str(project.path)}
+
+
+@pytest.mark.usefixtures("no_engine")
+@pytest.mark.parametrize("reason", ["no such socket", "Connection refused"])
+def test_no_engine_is_one_clear_error(project, reason):
+    project.write("test_it.py", QUICK)
+    with socket.socket(socket.AF_UNIX) as stale:
+        if reason == "Connection refused":
+            stale.bind(str(project.path / "engine.sock"))
+        result = project.pytest(*FLAGS, "-Werror")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stdout.fnmatch_lines([f"*no container engine answers at *{reason}); start Docker*"])
+    result.stdout.no_fnmatch_line("*Traceback*")
+
+
+@pytest.mark.usefixtures("no_engine")
+def test_no_engine_costs_no_import(project):
+    script = f"""
+        import sys, pytest
+        from pytest_walshadow.errors import UnavailableError
+        from pytest_walshadow.servers.container import open_backend
+
+        with pytest.raises(UnavailableError):
+            open_backend({MAJOR}, download=False)
+        assert not {{"docker", "testcontainers"}} & set(sys.modules)
+    """
+    assert finish(project.start(project.write("script.py", script))).ret == 0
+
+
+@pytest.mark.parametrize("address", [None, "unix:///a.sock", "tcp://localhost:1", "127.0.0.1:1"])
+def test_an_engine_on_this_machine_will_do(address):
+    assert require_local(address) is None
+
+
+@pytest.mark.parametrize("address", ["tcp://far.invalid:1", "ssh://me@far.invalid", "far.invalid"])
+def test_an_engine_elsewhere_is_refused_by_its_address(address):
+    with pytest.raises(UnavailableError, match=r"is on far\.invalid"):
+        require_local(address)
+
+
+def test_the_official_image_comes_first(engine, dead_registry):
+    official = dead_registry + release(MAJOR).image
+    engine.find(built_image(MAJOR)).tag(official)
+    try:
+        assert choose_image(engine, MAJOR, download=False).origin == official
+    finally:
+        engine.docker.images.remove(official)
+
+
+def test_the_built_image_stands_in_for_one_that_cannot_be_pulled(engine, dead_registry):
+    origin = choose_image(engine, MAJOR, download=True).origin
+    assert origin == f"{built_image(MAJOR)}, in place of {dead_registry}{release(MAJOR).image}"
+
+
+@pytest.mark.usefixtures("engine", "dead_registry")
+@pytest.mark.parametrize(
+    ("download", "reason"), [(True, "connection refused"), (False, "downloads are off")]
+)
+def test_no_image_is_a_short_message_with_the_remedy(monkeypatch, download, reason):
+    monkeypatch.setattr(images, "built_image", lambda major: f"walshadow-absent:{major}")
+    with pytest.raises(UnavailableError, match=f"{reason}.*build-images.*{VARIABLE}") as raised:
+        open_backend(MAJOR, download=download)
+    assert len(str(raised.value)) < 500
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("{registry}missing", "cannot be pulled"),
+        ("{registry}Not A Name", "invalid reference format"),
+        (built_image(MAJOR - 1), rf"is PostgreSQL {MAJOR - 1}\S+, not {MAJOR}"),
+    ],
+    ids=["missing", "malformed", "other-major"],
+)
+def test_a_wrong_image_is_an_error_and_no_skip(engine, dead_registry, monkeypatch, name, reason):
+    monkeypatch.setenv(VARIABLE, name.format(registry=dead_registry))
+    before = len(containers_of(engine))
+    with pytest.raises(SetupError, match=f"{reason}.*point {VARIABLE} at") as raised:
+        open_backend(MAJOR, download=True)
+    assert not isinstance(raised.value, UnavailableError)
+    assert len(containers_of(engine)) == before
+
+
+def test_an_image_without_the_account(engine, derive_image, open_postgres):
+    before = len(containers_of(engine))
+    with (
+        derive_image("sed -i /postgres/d /etc/passwd") as image,
+        pytest.raises(SetupError, match=r"does not start .*an account named postgres"),
+        open_postgres(image),
+    ):
+        pass
+    assert len(containers_of(engine)) == before
+
+
+@pytest.mark.usefixtures("engine")
+def test_auto_uses_a_container_for_a_major_that_it_cannot_otherwise_get(project):
+    absent = [major for major in MAJORS if not installed(major)]
+    if not absent:
+        pytest.skip("every major is installed on this machine")
+    project.write("test_it.py", QUICK)
+    env = {"WALSHADOW_CACHE_DIR": str(project.tmp), f"WALSHADOW_PG{absent[-1]}_BINDIR": ""}
+    result = project.pytest(f"--walshadow-pg={absent[-1]}", "-Werror", env=env)
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines([f"walshadow REL_{absent[-1]}: *, container (*"])
+
+
+def test_the_users_testcontainers_settings_stay(engine, open_postgres, monkeypatch):
+    from testcontainers.core.container import Reaper
+
+    address = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock")
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setitem(images.testcontainers_config.tc_properties, "tc.host", address)
+    settings, ryuk = dict(vars(images.testcontainers_config)), Reaper._instance
+    with open_postgres():
+        assert "DOCKER_HOST" not in os.environ
+        assert (vars(images.testcontainers_config), Reaper._instance) == (settings, ryuk)

@@ -1,0 +1,138 @@
+"""Who can reach a server in a container, and what a long run does to that container."""
+
+import contextlib
+import json
+import os
+import signal
+
+import psutil
+import psycopg
+import pytest
+
+from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.servers.container.images import built_image
+from tests.containers.support import MAJOR, containers_of, main_container, replay_one_row
+from tests.support import eventually
+
+
+def sh(postgres, script):
+    return postgres.backend.run("sh", ["-c", script], timeout=60).stdout
+
+
+def test_ports_are_published_on_loopback_only(engine, contained):
+    ports = [port for one in containers_of(engine) for port in one["Ports"]]
+    assert {port["IP"] for port in ports} == {"127.0.0.1"}
+
+
+def test_the_conf_says_nothing_of_the_container(contained):
+    with (
+        contained.source() as source,
+        contained.shadow(source, contained.load_settings()) as shadow,
+    ):
+        assert "listen_addresses = ''\n" in shadow.conf
+        assert "hba_file" not in shadow.conf
+        assert "host" not in shadow._cluster.read("pg_hba.conf")
+        assert shadow._cluster.read("postgresql.auto.conf") == ""
+
+
+def test_the_host_needs_the_password(contained):
+    with contained.source() as source:
+        psycopg.connect(source.dsn).close()
+        for keywords in ({}, {"replication": "true"}):
+            with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
+                source.connect(password="wrong", **keywords)
+
+
+def test_another_container_needs_the_password(engine, contained):
+    [network] = main_container(contained).attrs["NetworkSettings"]["Networks"].values()
+    with contained.source() as source:
+        target = f"host={network['IPAddress']} port={source._cluster.endpoint.port} user=postgres"
+        script = ["sh", "-c", 'psql --no-password "$0" -c "select 1" 2>&1 || true', target]
+        other = engine.docker.containers.run(built_image(MAJOR), script, detach=True)
+        try:
+            other.wait(timeout=60)
+            assert b"no password supplied" in other.logs()
+        finally:
+            engine.remove(other.id)
+
+
+def test_the_password_is_nowhere_to_be_read(engine, contained):
+    password = contained.backend.password
+    with (
+        contained.source() as source,
+        contained.shadow(source, contained.load_settings()) as shadow,
+    ):
+        assert password in shadow.dsn
+        inspected = engine.docker.api.inspect_container(main_container(contained).id)
+        assert inspected["HostConfig"]["LogConfig"]["Type"] == "none"
+        assert password not in json.dumps(inspected) + source.log + shadow.log + shadow.conf
+        inside = sh(contained, "cat /proc/*/cmdline /proc/*/environ; grep -rIh . .")
+        assert b"walreceiver" in inside
+        assert password.encode() not in inside
+
+
+def test_many_pairs_leave_no_growth(engine, contained):
+    def gauge():
+        replay_one_row(contained)
+        inside = sh(contained, "set -- /proc/[0-9]*; echo $#; find /dev/shm | wc -l")
+        return inside, len(containers_of(engine)), psutil.Process().num_fds()
+
+    readings = [gauge() for _ in range(int(os.environ.get("WALSHADOW_SOAK_PAIRS", "8")))]
+    assert len(set(readings)) == 1
+
+
+def test_an_interrupted_call_does_not_confuse_the_next(contained):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    shell = contained.backend._fleet.main.shell
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        with pytest.raises(KeyboardInterrupt):
+            shell.ask("echo early; sleep 0.5; echo late")
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert shell.ask("echo next") == (0, b"next\n")
+
+
+def test_more_servers_than_one_container_has_ports(engine, open_postgres):
+    before = len(containers_of(engine))
+    with open_postgres() as postgres, contextlib.ExitStack() as stack:
+        source = stack.enter_context(postgres.source())
+        settings = postgres.load_settings()
+        shadows = [stack.enter_context(postgres.shadow(source, settings)) for _ in range(4)]
+        assert len(containers_of(engine)) == before + 2
+        source.sql("create table t as select 1")
+        shadows[-1].kill()
+        shadows[-1].start()
+        for shadow in shadows:
+            shadow.catch_up()
+            assert shadow.sql("table t") == [(1,)]
+        assert len({shadow.show("data_directory") for shadow in shadows}) == len(shadows)
+    assert len(containers_of(engine)) == before
+
+
+def test_a_container_killed_in_mid_test_is_replaced(open_postgres):
+    with open_postgres() as postgres:
+        with postgres.source() as source:
+            main_container(postgres).kill()
+            eventually(lambda: source.pid is None)
+            with pytest.raises(ServerError, match="it is not running"):
+                source.sql("select 1")
+            with pytest.raises(ServerError, match=r"the container \S+ has ended"):
+                source.start()
+        replay_one_row(postgres)
+
+
+def test_a_full_container_is_one_clear_error(open_postgres, monkeypatch):
+    monkeypatch.setattr("docker.DockerClient.info", lambda _: {"MemTotal": 400 * 1024**2})
+    with open_postgres() as postgres:
+        with postgres.source():
+            sh(postgres, "cat /dev/zero >filler")
+            with pytest.raises(SetupError, match=r"(?i)no space left"), postgres.source():
+                pass
+            with pytest.raises(SetupError, match=r"cannot write .* memory"):
+                postgres.backend.write(postgres.backend.root, {"file": b"text"})
+            sh(postgres, "rm filler")
+        replay_one_row(postgres)
