@@ -36,7 +36,7 @@ class Batch:
 
 def run_batch(oracle: Oracle, seed: str) -> Batch:
     catalog = guc.catalog(oracle.version)
-    generator = Generator(catalog, Random(seed))
+    generator = Generator(catalog, Random(seed), oracle.is_quick)
     inputs = [generator.draw() for _ in range(BATCH_SIZE)]
     batch = Batch(oracle.version)
     for drawn, answer in zip(inputs, _ask(oracle, inputs), strict=True):
@@ -71,12 +71,7 @@ def _compare(drawn: Input, answer: Answer, oracle: Oracle) -> tuple[str, list[st
         )
     except Exception as error:  # a crash of the model is a finding like any other
         return "disagreed", [f"the model raised {error!r}"]
-    # pg_settings.setting says no more than SHOW does, and takes the server five times as long.
-    shown = {entry.name: result.show(entry.name) for entry in result.entries}
-    suspects = [
-        name for name, show in shown.items() if show is not None and show != answer.show(name)
-    ]
-    if differences := disagreements(result, answer, suspects):
+    if differences := disagreements(result, answer):
         return "disagreed", differences
     if not result.ok:
         return "refused", []

@@ -13,12 +13,6 @@ from pytest_walshadow.guc.hooks.replication import RECOVERY_TARGETS
 from pytest_walshadow.guc.reader import AUTO_FILE, MAIN_FILE
 from pytest_walshadow.guc.text import decode, encode, fold
 
-# To judge these, and all that need a restart, the oracle launches a server: a hundred times slower.
-_SLOW_NAMES = (
-    *("archive_command", "autovacuum_max_workers", "client_encoding", "default_t", "log_de"),
-    *("log_directory", "max_wal_size", "min_wal_size", "tcp_", "temp_tablespaces", "transaction_"),
-    "wal_consistency_checking",
-)
 _SLOW_SHARE = 0.005
 
 _FRAGMENTS = (
@@ -68,15 +62,10 @@ class Input(NamedTuple):
         return {name: text for name, text in self.files.items() if name != MAIN_FILE}
 
 
-def _weight(setting: Setting) -> float:
-    is_unchecked_text = setting.type == "string" and fold(setting.name) not in HOOKS
-    is_slow = setting.name.startswith(_SLOW_NAMES) or setting.name == "ssl" or is_unchecked_text
-    is_reloadable = setting.context in ("user", "superuser", "sighup", "internal")
-    return 1 if is_reloadable and not is_slow and not setting.hidden else _SLOW_SHARE
-
-
 class Generator:
-    def __init__(self, catalog: Catalog, random: Random) -> None:
+    def __init__(self, catalog: Catalog, random: Random, is_quick: Callable[[str], bool]) -> None:
+        """A setting that is not quick to judge comes up less often, by about what it costs."""
+        self._is_quick = is_quick
         self._catalog = catalog
         self._random = random
         settings = list(catalog.settings.values())
@@ -101,7 +90,7 @@ class Generator:
         return Input(kind, {name: decode(encode(t)) for name, t in self._kinds[kind][0]().items()})
 
     def _picker(self, settings: list[Setting]) -> Callable[[], Setting]:
-        totals = list(accumulate(map(_weight, settings)))
+        totals = list(accumulate(1 if self._is_quick(s.name) else _SLOW_SHARE for s in settings))
         return lambda: self._random.choices(settings, cum_weights=totals)[0]
 
     def _chance(self, probability: float) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pytest_walshadow.guc import automatic
 from pytest_walshadow.guc.hooks.lists import (
+    MASKABLE_RESOURCES,
     items_if_well_formed,
     require_keywords,
     split_paths,
@@ -12,11 +13,6 @@ from pytest_walshadow.guc.hooks.lists import (
 )
 from pytest_walshadow.guc.problems import Fault, Refused
 from pytest_walshadow.guc.state import State
-
-_MASKABLE_RESOURCES = (
-    *("all", "heap", "heap2", "btree", "hash", "gin", "gist"),
-    *("sequence", "spgist", "brin", "generic"),
-)
 
 
 class Conflict(NamedTuple):
@@ -98,13 +94,13 @@ def _tls_versions(state: State) -> Iterator[Conflict]:
 
 
 def _consistency_checking(state: State) -> Iterator[Conflict]:
+    """With no library to load, the words that the hook left open are settled."""
     key = "wal_consistency_checking"
-    try:
-        require_keywords(split_words(state.text(key), state), _MASKABLE_RESOURCES)
-    except Refused as refusal:
-        if state["shared_preload_libraries"]:
-            state.undecided[key] = "a preloaded library may add the resource manager that it names"
-        else:
+    if key in state.values and key in state.undecided and not state["shared_preload_libraries"]:
+        del state.undecided[key]
+        try:
+            require_keywords(split_words(state.text(key), state), MASKABLE_RESOURCES)
+        except Refused as refusal:
             yield Conflict((key,), f"{key}: {refusal.reason}", refusal.hint, refusal.code)
 
 

@@ -16,7 +16,7 @@ from pytest_walshadow.guc import lexer
 
 
 def draws(seed, count):
-    generator = Generator(guc.catalog(19), Random(seed))
+    generator = Generator(guc.catalog(19), Random(seed), lambda name: True)
     return [generator.draw() for _ in range(count)]
 
 

@@ -165,6 +165,7 @@ def test_entries_are_kept_even_when_the_server_would_not_start():
 def test_one_value_is_judged_without_the_rules_between_settings():
     assert guc.check_value("work_mem", "1.5MB", version=18) == (True, None, "1536", "1536kB", ())
     assert guc.check_value("wal_level", "minimal", version=18).ok
+    assert guc.check_value("wal_consistency_checking", "junk", version=18).undecided
     assert "locale" in guc.check_value("lc_time", "xx", version=18).undecided
     for name, value, code in [("a.b.c", "1", "invalid-name"), ("a.b", "\0", "unwritable")]:
         verdict = guc.check_value(name, value, version=18)

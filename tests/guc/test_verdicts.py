@@ -29,6 +29,7 @@ def assert_agree(result, answer, names=None):
         "max_connections = 10\nreserved_connections = 7",
         "wal_level = minimal\nmax_wal_senders = 0\nsync_replication_slots = on",
         "WAL_CONSISTENCY_CHECKING = junk\nwal_consistency_checking = heap",
+        "wal_consistency_checking = junk",
         "timezone = ':abc5'",
         "synchronous_standby_names = 'a\v'",
     ],

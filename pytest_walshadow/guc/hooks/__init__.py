@@ -189,7 +189,7 @@ HOOKS: dict[str, Hook] = {
         lambda kilobytes: not 0 < kilobytes < 128, "it is below 128kB", "use 0, or at least 128kB"
     ),
     "wal_buffers": _check_wal_buffers,
-    "wal_consistency_checking": lists.check_list,
+    "wal_consistency_checking": lists.check_resource_managers,
     **dict.fromkeys(STAGE_STATS, partial(_check_stats, ("log_statement_stats",))),
     **dict.fromkeys(
         SLRU_BUFFERS,

@@ -4,11 +4,15 @@ import re
 from collections.abc import Callable, Collection
 from functools import cache
 
-from pytest_walshadow.guc.problems import Refused
+from pytest_walshadow.guc.problems import Refused, Undecided
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import BLANKS, cut_to_name, encode, excerpt, fold
 from pytest_walshadow.guc.values import require_trait
 
+MASKABLE_RESOURCES = (
+    *("all", "heap", "heap2", "btree", "hash", "gin", "gist"),
+    *("sequence", "spgist", "brin", "generic"),
+)
 _CONNECTION_STAGES = ("receipt", "authentication", "authorization", "setup_durations", "all")
 _CONNECTION_SWITCHES = ("on", "off", "true", "false", "yes", "no", "1", "0")
 _DATE_STYLES = {"iso": "ISO", "sql": "SQL", "german": "German"}
@@ -92,6 +96,12 @@ def check_log_destination(text: str, state: State) -> str:
     require_keywords(words, ("stderr", "csvlog", "jsonlog", "syslog", "eventlog"))
     if "eventlog" in map(fold, words):
         require_trait(state.traits, "windows")
+    return text
+
+
+def check_resource_managers(text: str, state: State) -> str:
+    if not {*map(fold, split_words(text, state))}.issubset(MASKABLE_RESOURCES):
+        raise Undecided("a preloaded library may add the resource manager that it names")
     return text
 
 
