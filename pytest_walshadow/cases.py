@@ -93,6 +93,11 @@ def _load_file(path: Path) -> list[Case]:
 
 
 def _load_case(case: Mapping[str, Any]) -> Case:
+    answers = {
+        int(major): _load_answer(answer)
+        for answer in case.get("answers", ())
+        for major in answer["majors"]
+    }
     return Case(
         id=_load_text(case["id"]),
         conf=_load_text(case["conf"]),
@@ -100,11 +105,7 @@ def _load_case(case: Mapping[str, Any]) -> Case:
         name=_load_optional(case, "name"),
         about=case.get("about", ""),
         depends=case.get("depends"),
-        answers={
-            int(major): _load_answer(answer)
-            for answer in case.get("answers", ())
-            for major in answer["majors"]
-        },
+        answers=dict(sorted(answers.items())),
     )
 
 

@@ -20,7 +20,9 @@ def disagreements(
         unforeseen = [problem for problem in answer.errors if not _is_foreseen(problem, result)]
         return [f"the model accepts, the server says: {problem}" for problem in unforeseen]
     if answer.ok and not result.ok:
-        judged = [problem for problem in result.errors if not _is_held_back(problem, answer)]
+        judged = [
+            problem for problem in result.errors if not _is_held_back(problem, result, answer)
+        ]
         return [f"the server starts, the model says: {problem}" for problem in judged]
     found = list(_in_entries(result, answer)) if answer.reading.ok else []
     if answer.ok:
@@ -40,10 +42,10 @@ def _is_foreseen(problem: guc.Problem, result: guc.Result) -> bool:
     return _key(problem.name, result.version) in result.undecided
 
 
-def _is_held_back(problem: guc.Problem, answer: Answer) -> bool:
+def _is_held_back(problem: guc.Problem, result: guc.Result, answer: Answer) -> bool:
     """Whether this is a rule of the start about a value that the start was not given."""
     key = _key(problem.name, answer.version)
-    entry = answer.entry(key)
+    entry = result.entry(key)
     is_held = key in answer.undecided or (key.startswith("ssl") and "ssl" in answer.undecided)
     if entry is None or not is_held:
         return False

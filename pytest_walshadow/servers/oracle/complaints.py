@@ -27,8 +27,8 @@ def as_problem(message: Message, entry: Entry, tree: Tree, otherwise: str) -> Pr
     if message.detail:
         text += f": {message.detail}"
     entry = entry._replace(text=tree.line(entry.file, entry.line))
-    unreadable = (f"{path}: {why}" for path, why in tree.unreadable.items() if f'"{path}' in text)
-    return problem_at(entry, code, text, message.hint or next(unreadable, None))
+    hint = tree.why_unreadable(text, entry.file) if code == "include" else None
+    return problem_at(entry, code, text, hint or message.hint)
 
 
 def blame(messages: Sequence[Message], entries: Sequence[Entry], tree: Tree) -> list[Problem]:

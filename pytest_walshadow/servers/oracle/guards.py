@@ -51,6 +51,13 @@ MUTED = {
     "transaction_timeout": "0",
 }
 
+# Where the default will not do. No WAL sender suits any wal_level, no reserve any max_connections.
+_NEUTRAL = {
+    "external_pid_file": "external.pid",
+    "max_wal_senders": "0",
+    "superuser_reserved_connections": "0",
+}
+
 # What the size of shared memory depends on, and the counts that must stay below one of those.
 SIZES = names("""
     autovacuum_max_workers autovacuum_worker_slots commit_timestamp_buffers huge_page_size
@@ -95,7 +102,7 @@ def _reason(key: str) -> str:
 
 def overrides(keys: Iterable[str], facts: Facts) -> Mapping[str, str]:
     """Command-line values that keep the file's values for `keys` from taking effect."""
-    # No WAL sender at all suits every wal_level, and no reserve every max_connections.
-    least = {"max_wal_senders": "0", "superuser_reserved_connections": "0"}
-    chosen = {key: least.get(key, facts.listed[key].default) for key in keys if key in facts.listed}
+    chosen = {
+        key: _NEUTRAL.get(key, facts.listed[key].default) for key in keys if key in facts.listed
+    }
     return chosen | {key: value for key, value in MUTED.items() if key in facts.listed}

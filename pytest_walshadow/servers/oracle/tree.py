@@ -4,6 +4,7 @@ The caller reads them, so the server needs no access to the originals and sees n
 include line is rewritten only where the server would not find the copy by itself.
 """
 
+import errno
 import os
 import posixpath
 import re
@@ -43,6 +44,7 @@ class Tree:
     def __init__(self, text: bytes, name: str = MAIN_FILE) -> None:
         self.files = {MAIN: text}
         self.names = {MAIN: name}
+        self.originals = {name: text}
         self.unreadable: dict[str, str] = {}
         """Why a file or folder could not be copied, by name."""
         self.is_on_disk = False
@@ -82,10 +84,19 @@ class Tree:
         return re.sub(paths, lambda found: self.name_of(found[1]), message)
 
     def line(self, name: str | None, number: int | None) -> str | None:
-        for place, content in self.files.items():
-            if number and self.name_of(place) == name:
-                lines = content.split(b"\n", number)
-                return decode(lines[number - 1].rstrip(b"\r")) if len(lines) >= number else None
+        """A line as the caller wrote it."""
+        if name not in self.originals or not number:
+            return None
+        lines = self.originals[name].split(b"\n", number)
+        return decode(lines[number - 1].rstrip(b"\r")) if len(lines) >= number else None
+
+    def why_unreadable(self, message: str, file: str | None) -> str | None:
+        """To the server, whatever could not be copied is missing. This is the real reason."""
+        for path, reason in self.unreadable.items():
+            if path == file or f'"{posixpath.dirname(path)}"' in message:
+                return f"{path}: {reason}"
+            if f'"{path}"' in message and reason not in message:
+                return f"{path}: {reason}"
         return None
 
 
@@ -154,7 +165,7 @@ class _Copier:
             self._note_unreadable(path, error)
             return ()
         self._tree.names[place] = path
-        self._tree.files[place] = content
+        self._tree.files[place] = self._tree.originals[path] = content
         if len(content) > self._bytes_left or not _NAMES_A_PATH.search(content):
             return ()
         lines = content.split(b"\n")
@@ -183,7 +194,7 @@ class _Copier:
         try:
             names = self._source_of(folder).conf_files(folder)
         except (OSError, Undecided) as error:
-            self._note_unreadable(getattr(error, "filename", None) or folder, error)
+            self._note_unreadable(decode(encode(getattr(error, "filename", None) or folder)), error)
             return []
         self._spend(folder, 0)
         self._tree.files[f"{self.place(folder)}/{_FOLDER_MARK}"] = b""
@@ -197,7 +208,7 @@ class _Copier:
         return Disk() if path.startswith("/") and not is_given else self._source
 
     def _note_unreadable(self, path: str, error: Exception) -> None:
-        self._tree.unreadable[path] = getattr(error, "strerror", None) or "it was not given"
+        self._tree.unreadable[path] = getattr(error, "strerror", None) or os.strerror(errno.ENOENT)
 
 
 def _target(entry: Entry, including: str) -> str | None:
