@@ -1,4 +1,4 @@
-"""Each role that the subject declares, judged by each major. The default is the built-in subject."""
+"""Each role that the subject declares, judged by each major. By default, the built-in one."""
 
 import hypothesis
 import pytest

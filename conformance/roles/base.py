@@ -1,5 +1,6 @@
 """What the engine needs to know of a role: its inputs, its judge, and how to name a cause."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable
@@ -35,10 +36,13 @@ class Trial:
         """
         self.tally["asked"] += 1
         try:
-            return self.subject.ask({"op": op, "version": self.major, **fields})
+            reply = self.subject.ask({"op": op, "version": self.major, **fields})
         except Unsupported:
             self.tally["unsupported"] += 1
             raise
+        if "refused" in reply:  # a report is the same in every run
+            reply["refused"] = re.sub(rf"{re.escape(str(self.folder))}/\w+/", "", reply["refused"])
+        return reply
 
 
 class Role(ABC):

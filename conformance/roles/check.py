@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.cases import load_cases
+from pytest_walshadow.guc.text import fold
 from pytest_walshadow.subjects.display import quoted
 from pytest_walshadow.subjects.findings import Case, Cause, Fault, Symptom
 
@@ -59,11 +60,9 @@ class Check(Role):
         line = tables.rendered({name: value})
         if "refused" in reply:
             # A rule between settings may be the reason, though a checker is not held to those.
-            if line is None or trial.oracle.check_value(name, value):
+            if line is None or not reading.starts_anywhere(line, trial):
                 return None
-            if not reading.starts_anywhere(line, trial):
-                return None
-            return Fault(Symptom.REFUSED, reading.refusal(reply), f"starts with {quoted(line)}")
+            return Fault(Symptom.REFUSED, reading.refusal(reply), f"accepts {quoted(line)}")
         if line is None:
             return Fault(Symptom.ACCEPTED, "accepted it", "has no way to read this from a file")
         if problems := trial.oracle.check_value(name, value):
@@ -95,42 +94,57 @@ class Check(Role):
             yield from (_case(other, value) for other in simpler_names(name, self.catalog))
             yield from (_case(name, text) for text in simpler_texts(value))
             return
+        labels = spellings.labels(value, setting)
+        if value != setting.default and setting.default is not None:
+            yield _case(name, setting.default)
         for other in self._more_typical(name, setting):
-            yield _case(other.name.lower(), value)
-            if label := spellings.of_setting(setting).get(value):
-                alike = (text for text, its in spellings.of_setting(other).items() if its == label)
-                yield from (_case(other.name.lower(), text) for text in alike)
-        # A value gives way only to an earlier one of the sweep, so that no seed adds a form.
-        known = [*spellings.of_type(_TYPE_OF.get(name, "")), *spellings.of_setting(setting)]
-        label = self._label(name, value)
-        earlier = itertools.takewhile(lambda text: text != value, known)
-        yield from (_case(name, text) for text in earlier if self._label(name, text) == label)
-        yield _case(name, setting.default or "") if value != setting.default else case
+            yield _case(other, value)
+            yield from (_case(other, text) for text in self._alike(other, labels))
+        # A value gives way only to one of the sweep, so that no seed adds a form.
+        earlier = itertools.takewhile(lambda text: text != value, self._alike(name, labels))
+        yield from (_case(name, text) for text in earlier)
+        edges = spellings.of_setting(setting)
+        if value not in edges and (name not in _TYPE_OF or self._is_out_of_range(name, value)):
+            yield from (_case(name, text) for text in edges)
 
-    def _more_typical(self, name: str, setting: guc.Setting) -> Iterator[guc.Setting]:
-        names = [typical_of(setting), setting.name.lower()]
+    def _more_typical(self, name: str, setting: guc.Setting) -> Iterator[str]:
+        names = [typical_of(setting)]
         if setting.context == "internal":
-            names.insert(0, "block_size")
-        elif setting.type == "integer":
-            names[:0] = [
-                TYPICAL["integer"],
-                *([TYPICAL["memory"]] * (names[0] == TYPICAL["blocks"])),
-            ]
-        for other in itertools.takewhile(lambda other: other != name, names):
-            if other != setting.name.lower() or name not in self.catalog.old_names:
-                yield self.catalog.settings[other]
+            names = ["block_size"]
+        elif setting.unit:
+            names[:0] = [TYPICAL[setting.type], *([TYPICAL["memory"]] * ("B" in setting.unit))]
+        return itertools.takewhile(lambda other: other != name, [*names, fold(name)])
+
+    def _alike(self, name: str, labels: list[str]) -> Iterator[str]:
+        known = (
+            *spellings.of_setting(self._setting(name)),
+            *spellings.of_type(_TYPE_OF.get(name, "")),
+        )
+        return (text for text in known if self._label(name, text) in labels)
+
+    def _is_out_of_range(self, name: str, value: str) -> bool:
+        problems = guc.check_value(name, value, version=self.major).problems
+        return any(problem.code == "out-of-range" for problem in problems)
+
+    def _setting(self, name: str) -> guc.Setting:
+        return self.catalog.settings[self.catalog.key(name)]
 
     def _label(self, name: str, value: str) -> str:
-        setting = self.catalog.find(name)
-        assert setting
-        label = spellings.of_setting(setting).get(value)
-        return label or spellings.label(value, setting)
+        return spellings.labels(value, self._setting(name))[0]
 
     def cause(self, smallest: Case) -> Cause:
         name, value = smallest["name"], smallest["value"]
-        setting = self.catalog.find(name)
-        if setting is None:
+        features = frozenset(name_features(name, self.catalog))
+        if not self.catalog.find(name):
             text = text_cause(value)
-            return Cause(text.features | name_features(name, self.catalog), text.qualifier)
-        subject = _TYPE_OF.get(name) or "+".join(sorted(name_features(name, self.catalog)))
-        return Cause(frozenset({f"{subject}.{self._label(name, value)}"}))
+            return Cause(text.features | features, text.qualifier)
+        features = frozenset({_TYPE_OF[name]}) if name in _TYPE_OF else features
+        return Cause(features, self._label(name, value))
+
+    def without(self, case: Case, smallest: Case) -> Case | None:
+        name, culprit = case["name"], smallest["name"]
+        setting = self.catalog.find(name)
+        if not setting or culprit not in (name, *self._more_typical(name, setting)):
+            return case
+        is_alike = self._label(name, case["value"]) == self._label(culprit, smallest["value"])
+        return None if is_alike else case

@@ -122,7 +122,8 @@ class Edit(Role):
         counts = Counter(self.catalog.key(name) for name in {entry.name for entry in now.entries})
         has_spellings = any(count > 1 and self.catalog.find(key) for key, count in counts.items())
         if changed and has_spellings and not reading.may_start(main, trial, others):
-            return Fault(Symptom.NO_START, left, "will not start: an overridden line is invalid")
+            for problem in trial.oracle.evaluate(main, files=others).errors:
+                return Fault(Symptom.NO_START, left, f"will not start: {problem.message}")
         return None
 
     def simpler(self, case: Case) -> Iterator[Case]:
@@ -159,7 +160,9 @@ class Edit(Role):
         in_file = trees.tree_cause(smallest["files"], self.catalog)
         values = {name: "x" if text == _NEW else text for name, text in smallest["set"].items()}
         asked = tables.table_cause(values, self.catalog) if values else Cause(frozenset())
-        features = in_file.features | {f"set-{name}" for name in asked.features}
+        features = in_file.features | {
+            name if name.startswith("name-") else f"set-{name}" for name in asked.features
+        }
         for name in smallest["unset"]:
             features |= {"unset", *name_features(name, self.catalog)}
         present = {self.catalog.key(line.name) for line in trees.lines_of(smallest["files"])}

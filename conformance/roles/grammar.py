@@ -33,7 +33,7 @@ def shapes() -> Iterator[Tree]:
     texts += [indent + _X for indent in _INDENTS]
     texts += [f"a.b = {value}{ending}" for ending in _ENDINGS for value in ("'x'", "x")]
     for comment in _COMMENTS:
-        texts += [f"{comment}\n{_X}", f"{_X}{comment}\n", _X + comment]
+        texts += [f"{comment}\n{_X}", f"{_X}{comment}\n", _X + comment, comment]
     for char in (*awkward.MARKS, "\x1c", "\x85", "\u2028", "é", "\udce9"):
         texts += [f"{_X}#x{char}a.c = 'y'\n", f"{_X}# a.c = {char}y\n"]
     for first, second in itertools.product(("a.b", "A.B"), repeat=2):

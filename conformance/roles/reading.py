@@ -73,17 +73,18 @@ def _differ_as_numbers(first: str, second: str) -> bool:
         return False
 
 
-def starts_anywhere(conf: str, trial: Trial, files: Mapping[str, str] | None = None) -> bool:
-    """Whether the server starts with it, and would on any other host and build."""
-    if guc.evaluate(conf, version=trial.major, files=files or {}).undecided:
-        return False
-    return trial.oracle.evaluate(conf, files=files).ok
-
-
 def may_start(conf: str, trial: Trial, files: Mapping[str, str] | None = None) -> bool:
-    """Whether the server starts with it, or might on another host or build."""
+    """False for invalid input, with which a subject that does not validate may do as it likes."""
+    return guc.evaluate(conf, version=trial.major, files=files or {}).ok
+
+
+def starts_anywhere(conf: str, trial: Trial, files: Mapping[str, str] | None = None) -> bool:
+    """Whether the server takes every value, and nothing else could stop it on any host or build."""
     model = guc.evaluate(conf, version=trial.major, files=files or {})
-    return model.ok if model.undecided else trial.oracle.evaluate(conf, files=files).ok
+    if not model.ok or model.undecided:
+        return False
+    values = trial.oracle.read(conf, files=files).values
+    return not any(trial.oracle.check_value(name, value) for name, value in values.items())
 
 
 def assignment(name: str, values: Mapping[str, str]) -> str:

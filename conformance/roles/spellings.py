@@ -20,13 +20,12 @@ _NUMBERS = """
 _FRACTIONS = (
     "0 1 0.5 .5 1. +.5 5e-1 00.5 0x1 0x.8 0X1p-1 0.12345678 0_0 0,5 ٠ 1e400 1e-400 inf nan x"
 )
-_AMOUNTS = ("1", "3", "100", "70000", "0.7", "1.3", "0.003", "0x40 ", "0100", "1e2", "-1")
+_AMOUNTS = ("1", "3", "100", "70000", "0.7", "1.3", "0.0013", "0x40 ", "0100", "1e2", "-1")
 _MEMORY = ("B", "kB", "MB", "GB", "TB")
 _TIME = ("us", "ms", "s", "min", "h", "d")
 _NO_UNITS = ("KB", "kb", "mb", "M", "MiB", "PB", "S", "m", "sec", "MBx", "h30min")
 _BLANKS = (" ", "\t", "\n", "\xa0")
 
-# The first pattern that is found in a value names its kind.
 _LABELS = {
     "empty": r"\A\Z",
     "nul": r"\0",
@@ -40,8 +39,8 @@ _LABELS = {
     "leading-zero": r"\A[+-]?0[0-9]",
     "huge-exponent": r"(?i)\A[0-9.]+e\+?[0-9]{3}",
     "tiny-exponent": r"(?i)\A[0-9.]+e-[0-9]{3}",
+    "trailing-dot": r"\A[+-]?[0-9]+\.(?![0-9.])",
     "exponent": r"(?i)\A[+-]?[0-9.]+e",
-    "trailing-dot": r"\A[+-]?[0-9]+\.\Z",
     "leading-dot": r"\A[+-]?\.",
     "fraction-with-unit": r"\A[+-]?[0-9]+\.[0-9]+\s*[A-Za-z]+\Z",
     "fraction": r"\A[+-]?[0-9]+\.[0-9]+\Z",
@@ -78,10 +77,15 @@ def of_setting(setting: guc.Setting) -> dict[str, str]:
         ends = (setting.min, setting.max, setting.min - step, setting.max + step)
         for number, name in zip(ends, ("minimum", "maximum", "too-low", "too-high"), strict=True):
             edges.setdefault(str(number), name)
+        edges.setdefault(
+            str((setting.min + min(setting.max, setting.min + 200)) // 2 + 1), "within"
+        )
     for spelling in setting.spellings:
         edges.setdefault(spelling, "member" if spelling in setting.values else "hidden-member")
     if setting.type in ("enum", "string"):
         edges.setdefault("x y", "nonsense")
+    if setting.type == "string":
+        edges |= {text: "nonsense" for text in ('"', "", "x" * 70) if text not in edges}
     if setting.type == "bool":
         edges.setdefault("on" if setting.default == "off" else "off", "opposite")
     return edges
@@ -95,9 +99,16 @@ def of_other_majors(major: int) -> Iterator[tuple[str, str]]:
                 yield name, setting.default or PLAIN
 
 
-def label(value: str, setting: guc.Setting) -> str:
+def labels(value: str, setting: guc.Setting) -> list[str]:
+    """The kinds of spelling that a value uses, the most telling first."""
+    if edge := of_setting(setting).get(value):
+        return [edge]
     if setting.type in ("bool", "enum") and value.isalpha():
         if value not in _PREFIXES:
-            return "upper-case" if value != value.lower() else "word"
-        return "boolean" if value in _WORDS else "prefix"
-    return next((name for name, pattern in _LABELS.items() if re.search(pattern, value)), "text")
+            return ["upper-case" if value != value.lower() else "word"]
+        return ["boolean" if value in _WORDS else "prefix"]
+    forms = (value, value.strip(), value.strip().lstrip("+-"))
+    found = (
+        name for form in forms for name, pattern in _LABELS.items() if re.search(pattern, form)
+    )
+    return list(dict.fromkeys(found)) or ["text"]

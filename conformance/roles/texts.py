@@ -17,6 +17,7 @@ from pytest_walshadow.subjects.findings import Cause
 PLAIN = "x"
 
 _LONG = 32
+_MOST_PARTS = 4
 _MOST_CLASSES = 40
 _OWN_CLASS = {
     "\0": "nul",
@@ -85,7 +86,8 @@ def cuts(size: int) -> Iterator[tuple[int, int]]:
     """Spans to delete from a sequence, the widest first. Of a long one, only its ends get fine."""
     width = 1 << max(size - 1, 1).bit_length() - 1
     while width:
-        starts = range(0, size, width) if size <= _LONG * width else (0, size - width)
+        is_cheap = size <= _LONG or size <= _MOST_PARTS * width
+        starts = range(0, size, width) if is_cheap else (0, size - width)
         yield from ((start, start + width) for start in starts if width < size)
         width //= 2
 
@@ -149,6 +151,8 @@ def text_cause(text: str) -> Cause:
     else:
         plural = {name for name in counts if counts[name] > 1} - {"letter", "digit", "upper-case"}
         features = {f"{name}-twice" if name in plural else name for name in counts}
+    if re.match("0[0-9]", text):
+        features.add("leading-zero")
     return Cause(frozenset(features), _position(text))
 
 

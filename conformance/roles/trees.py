@@ -14,7 +14,7 @@ from pytest_walshadow.guc.text import encode, fold
 from pytest_walshadow.subjects.findings import Cause
 
 from .lines import PLAIN_VALUES, Line, line_cause, simpler_lines
-from .names import PLAIN_NAMES
+from .names import simpler_names
 from .texts import cuts
 
 Tree = Mapping[str, str]
@@ -73,6 +73,7 @@ def _simpler(tree: Tree, catalog: guc.Catalog) -> Iterator[Tree]:
     for path, text in others.items():
         rest = {name: tree[name] for name in tree if name != path}
         yield from (rest, {**rest, MAIN: text})
+    yield from _plain_includes(tree)
     for path, text in tree.items():
         yield from ({**tree, path: other} for other in _fewer_lines(text))
     for path, text in tree.items():
@@ -80,6 +81,20 @@ def _simpler(tree: Tree, catalog: guc.Catalog) -> Iterator[Tree]:
         for index, line in enumerate(lines if len(lines) <= _FEW_LINES else ()):
             for other in simpler_lines(Line.split(line), catalog) if line else ():
                 yield {**tree, path: "\n".join([*lines[:index], str(other), *lines[index + 1 :]])}
+
+
+def _plain_includes(tree: Tree) -> Iterator[Tree]:
+    """With one file, which the main file names directly, wherever it had a directive."""
+    lines = [Line.split(line) for line in tree[MAIN].split("\n")]
+    if not any(line.is_directive for line in lines):
+        return
+    main = "\n".join(
+        str(line._replace(name=in_case_of(line.name, "include"), value="'f'"))
+        if line.is_directive
+        else str(line)
+        for line in lines
+    )
+    yield from ({MAIN: main, "f": text} for text in (*parts(tree)[1].values(), ""))
 
 
 def _fewer_lines(text: str) -> Iterator[str]:
@@ -98,10 +113,10 @@ def lines_of(tree: Tree) -> list[Line]:
 
 
 def renamings(names: list[str], catalog: guc.Catalog) -> Iterator[tuple[str, str]]:
-    """Each setting that is not plain, with a plain name that is still free."""
+    """Each setting, with each simpler name that is still free."""
     keys = dict.fromkeys(catalog.key(name) for name in names if guc.is_valid_name(name))
-    free = [name for name in PLAIN_NAMES if name not in keys]
-    return ((key, new) for key in keys for new in free[:1] if key not in PLAIN_NAMES or new < key)
+    for key in keys if len(keys) <= _FEW_LINES else ():
+        yield from ((key, new) for new in simpler_names(key, catalog) if new not in keys)
 
 
 def renamed(tree: Tree, key: str, new: str, catalog: guc.Catalog) -> Tree:

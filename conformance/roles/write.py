@@ -101,11 +101,10 @@ class Write(Role):
         if "refused" in reply:
             if faithful is None or not reading.starts_anywhere(faithful, trial):
                 return None
-            return Fault(Symptom.REFUSED, reading.refusal(reply), f"starts with {quoted(faithful)}")
+            return Fault(Symptom.REFUSED, reading.refusal(reply), f"accepts {quoted(faithful)}")
         fault = reading.compare(table, reply["conf"], trial)
         if fault and faithful is None:
             return fault._replace(symptom=Symptom.ACCEPTED)
-        # A writer need not validate, and what it makes of an invalid value is its own affair.
         return (
             fault if fault and faithful is not None and reading.may_start(faithful, trial) else None
         )

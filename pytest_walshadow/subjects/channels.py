@@ -116,7 +116,7 @@ class Process:
                 raise self._ended()
             unsent = self._send(unsent)
         line, _, self._output = self._output.partition(b"\n")
-        self._require_silence(line + b"\n")
+        self._require_silence(bytes(line) + b"\n")
         return bytes(line)
 
     def stderr_tail(self) -> str:

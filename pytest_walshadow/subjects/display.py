@@ -7,6 +7,7 @@ from pytest_walshadow.masking import mask_passwords, visible
 from pytest_walshadow.subjects.findings import Case
 
 _WIDTH = 400
+_MOST_LINES = 16
 
 
 def shown(text: str) -> str:
@@ -33,12 +34,15 @@ def quoted(text: str) -> str:
 
 def describe(case: Case) -> list[str]:
     """A line for each text of an input."""
-    return [shown(line) for key, value in case.items() for line in _leaves(key, value)]
+    lines = [line for key, value in case.items() for line in _leaves(key, value)]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 1 :] = [f"and {len(lines) - _MOST_LINES + 1} more"]
+    return [shown(line) for line in lines]
 
 
 def _leaves(label: str, value: object) -> Iterator[str]:
     if isinstance(value, Mapping) and value:
         for key, item in value.items():
             yield from _leaves(f"{label} {quoted(key)}", item)
-    else:
+    elif value != []:
         yield f"{label}: {quoted(value) if isinstance(value, str) else value}"

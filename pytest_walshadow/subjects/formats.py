@@ -108,7 +108,7 @@ def as_junit(report: Report) -> str:
         suite.set(total, str(len(list(suite.iter(tag)))))
     suite.set("errors", "0")
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True).decode() + "\n"
+    return ElementTree.tostring(root).decode() + "\n"
 
 
 def as_markdown(report: Report) -> str:

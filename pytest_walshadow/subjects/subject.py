@@ -22,7 +22,7 @@ _PYTHON_OBJECT = re.compile(r"[\w.]+:[\w.]+")
 _START_ALLOWANCE = 4
 # Once it has hung, a subject gets only this multiple of its slowest answer, and at least this long.
 _SLOWEST_ALLOWANCE = 20
-_LEAST_TIMEOUT = 0.5
+_LEAST_TIMEOUT = 1.0
 
 
 class SubjectError(WalshadowError):

@@ -27,21 +27,21 @@ class Writer:
     """Correct, until one of its steps is replaced."""
 
     def __init__(self, **steps):
-        self.steps = {
+        self.steps = steps
+
+    def __add__(self, other):
+        return Writer(**self.steps, **other.steps)
+
+    def write(self, settings, *, version):
+        step = {
             "accepts": carried,
             "items": list,
             "alter": str,
             "spell": quote,
             "line": "{} = {}\n".format,
             "finish": str,
-            **steps,
+            **self.steps,
         }
-
-    def __add__(self, other):
-        return Writer(**self.steps | other)
-
-    def write(self, settings, *, version):
-        step = self.steps
         if not all(step["accepts"](name, value) for name, value in settings.items()):
             raise Refused("no")
         items = step["items"](settings.items())

@@ -1,0 +1,115 @@
+"""Readers, checkers and editors: the built-in ones, each spoiled in one way or restyled."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_walshadow import guc
+from pytest_walshadow.subjects import Refused
+from pytest_walshadow.subjects.builtin import Builtin
+from tests.subjects.conftest import ids
+
+RIGHT = Builtin()
+
+
+def rewrite(path, change):
+    path.write_bytes(change(path.read_bytes()))
+
+
+def reader(before=bytes, after=lambda settings, entries: settings):
+    def read(path, *, version):
+        rewrite(path, before)
+        settings = RIGHT.read(path, version=version)
+        return after(settings, guc.evaluate_file(path, version=version).entries)
+
+    return SimpleNamespace(read=read)
+
+
+def checker(before=lambda name, value: (name, value), after=lambda setting: setting):
+    def check(name, value, *, version):
+        return after(RIGHT.check(*before(name, value), version=version))
+
+    return SimpleNamespace(check=check)
+
+
+def editor(before=bytes, after=bytes, unsets=list):
+    def edit(path, *, set, unset, version):
+        rewrite(path, before)
+        RIGHT.edit(path, set=set, unset=unsets(unset), version=version)
+        rewrite(path, after)
+
+    return SimpleNamespace(edit=edit)
+
+
+def appender(glue):
+    def edit(path, *, set, unset, version):
+        RIGHT.edit(path, set={}, unset=unset, version=version)
+        lines = RIGHT.write(set, version=version).encode()
+        rewrite(path, lambda data: data + glue + lines)
+
+    return SimpleNamespace(edit=edit)
+
+
+def refuse_fractions(name, value):
+    if re.fullmatch(r"[0-9]+\.[0-9]+[kMGT]B", value):
+        raise Refused("not a whole number")
+    return name, value
+
+
+FAULTY = {
+    "first-duplicate-wins": (
+        reader(after=lambda _, entries: {e.name.lower(): e.value for e in reversed(entries)}),
+        "read/changed/duplicate",
+    ),
+    "names-keep-their-case": (
+        reader(after=lambda _, entries: {entry.name: entry.value for entry in entries}),
+        "read/changed/duplicate+name-upper-case",
+    ),
+    "hash-in-quotes": (reader(lambda data: re.sub(rb"#.*", b"", data)), "read/refused/hash"),
+    "no-include-dir": (
+        reader(lambda data: re.sub(rb"(?im)^ *include_dir.*", b"", data)),
+        "read/dropped/include-dir",
+    ),
+    "semicolon-allowed": (reader(lambda data: data.replace(b"';\n", b"'\n")), "read/accepted/bare"),
+    "units-in-any-case": (
+        checker(lambda name, value: (name, value.replace("KB", "kB"))),
+        "check/accepted/memory.unknown-unit",
+    ),
+    "no-fractions": (checker(refuse_fractions), "check/refused/memory.fraction-with-unit"),
+    "octal-as-decimal": (
+        checker(lambda name, value: (name, re.sub(r"\A0+(?=[0-7]+\Z)", "", value))),
+        "check/changed/integer.leading-zero",
+    ),
+    "one-wrong-limit": (
+        checker(
+            lambda name, value: (name, "13" if (name, value) == ("geqo_effort", "10") else value)
+        ),
+        "check/refused/name-geqo_effort.maximum",
+    ),
+    "glues-lines": (appender(b""), "edit/no-start/no-final-newline"),
+    "ignores-unset": (editor(unsets=lambda names: []), "edit/added/unset"),
+    "uncomments": (
+        editor(before=lambda data: data.replace(b"#a.c", b"a.c")),
+        "edit/added/comment",
+    ),
+}
+CORRECT = {
+    "read": reader(
+        after=lambda found, _: {n.upper() if n.isascii() else n: found[n] for n in found}
+    ),
+    "check": checker(after=lambda setting: {"on": "true"}.get(setting)),
+    "edit": appender(b"\n"),
+}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_one_fault_is_found_and_named(examine, name):
+    tool, start = FAULTY[name]
+    found = ids(examine(tool, start.partition("/")[0]))
+    assert any(key.startswith(start) for key in found), found
+
+
+@pytest.mark.parametrize("role", CORRECT)
+def test_another_style_passes(examine, role):
+    assert ids(examine(CORRECT[role], role)) == set()

@@ -1,0 +1,84 @@
+import pytest
+
+from pytest_walshadow.subjects import Unsupported
+from tests.subjects.conftest import ids
+from tests.subjects.writers import CORRECT, FAULTY, B, Q, Writer, escaping
+
+MOST_FINDINGS_FOR_ONE_FAULT = 8
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_one_fault_is_found_and_named(examine, name):
+    writer, piece = FAULTY[name]
+    outcome = examine(writer, "write")
+    assert any(piece in key for key in ids(outcome)), ids(outcome)
+    assert len(outcome.sightings) <= MOST_FINDINGS_FOR_ONE_FAULT
+    assert outcome.is_conclusive
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_unusual_spelling_passes(examine, name):
+    outcome = examine(CORRECT[name], "write", scale=0.3)
+    assert ids(outcome) == set()
+    assert outcome.is_conclusive
+
+
+@pytest.mark.parametrize(
+    ("known", "new"),
+    [
+        ("newline-raw", "bare-dotted-word"),
+        ("backslash-raw", "strip-trailing-space"),
+        ("strip-trailing-space", "percent-doubled"),
+        ("quote-raw", "cut-at-1024"),
+        ("cut-at-63-bytes", "return-as-n"),
+        ("default-added", "nfc"),
+        ("refuses-newline", "equal-values-merged"),
+    ],
+)
+def test_a_known_cause_hides_no_other(examine, known, new):
+    (first, first_piece), (second, second_piece) = FAULTY[known], FAULTY[new]
+    before, after = ids(examine(first, "write")), ids(examine(first + second, "write"))
+    assert any(first_piece in key for key in before & after)
+    assert any(second_piece in key for key in after - before)
+
+
+@pytest.mark.parametrize("name", ["backslash-raw", "bare-exponent", "strip"])
+def test_ids_do_not_depend_on_the_seed(examine, name):
+    writer = FAULTY[name][0]
+    runs = [ids(examine(writer, "write", scale=1, seed=seed)) for seed in (1, 2)]
+    assert runs[0] == runs[1] == ids(examine(writer, "write"))
+
+
+def test_the_example_is_the_smallest(examine):
+    [sighting] = examine(escaping(B, Q), "write").sightings
+    assert sighting.case == {"settings": {"a.b": "\n"}}
+    [sighting] = examine(FAULTY["cut-at-1024"][0], "write").sightings
+    assert sighting.case == {"settings": {"a.b": "x" * 1025}}
+
+
+class Choosy(Writer):
+    def __init__(self, supports, **steps):
+        super().__init__(**steps)
+        self.supports = supports
+
+    def write(self, settings, *, version):
+        if not self.supports(settings, version):
+            raise Unsupported("not for me")
+        return super().write(settings, version=version)
+
+
+def test_a_writer_of_built_in_names_only_still_meets_awkward_values(examine):
+    writer = Choosy(lambda settings, _: "." not in "".join(settings), **escaping(B, Q).steps)
+    outcome = examine(writer, "write")
+    assert "write/no-start/name-log_line_prefix+newline" in ids(outcome)
+    assert 0 < outcome.unsupported < outcome.asked
+
+
+def test_supporting_nothing_is_a_finding(examine):
+    assert ids(examine(Choosy(lambda *_: False), "write")) == {"write/unsupported/any"}
+
+
+def test_leaving_out_a_major_is_no_finding_and_no_proof(examine, oracle):
+    outcome = examine(Choosy(lambda _, version: version != oracle.version), "write")
+    assert not outcome.sightings
+    assert not outcome.is_conclusive
