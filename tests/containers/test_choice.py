@@ -118,7 +118,7 @@ def test_an_image_without_the_account(engine, derive_image, open_postgres):
     before = len(containers_of(engine))
     with (
         derive_image("sed -i /postgres/d /etc/passwd") as image,
-        pytest.raises(SetupError, match=r"does not start .*an account named postgres"),
+        pytest.raises(SetupError, match=r"an account named postgres, does not start .*passwd"),
         open_postgres(image),
     ):
         pass

@@ -45,7 +45,7 @@ class ContainerBackend:
         try:
             return confirm_major(answer, choice.major, source=f"the image {choice.name}")
         except SetupError as error:
-            raise SetupError(f"{error}; {choice.remedy}") from None
+            raise choice.unfit(error) from None
 
     def _ask(self, script: str) -> Reply:
         return self._fleet.main.shell.ask(script)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -26,9 +27,9 @@ _LONGEST_REASON = 160
 
 class Engine:
     def __init__(self) -> None:
-        address = get_docker_host()
+        address = os.environ.get("DOCKER_HOST")
         try:
-            require_local(address)
+            require_local(address := get_docker_host())
             with _restoring("DOCKER_HOST"):  # testcontainers exports the address that it found
                 self.docker: docker.DockerClient = DockerClient(timeout=_GREETING_TIMEOUT).client
         except (*ENGINE_ERRORS, ValueError) as error:
@@ -47,6 +48,7 @@ class Engine:
         def follow() -> None:
             try:
                 events = self.docker.api.pull(image, stream=True, decode=True)
+                print(f"walshadow: pulling {image}", file=sys.stderr, flush=True)
                 failures.extend(_shorten(event["error"]) for event in events if "error" in event)
             except Exception as error:  # a broken stream raises urllib3's own
                 failures.append(reason_of(error))

@@ -9,7 +9,6 @@ from typing import Any
 from docker.types import LogConfig
 from testcontainers.core.labels import LABEL_SESSION_ID, create_labels
 
-from pytest_walshadow.errors import SetupError
 from pytest_walshadow.servers.container import leftovers
 from pytest_walshadow.servers.container.engine import ENGINE_ERRORS, Engine, explained, reason_of
 from pytest_walshadow.servers.container.images import Choice
@@ -50,14 +49,15 @@ class Instance:
                 self._prepare(choice)
                 self._container.reload()
             except (*ENGINE_ERRORS, ContainerLost) as error:
-                raise SetupError(
-                    f"a container of {choice.name} does not start ({reason_of(error)}); it needs "
-                    f"sh and an account named postgres: {choice.remedy}"
+                raise choice.unfit(
+                    f"a container of {choice.name}, which needs sh and an account named postgres, "
+                    f"does not start ({reason_of(error)})"
                 ) from None
             on_failure.pop_all()
 
     def host_port(self, port: int) -> str:
-        return str(self._container.ports[f"{port}/tcp"][0]["HostPort"])
+        published = self._container.attrs["NetworkSettings"]["Ports"]
+        return str(published[f"{port}/tcp"][0]["HostPort"])
 
     def is_running(self) -> bool:
         with contextlib.suppress(ContainerLost):

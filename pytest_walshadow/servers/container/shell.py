@@ -23,7 +23,7 @@ from pytest_walshadow.errors import ServerError, WaitTimeout
 _FRAME_HEADER = struct.Struct(">B3xI")  # the engine's: a stream's number, then a length
 _STDERR = 2
 _ENDED = re.compile(rb"ended ([0-9]+) ([0-9]+)")
-_REPLY_TIMEOUT = 120.0
+_REPLY_TIMEOUT = 60.0
 _RECEIVE_BYTES = 256 * 1024
 _PRINTF_BYTES = 16 * 1024  # escaped, it still fits one argument of a printf that is not built in
 _NEEDS_ESCAPE = re.compile(rb"[^\n -~]|['%\\-]")

@@ -1,0 +1,69 @@
+name: tests
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  matrix:
+    name: REL_${{ matrix.major }}, ${{ matrix.backend }}, Python ${{ matrix.python }}, pytest ${{ matrix.pytest }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        major: [16, 17, 18, 19]
+        backend: [local, container]
+        python: ["3.10", "3.14"]
+        include:
+          - {python: "3.10", pytest: 8}
+          - {python: "3.14", pytest: 9}
+    # A local 19 comes from Debian's packages. The container back end runs on the runner itself,
+    # whose loopback it publishes on, and pulls the official images.
+    container: ${{ matrix.backend == 'local' && format('python:{0}-trixie', matrix.python) || '' }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - if: matrix.backend == 'container'
+        uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+      - run: python -m pip install --editable '.[dev]' 'pytest==${{ matrix.pytest }}.*'
+      - if: matrix.backend == 'local' && matrix.major == 19
+        run: python -m pytest_walshadow.versions.provision 19
+      - run: >-
+          python -m pytest -n auto tests/nodes conformance --junit-xml=junit.xml
+          --walshadow-pg=${{ matrix.major }} --walshadow-backend=${{ matrix.backend }}
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: junit-${{ matrix.major }}-${{ matrix.backend }}-${{ matrix.python }}
+          path: junit.xml
+
+  everything:
+    name: .ci/run, Python ${{ matrix.python }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.10", "3.14"]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      # It needs both Debian and the runner's loopback, which a job container cannot share.
+      - run: >-
+          docker run --rm --init --network=host --shm-size=4g --env CI
+          --volume /var/run/docker.sock:/var/run/docker.sock
+          --volume "$PWD:/repo" --workdir /repo python:${{ matrix.python }}-trixie
+          sh -ec 'apt-get update; apt-get install --yes --no-install-recommends docker-cli; .ci/run'

@@ -1,0 +1,33 @@
+"""This repository's workflows, and the recipe in the docs."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from pytest_walshadow.majors import MAJORS
+from tests.support import REPO
+from tests.test_docs import FENCE
+
+WORKFLOWS = {path.name: path.read_text() for path in sorted(REPO.glob(".github/workflows/*.yml"))}
+[WORKFLOWS["recipe"]] = [
+    text
+    for kind, _, text in FENCE.findall((REPO / "docs/ci.md").read_text(encoding="utf-8"))
+    if kind == "yaml"
+]
+each_workflow = pytest.mark.parametrize("text", WORKFLOWS.values(), ids=WORKFLOWS)
+
+
+@each_workflow
+def test_every_major_is_in_the_matrix(text):
+    assert re.findall(r"^ +major: (.*)", text, re.MULTILINE) == [str(list(MAJORS))]
+
+
+@each_workflow
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
+def test_actionlint_finds_nothing(text):
+    done = subprocess.run(
+        ["actionlint", "-"], input=text, capture_output=True, text=True, timeout=60
+    )
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
