@@ -11,6 +11,7 @@ _PRELOADS = ("shared_preload_libraries", "session_preload_libraries", "local_pre
 _EVERY_HOST_HAS = ("*", "localhost", "127.0.0.1", "0.0.0.0")
 _PLAIN_FILE_NAME = r"(?!\.)(?:[A-Za-z0-9_.-]|%[aAbBdFHjmMSuwyY]){1,50}"
 _PATHS = {
+    "config_file": "the server shows the file that it was started with",
     "data_directory": "the folder must hold a cluster",
     "hba_file": "the file must exist and load",
     "ident_file": "the server shows it as an absolute path",
@@ -45,6 +46,8 @@ def note_demands(state: State) -> None:
         state.undecided["huge_pages"] = "the host must have enough huge pages reserved"
     if state["client_encoding"] == "MULE_INTERNAL":
         state.undecided["client_encoding"] = "sessions fail unless the database converts to it"
+    if state.values.get("timing_clock_source") == "auto":
+        state.undecided["timing_clock_source"] = "the server shows the clock that it chose"
     if state.values.get("io_method") == "io_uring":
         state.undecided["io_method"] = "the host's kernel must allow io_uring"
 

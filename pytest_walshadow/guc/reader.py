@@ -42,7 +42,7 @@ class Reader:
 
     def read_tree(self, path: str) -> None:
         """Read the main file, then postgresql.auto.conf. Raises OSError for the main file alone."""
-        self._read(path, Entry("", "", path), 0)
+        self._read(path, Entry("", "", path), ())
         self.auto_start = len(self.entries)
         folder = posixpath.dirname(path)
         for entry in self.entries:
@@ -50,20 +50,21 @@ class Reader:
                 folder = posixpath.join(posixpath.dirname(path), entry.value)
         auto = posixpath.normpath(posixpath.join(folder, AUTO_FILE))
         if auto != posixpath.normpath(path):
-            self._include_file(auto, Entry("", "", auto), 0)
+            self._include_file(auto, Entry("", "", auto), ())
 
     def garbled_names(self) -> list[str]:
         """The first word of each line that did not parse."""
         lines = (fault.entry.text or "" for fault in self.faults if fault.code == "syntax")
         return [word for line in lines for word in line.replace("=", " ").split(maxsplit=1)[:1]]
 
-    def _read(self, path: str, cause: Entry, depth: int) -> None:
+    def _read(self, path: str, cause: Entry, chain: tuple[str, ...]) -> None:
+        """`chain` holds the files through which this one was reached."""
         for entry in self._load(path, cause):
             directive = fold(entry.name)
             if not directive:
                 self.faults.append(Fault("syntax", entry, "syntax error"))
             elif directive in INCLUDES:
-                self._include(directive, entry, path, depth + 1)
+                self._include(directive, entry, (*chain, path))
             else:
                 self.entries.append(entry)
 
@@ -118,22 +119,22 @@ class Reader:
                 break
         return statements
 
-    def _include(self, directive: str, entry: Entry, including: str, depth: int) -> None:
+    def _include(self, directive: str, entry: Entry, chain: tuple[str, ...]) -> None:
         if not entry.value.strip(" \t\r\n"):
             self._refuse(entry, f"{directive} names nothing", "give it a path, or remove the line")
             return
         path = entry.value
         if not path.startswith("/"):
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(including), path))
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(chain[-1]), path))
         for file in self._list(path, entry) if directive == "include_dir" else [path]:
             self._count_includes(1, entry)
-            if depth > MAX_DEPTH:
+            if file in chain:  # the server goes round a longer loop until it is too deep
+                self._refuse(entry, f"{excerpt(file)} ends up including itself", "remove this line")
+            elif len(chain) > MAX_DEPTH:
                 message = f"{excerpt(file)} is nested more than {MAX_DEPTH} includes deep"
-                self._refuse(entry, message, "look for files that include each other")
-            elif file == including:
-                self._refuse(entry, f"{excerpt(file)} includes itself", "remove this line")
+                self._refuse(entry, message, "include it from a file nearer the top")
             else:
-                self._include_file(file, entry, depth)
+                self._include_file(file, entry, chain)
 
     def _count_includes(self, count: int, entry: Entry) -> None:
         self._includes_left -= count
@@ -155,9 +156,9 @@ class Reader:
             return [posixpath.normpath(posixpath.join(folder, name)) for name in names]
         return []
 
-    def _include_file(self, path: str, entry: Entry, depth: int) -> None:
+    def _include_file(self, path: str, entry: Entry, chain: tuple[str, ...]) -> None:
         try:
-            self._read(path, entry, depth)
+            self._read(path, entry, chain)
         except Undecided:
             if entry.name:
                 self._not_followed(entry)

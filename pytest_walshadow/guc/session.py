@@ -41,8 +41,6 @@ def visible_value(key: str, state: State) -> Value | None:
         return _FIXED[key]
     if key == "archive_command" and not state.is_on("archive_mode"):
         return "(disabled)"
-    if key == "config_file" or (key == "timing_clock_source" and state[key] in ("", "auto")):
-        return None
     if key in state.values:
         return state[key]
     if setting.varies or not is_available(setting, setting.default or "", state.traits):

@@ -45,6 +45,14 @@ def test_includes_that_multiply_are_refused(tmp_path, leaf, limit):
     assert limit in refusal(tmp_path / "0")
 
 
+def test_a_loop_that_multiplies_gets_the_servers_verdict():
+    result = guc.evaluate(
+        "include a\n" * 9, version=18, files={"a": "include a/../b\n" * 9, "b": "include a\n"}
+    )
+    [problem] = result.problems
+    assert (problem.code, problem.file) == ("include", "b")
+
+
 def test_too_many_statements_are_refused():
     with pytest.raises(guc.LimitError, match="statements"):
         guc.evaluate("a\n" * (reader.MAX_STATEMENTS + 1), version=18)

@@ -50,6 +50,7 @@ TREES = {
     "eleven deep": chain(11, "work_mem = 9MB\n"),
     "missing at eleven": chain(10, "include_if_exists 'missing'\n"),
     "itself": {"postgresql.conf": "include 'postgresql.conf'\n"},
+    "a loop": {"postgresql.conf": "include a\n", "a": "include_if_exists 'postgresql.conf'\n"},
     "a folder as a file": {"postgresql.conf": "include_if_exists 'd'\n", "d/a.conf": ""},
     "blank": {"postgresql.conf": "include_if_exists ' '\n"},
     "byte order": {
