@@ -39,7 +39,8 @@ def forall(
         seed = hypothesis.seed(f"{core.global_force_seed or 0} {test.__name__}")
         prop = seed(settings(hypothesis.given(*positional, **named)(test)))
 
-        @functools.wraps(prop)
+        # Unmarked, or Hypothesis's pytest plugin would scan for literals during collection.
+        @functools.wraps(prop, updated=())
         def run(*args: Any, **kwargs: Any) -> None:
             with without_local_constants():
                 prop(*args, **kwargs)

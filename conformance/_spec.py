@@ -1,7 +1,7 @@
 """What is expected of a [shadow] table and of the conf made from it.
 
-This states the specification a second time, on purpose: nothing here comes from `settings/` or
-from the model, and whatever PostgreSQL decides is asked of a real server.
+This states the specification a second time, on purpose: nothing here comes from `settings/`, and
+whatever PostgreSQL decides is asked of a real server. The model says only what a host decides.
 """
 
 import re
@@ -9,7 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from pytest_walshadow import guc
 from pytest_walshadow.servers.oracle import Answer, Oracle
+
+from ._agreement import is_for_another_release
 
 Table = Mapping[str, Any]
 Pair = tuple[str, str]
@@ -55,6 +58,7 @@ _FLOOR_BOUND = (
     "reserved_connections",
     "superuser_reserved_connections",
 )
+_OCTAL = str.maketrans({char: f"\\{ord(char):03o}" for char in "'\\\n"})
 # The B of 0x1B is a digit.
 _WITHOUT_UNIT = re.compile(r"\s*([+-]?0x[0-9a-f.]+|.*[0-9.])\s*", re.IGNORECASE | re.DOTALL)
 
@@ -87,14 +91,8 @@ def pairs(table: Table) -> list[Pair]:
 
 
 def conf(assignments: Iterable[Pair]) -> str:
-    """Any byte that could matter is written in octal, which shares no rule with `guc.render`."""
-
-    def octal(match: re.Match[str]) -> str:
-        return "".join(f"\\{byte:03o}" for byte in match[0].encode("utf-8", "surrogateescape"))
-
-    return "".join(
-        f"{name} = '{re.sub('[^ (-Za-z_]', octal, text)}'\n" for name, text in assignments
-    )
+    """What cannot stand in quotes is written in octal, which shares no rule with `guc.render`."""
+    return "".join(f"{name} = '{text.translate(_OCTAL)}'\n" for name, text in assignments)
 
 
 def meets_the_floor(table: Table) -> bool:
@@ -105,6 +103,18 @@ def ask_server(table: Table, floor: Mapping[str, int], oracle: Oracle) -> Answer
     """What the server does with a table's own entries."""
     beneath = [(name, str(floor[name])) for name in FLOOR] if meets_the_floor(table) else []
     return oracle.evaluate(conf([*beneath, *pairs(table)]))
+
+
+def may_start_elsewhere(table: Table, refusal: Answer, oracle: Oracle) -> bool:
+    """Whether another build, host or minor release might accept what this server refuses."""
+    model = guc.evaluate(conf(pairs(table)), version=oracle.version)
+    return bool(model.ok and model.undecided) or is_for_another_release(oracle, refusal)
+
+
+def harmless_value(name: str, version: int) -> str:
+    """One that leaves the verdict to the name."""
+    setting = guc.catalog(version).find(name)
+    return "1" if setting is None or setting.default is None else setting.default
 
 
 def why_always_refused(table: Table, oracle: Oracle) -> str | None:

@@ -17,10 +17,14 @@ from .roles.materialize import OVERRIDES
 _GB = 2**30
 
 
+def _layout(departures: layouts.Departures) -> Layout:
+    return Layout.from_json(layouts.expanded(departures))
+
+
 def _matrix(version: int) -> Iterator[tuple[_spec.Table, Layout, str]]:
     for table in ({}, OVERRIDES):
         settings = load_settings(table, version=version, memory_limit=_GB)
-        for layout in map(Layout.from_json, layouts.shapes()):
+        for layout in map(_layout, layouts.shapes()):
             yield table, layout, materialize(settings, layout)
 
 
@@ -66,6 +70,6 @@ def test_a_path_that_can_work_is_not_refused(guc_oracle: Oracle, layout: Layout)
 def test_a_path_that_cannot_work_is_refused_by_name(
     shadow_version: int, field: str, path: str
 ) -> None:
-    layout = Layout.from_json(layouts.changed(layouts.PLAIN_LAYOUT, field, path))
+    layout = _layout({"bridge": True, field: path})
     with pytest.raises(SettingsError, match=field):
         materialize(load_settings(version=shadow_version), layout)

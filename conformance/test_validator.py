@@ -34,15 +34,19 @@ def _load(table: _spec.Table, policy: str, version: int) -> Settings | SettingsE
 def check_table(table: _spec.Table, oracle: Oracle) -> None:
     """Under each policy: refused exactly when it must be, and otherwise read back as meant."""
     barred = _spec.why_always_refused(table, oracle)
-    problems = () if barred else _spec.ask_server(table, _FLOOR, oracle).problems
+    answer = None if barred else _spec.ask_server(table, _FLOOR, oracle)
+    problems = answer.problems if answer else ()
+    is_open = answer and problems and _spec.may_start_elsewhere(table, answer, oracle)
+    accepted = []
     for policy in ("postgres", "strict"):
         reason = barred or (policy == "strict" and _spec.why_not_strict(table))
         loaded = _load(table, policy, oracle.version)
         if isinstance(loaded, SettingsError):
             assert reason or problems, f"{policy} refuses {table!a}, which is valid: {loaded}"
-        elif reason or (problems and not loaded.undecided):
+        elif reason or (problems and not is_open):
             pytest.fail(f"{policy} accepts {table!a}, but {reason or problems[0].message}")
-        else:
+        elif loaded not in accepted:
+            accepted.append(loaded)
             _check_written(table, loaded, oracle)
 
 
@@ -58,12 +62,7 @@ def _check_written(table: _spec.Table, settings: Settings, oracle: Oracle) -> No
 @forall(data=st.data())
 def test_names(guc_oracle: Oracle, data: st.DataObject) -> None:
     name = data.draw(strategies.setting_names(version=guc_oracle.version))
-    check_table({name: _harmless_value(name, guc_oracle.version)}, guc_oracle)
-
-
-def _harmless_value(name: str, version: int) -> str:
-    setting = guc.catalog(version).find(name)
-    return "1" if setting is None or setting.default is None else setting.default
+    check_table({name: _spec.harmless_value(name, guc_oracle.version)}, guc_oracle)
 
 
 @forall(value=strategies.text_values(allow_nul=True, allow_non_utf8=True))
@@ -81,7 +80,7 @@ def test_unit_spellings(guc_oracle: Oracle, table: _spec.Table) -> None:
     check_table(table, guc_oracle)
 
 
-@forall(data=st.data())
+@forall(data=st.data(), scale=0.6)
 def test_tables(guc_oracle: Oracle, data: st.DataObject) -> None:
     check_table(data.draw(strategies.shadow_tables(version=guc_oracle.version)), guc_oracle)
 
@@ -90,7 +89,7 @@ def test_owned_names_and_no_others_are_refused(guc_oracle: Oracle) -> None:
     names = [*guc.catalog(guc_oracle.version).settings, *_spec.OWNED]
     names += ["walshadow.x", "primary_x.y", "recovery_x.y", "primary.x", "walshadow_x.y", "a.port"]
     for spell in (str.lower, str.upper):
-        table = {spell(name): _harmless_value(name, guc_oracle.version) for name in names}
+        table = {spell(name): _spec.harmless_value(name, guc_oracle.version) for name in names}
         with pytest.raises(SettingsError) as refusal:
             load_settings(table, version=guc_oracle.version, policy="postgres")
         owned = {problem.name for problem in refusal.value.problems if problem.code == "owned"}

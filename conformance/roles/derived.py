@@ -1,14 +1,23 @@
-"""The settings that a layout must turn into, and what each must mean."""
+"""The settings that a shadow's conf must hold, and what each must mean."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from pytest_walshadow import guc
+from pytest_walshadow.servers.oracle import Oracle, Reading
+from pytest_walshadow.subjects.display import quoted
+from pytest_walshadow.subjects.findings import Symptom
+
 from .. import _nested, _spec
+from . import reading
+from .base import Trial
 
 Layout = Mapping[str, Any]
 """As in the protocol's request."""
 
+_BLOCKS_A_MB = 128
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./]{1,64}")
 
 
@@ -19,12 +28,39 @@ class Nested(NamedTuple):
     meant: object
 
 
-def derived(layout: Layout) -> dict[str, str | Nested]:
+Wanted = dict[str, str | Nested]
+
+
+def defaults(oracle: Oracle) -> Wanted:
+    """The subject's memory limit is not known, so any size that it could lead to will do."""
+    allowed = "a whole number of MB from 256MB to 8GB"
+
+    def size_class(text: str) -> str:
+        answer = oracle.evaluate(_spec.conf([("effective_cache_size", text)]))  # of the same unit
+        megabytes = int(answer.setting("effective_cache_size") or 0) / _BLOCKS_A_MB
+        return allowed if megabytes.is_integer() and 256 <= megabytes <= 8192 else text
+
+    return {"shared_buffers": Nested(size_class, allowed), **_spec.DEFAULTS}
+
+
+def given(table: _spec.Table, catalog: guc.Catalog) -> Wanted:
+    """Languages differ on the decimal text of a float: 1.0 may be written `1`."""
+    return {
+        catalog.key(name): Nested(_number, value) if type(value) is float else _spec.as_text(value)
+        for name, value in _spec.leaves(table)
+    }
+
+
+def _number(text: str) -> float | None:
+    return float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?", text) else None
+
+
+def derived(layout: Layout) -> Wanted:
     """In the order of the conf."""
     floor, bridge = dict(layout["floor"]), layout["bridge"]
     if bridge:
         floor["max_worker_processes"] += bridge["workers"] * len(bridge["databases"])
-    wanted: dict[str, str | Nested] = {
+    wanted: Wanted = {
         **_spec.STANDBY,
         "unix_socket_directories": Nested(_nested.folders, [_nested.tidy(layout["socket_dir"])]),
         "port": str(layout["port"]),
@@ -41,8 +77,8 @@ def _conninfo(text: str) -> object:
     return _nested.connection_options(text) or text
 
 
-def _bridge(bridge: Mapping[str, Any]) -> dict[str, str | Nested]:
-    wanted: dict[str, str | Nested] = {}
+def _bridge(bridge: Mapping[str, Any]) -> Wanted:
+    wanted: Wanted = {}
     if (folder := bridge["library_dir"]) is not None:
         folders = [_nested.tidy(folder), "$libdir"]
         wanted["dynamic_library_path"] = Nested(_nested.library_folders, folders)
@@ -56,7 +92,7 @@ def _bridge(bridge: Mapping[str, Any]) -> dict[str, str | Nested]:
     }
 
 
-def paths(layout: Layout) -> Iterator[str]:
+def _paths(layout: Layout) -> Iterator[str]:
     yield from (layout["socket_dir"], layout["segment_dir"])
     if bridge := layout["bridge"]:
         yield from filter(None, (bridge["socket_path"], bridge["library_dir"]))
@@ -64,4 +100,27 @@ def paths(layout: Layout) -> Iterator[str]:
 
 def has_awkward_path(layout: Layout) -> bool:
     """Such a path must work or be refused."""
-    return not all(map(_PLAIN_PATH.fullmatch, paths(layout)))
+    return not all(map(_PLAIN_PATH.fullmatch, _paths(layout)))
+
+
+def differences(wanted: Wanted, found: Reading, trial: Trial) -> Iterator[tuple[Symptom, str, str]]:
+    """Each way in which a conf is wrong: the symptom, the setting, and what the server reads."""
+    values, key = found.values, guc.catalog(trial.major).key
+    for name, count in Counter(key(entry.name) for entry in found.entries).items():
+        if count > 1:
+            yield Symptom.REPEATED, name, f"{count} lines for {name}"
+    for name in {**wanted, **values}:
+        meant = wanted.get(name)
+        if meant is None:
+            yield Symptom.ADDED, name, reading.assignment(name, values)
+        elif name not in values:
+            yield Symptom.DROPPED, name, reading.assignment(name, values)
+        elif not _means(name, values[name], meant, trial):
+            target = quoted(meant if isinstance(meant, str) else str(meant.meant))
+            yield Symptom.CHANGED, name, f"{reading.assignment(name, values)}; meant was {target}"
+
+
+def _means(name: str, text: str, meant: str | Nested, trial: Trial) -> bool:
+    if isinstance(meant, Nested):
+        return meant.decode(text) == meant.meant
+    return reading.same_meaning(name, meant, text, trial)

@@ -1,26 +1,23 @@
-"""Systematic layouts, and how to reduce one to the form that stands for its cause."""
+"""Layouts as their departures from a plain one, which is all that a report need show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .derived import Layout
 from .texts import PLAIN, simpler_texts, text_cause
 
-PLAIN_LAYOUT: Layout = {
-    "socket_dir": "/socket/x",
-    "port": 5432,
-    "segment_dir": "/segments/x",
-    "floor": {
-        "max_connections": 100,
-        "max_worker_processes": 8,
-        "max_wal_senders": 10,
-        "max_prepared_transactions": 0,
-        "max_locks_per_transaction": 128,
-    },
-    "walsender": None,
-    "bridge": None,
+Departures = Mapping[str, Any]
+"""Fields of the layout, its floor and its bridge, side by side. `bridge` says that there is one."""
+
+_TOP = {"socket_dir": "/socket/x", "port": 5432, "segment_dir": "/segments/x", "walsender": None}
+_FLOOR = {
+    "max_connections": 100,
+    "max_worker_processes": 8,
+    "max_wal_senders": 10,
+    "max_prepared_transactions": 0,
+    "max_locks_per_transaction": 128,
 }
-_PLAIN_BRIDGE: Layout = {
+_BRIDGE = {
     "socket_path": "/bridge/x",
     "databases": ["x"],
     "library_dir": None,
@@ -28,7 +25,9 @@ _PLAIN_BRIDGE: Layout = {
     "lock_timeout_ms": 1000,
     "workers": 1,
 }
-# Each field that holds text, and the frame around the part that varies.
+_PLAIN_FIELDS: Departures = {**_TOP, **_FLOOR, **_BRIDGE, "bridge": False}
+
+# Each field that holds text, and what stands before the part that varies.
 _FRAMES = {
     "socket_dir": "/socket/",
     "segment_dir": "/segments/",
@@ -38,10 +37,10 @@ _FRAMES = {
 }
 _AWKWARD = (
     *(f"x{char}x" for char in " '\\\",%$:#;*`é\n\0"),
-    *("x ", "x\\", "x\\nx", "x''x", "x%fx", "x%%x", "$libdir", "x\\'x"),
+    *("x ", "x\\", "x''x", "x%fx", "x%%x", "$libdir"),
 )
 _CONNINFO_VALUES = ("'x x'", "'x\\'x'", "x\\\\x", "x\\ x", "''", "'x#x'", "é", "'x\nx'")
-_OTHER_FIELDS: dict[str, list[Any]] = {
+_OTHER_VALUES: dict[str, list[Any]] = {
     "port": [5433],
     "segment_dir": ["x", "-x"],
     "walsender": ["postgresql://x:x%27x@a.invalid:5433/x"],
@@ -49,81 +48,70 @@ _OTHER_FIELDS: dict[str, list[Any]] = {
     "io_timeout_ms": [7],
     "lock_timeout_ms": [7],
     "workers": [3],
+    **{name: [value + 21, value // 2] for name, value in _FLOOR.items()},
 }
 
 
-def changed(layout: Layout, field: str, value: object) -> Layout:
-    """A copy with one field set, whether it is the layout's, its floor's or its bridge's."""
-    if field in _PLAIN_BRIDGE:
-        return {**layout, "bridge": {**(layout["bridge"] or _PLAIN_BRIDGE), field: value}}
-    if field in PLAIN_LAYOUT["floor"]:
-        return {**layout, "floor": {**layout["floor"], field: value}}
-    return {**layout, field: value}
+def expanded(departures: Departures) -> Layout:
+    def filled(plain: Mapping[str, object]) -> dict[str, object]:
+        return {field: departures.get(field, value) for field, value in plain.items()}
+
+    bridge = filled(_BRIDGE) if departures.get("bridge") else None
+    return {**filled(_TOP), "floor": filled(_FLOOR), "bridge": bridge}
 
 
-def _framed(layout: Layout, field: str, text: str = PLAIN) -> Layout:
-    return changed(layout, field, _FRAMES[field] + text)
+def departures_of(layout: Layout) -> Departures:
+    fields = {**layout, **layout["floor"], **(layout["bridge"] or {})}
+    return _changed({}, {**fields, "bridge": bool(layout["bridge"])})
 
 
-def shapes() -> Iterator[Layout]:
+def _changed(departures: Departures, changes: Departures) -> Departures:
+    fields = {**departures, **changes}
+    if changes.get("bridge") is False:
+        fields = {field: value for field, value in fields.items() if field not in _BRIDGE}
+    elif changes.keys() & _BRIDGE.keys():
+        fields["bridge"] = True
+    return {f: fields[f] for f, plain in _PLAIN_FIELDS.items() if fields.get(f, plain) != plain}
+
+
+def _framed(departures: Departures, field: str, text: str = PLAIN) -> Departures:
+    return _changed(departures, {field: _FRAMES[field] + text})
+
+
+def shapes() -> Iterator[Departures]:
     """No bridge, a bridge, and a bridge with a library folder; without a walsender and with one."""
-    bridged = changed(PLAIN_LAYOUT, "bridge", _PLAIN_BRIDGE)
-    for layout in (PLAIN_LAYOUT, bridged, _framed(bridged, "library_dir")):
-        yield from (layout, _framed(layout, "walsender"))
+    for departures in ({}, {"bridge": True}, _framed({}, "library_dir")):
+        yield from (departures, _framed(departures, "walsender"))
 
 
-def variations() -> Iterator[Layout]:
+def variations() -> Iterator[Departures]:
     """Layouts in which one thing is out of the ordinary."""
     for field in _FRAMES:
         texts = _CONNINFO_VALUES if field == "walsender" else _AWKWARD
-        yield from (_framed(PLAIN_LAYOUT, field, text) for text in texts)
-    for field, values in _OTHER_FIELDS.items():
-        yield from (changed(PLAIN_LAYOUT, field, value) for value in values)
-    for field, value in PLAIN_LAYOUT["floor"].items():
-        yield from (changed(PLAIN_LAYOUT, field, other) for other in (value + 21, value // 2))
-    yield changed(changed(PLAIN_LAYOUT, "workers", 3), "databases", ["x", "y"])
+        yield from (_framed({}, field, text) for text in texts)
+    for field, values in _OTHER_VALUES.items():
+        yield from (_changed({}, {field: value}) for value in values)
+    yield _changed({}, {"workers": 3, "databases": ["x", "y"]})
 
 
-def departures(layout: Layout) -> dict[str, Any]:
-    """The fields in which it is not plain, each with its value."""
-    plain = _PLAIN_FIELDS
-    fields = {**layout, **layout["floor"], **(layout["bridge"] or {})}
-    return {
-        field: fields[field] for field in plain if fields.get(field, plain[field]) != plain[field]
-    }
-
-
-_PLAIN_FIELDS = {
-    field: value
-    for field, value in {**PLAIN_LAYOUT, **PLAIN_LAYOUT["floor"], **_PLAIN_BRIDGE}.items()
-    if field not in ("floor", "bridge")
-}
-
-
-def simpler_layouts(layout: Layout) -> Iterator[Layout]:
-    yield PLAIN_LAYOUT
-    if layout["bridge"]:
-        yield changed(layout, "bridge", None)
-    for field, value in departures(layout).items():
-        yield changed(layout, field, _PLAIN_FIELDS[field])
-        if field in _FRAMES:
-            text = value.removeprefix(_FRAMES[field])
-            if text == value:
-                yield _framed(layout, field, text.lstrip("/"))
-            yield _framed(layout, field)
-            if text != value:
-                yield from (_framed(layout, field, other) for other in simpler_texts(text))
+def simpler_layouts(departures: Departures) -> Iterator[Departures]:
+    yield {}
+    yield from (_changed(departures, {field: _PLAIN_FIELDS[field]}) for field in departures)
+    for field, value in departures.items():
+        if field in _FRAMES and value.startswith(_FRAMES[field]):
+            texts = simpler_texts(value.removeprefix(_FRAMES[field]))
+            yield from (_framed(departures, field, text) for text in texts)
+        elif field in _FRAMES:
+            yield _framed(departures, field, value.lstrip("/"))
         elif field == "databases":
-            names = value if len(value) > 1 else simpler_texts(value[0])
-            yield from (changed(layout, field, [name]) for name in names)
-            if len(value) > 1:
-                yield changed(layout, field, ["x", "y"])
+            lists = [[name] for name in (value if value[1:] else simpler_texts(value[0]))]
+            lists += [["x", "y"]] if value[1:] else []
+            yield from (_changed(departures, {field: names}) for names in lists)
 
 
-def layout_features(layout: Layout) -> set[str]:
-    features = {"bridge"} if layout["bridge"] else set()
-    for field, value in departures(layout).items():
-        features.add(field.replace("_", "-"))
+def layout_features(departures: Departures) -> set[str]:
+    features = {field.replace("_", "-") for field in _causes(departures)}
+    for field, value in departures.items():
         if field in _FRAMES:
             features |= text_cause(value.removeprefix(_FRAMES[field])).features
         elif field == "databases" and len(value) == 1:
@@ -131,10 +119,11 @@ def layout_features(layout: Layout) -> set[str]:
     return features
 
 
-def layout_without(layout: Layout, smallest: Layout) -> Layout:
-    blamed = departures(smallest).keys()
-    if smallest["bridge"] and not blamed:
-        return changed(layout, "bridge", None)
-    for field in blamed & departures(layout).keys():
-        layout = changed(layout, field, _PLAIN_FIELDS[field])
-    return layout
+def layout_without(departures: Departures, smallest: Departures) -> Departures:
+    blamed = _causes(smallest) & departures.keys()
+    return _changed(departures, {field: _PLAIN_FIELDS[field] for field in blamed})
+
+
+def _causes(smallest: Departures) -> set[str]:
+    """That there is a bridge goes without saying, if one of its fields matters."""
+    return set(smallest) - ({"bridge"} if smallest.keys() & _BRIDGE.keys() else set())

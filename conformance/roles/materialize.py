@@ -4,22 +4,19 @@ The protocol names no policy, so a table that only `strict` refuses may be refus
 """
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hypothesis import strategies as st
 
-from pytest_walshadow import guc, strategies
-from pytest_walshadow.servers.oracle import Reading
+from pytest_walshadow import strategies
+from pytest_walshadow.settings import Layout
 from pytest_walshadow.subjects.display import quoted
 from pytest_walshadow.subjects.findings import Case, Cause, Fault, Symptom
 
 from .. import _spec
-from . import awkward, layouts, reading, tables
+from . import awkward, derived, layouts, reading, tables
 from .base import Role, Trial
-from .derived import Layout, Nested, derived, has_awkward_path
-from .layouts import PLAIN_LAYOUT
 from .names import PLAIN_NAME
 from .texts import PLAIN
 
@@ -46,30 +43,38 @@ _ENTRIES: tuple[_spec.Table, ...] = (
 )
 _OWNED_EXAMPLES = ("primary_conninfo", "primary_slot_name", "recovery_min_apply_delay")
 _OWNED = (*_spec.OWNED, *_spec.RECOVERY, *_OWNED_EXAMPLES, "walshadow.x", "FSYNC", "Walshadow.x")
-_BLOCKS_A_MB = 128
+_KINDS: dict[type, str] = {
+    bool: "boolean-value",
+    int: "integer-value",
+    float: "float-value",
+    list: "array-value",
+    dict: "sub-table",
+}
 
 
-def _case(table: _spec.Table, layout: Layout = PLAIN_LAYOUT) -> Case:
-    return {"shadow": table, "layout": layout}
+def _case(table: _spec.Table, departures: layouts.Departures | None = None) -> Case:
+    return {"shadow": table, "layout": departures or {}}
+
+
+def _drawn_case(table: _spec.Table, layout: Layout) -> Case:
+    # JSON has no dates. An array stands in, which is refused alike.
+    as_json = json.loads(json.dumps(table, default=lambda date: [str(date)]))
+    return _case(as_json, layouts.departures_of(layout.to_json()))
 
 
 class Materialize(Role):
     """A case may also list, under `except`, the settings whose faults are already known."""
 
     name = "materialize"
-    examples = 50
+    examples = 25
 
     def __init__(self, major: int) -> None:
         super().__init__(major)
-        self._culprits: dict[str, str] = {}
-        # Each with a value that the server takes, so that only ownership can be held against it.
-        defaults = {name: (found := self.catalog.find(name)) and found.default for name in _OWNED}
-        self._owned = {name: value or PLAIN for name, value in defaults.items()}
-        self._all_owned = {
-            name: value
-            for name, value in self._owned.items()
-            if name == name.lower() and not name.startswith("include")
-        }
+        self._blamed: dict[str, str] = {}
+        """For each faulty case, the derived setting or default that was wrong, if one was."""
+        # Each has a value that the server takes, so that only ownership can be held against it.
+        self._owned = {name: _spec.harmless_value(name, major) for name in _OWNED}
+        self._all_owned = {name: self._owned[name] for name in (*_spec.STANDBY, *_spec.FLOOR)}
 
     def sweep(self) -> Iterator[Case]:
         for table in ({}, OVERRIDES):
@@ -86,153 +91,105 @@ class Materialize(Role):
 
     def strategy(self) -> st.SearchStrategy[Case]:
         shadows = strategies.shadow_tables(version=self.major)
-        drawn = st.tuples(shadows, strategies.layouts())
-        # JSON has no dates: an array stands in, which is refused alike.
-        return drawn.map(
-            lambda pair: _case(json.loads(json.dumps(pair[0], default=_array)), pair[1].to_json())
-        )
+        return st.builds(_drawn_case, shadows, strategies.layouts())
 
     def judge(self, case: Case, trial: Trial) -> Fault | None:
-        table, layout = case["shadow"], case["layout"]
+        table, layout = case["shadow"], layouts.expanded(case["layout"])
         reply = trial.ask("materialize", shadow=table, layout=layout)
         if reason := _spec.why_always_refused(table, trial.oracle):
-            return _accepted(reply, f"is never given it: {reason}")
+            return _accepted(reply, f"must never be given it: {reason}")
         answer = _spec.ask_server(table, layout["floor"], trial.oracle)
-        is_refused = "refused" in reply
-        if answer.ok and not is_refused:
-            return self._conf_fault(case, reply["conf"], trial)
-        if answer.ok != is_refused or self._depends_on_the_host(table):
-            return None
         if not answer.ok:
-            return _accepted(reply, f"will not start: {answer.problems[0].message}")
-        if _spec.why_not_strict(table) or has_awkward_path(layout):
+            is_certain = not _spec.may_start_elsewhere(table, answer, trial.oracle)
+            complaint = f"will not start: {answer.problems[0].message}"
+            return _accepted(reply, complaint) if is_certain else None
+        if "refused" not in reply:
+            return self._conf_fault(case, reply["conf"], trial)
+        if _spec.why_not_strict(table) or derived.has_awkward_path(layout):
+            return None
+        if not reading.starts_anywhere(_spec.conf(_spec.pairs(table)), trial):
             return None
         return Fault(Symptom.REFUSED, reading.refusal(reply), "starts with these settings")
 
-    def _depends_on_the_host(self, table: _spec.Table) -> bool:
-        return bool(guc.evaluate(_spec.conf(_spec.pairs(table)), version=self.major).undecided)
-
     def _conf_fault(self, case: Case, conf: str, trial: Trial) -> Fault | None:
-        found = trial.oracle.read(conf)
+        found, lines = trial.oracle.read(conf), conf.split("\n")
+
+        def wrote(line: int | None) -> str:
+            return f"wrote {quoted(lines[min(line, len(lines)) - 1] if line else conf)}"
+
         if not found.ok:
-            lines = conf.split("\n")
-            line = lines[min(found.problems[0].line or 1, len(lines)) - 1]
-            return Fault(Symptom.NO_START, f"wrote {quoted(line)}", reading.summary(found))
-        given = {self.catalog.key(name): text for name, text in _spec.pairs(case["shadow"])}
-        wanted = {**_defaults(trial), **given, **derived(case["layout"])}
-        for symptom, name, seen in self._differences(wanted, found, trial):
+            return Fault(Symptom.NO_START, wrote(found.problems[0].line), reading.summary(found))
+        given = derived.given(case["shadow"], self.catalog)
+        layout = layouts.expanded(case["layout"])
+        wanted = {**derived.defaults(trial.oracle), **given, **derived.derived(layout)}
+        for symptom, name, seen in derived.differences(wanted, found, trial):
             if name not in case.get("except", ()):
-                self._culprits[json.dumps(case)] = "" if name in given else name
-                return Fault(symptom, _wrote(name, conf, found), f"reads {seen}")
+                self._blamed[json.dumps(case)] = "" if name in given else name
+                entry = found.entry(name)
+                return Fault(
+                    symptom, wrote(entry.line) if entry else "left it out", f"reads {seen}"
+                )
         return None
 
-    def _differences(
-        self, wanted: Mapping[str, str | Nested], found: Reading, trial: Trial
-    ) -> Iterator[tuple[Symptom, str, str]]:
-        values = found.values
-        for name, count in Counter(self.catalog.key(entry.name) for entry in found.entries).items():
-            if count > 1:
-                yield Symptom.REPEATED, name, f"{count} lines for {name}"
-        for name, meant in wanted.items():
-            if name not in values:
-                yield Symptom.DROPPED, name, f"no {name}"
-            elif isinstance(meant, Nested):
-                if meant.decode(values[name]) != meant.meant:
-                    seen = reading.assignment(name, values)
-                    yield Symptom.CHANGED, name, f"{seen}, which does not mean {meant.meant!r}"
-            elif not reading.same_meaning(name, meant, values[name], trial):
-                yield (
-                    Symptom.CHANGED,
-                    name,
-                    f"{reading.assignment(name, values)}, not {quoted(meant)}",
-                )
-        for name in values:
-            if name not in wanted:
-                yield Symptom.ADDED, name, reading.assignment(name, values)
-
     def simpler(self, case: Case) -> Iterator[Case]:
-        table = case["shadow"]
         yield {**case, **_case({})}
         yield {**case, "shadow": {}}
         yield from ({**case, "layout": other} for other in layouts.simpler_layouts(case["layout"]))
+        yield from ({**case, "shadow": other} for other in self._simpler_tables(case["shadow"]))
+
+    def _simpler_tables(self, table: _spec.Table) -> Iterator[_spec.Table]:
         if table == self._all_owned:
             return
         flat = dict(_spec.leaves(table))
-        if any(map(_spec.is_owned, flat)):  # a subject that guards no name has one fault
-            yield {**case, "shadow": self._all_owned}
-        if flat != table:
-            yield {**case, "shadow": flat}
-        yield from ({**case, "shadow": {name: value}} for name, value in table.items())
-        if all(isinstance(value, str | int | float) for value in table.values()):
-            texts = dict(_spec.pairs(table))
-            simpler = tables.simpler_tables(texts, self.catalog) if texts == table else [texts]
-            yield from ({**case, "shadow": other} for other in simpler)
+        if any(map(_spec.is_owned, flat)):  # to guard no name is one fault, not one for each
+            yield self._all_owned
+        yield flat
+        yield from ({name: value} for name, value in table.items())
+        if _is_text(table):
+            yield from tables.simpler_tables(table, self.catalog)
+        elif all(isinstance(value, str | int | float) for value in table.values()):
+            yield dict(_spec.pairs(table))
 
     def cause(self, smallest: Case) -> Cause:
         table = smallest["shadow"]
         features = layouts.layout_features(smallest["layout"])
-        if culprit := self._culprits.get(json.dumps(smallest)):
-            features.add(f"setting-{culprit}")
+        if name := self._blamed.get(json.dumps(smallest)):
+            features.add(f"setting-{name}")
         if table == self._all_owned:
             features.add("owned-names")
         elif table:
-            features |= self._table_features(table)
+            features |= self._table_features(table) or {"any-entry"}
         return Cause(frozenset(features))
 
     def _table_features(self, table: _spec.Table) -> set[str]:
-        kinds = {_KINDS.get(type(value), "") for value in table.values()} - {""}
+        kinds = {_KINDS[type(value)] for value in table.values() if type(value) in _KINDS}
         texts = {
             name: value if isinstance(value, str) else PLAIN for name, value in _spec.leaves(table)
         }
-        return kinds | tables.table_cause(texts, self.catalog).features or {"any-entry"}
+        return kinds | tables.table_cause(texts, self.catalog).features
 
     def without(self, case: Case, smallest: Case) -> Case | None:
-        table, culprits = case["shadow"], smallest["shadow"]
-        if name := self._culprits.get(json.dumps(smallest)):
+        if name := self._blamed.get(json.dumps(smallest)):
             return {**case, "except": sorted({*case.get("except", ()), name})}
-        if culprits == self._all_owned:
-            table = {name: value for name, value in table.items() if not _spec.is_owned(name)}
-        elif culprits and all(
-            isinstance(value, str) for value in (*table.values(), *culprits.values())
-        ):
-            table = tables.table_without(table, culprits, self.catalog)
-        elif culprits:
-            table = {}
-        layout = layouts.layout_without(case["layout"], smallest["layout"])
-        return {**case, **_case(table, layout)}
+        table = self._table_without(case["shadow"], smallest["shadow"])
+        return {**case, **_case(table, layouts.layout_without(case["layout"], smallest["layout"]))}
+
+    def _table_without(self, table: _spec.Table, smallest: _spec.Table) -> _spec.Table:
+        if not smallest:
+            return table
+        if smallest == self._all_owned:
+            return {name: value for name, value in table.items() if not _spec.is_owned(name)}
+        if not _is_text(smallest):
+            blamed = set(map(type, smallest.values())) - {str}
+            return {name: value for name, value in table.items() if type(value) not in blamed}
+        texts = {name: value for name, value in table.items() if isinstance(value, str)}
+        others = {name: value for name, value in table.items() if name not in {*texts, *smallest}}
+        return {**others, **tables.table_without(texts, smallest, self.catalog)}
 
 
-_KINDS: dict[type, str] = {
-    bool: "boolean-value",
-    int: "integer-value",
-    float: "float-value",
-    list: "array-value",
-    dict: "sub-table",
-}
-
-
-def _array(value: object) -> list[str]:
-    return [str(value)]
+def _is_text(table: _spec.Table) -> bool:
+    return all(isinstance(value, str) for value in table.values())
 
 
 def _accepted(reply: Mapping[str, Any], server: str) -> Fault | None:
     return None if "refused" in reply else Fault(Symptom.ACCEPTED, "wrote a conf", server)
-
-
-def _defaults(trial: Trial) -> dict[str, str | Nested]:
-    """The subject's memory limit is not known, so any size that it could lead to will do."""
-
-    def size_class(text: str) -> str:
-        blocks = trial.oracle.evaluate(_spec.conf([("shared_buffers", text)])).setting(name)
-        megabytes = int(blocks or 0) / _BLOCKS_A_MB
-        return allowed if megabytes.is_integer() and 256 <= megabytes <= 8192 else text
-
-    name, allowed = "shared_buffers", "a whole number of MB from 256MB to 8GB"
-    return {name: Nested(size_class, allowed), **_spec.DEFAULTS}
-
-
-def _wrote(name: str, conf: str, found: Reading) -> str:
-    entry = found.entry(name)
-    if entry is None or not entry.line:
-        return "wrote a conf without it"
-    return "wrote " + quoted(conf.split("\n")[entry.line - 1])

@@ -1,12 +1,22 @@
 """Small combinators. In each, what comes first is what a failing example shrinks to."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from hypothesis import strategies as st
 
 T = TypeVar("T")
+Factory = TypeVar("Factory", bound=Callable[..., object])
+
+# Two draws in three get past the first error.
+IS_FLAWED = st.sampled_from([False, True, False])
+
+
+def cached(factory: Factory) -> Factory:
+    """Like `functools.cache`, but type checkers still see the parameters."""
+    return cast(Factory, functools.cache(factory))
 
 
 def weighted(*options: tuple[int, st.SearchStrategy[T]]) -> st.SearchStrategy[T]:

@@ -1,11 +1,10 @@
 """Whole conf files."""
 
 from collections.abc import Sequence
-from functools import cache
 
 from hypothesis import strategies as st
 
-from pytest_walshadow.strategies._choices import varied
+from pytest_walshadow.strategies._choices import IS_FLAWED, cached, varied
 from pytest_walshadow.strategies._lines import doubtful_lines, sound_lines
 from pytest_walshadow.strategies._majors import starts
 
@@ -13,10 +12,9 @@ from pytest_walshadow.strategies._majors import starts
 ENDINGS = st.sampled_from(
     [("\n", "\n"), ("\n", ""), ("\r\n", "\r\n"), ("\n", "\n"), ("\n", ""), ("\n", "\n")]
 )
-IS_FLAWED = st.sampled_from([False, True, False])
 
 
-@cache
+@cached
 def conf_files(
     *, version: int | None = None, allow_invalid: bool = True, allow_non_utf8: bool = True
 ) -> st.SearchStrategy[str]:

@@ -97,7 +97,6 @@ def grammars() -> dict[str, Grammar]:
         "datestyle": _date_styles(),
         "debug_io_direct": _list("data wal wal_init"),
         "default_table_access_method": _choice("heap", "HEAP junk " + "a" * 64),
-        "default_with_oids": _choice("off false 0", "on 1"),
         "external_pid_file": paths,
         "io_max_concurrency": _choice("-1 1 64 1024", "0 -2 0.4 1025"),
         "log_connections": _list(

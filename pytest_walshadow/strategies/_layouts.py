@@ -1,13 +1,20 @@
 """Layouts of a shadow, whose paths and conninfo nest other grammars inside the conf's."""
 
 from dataclasses import replace
-from functools import cache
 from urllib.parse import quote
 
 from hypothesis import strategies as st
 
 from pytest_walshadow.settings import Bridge, Floor, Layout
-from pytest_walshadow.strategies._choices import joined, mostly, strings_of, varied, weighted, words
+from pytest_walshadow.strategies._choices import (
+    cached,
+    joined,
+    mostly,
+    strings_of,
+    varied,
+    weighted,
+    words,
+)
 
 _PATH_PIECES = (
     *("a", " ", "'", "\\", "%", "$", '"', ",", ":", "\n", "é", "#", "%f", "%p", "%%", "$libdir"),
@@ -25,7 +32,7 @@ def _paths(without: str = "") -> st.SearchStrategy[str]:
     return st.lists(_names(without), min_size=1, max_size=2).map(lambda s: "/" + "/".join(s))
 
 
-@cache
+@cached
 def paths() -> st.SearchStrategy[str]:
     """Absolute paths with blanks, quotes, backslashes, commas, `%`, `$` and other shell syntax.
 
@@ -34,7 +41,7 @@ def paths() -> st.SearchStrategy[str]:
     return varied(_paths())
 
 
-@cache
+@cached
 def conninfos() -> st.SearchStrategy[str]:
     """Connection strings that libpq can parse, as keywords or as a URI, with awkward values.
 
@@ -93,7 +100,7 @@ _WRITABLE = st.builds(
 )
 
 
-@cache
+@cached
 def layouts(*, allow_invalid: bool = True) -> st.SearchStrategy[Layout]:
     """Layouts with and without a walsender, a bridge and its library folder.
 

@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
 
 from hypothesis import strategies as st
 
-from pytest_walshadow.strategies._choices import evenly, joined, mostly, strings_of, weighted
+from pytest_walshadow.strategies._choices import (
+    cached,
+    evenly,
+    joined,
+    mostly,
+    strings_of,
+    weighted,
+)
 from pytest_walshadow.strategies._everyday import RELATED_ASSIGNMENTS, everyday_names
 from pytest_walshadow.strategies._names import setting_names
 from pytest_walshadow.strategies._numbers import number_spellings, unit_spellings
 from pytest_walshadow.strategies._text import NOT_UTF8, text_values
 from pytest_walshadow.strategies._values import assignments, grammar_of
 
-# A cautious part of what may stand without quotes; `_faulty_lines` explores the rest.
+# A cautious part of what may stand without quotes; `doubtful_lines` explores the rest.
 _BARE = re.compile(
     r"[A-Za-z_é][A-Za-z0-9_é:/-]*|[+-]?[0-9]+[A-Za-z]*|0x[0-9a-f]+|[+-]?[0-9]*\.[0-9]+", re.ASCII
 )
@@ -74,7 +80,7 @@ def _spelled(draw: st.DrawFn, names: st.SearchStrategy[str], version: int | None
     return draw(_SHAPES).format(draw(_CASES)(name), draw(_SPELLINGS)(value))
 
 
-@cache
+@cached
 def sound_lines(version: int | None, allow_non_utf8: bool) -> st.SearchStrategy[str]:
     """Lines that a server almost always accepts."""
     tricky = [_ESCAPES.map("a.b = '{}'".format), _BARE_WORDS.map("a.b = {}".format), _TIGHT_LINES]
@@ -108,17 +114,19 @@ _UNQUOTED = st.one_of(
 _TOKENS = ["a", ".", "b", " ", "=", "'", "\\", "1", "#", "\t", "\r", '"', "-", "é", "e", "0x", "\n"]
 
 
-@cache
+@cached
 def doubtful_lines(version: int | None) -> st.SearchStrategy[str]:
     """A line or three at the edge of the grammar, of a setting's values or of a rule."""
     bad_names = setting_names(version=version, kinds=["malformed", "unknown"])
     # Only a later line that spells the name alike excuses a bad value.
     overridden = st.sampled_from(["work_mem", "WORK_MEM", "sort_mem"])
+    # It would send a reader to another folder for postgresql.auto.conf.
+    anything = assignments(version=version).filter(lambda pair: pair[0] != "data_directory")
     flaws = (
         st.tuples(_BROKEN_SHAPES, _PAIRS).map(lambda drawn: drawn[0].format(*drawn[1])),
         _UNQUOTED.map("a.b = {}".format),
         bad_names.map("{} = 1".format),
-        assignments(version=version).map(lambda pair: _plain_lines([pair])),
+        anything.map(lambda pair: _plain_lines([pair])),
         RELATED_ASSIGNMENTS.map(_plain_lines),
         st.one_of(
             overridden.map("{} = junk\nwork_mem = 9MB".format),

@@ -1,7 +1,6 @@
 """Names of settings, well formed and not."""
 
 from collections.abc import Collection
-from functools import cache
 from typing import Literal, get_args
 
 from hypothesis import strategies as st
@@ -10,7 +9,15 @@ from hypothesis.errors import InvalidArgument
 from pytest_walshadow import guc
 from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.settings.owned import ownership
-from pytest_walshadow.strategies._choices import evenly, joined, recased, strings_of, varied, words
+from pytest_walshadow.strategies._choices import (
+    cached,
+    evenly,
+    joined,
+    recased,
+    strings_of,
+    varied,
+    words,
+)
 from pytest_walshadow.strategies._majors import known, old_names
 
 Kind = Literal["known", "custom", "old", "owned", "mixed-case", "unknown", "malformed"]
@@ -64,7 +71,7 @@ def setting_names(
     return varied(evenly(*(names for kind, names in by_kind.items() if kind in kinds)))
 
 
-@cache
+@cached
 def _by_kind(version: int | None) -> dict[Kind, st.SearchStrategy[str]]:
     built_in = st.sampled_from(list(known(version)))
     old = st.sampled_from(list(old_names(version)))

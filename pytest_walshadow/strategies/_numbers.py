@@ -5,13 +5,20 @@ spot in the inputs that test it.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Literal
 
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from pytest_walshadow.strategies._choices import joined, mostly, strings_of, varied, weighted, words
+from pytest_walshadow.strategies._choices import (
+    cached,
+    joined,
+    mostly,
+    strings_of,
+    varied,
+    weighted,
+    words,
+)
 
 Family = Literal["memory", "time"]
 
@@ -80,7 +87,7 @@ def _padded(texts: st.SearchStrategy[str]) -> st.SearchStrategy[str]:
     return st.tuples(texts, PADDINGS).map(lambda p: p[0] if p[0][0] == "." else p[1].format(p[0]))
 
 
-@cache
+@cached
 def number_spellings(*, allow_invalid: bool = True) -> st.SearchStrategy[str]:
     """Numbers without a unit: decimal, octal, hexadecimal, signed, with fractions and exponents.
 
@@ -91,7 +98,7 @@ def number_spellings(*, allow_invalid: bool = True) -> st.SearchStrategy[str]:
     return varied(weighted((2, valid), (1, _NEAR_NUMBERS)) if allow_invalid else valid)
 
 
-@cache
+@cached
 def unit_spellings(
     *, family: Family | None = None, allow_invalid: bool = True
 ) -> st.SearchStrategy[str]:

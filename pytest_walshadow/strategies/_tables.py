@@ -2,7 +2,6 @@
 
 import datetime
 import re
-from functools import cache
 from typing import Any
 
 from hypothesis import strategies as st
@@ -10,12 +9,21 @@ from hypothesis import strategies as st
 from pytest_walshadow import guc
 from pytest_walshadow.settings import SettingsError, load_settings
 from pytest_walshadow.settings.owned import ownership
-from pytest_walshadow.strategies._choices import evenly, mostly, recased, varied, weighted, words
+from pytest_walshadow.strategies._amounts import Scale, quantities
+from pytest_walshadow.strategies._choices import (
+    IS_FLAWED,
+    cached,
+    evenly,
+    mostly,
+    recased,
+    varied,
+    weighted,
+    words,
+)
 from pytest_walshadow.strategies._everyday import RELATED_ASSIGNMENTS, everyday_names
-from pytest_walshadow.strategies._files import IS_FLAWED
 from pytest_walshadow.strategies._majors import known, majors
 from pytest_walshadow.strategies._names import setting_names
-from pytest_walshadow.strategies._values import assignments, quantities, with_likely_value
+from pytest_walshadow.strategies._values import assignments, with_likely_value
 
 Table = dict[str, Any]
 _Entry = tuple[str, Any]
@@ -42,7 +50,7 @@ _REPEATS = st.sampled_from(
 ).map(lambda pairs: [(name, value or {"b": "y"}) for name, value in pairs])
 
 
-@cache
+@cached
 def shadow_tables(
     *, version: int | None = None, allow_invalid: bool = True
 ) -> st.SearchStrategy[dict[str, Any]]:
@@ -61,7 +69,7 @@ def shadow_tables(
 def _sound_entries(version: int | None) -> st.SearchStrategy[_Entry]:
     names = everyday_names(version).filter(lambda name: not ownership(name))
     sized = [
-        st.tuples(st.just(name), quantities(known(version)[name], st.integers(*amounts)))
+        st.tuples(st.just(name), quantities(Scale.of(known(version)[name]), st.integers(*amounts)))
         for name, amounts in _SIZED.items()
     ]
     switches = with_likely_value(words("wal_init_zero wal_recycle"), version)

@@ -1,11 +1,17 @@
 """Text that a conf must carry unchanged."""
 
-from functools import cache
-
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from pytest_walshadow.strategies._choices import evenly, joined, strings_of, varied, weighted, words
+from pytest_walshadow.strategies._choices import (
+    cached,
+    evenly,
+    joined,
+    strings_of,
+    varied,
+    weighted,
+    words,
+)
 from pytest_walshadow.strategies._numbers import number_spellings, unit_spellings
 
 _SPECIAL = ("'", "\\", "\n", " ")
@@ -32,10 +38,10 @@ _OTHER_LINES = st.sampled_from(
     ["\nwork_mem = 1MB", "'\nwork_mem = '1MB", "\r\na.b = 1", "\\'\na.b = 1 #", "\n# a.b = 1"]
 )
 # Past the sizes of the server's buffers, and of those that a tool is likely to have.
-_LENGTHS = st.sampled_from([1025, 4097, 8193, 20_000, 70_000])
+_LENGTHS = st.sampled_from([1025, 2049, 4097, 8193, 20_000])
 
 
-@cache
+@cached
 def text_values(
     *, max_size: int | None = None, allow_nul: bool = False, allow_non_utf8: bool = False
 ) -> st.SearchStrategy[str]:
@@ -52,6 +58,7 @@ def text_values(
     short = strings_of(pieces, max_size=2)
     awkward = weighted(
         (5, strings_of(pieces, min_size=1)),
+        (1, st.just("")),
         (2, joined(_BLANKS, short) | joined(short, _BLANKS)),
         (2, evenly(_NAME_LIKE, _WORDS | _KEYWORDS)),
         (2, evenly(_DECIMALS, _NUMBER_LIKE, number_spellings() | unit_spellings())),

@@ -2,12 +2,11 @@
 
 import posixpath
 from collections.abc import Callable
-from functools import cache
 
 from hypothesis import strategies as st
 
-from pytest_walshadow.strategies._choices import mostly, varied
-from pytest_walshadow.strategies._files import ENDINGS, IS_FLAWED, as_text, insert
+from pytest_walshadow.strategies._choices import IS_FLAWED, cached, mostly, varied
+from pytest_walshadow.strategies._files import ENDINGS, as_text, insert
 from pytest_walshadow.strategies._lines import doubtful_lines, quoted, sound_lines
 from pytest_walshadow.strategies._majors import starts
 
@@ -122,7 +121,7 @@ _STEPS: st.SearchStrategy[list[_Step]] = st.lists(
 )
 
 
-@cache
+@cached
 def include_trees(
     *, version: int | None = None, allow_invalid: bool = True, allow_non_utf8: bool = True
 ) -> st.SearchStrategy[dict[str, str]]:

@@ -7,8 +7,6 @@ from pytest_walshadow.settings import Layout
 from tests.strategies.drawing import minimal
 from tests.strategies.features import FEATURES
 
-PLAINEST_LAYOUT = {"socket_dir": "/a", "segment_dir": "/a"}
-
 
 @pytest.mark.parametrize(
     ("strategy", "plainest"),
@@ -23,7 +21,7 @@ PLAINEST_LAYOUT = {"socket_dir": "/a", "segment_dir": "/a"}
         (pg.unit_spellings(family="time"), "0s"),
         (pg.setting_values("work_mem"), "4096"),
         (pg.setting_values("fsync"), "on"),
-        (pg.assignments(), ("work_mem", "4096")),
+        (pg.assignments(), ("backtrace_functions", "")),
         (pg.shadow_tables(), {}),
         (pg.conf_files(), ""),
         (
@@ -32,7 +30,7 @@ PLAINEST_LAYOUT = {"socket_dir": "/a", "segment_dir": "/a"}
         ),
         (pg.paths(), "/a"),
         (pg.conninfos(), "host=a.invalid"),
-        (pg.layouts(), Layout(**PLAINEST_LAYOUT)),
+        (pg.layouts(), Layout(socket_dir="/a", segment_dir="/a")),
     ],
     ids=lambda value: "" if hasattr(value, "example") else repr(value)[:30],
 )
@@ -41,8 +39,24 @@ def test_plainest_example(strategy, plainest):
 
 
 SMALLEST = {
-    "setting_names": {"old": "sort_mem"},
-    "text_values": {"quote": "'"},
+    "setting_names": {"old": "sort_mem", "mixed case": "Work_mem", "malformed": "a.b.c"},
+    "text_values": {
+        "quote": "'",
+        "backslash": "\\",
+        "newline": "\n",
+        "non-ASCII": "\x80",
+        "leading blank": " ",
+        "very long": "a" * 1025,
+        "like a number": "0",
+        "like a quoted string": "''",
+    },
+    "text_values with more": {"NUL": "\0"},
+    "number_spellings": {"sign": "-1", "blank at an edge": " 0"},
+    "unit_spellings": {"gap": "0 MB", "wrong case": "0mb", "two dots": "1.2.3MB"},
+    "conf_files": {"CRLF": "\r\n", "flaw": "a.b =\n"},
+    "include_trees": {"include_dir": {"postgresql.conf": "include_dir 'conf.d'\n", "conf.d/": ""}},
+    "shadow_tables": {"sub-table": {"a": {"b": ""}}},
+    "layouts": {"'%' in a path": Layout(socket_dir="/a", segment_dir="/%")},
 }
 
 
@@ -54,3 +68,10 @@ SMALLEST = {
 def test_feature_shrinks_to_itself(name, feature, smallest):
     strategy, conditions = FEATURES[name]
     assert minimal(strategy, conditions[feature]) == smallest
+
+
+@pytest.mark.parametrize("name", ["setting_names", "text_values", "unit_spellings", "conf_files"])
+def test_every_other_feature_shrinks_to_a_line_or_two(name):
+    strategy, conditions = FEATURES[name]
+    for feature in conditions.keys() - SMALLEST[name].keys():
+        assert len(minimal(strategy, conditions[feature])) <= 50, feature

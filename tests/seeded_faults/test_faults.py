@@ -1,0 +1,92 @@
+"""The conformance suite can fail: it catches each seeded fault, at its default seeds and sizes."""
+
+import contextlib
+import importlib.util
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pytest_walshadow.majors import label
+from tests.seeded_faults.faults import FAULTS, Fault
+from tests.support import REPO, Project, open_folder
+
+# The examples are those of a default run. Only the shrinking of the first failure is left out.
+CONFTEST = """
+    from hypothesis import Phase, settings
+
+    settings.register_profile("unshrunk", settings(), phases=[Phase.explicit, Phase.generate])
+    settings.load_profile("unshrunk")
+"""
+
+
+class Copy:
+    """A copy of the product that runs its own conformance suite on one major."""
+
+    def __init__(self, folder, major):
+        self.major = major
+        env = {name: text for name, text in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+        self.project = Project(folder, env)
+        for name in ("pytest_walshadow", "conformance", "versions"):
+            ignore = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(REPO / name, self.project.path / name, ignore=ignore)
+        self.project.write("conftest.py", CONFTEST)
+
+    @contextlib.contextmanager
+    def mutated(self, fault):
+        path = self.project.path / "pytest_walshadow" / fault.module
+        source = path.read_text(encoding="utf-8")
+        if (count := source.count(fault.old)) != 1:
+            pytest.fail(f"{fault.old!r} stands {count} times in {fault.module}: update the fault")
+        rewrite(path, source.replace(fault.old, fault.new))
+        try:
+            yield
+        finally:
+            rewrite(path, source)
+
+    def run(self, *args):
+        options = ("--walshadow-conformance", f"--walshadow-pg={self.major}", "--tb=short", "-v")
+        this_major = f"{label(self.major)} and (not test_subject.py or materialize)"
+        env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        return self.project.pytest(*options, "-k", this_major, *args, env=env)
+
+
+def rewrite(path, source):
+    path.write_text(source, encoding="utf-8")
+    # Cached bytecode is told from stale by size and whole seconds, which two versions may share.
+    for cached in Path(importlib.util.cache_from_source(path)).parent.glob(f"{path.stem}.*"):
+        cached.unlink()
+
+
+@pytest.fixture(scope="module")
+def copy(one_postgres):
+    with open_folder() as folder:
+        yield Copy(folder, one_postgres.major)
+
+
+def test_the_judges_pass_without_a_fault(copy):
+    judges = sorted({f"conformance/{fault.test}" for fault in FAULTS.values()})
+    assert copy.run(*judges).ret == pytest.ExitCode.OK
+
+
+def test_the_judges_are_part_of_the_default_run(copy):
+    collected = copy.run("--collect-only", "-qq").stdout.str()
+    assert [fault.test for fault in FAULTS.values() if f"{fault.test}[" not in collected] == []
+
+
+@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+def test_fault_is_caught(copy, fault):
+    with copy.mutated(fault):
+        result = copy.run("--exitfirst", f"conformance/{fault.test}")
+    result.assert_outcomes(failed=1, passed=result.parseoutcomes().get("passed", 0))
+    complaint = result.stdout.str().partition("= FAILURES =")[2]
+    assert not re.search(r"^E +(?!AssertionError|Failed)[\w.]+Error\b", complaint, re.MULTILINE)
+    assert re.search(fault.evidence, complaint)
+
+
+def test_a_fault_that_no_longer_applies_is_an_error(copy):
+    stale = Fault("guc/lexer.py", "text that is not there", "", "", "")
+    with pytest.raises(pytest.fail.Exception, match="stands 0 times"), copy.mutated(stale):
+        pass
