@@ -178,6 +178,14 @@ def test_the_comparison_notices(oracle, models, servers, words):
     assert any(words in each for each in found)
 
 
-@pytest.mark.parametrize("text", ["lc_time = xx", "listen_addresses = 'a b'", "a.b = '\0'"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "lc_time = xx",
+        "listen_addresses = 'a b'",
+        "a.b = '\0'",
+        "min_dynamic_shared_memory = 2147483647",
+    ],
+)
 def test_the_comparison_skips_what_one_side_cannot_judge(oracle, text):
     assert disagreements(guc.evaluate(text, version=oracle.version), oracle.evaluate(text)) == []

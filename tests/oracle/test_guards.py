@@ -8,6 +8,7 @@ import pytest
 
 from pytest_walshadow import guc
 from pytest_walshadow.servers.cluster import Cluster
+from pytest_walshadow.servers.oracle import guards
 from pytest_walshadow.servers.sessions import Session
 from tests.support import eventually, is_alive
 
@@ -121,6 +122,8 @@ LOCK_OUTS = {
     "pre_auth_delay": "1min",
     "session_preload_libraries": "nonesuch",
     "unix_socket_permissions": "0000",
+    "temp_file_limit": "0",
+    "work_mem": "64kB",
     "debug_parallel_query": "on",
     "default_table_access_method": "nonesuch",
     "exit_on_error": "on",
@@ -134,6 +137,13 @@ def test_a_conf_that_locks_sessions_out_is_read_back(oracle, start):
     known = {n: v for n, v in LOCK_OUTS.items() if guc.catalog(oracle.version).find(n)}
     answer = oracle.evaluate(guc.render(known), start=start)
     assert {name: answer.show(name) for name in known} == known
+
+
+def test_an_unforeseen_lock_out_still_has_an_answer(oracle, monkeypatch):
+    monkeypatch.delitem(guards.MUTED, "debug_parallel_query")
+    text = "debug_parallel_query = on\ndefault_table_access_method = nonesuch\nwork_mem = 2048\n"
+    answer = oracle.evaluate(text, start=True)
+    assert (answer.ok, answer.show("work_mem"), answer.show("wal_buffers")) == (True, "2MB", None)
 
 
 @pytest.mark.parametrize("victim", ["session", "postmaster"])

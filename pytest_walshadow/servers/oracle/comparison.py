@@ -39,7 +39,8 @@ def _is_foreseen(problem: guc.Problem, result: guc.Result) -> bool:
     """Whether the model left this refusal open. A start's may be any name's doing."""
     if problem.code not in _OF_ONE_LINE:
         return bool(result.undecided)
-    return _key(problem.name, result.version) in result.undecided
+    is_named = any(f'parameter "{name}"' in problem.message for name in result.undecided)
+    return is_named or _key(problem.name, result.version) in result.undecided
 
 
 def _is_held_back(problem: guc.Problem, result: guc.Result, answer: Answer) -> bool:

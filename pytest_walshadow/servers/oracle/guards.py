@@ -36,7 +36,9 @@ _EFFECTS = (
 
 # These would lock the oracle's session out, slow it down, or disguise the log that it reads.
 MUTED = {
+    "client_connection_check_interval": "0",
     "client_encoding": "UTF8",
+    "db_user_namespace": "off",
     "debug_parallel_query": "off",
     "idle_session_timeout": "0",
     "jit": "off",
@@ -48,6 +50,7 @@ MUTED = {
     "post_auth_delay": "0",
     "pre_auth_delay": "0",
     "statement_timeout": "0",
+    "temp_file_limit": "-1",
     "transaction_timeout": "0",
 }
 

@@ -7,15 +7,16 @@ from typing import NamedTuple
 from pytest_walshadow.errors import ServerError, WaitTimeout
 from pytest_walshadow.guc.text import decode, fold
 from pytest_walshadow.servers.backend import Completed, run_checked
+from pytest_walshadow.servers.cluster import Cluster
 from pytest_walshadow.servers.oracle import guards
 from pytest_walshadow.servers.oracle.complaints import refusals
 from pytest_walshadow.servers.oracle.facts import Facts, Value
 from pytest_walshadow.servers.oracle.routes import Means
 from pytest_walshadow.servers.oracle.stage import Stage
 from pytest_walshadow.servers.oracle.tree import Tree
-from pytest_walshadow.servers.oracle.wire import Message, Wire
+from pytest_walshadow.servers.oracle.wire import Message, QueryFailed, SessionLost, Wire
 from pytest_walshadow.servers.postgres import Postgres
-from pytest_walshadow.servers.sessions import DATABASE, SUPERUSER
+from pytest_walshadow.servers.sessions import DATABASE, SUPERUSER, NodeUnreachable
 
 # The conf may have changed search_path. The second half is for what pg_settings leaves out.
 _SNAPSHOT = b"""
@@ -125,20 +126,19 @@ class Starter:
     def _start(self, options: Mapping[str, str], tree: Tree, keys: Collection[str]) -> Outcome:
         cluster = self._staged().cluster
         try:
+            cluster.spawn(options)
+            if not _becomes_ready(cluster):
+                return self._refusal(cluster.log_since_start(), tree)
             try:
-                cluster.start(options)
-            except WaitTimeout:
-                raise
-            except ServerError:
-                outcome = self._refusal(cluster.log_since_start(), tree)
-                cluster.halt()
-                return outcome
-            values = self._snapshot(keys)
+                outcome = Outcome(values=self._snapshot(keys), overridden=frozenset(options))
+            except (NodeUnreachable, QueryFailed, SessionLost):
+                # It started, but has locked sessions out in a way that no override foresaw.
+                outcome = Outcome(values={}, overridden=self._facts.listed.keys())
             cluster.stop()
         except BaseException:
             self.close()
             raise
-        return Outcome(values=values, overridden=frozenset(options))
+        return outcome
 
     def _snapshot(self, keys: Collection[str]) -> dict[str, Value]:
         custom = (key for key in keys if "." in key and key.isprintable())  # a query is UTF-8
@@ -155,7 +155,7 @@ class Starter:
         cluster = self._staged().cluster
         try:
             return Wire(cluster, "UTF8")
-        except ServerError:
+        except NodeUnreachable:
             self._open_socket()
             return Wire(cluster, "UTF8")
 
@@ -173,3 +173,14 @@ class Starter:
         args += ["-U", SUPERUSER, "-d", DATABASE, *(f"--command=show {key}" for key in keys)]
         shown = run_checked(cluster.backend, "psql", args, timeout=cluster.timeout).split()
         return {key: Value(value, value) for key, value in zip(keys, shown, strict=True)}
+
+
+def _becomes_ready(cluster: Cluster) -> bool:
+    try:
+        cluster.await_ready()
+    except WaitTimeout:
+        raise
+    except ServerError:
+        cluster.halt()
+        return False
+    return True

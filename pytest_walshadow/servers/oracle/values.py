@@ -61,7 +61,7 @@ class LazyValues:
             live = self._judges.live
             read = live.as_reloaded if fact.context == "sighup" else live.as_set
             return read(key, entries[-1].value)
-        return None if key in _SHOWN_BY_HOOK or fact.type == "real" else self._printed(key)
+        return None if key in _SHOWN_BY_HOOK else self._printed(key)
 
     def _from_start(self, key: str) -> Value | None:
         outcome = self._started or self._judges.judge(
@@ -83,7 +83,8 @@ class LazyValues:
         text: str | None = fact.default
         if self._entries_of(key) or key.endswith("_file"):
             text = self._judges.printed(self._built_in_entries(), key, self._held)
-        if text is None or (key in routes.AUTOMATIC and int(text) <= 0):
+        is_unsettled = text is not None and key in routes.AUTOMATIC and int(text) <= 0
+        if text is None or is_unsettled or (fact.unit and fact.type == "real"):
             return None
         return Value(text, with_unit(text, fact.unit) if fact.unit else text)
 
