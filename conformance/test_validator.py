@@ -31,22 +31,30 @@ def _load(table: _spec.Table, policy: str, version: int) -> Settings | SettingsE
     return settings
 
 
+def _why_refused(table: _spec.Table, oracle: Oracle) -> tuple[str | None, bool]:
+    """What both policies should hold against a table, and whether that holds on every host."""
+    if reason := _spec.why_always_refused(table, oracle):
+        return reason, True
+    answer = _spec.ask_server(table, _FLOOR, oracle)
+    if answer.ok:
+        return None, False
+    return answer.problems[0].message, not _spec.may_start_elsewhere(table, answer, oracle)
+
+
 def check_table(table: _spec.Table, oracle: Oracle) -> None:
     """Under each policy: refused exactly when it must be, and otherwise read back as meant."""
-    barred = _spec.why_always_refused(table, oracle)
-    answer = None if barred else _spec.ask_server(table, _FLOOR, oracle)
-    problems = answer.problems if answer else ()
-    is_open = answer and problems and _spec.may_start_elsewhere(table, answer, oracle)
-    accepted = []
+    reason, is_certain = _why_refused(table, oracle)
+    checked = []
     for policy in ("postgres", "strict"):
-        reason = barred or (policy == "strict" and _spec.why_not_strict(table))
+        if policy == "strict" and not is_certain and (laxity := _spec.why_not_strict(table)):
+            reason, is_certain = laxity, True
         loaded = _load(table, policy, oracle.version)
         if isinstance(loaded, SettingsError):
-            assert reason or problems, f"{policy} refuses {table!a}, which is valid: {loaded}"
-        elif reason or (problems and not is_open):
-            pytest.fail(f"{policy} accepts {table!a}, but {reason or problems[0].message}")
-        elif loaded not in accepted:
-            accepted.append(loaded)
+            assert reason, f"{policy} refuses {table!a}, which is valid: {loaded}"
+            continue
+        assert not is_certain, f"{policy} accepts {table!a}, but {reason}"
+        if loaded not in checked:
+            checked.append(loaded)
             _check_written(table, loaded, oracle)
 
 
