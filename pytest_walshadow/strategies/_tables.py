@@ -1,5 +1,6 @@
 """[shadow] tables, as a TOML parser would hand them over."""
 
+import copy
 import datetime
 import re
 from typing import Any
@@ -36,18 +37,16 @@ _SIZED = {
     "checkpoint_timeout": (60, 3600),
 }
 _NATIVE = re.compile(r"-?(0|[1-9][0-9]{0,9})(?P<fraction>\.[0-9]+|(\.[0-9]+)?e-[0-9]+)?")
-_NOT_VALUES = st.sampled_from([("a", "b"), (), datetime.date(2000, 1, 1), "a\0b", "\0"]).map(
-    lambda value: list(value) if isinstance(value, tuple) else value
-)
-_REPEATS = st.sampled_from(
+_NOT_VALUES = st.sampled_from([["a", "b"], [], datetime.date(2000, 1, 1), "a\0b", "\0"])
+_REPEATS: st.SearchStrategy[Table] = st.sampled_from(
     [
-        (("work_mem", "1MB"), ("sort_mem", "2MB")),
-        (("work_mem", "1MB"), ("WORK_MEM", "1MB")),
-        (("vacuum_mem", "1MB"), ("Maintenance_Work_Mem", "2MB")),
-        (("a.b", "x"), ("A.b", "y")),
-        (("a.b", "x"), ("a", None)),
+        {"work_mem": "1MB", "sort_mem": "2MB"},
+        {"work_mem": "1MB", "WORK_MEM": "1MB"},
+        {"vacuum_mem": "1MB", "Maintenance_Work_Mem": "2MB"},
+        {"a.b": "x", "A.b": "y"},
+        {"a.b": "x", "a": {"b": "y"}},
     ]
-).map(lambda pairs: [(name, value or {"b": "y"}) for name, value in pairs])
+)
 
 
 @cached
@@ -87,7 +86,7 @@ def _typed(name: str, text: str, *, native: bool) -> _Entry:
     return name, text
 
 
-def _flaws(version: int | None) -> st.SearchStrategy[list[_Entry]]:
+def _flaws(version: int | None) -> st.SearchStrategy[Table]:
     owned = setting_names(version=version, kinds=["owned"])
     bad_names = setting_names(version=version, kinds=["malformed", "unknown"])
     capitals = with_likely_value(recased(words("work_mem a.b wal_recycle sort_mem")), version)
@@ -99,14 +98,16 @@ def _flaws(version: int | None) -> st.SearchStrategy[list[_Entry]]:
         assignments(version=version),
         st.tuples(words("a.b search_path"), _NOT_VALUES),
     )
-    return weighted((6, single.map(lambda entry: [entry])), (1, _REPEATS), (1, RELATED_ASSIGNMENTS))
+    alone = single.map(lambda entry: dict([entry]))
+    flaws = weighted((6, alone), (1, _REPEATS), (1, RELATED_ASSIGNMENTS.map(dict)))
+    return flaws.map(copy.deepcopy)  # a test may change what it is given
 
 
 @st.composite
 def _tables(
     draw: st.DrawFn,
     sound: st.SearchStrategy[list[_Entry]],
-    flaws: st.SearchStrategy[list[_Entry]] | None,
+    flaws: st.SearchStrategy[Table] | None,
     version: int | None,
 ) -> Table:
     catalog = guc.catalog(majors(version)[-1])
