@@ -83,7 +83,8 @@ class ServerPool:
                     raise
                 reasons.append(str(error))
         if not servers:
-            raise SetupError("\n".join(["no PostgreSQL server can be had:", *reasons]))
+            distinct = dict.fromkeys(reasons)  # a missing engine is every major's reason
+            raise SetupError("\n".join(["no PostgreSQL server can be had:", *distinct]))
         return servers, reasons
 
     def _open_backend(self, major: int) -> Backend:

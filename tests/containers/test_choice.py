@@ -11,6 +11,7 @@ from pytest_walshadow.servers.container import images, open_backend
 from pytest_walshadow.servers.container.discovery import require_local
 from pytest_walshadow.servers.container.images import built_image, choose_image
 from pytest_walshadow.servers.installs import installed
+from tests.containers.registry import registry_of_empty_images
 from tests.containers.support import FLAGS, MAJOR, QUICK, containers_of
 from tests.support import finish
 
@@ -71,11 +72,18 @@ def test_an_engine_elsewhere_is_refused_by_its_address(address):
         require_local(address)
 
 
-def test_the_official_image_comes_first(engine, dead_registry):
-    official = dead_registry + release(MAJOR).image
-    engine.find(built_image(MAJOR)).tag(official)
+def test_the_official_image_is_pulled_and_then_found(engine, monkeypatch, capsys):
+    monkeypatch.delenv(VARIABLE, raising=False)
+    with registry_of_empty_images() as prefix:
+        monkeypatch.setattr(images.testcontainers_config, "hub_image_name_prefix", prefix)
+        official = prefix + release(MAJOR).image
+        assert choose_image(engine, MAJOR, download=False).name == built_image(MAJOR)
+        assert choose_image(engine, MAJOR, download=True).origin == official
     try:
-        assert choose_image(engine, MAJOR, download=False).origin == official
+        assert capsys.readouterr().err == f"walshadow: pulling {official}\n"
+        # It was not asked for by name, so its fault is a reason to skip.
+        with pytest.raises(UnavailableError, match=f"of {official}, .* does not start"):
+            open_backend(MAJOR, download=False)
     finally:
         engine.docker.images.remove(official)
 
