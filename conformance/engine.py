@@ -11,7 +11,7 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.subjects.channels import Misbehaviour
-from pytest_walshadow.subjects.findings import Case, Cause, Fault, Outcome, Sighting, Symptom
+from pytest_walshadow.subjects.findings import Case, Fault, Outcome, Sighting, Symptom
 from pytest_walshadow.subjects.protocol import Unsupported
 from pytest_walshadow.subjects.subject import Subject
 
@@ -22,7 +22,7 @@ from .roles.edit import Edit
 from .roles.materialize import Materialize
 from .roles.read import Read
 from .roles.write import Write
-from .search import Search, Stopped
+from .search import ANY_INPUT, Search, Stopped
 
 _ROLES = {role.name: role for role in (Write, Read, Check, Edit, Materialize)}
 
@@ -98,10 +98,10 @@ def _draw(role: Role, seed: int, count: int) -> list[Case]:
 
 def _unsupported_everywhere(role: Role, trial: Trial) -> tuple[Sighting, ...]:
     """A tool may leave out a major. One that leaves out all of them has shown nothing."""
-    case = next(iter(role.sweep()))
+    case = role.plainest()
     for major in MAJORS:
         with contextlib.suppress(Unsupported, Misbehaviour):
             role.judge(case, Trial(trial.subject, trial.oracle, major, trial.folder))
             return ()
     fault = Fault(Symptom.UNSUPPORTED, "answered unsupported to every request")
-    return (Sighting(role.name, Cause(frozenset()), case, fault),)
+    return (Sighting(role.name, ANY_INPUT, case, fault),)

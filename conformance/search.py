@@ -5,12 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
+from pytest_walshadow import guc
 from pytest_walshadow.subjects.channels import Misbehaviour
 from pytest_walshadow.subjects.findings import Case, Cause, Fault, Harm, Sighting, Symptom
 from pytest_walshadow.subjects.protocol import Unsupported
 
 from .roles.base import Role, Trial
 
+ANY_INPUT = Cause(frozenset())
 UNREPEATABLE = Cause(frozenset({"unrepeatable"}))
 
 _MOST_SECONDS = 600
@@ -24,6 +26,7 @@ class Stopped(Exception):
 class Search:
     def __init__(self, role: Role, trial: Trial) -> None:
         self._role, self._trial = role, trial
+        self._plainest = role.plainest()
         self._deadline = time.monotonic() + _MOST_SECONDS
         self._verdicts: dict[str, Fault | None] = {}
         self._shrunk: dict[str, Case] = {}
@@ -66,64 +69,71 @@ class Search:
     def _explore(self, case: Case | None, *, keep_variants: bool) -> None:
         tried: list[Case] = []
         while case is not None and case not in tried and (fault := self._repeatable_fault(case)):
+            if fault.symptom.harm is Harm.NO_ANSWER and case == self._plainest:
+                self._add(Sighting(self._role.name, ANY_INPUT, case, fault))
+                raise Stopped(f"{fault.symptom.summary} on the plainest input")
             tried.append(case)
-            smallest = case
-            try:
-                for smallest in self._shrink(case, fault.symptom):  # noqa: B007
-                    pass
-            finally:  # a search that is stopped still tells what it had
-                self._record(smallest, keep_variants)
+            smallest = self._shrink(case, fault.symptom)
+            if fault := self._verdicts[_key(smallest)]:
+                new = Sighting(self._role.name, self._role.cause(smallest), smallest, fault)
+                if keep_variants or not any(_is_variant(new, old) for old in self._found.values()):
+                    self._add(new)
             case = self._role.without(case, smallest)
 
     def _repeatable_fault(self, case: Case) -> Fault | None:
+        if overrun := self._overrun():
+            raise Stopped(overrun)
         fault = self._judge(case)
         if not fault or fault.symptom.harm is not Harm.NO_ANSWER or _key(case) in self._shrunk:
             return fault
-        again = self._verdicts[_key(case)] = self._ask(case)
+        again = self._verdicts[_key(case)] = self._ask_once(case)
         if not again or again.symptom is not fault.symptom:
-            sighting = Sighting(self._role.name, UNREPEATABLE, case, fault)
-            self._found.setdefault(sighting.id, sighting)
+            self._add(Sighting(self._role.name, UNREPEATABLE, case, fault))
         return again
 
-    def _shrink(self, case: Case, symptom: Symptom) -> Iterable[Case]:
-        """Ever simpler cases with the same symptom."""
+    def _shrink(self, case: Case, symptom: Symptom) -> Case:
+        """The simplest case with the same symptom that greedy steps reach, budget permitting."""
         path = {key := _key(case)}
         while key not in self._shrunk:
             for candidate in self._role.simpler(case):
                 if (key := _key(candidate)) not in path and self._shows(candidate, symptom):
                     path.add(key)
-                    yield (case := candidate)
+                    case = candidate
                     break
             else:
                 self._shrunk[key := _key(case)] = case
         self._shrunk.update(dict.fromkeys(path, self._shrunk[key]))
-        yield self._shrunk[key]
+        return self._shrunk[key]
 
-    def _record(self, smallest: Case, keep_variants: bool) -> None:
-        fault = self._verdicts[_key(smallest)]
-        if fault is None:
-            return
-        sighting = Sighting(self._role.name, self._role.cause(smallest), smallest, fault)
-        if keep_variants or not any(_is_variant(sighting, old) for old in self._found.values()):
-            self._found.setdefault(sighting.id, sighting)
-        if fault.symptom.harm is Harm.NO_ANSWER and not sighting.cause.features:
-            raise Stopped(f"{fault.symptom.summary} on the plainest input")
+    def _add(self, sighting: Sighting) -> None:
+        self._found.setdefault(sighting.id, sighting)
 
     def _shows(self, case: Case, symptom: Symptom) -> bool:
-        fault = self._judge(case)
+        fault = None if self._overrun() else self._judge(case)
         return fault is not None and fault.symptom is symptom
+
+    def _overrun(self) -> str | None:
+        for symptom, count in self._misdeeds.items():
+            if count >= _MOST[symptom]:
+                return f"{symptom.summary}, {count} times so far"
+        if time.monotonic() > self._deadline:
+            return f"the subject is too slow to finish in {_MOST_SECONDS} s"
+        return None
 
     def _judge(self, case: Case) -> Fault | None:
         if (key := _key(case)) not in self._verdicts:
-            for symptom, count in self._misdeeds.items():
-                if count >= _MOST[symptom]:
-                    raise Stopped(f"{symptom.summary}, {count} times so far")
-            if time.monotonic() > self._deadline:
-                raise Stopped(f"the subject is too slow to finish in {_MOST_SECONDS} s")
             self._verdicts[key] = self._ask(case)
         return self._verdicts[key]
 
     def _ask(self, case: Case) -> Fault | None:
+        """Twice, if the subject is known to fail at random in the way that it just did."""
+        fault = self._ask_once(case)
+        is_doubtful = (
+            fault and Sighting(self._role.name, UNREPEATABLE, case, fault).id in self._found
+        )
+        return self._ask_once(case) if is_doubtful else fault
+
+    def _ask_once(self, case: Case) -> Fault | None:
         try:
             return self._role.judge(case, self._trial)
         except Unsupported:
@@ -131,6 +141,8 @@ class Search:
         except Misbehaviour as error:
             self._misdeeds[error.fault.symptom] += 1
             return error.fault
+        except guc.LimitError as error:
+            return Fault(Symptom.BAD_REPLY, f"wrote a file that cannot be judged: {error}")
 
 
 def _key(case: Case) -> str:

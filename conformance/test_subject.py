@@ -34,7 +34,8 @@ def test_subject(pytestconfig: pytest.Config, guc_oracle: Oracle, role: str) -> 
     servers = {guc_oracle.version: guc_oracle.release}
     report = Report(subject.name, spec, seed, servers, [outcome], baseline)
     if not report.passed:
-        pytest.fail(f"{report.verdict()}\n{as_text(report)}", pytrace=False)
+        verdict = f"{report.verdict()}\n"  # first, for the short summary
+        pytest.fail(verdict + as_text(report).removesuffix(verdict), pytrace=False)
     if not outcome.is_conclusive:
         pytest.skip(coverage(outcome))
     print(as_text(report))

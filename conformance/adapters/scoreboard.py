@@ -1,4 +1,4 @@
-"""Print the tables of docs/scoreboard.md: `python -m pytest_walshadow.conformance.adapters.scoreboard`.
+"""Run as a module, this prints the tables of docs/scoreboard.md.
 
 The recorded cases are left out, so the figures show what the generated inputs find by themselves.
 """

@@ -60,6 +60,9 @@ class Role(ABC):
     def sweep(self) -> Iterable[Case]:
         """Systematic cases, the same for every seed. The plainest valid one comes first."""
 
+    def plainest(self) -> Case:
+        return next(iter(self.sweep()))
+
     @abstractmethod
     def strategy(self) -> "SearchStrategy[Case]":
         """Random cases."""

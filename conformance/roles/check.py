@@ -54,7 +54,8 @@ class Check(Role):
         name, value = case["name"], case["value"]
         if tables.is_ambiguous([name], self.catalog) or not reading.is_utf8({name: value}):
             return None
-        if guc.check_value(name, value, version=self.major).undecided:
+        model = guc.check_value(name, value, version=self.major)
+        if model.undecided:
             return None
         reply = trial.ask("check", name=name, value=value)
         line = tables.rendered({name: value})
@@ -68,7 +69,10 @@ class Check(Role):
         if problems := trial.oracle.check_value(name, value):
             return Fault(Symptom.ACCEPTED, "accepted it", f"will not start: {problems[0].message}")
         claimed = reply.get("setting")
-        return None if claimed is None else self._misreading(name, value, claimed, trial)
+        # Reading some settings back takes a server's start. Other tests hold the model to those.
+        if claimed is None or (claimed == model.setting and not trial.oracle.is_quick(name)):
+            return None
+        return self._misreading(name, value, claimed, trial)
 
     def _misreading(self, name: str, value: str, claimed: str, trial: Trial) -> Fault | None:
         """511 is 0777, true is on, and -1 is whatever the server makes of it."""

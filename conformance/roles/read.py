@@ -1,5 +1,6 @@
 """read: the subject finds the text that wins for each name, and refuses what will not parse."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from hypothesis import strategies as st
@@ -13,6 +14,9 @@ from pytest_walshadow.subjects.findings import Case, Cause, Fault, Symptom
 from . import grammar, reading, trees
 from .base import Role, Trial
 
+# Such a recorded case is about what a value means, which is no concern of a reader.
+_ONE_PLAIN_LINE = re.compile(r"[a-z_]+ = '[ -&(-\[\]-~]*'\n")
+
 
 class Read(Role):
     name = "read"
@@ -23,7 +27,8 @@ class Read(Role):
 
     def fixed(self) -> Iterator[Case]:
         for case in load_cases():
-            if trees.is_closed(tree := {trees.MAIN: case.conf, **case.files}):
+            tree = {trees.MAIN: case.conf, **case.files}
+            if not _ONE_PLAIN_LINE.fullmatch(case.conf) and trees.is_closed(tree):
                 yield _case(tree)
 
     def strategy(self) -> st.SearchStrategy[Case]:

@@ -4,8 +4,8 @@ import shutil
 import subprocess
 
 import pytest
-
 from pytest_walshadow.conformance.adapters import scoreboard
+
 from pytest_walshadow.subjects.findings import gather
 from pytest_walshadow.subjects.subject import Subject
 from tests.subjects.conftest import ids

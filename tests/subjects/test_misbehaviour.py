@@ -8,6 +8,7 @@ from pytest_walshadow.subjects.channels import Misbehaviour
 from pytest_walshadow.subjects.findings import Symptom
 from pytest_walshadow.subjects.subject import Subject, SubjectError
 from tests.subjects.conftest import ids, scripted
+from tests.subjects.writers import B, Q, Writer, escaping
 from tests.support import eventually, finish, is_alive
 
 
@@ -115,6 +116,21 @@ def test_hanging_on_everything_ends_the_search_at_once(examine):
     assert ids(outcome) == {"write/hang/any"}
     assert outcome.asked == 2
     assert not outcome.is_conclusive
+
+
+def test_endless_crashes_end_the_search(examine):
+    outcome = examine(Subject.in_process(EveryOtherTime(**escaping(B, Q).steps)), "write")
+    assert "crashes, 200 times" in outcome.stopped
+    assert ids(outcome) == {"write/crash/unrepeatable", "write/no-start/newline"}
+
+
+class EveryOtherTime(Writer):
+    is_tired = False
+
+    def write(self, settings, *, version):
+        self.is_tired = not self.is_tired
+        assert not self.is_tired
+        return super().write(settings, version=version)
 
 
 def pids_in(folder):
