@@ -157,7 +157,7 @@ def test_a_killed_server_is_replaced(oracle, one_postgres, victim):
     (session if victim == "session" else postmaster).kill()
     eventually(lambda: not is_alive(session.pid))
     assert answer.show("work_mem") == "8MB"
-    assert not oracle.evaluate("work_mem = junk\n").ok
+    assert not oracle.evaluate(f"work_mem = {victim}\n").ok
     eventually(lambda: not any(is_alive(process.pid) for process in family))
 
 
@@ -178,5 +178,5 @@ def test_an_interrupted_start_leaves_no_server(oracle, while_running):
 
 def test_memory_that_the_lexer_overwrote_is_not_used_again(oracle):
     before = oracle._judges.live._connected().pid
-    oracle.read("a.b = '\0'\n")
+    oracle.read("not.remembered = '\0'\n")
     assert oracle._judges.live._connected().pid != before

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from pytest_walshadow.errors import ServerError
@@ -14,7 +15,7 @@ from pytest_walshadow.servers.oracle.facts import Fact, Facts, Value
 from pytest_walshadow.servers.oracle.routes import LIVE_SETTINGS, is_false_alarm
 from pytest_walshadow.servers.oracle.spelling import without_unit
 from pytest_walshadow.servers.oracle.stage import Stage
-from pytest_walshadow.servers.oracle.tree import AUTO, MAIN, Tree
+from pytest_walshadow.servers.oracle.tree import MAIN, Tree
 from pytest_walshadow.servers.oracle.wire import (
     Message,
     QueryFailed,
@@ -47,6 +48,7 @@ _FACTS = b"select name, vartype, context, unit, coalesce(boot_val, '') from pg_s
 _SHOW = b"select pg_catalog.current_setting($1, true)"
 _SETTING = b", (select setting from pg_catalog.pg_settings where name = $1)"
 _SET = b" where (select pg_catalog.set_config($1, $2, true)) is not null"
+_REMEMBERED, _LONGEST_REMEMBERED = 8192, 2048
 _UNKNOWN_NAME = "no_value_is_checked_after_an_unknown_name"
 _GIVING_UP = "too many syntax errors"  # a session stops at a file's first
 
@@ -68,11 +70,13 @@ class Live:
         self._stage: Stage | None = None
         self._wire: Wire | None = None
         self._session: Process | None = None
+        self._remembered_reply = lru_cache(_REMEMBERED)(self._reply)
         rows = self._retrying(lambda: self._connected().rows(_FACTS))
         listed = (Fact(str(n), str(t), str(c), u, str(d)) for n, t, c, u, d in rows)
         self.facts = Facts((fact for fact in listed if "." not in fact.name), self._current_name)
 
     def close(self) -> None:
+        self._remembered_reply.cache_clear()  # replies name this server's folder
         self._disconnect()
         if self._stage:
             self._stage.close()
@@ -129,24 +133,34 @@ class Live:
         return Value(setting or (without_unit(show, unit) if unit else show), show)
 
     def _read(self, tree: Tree) -> Report:
-        wire, stage = self._connected(), self._staged()
-        if len(tree.files) > 1:
-            stage.put(tree)
+        files = tuple(tree.files.items())
+        is_small = sum(len(content) for _, content in files) <= _LONGEST_REMEMBERED
+        reply, is_checked = (self._remembered_reply if is_small else self._reply)(files)
+        report = _report(reply, tree, str(self._staged().cluster.folder))
+        if is_checked:
+            return report
+        return Report(
+            [each for each in report.entries if each.name != _UNKNOWN_NAME], (), (), False
+        )
+
+    def _reply(self, placed: tuple[tuple[str, bytes], ...]) -> tuple[Reply, bool]:
+        """pg_file_settings, and whether it got through the values."""
+        wire, stage, files = self._connected(), self._staged(), dict(placed)
+        if len(files) > 1:
+            stage.put(files)
         else:
             self._clear(stage)
         try:
-            return _report(wire.ask(_READ, tree.files[MAIN]), tree, str(stage.cluster.folder))
+            return wire.ask(_READ, files[MAIN]), True
         except QueryFailed:  # a check hook raised an error, so list the lines without checking any
-            reply = wire.ask(_READ, tree.files[MAIN] + f"\n{_UNKNOWN_NAME} = 1".encode())
-            entries = _report(reply, tree, str(stage.cluster.folder)).entries
-            return Report([e for e in entries if e.name != _UNKNOWN_NAME], (), (), False)
+            return wire.ask(_READ, files[MAIN] + f"\n{_UNKNOWN_NAME} = 1".encode()), False
         finally:
-            if any(b"'\0" in content for content in tree.files.values()):
+            if any(b"'\0" in content for content in files.values()):
                 self._disconnect()  # the lexer writes out of bounds on a string that starts so
 
     def _clear(self, stage: Stage) -> None:
-        if len(stage.files) > 1 or AUTO in stage.files:
-            stage.put(Tree(b""))
+        if len(stage.files) > 1:
+            stage.put({MAIN: b""})
 
     def _current_name(self, name: str) -> str | None:
         with contextlib.suppress(QueryFailed):
@@ -171,7 +185,7 @@ class Live:
     def _staged(self) -> Stage:
         if self._stage is None:
             self._stage = stage = Stage(self._postgres, "oracle")
-            stage.put(Tree(b""))
+            stage.put({MAIN: b""})
             stage.cluster.start(LIVE_SETTINGS | stage.own_options)
             with contextlib.closing(Wire(stage.cluster, "UTF8")) as wire:
                 wire.ask(_SET_UP)

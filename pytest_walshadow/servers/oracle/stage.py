@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 
-from pytest_walshadow.servers.oracle.tree import AUTO, MAIN, STAGE, Tree
+from pytest_walshadow.servers.oracle.tree import AUTO, MAIN, STAGE
 from pytest_walshadow.servers.postgres import Postgres
 
 
@@ -26,13 +26,12 @@ class Stage:
             **endpoint.server_options,
         }
 
-    def put(self, tree: Tree) -> None:
-        if self.files.keys() - tree.files.keys() - {AUTO}:
+    def put(self, files: Mapping[str, bytes]) -> None:
+        old, self.files = self.files, {**self.files, **files}  # true even if the write fails
+        if old.keys() - files.keys() - {AUTO}:
             self.backend.remove(self.cluster.folder / STAGE)
-        files = {AUTO: b"", **tree.files} if AUTO in self.files else tree.files
-        self.files = {**self.files, **tree.files}  # true even if the write fails half way
-        self.backend.write(self.cluster.folder, files)
-        self.files = tree.files
+        self.backend.write(self.cluster.folder, {AUTO: b"", **files} if AUTO in old else files)
+        self.files = files
 
     def close(self) -> None:
         self._exit_stack.close()

@@ -100,7 +100,7 @@ class Starter:
 
     def _put(self, tree: Tree) -> None:
         if self._staged().files is not tree.files:
-            self._staged().put(tree)
+            self._staged().put(tree.files)
 
     def _options(self, held: Collection[str]) -> dict[str, str]:
         return {**guards.overrides(held, self._facts), **self._staged().own_options}
