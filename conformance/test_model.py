@@ -1,5 +1,7 @@
 """The model against the server, on generated input."""
 
+from typing import Literal
+
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
@@ -43,7 +45,7 @@ def test_numbers(guc_oracle: Oracle, number: str) -> None:
 
 
 @forall(data=st.data(), family=st.sampled_from(["memory", "time"]))
-def test_units(guc_oracle: Oracle, data: st.DataObject, family: str) -> None:
+def test_units(guc_oracle: Oracle, data: st.DataObject, family: Literal["memory", "time"]) -> None:
     amount = data.draw(strategies.unit_spellings(family=family))
     _assert_agree_bare_and_quoted(guc_oracle, _WITH_UNITS[family], amount)
 

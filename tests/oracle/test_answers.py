@@ -155,6 +155,13 @@ def test_traits_are_the_builds_own(guc_oracle):
     assert "UTC" in guc_oracle.traits.time_zones
 
 
+def test_a_report_shows_no_password(oracle):
+    text = "primary_conninfo = 'password=hunter2'\nport = 'password=hunter2'\n"
+    shown = f"{oracle.evaluate(text)} {oracle.read(text)}"
+    assert "password" in shown
+    assert "hunter2" not in shown
+
+
 def test_a_closed_oracle_says_so(one_postgres):
     with closing(Oracle(one_postgres)) as oracle:
         answer = oracle.evaluate("work_mem = 8MB\n")

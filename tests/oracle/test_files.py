@@ -70,7 +70,7 @@ def test_a_dangling_link_in_a_folder_is_refused(oracle, tmp_path):
     assert oracle.evaluate_file(tmp_path).ok
     (tmp_path / "d/b.conf").symlink_to("gone")
     (problem,) = oracle.evaluate_file(tmp_path).problems
-    assert "d/b.conf: No such file" in problem.hint
+    assert "d/b.conf: No such file" in problem.message
 
 
 def test_a_text_may_include_an_absolute_path(oracle, tmp_path):

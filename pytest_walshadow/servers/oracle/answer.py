@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_walshadow.guc import Entry, Problem
+from pytest_walshadow.masking import mask_problem
 from pytest_walshadow.servers.oracle.reading import Reading
 from pytest_walshadow.servers.oracle.values import LazyValues
 
@@ -27,7 +28,7 @@ class Answer:
         self._values = values
 
     def __repr__(self) -> str:
-        errors = "".join(f"; {problem}" for problem in self.problems[:3])
+        errors = "".join(f"; {mask_problem(problem)}" for problem in self.problems[:3])
         held = f"; held back: {', '.join(sorted(self.reasons))}" if self.reasons else ""
         return f"<Answer of {self.version}: {'ok' if self.ok else 'refused'}{errors}{held}>"
 

@@ -27,8 +27,9 @@ def as_problem(message: Message, entry: Entry, tree: Tree, otherwise: str) -> Pr
     if message.detail:
         text += f": {message.detail}"
     entry = entry._replace(text=tree.line(entry.file, entry.line))
-    hint = tree.why_unreadable(text, entry.file) if code == "include" else None
-    return problem_at(entry, code, text, hint or message.hint)
+    if code == "include":
+        text = tree.why_unreadable(text, entry.file) or text
+    return problem_at(entry, code, text, message.hint)
 
 
 def blame(messages: Sequence[Message], entries: Sequence[Entry], tree: Tree) -> list[Problem]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from pytest_walshadow.guc import Entry, Problem
+from pytest_walshadow.masking import mask_problem, mask_value
 from pytest_walshadow.servers.oracle.facts import Facts
 
 
@@ -18,8 +19,9 @@ class Reading:
         self._facts = facts
 
     def __repr__(self) -> str:
-        pairs = [entry[:2] for entry in self.entries]
-        return f"<Reading {pairs!a}{''.join(f'; {problem}' for problem in self.problems[:3])}>"
+        pairs = [(entry.name, mask_value(entry.name, entry.value)) for entry in self.entries]
+        errors = "".join(f"; {mask_problem(problem)}" for problem in self.problems[:3])
+        return f"<Reading {pairs!a}{errors}>"
 
     @property
     def ok(self) -> bool:

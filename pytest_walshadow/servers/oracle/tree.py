@@ -93,10 +93,8 @@ class Tree:
     def why_unreadable(self, message: str, file: str | None) -> str | None:
         """To the server, whatever could not be copied is missing. This is the real reason."""
         for path, reason in self.unreadable.items():
-            if path == file or f'"{posixpath.dirname(path)}"' in message:
-                return f"{path}: {reason}"
-            if f'"{path}"' in message and reason not in message:
-                return f"{path}: {reason}"
+            if path == file or f'"{path}":' in message:
+                return f'could not read "{path}": {reason}'
         return None
 
 
@@ -194,7 +192,7 @@ class _Copier:
         try:
             names = self._source_of(folder).conf_files(folder)
         except (OSError, Undecided) as error:
-            self._note_unreadable(decode(encode(getattr(error, "filename", None) or folder)), error)
+            self._note_unreadable(folder, error)
             return []
         self._spend(folder, 0)
         self._tree.files[f"{self.place(folder)}/{_FOLDER_MARK}"] = b""
@@ -208,7 +206,9 @@ class _Copier:
         return Disk() if path.startswith("/") and not is_given else self._source
 
     def _note_unreadable(self, path: str, error: Exception) -> None:
-        self._tree.unreadable[path] = getattr(error, "strerror", None) or os.strerror(errno.ENOENT)
+        reason = getattr(error, "strerror", None) or os.strerror(errno.ENOENT)
+        culprit = decode(encode(getattr(error, "filename", None) or path))  # may be a folder's file
+        self._tree.unreadable[path] = reason if culprit == path else f"{culprit}: {reason}"
 
 
 def _target(entry: Entry, including: str) -> str | None:
