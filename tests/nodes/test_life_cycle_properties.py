@@ -35,7 +35,8 @@ changes = st.lists(
 ).map(dict)
 # These would flood the log, or delay or end the sessions that read the answer.
 DISRUPTIVE = re.compile(
-    r"^(debug_|trace_|log_.*_stats$|ssl$)|_auth_delay$|(statement|session|transaction)_timeout$"
+    r"^(debug_|trace_|log_.*_stats$|ssl$|db_user_namespace$)"
+    r"|_auth_delay$|(statement|session|transaction)_timeout$"
 )
 
 
