@@ -74,8 +74,8 @@ LEXER = {
     ),
     "includes may nest one level deeper": Fault(
         "guc/reader.py",
-        "depth > MAX_DEPTH",
-        "depth > MAX_DEPTH + 1",
+        "MAX_DEPTH = 10",
+        "MAX_DEPTH = 11",
         MODEL + "include_trees",
         "depth",
     ),

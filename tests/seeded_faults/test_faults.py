@@ -86,6 +86,13 @@ def test_fault_is_caught(copy, fault):
     assert re.search(fault.evidence, complaint)
 
 
+def test_every_fault_applies_to_the_source():
+    """The quick way to learn that a change to the product has moved an anchor."""
+    for name, fault in FAULTS.items():
+        source = (REPO / "pytest_walshadow" / fault.module).read_text(encoding="utf-8")
+        assert source.count(fault.old) == 1, f"update the fault {name!r}"
+
+
 def test_a_fault_that_no_longer_applies_is_an_error(copy):
     stale = Fault("guc/lexer.py", "text that is not there", "", "", "")
     with pytest.raises(pytest.fail.Exception, match="stands 0 times"), copy.mutated(stale):
