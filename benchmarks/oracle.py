@@ -1,7 +1,8 @@
 """The oracle's time for a verdict over a conformance run, against one `postgres -C` each.
 
 This module is also the pytest plugin that times that run. Reading values back and starting the
-oracle's servers count as the oracle's time. Questions that demand a real start are left out.
+oracle's servers count as the oracle's time. Questions that demand a real start are left out. The
+peer is sampled all through the run, so that a busy spell hits both alike.
 """
 
 import json
@@ -11,21 +12,21 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from benchmarks.sandbox import MAJOR, medians
+from benchmarks.sandbox import MAJOR
 from pytest_walshadow.servers.backend import run_checked
 from pytest_walshadow.servers.oracle import Answer, Oracle
-from pytest_walshadow.servers.pool import ServerPool
+from pytest_walshadow.servers.postgres import Postgres
 
 _TOTALS_FILE = "WALSHADOW_BENCHMARK_TOTALS"
-_PEER_ROUNDS = 101
+_VERDICTS_A_PEER_RUN = 150
 _RUN_TIMEOUT = 1800
 
-_totals = {"verdicts": 0.0, "judging": 0.0, "reading": 0.0}
+_totals = {"verdicts": 0.0, "judging": 0.0, "reading": 0.0, "peer runs": 0.0, "peer": 0.0}
 _started: WeakSet[Answer] = WeakSet()
 
 
@@ -40,9 +41,21 @@ def _timed(method: Callable[..., Any], account: str) -> Callable[..., Any]:
             _totals[account] += time.perf_counter() - before
             if account == "judging":
                 _totals["verdicts"] += len(outcome) if isinstance(outcome, list) else 1
+                _sample_the_peer(self._judges._postgres)
         return outcome
 
     return timed
+
+
+def _sample_the_peer(postgres: Postgres) -> None:
+    if _totals["peer runs"] * _VERDICTS_A_PEER_RUN < _totals["verdicts"]:
+        folder = postgres.new_folder("peer")
+        before = time.perf_counter()
+        postgres.backend.write(folder, {"postgresql.conf": b"work_mem = 8MB\n"})
+        args = ["-C", "work_mem", "-D", str(folder)]
+        run_checked(postgres.backend, "postgres", args, timeout=postgres.timeout)
+        _totals["peer"] += time.perf_counter() - before
+        _totals["peer runs"] += 1
 
 
 def pytest_configure() -> None:
@@ -70,16 +83,6 @@ def _time_the_suite() -> dict[str, float]:
         return dict(json.loads(totals.read_text()))
 
 
-def _time_the_peer() -> float:
-    with ServerPool() as pool:
-        postgres = pool.get(MAJOR)
-        folder = postgres.new_folder("peer")
-        postgres.backend.write(folder, {"postgresql.conf": b"work_mem = 8MB\n"})
-        args = ["-C", "work_mem", "-D", str(folder)]
-        ask = partial(run_checked, postgres.backend, "postgres", args, timeout=postgres.timeout)
-        return medians([ask], rounds=_PEER_ROUNDS)[0]
-
-
 def measure() -> tuple[float, float]:
     totals = _time_the_suite()
     print(
@@ -87,4 +90,5 @@ def measure() -> tuple[float, float]:
         f"and {totals['reading']:.2f} s more to read values back",
         file=sys.stderr,
     )
-    return (totals["judging"] + totals["reading"]) / totals["verdicts"], _time_the_peer()
+    ours = (totals["judging"] + totals["reading"]) / totals["verdicts"]
+    return ours, totals["peer"] / totals["peer runs"]

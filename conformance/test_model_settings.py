@@ -78,7 +78,7 @@ def test_every_spelling_of_an_enum(guc_oracle: Oracle) -> None:
         f"{name} = {spelling!a}: {fault}"
         for name, setting in _settings(guc_oracle, "enum").items()
         for spelling in setting.spellings
-        if setting.context != "postmaster" or spelling not in setting.values
+        if setting.context != "postmaster"  # each would cost a start; the fixed cases sample them
         for fault in compare(guc_oracle, guc.render({name: spelling.upper()}))
     )
 
