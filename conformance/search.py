@@ -86,9 +86,11 @@ class Search:
         fault = self._judge(case)
         if not fault or fault.symptom.harm is not Harm.NO_ANSWER or _key(case) in self._shrunk:
             return fault
-        again = self._verdicts[_key(case)] = self._ask_once(case)
-        if not again or again.symptom is not fault.symptom:
-            self._add(Sighting(self._role.name, UNREPEATABLE, case, fault))
+        again = self._ask_once(case)
+        if again and again.symptom is fault.symptom:
+            return fault
+        self._add(Sighting(self._role.name, UNREPEATABLE, case, fault))
+        self._verdicts[_key(case)] = again
         return again
 
     def _shrink(self, case: Case, symptom: Symptom) -> Case:

@@ -91,7 +91,11 @@ class Check(Role):
         return Fault(Symptom.CHANGED, did, f"reads {name} as {quoted(setting)}")
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        name, value = case["name"], case["value"]
+        """A subject that checks no range must not have its other faults put down to that."""
+        is_out = self._is_out_of_range(**case)
+        return (other for other in self._steps(**case) if self._is_out_of_range(**other) == is_out)
+
+    def _steps(self, name: str, value: str) -> Iterator[Case]:
         setting = self.catalog.find(name)
         if setting is None:
             yield _case(name, PLAIN)

@@ -166,7 +166,7 @@ class Process:
         if not self._output.strip():
             self._output.clear()
             return
-        start = (reply + self._output)[:200].decode(errors="surrogateescape")
+        start = (reply + self._output)[:120].decode(errors="surrogateescape")
         deadline = time.monotonic() + _GRACE_SECONDS / 4
         while len(self._output) < 4 * _CHUNK and time.monotonic() < deadline:
             self._receive(_POLL_SECONDS / 5)

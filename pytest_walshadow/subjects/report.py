@@ -91,7 +91,7 @@ def deeds(finding: Finding) -> dict[int, str]:
     """What each major did."""
     done = dict.fromkeys(finding.clean_majors, "does not show this finding")
     for major, sighting in finding.sightings.items():
-        done[major] = shown(sighting.fault.server) or "shows this finding"
+        done[major] = shown(sighting.fault.server) or "was given nothing to judge"
         if sighting.case != finding.example.case:
             done[major] += f" (with {'; '.join(describe(sighting.case))})"
     return done

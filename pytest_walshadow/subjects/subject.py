@@ -16,10 +16,10 @@ from pytest_walshadow.subjects.display import block, shown
 from pytest_walshadow.subjects.findings import Symptom
 from pytest_walshadow.subjects.protocol import PROTOCOL, ROLES, Unsupported
 
-DEFAULT_TIMEOUT = 5.0
+DEFAULT_TIMEOUT = 10.0
 
 _PYTHON_OBJECT = re.compile(r"[\w.]+:[\w.]+")
-_START_ALLOWANCE = 4
+_START_ALLOWANCE = 2
 # Once it has hung, a subject gets only this multiple of its slowest answer, and at least this long.
 _SLOWEST_ALLOWANCE = 20
 _LEAST_TIMEOUT = 1.0

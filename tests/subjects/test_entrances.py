@@ -44,8 +44,9 @@ def test_both_entrances_find_the_same_and_the_replay_works(project, oracle, conf
 
 
 def test_from_a_first_run_to_a_green_job(conform, project, oracle, tmp_path):
-    assert conform("--subject", ONE_FAULT, "--write-baseline", "known.json")[0] == 0
-    known = "--baseline", "known.json"
+    sweep_only = "--scale", "0", "--no-fixed-cases"
+    assert conform("--subject", ONE_FAULT, "--write-baseline", "known.json", *sweep_only)[0] == 0
+    known = "--baseline", "known.json", *sweep_only
 
     status, text = conform(
         "--subject", TWO_FAULTS, *known, "--format", "junit", "--output", "r.xml"

@@ -26,7 +26,7 @@ def test_unusual_spelling_passes(examine, name):
 @pytest.mark.parametrize(
     ("known", "new"),
     [
-        ("newline-raw", "bare-dotted-word"),
+        ("bare-dotted-word", "wrapped"),
         ("backslash-raw", "strip-trailing-space"),
         ("strip-trailing-space", "percent-doubled"),
         ("quote-raw", "cut-at-1024"),
