@@ -31,7 +31,7 @@ def tidy(path: str) -> str:
     return posixpath.normpath(re.sub("^/+", "/", path))
 
 
-def list_items(text: str) -> list[re.Match[str]] | None:
+def _list_items(text: str) -> list[re.Match[str]] | None:
     items: list[re.Match[str]] = []
     position = 0
     while position < len(text):
@@ -44,14 +44,14 @@ def list_items(text: str) -> list[re.Match[str]] | None:
 
 def folders(text: str) -> list[str] | None:
     """A comma-separated list of paths, each bare or double-quoted."""
-    items = list_items(text)
+    items = _list_items(text)
     if items is None:
         return None
     return [tidy(item["bare"] or item["quoted"].replace('""', '"')) for item in items]
 
 
 def quoted_names(text: str) -> list[str] | None:
-    items = list_items(text)
+    items = _list_items(text)
     if items is None or any(item["bare"] for item in items):
         return None
     return [item["quoted"].replace('""', '"') for item in items]

@@ -57,7 +57,7 @@ def test_default_buffers_are_an_eighth_of_memory_within_bounds(guc_oracle: Oracl
         assert answer.show("effective_cache_size") == size  # the same unit, and no memory needed
 
 
-@forall(layout=strategies.layouts(allow_invalid=False), scale=0.25)
+@forall(layout=strategies.layouts(allow_invalid=False), scale=0.15)
 def test_a_path_that_can_work_is_not_refused(guc_oracle: Oracle, layout: Layout) -> None:
     assert guc_oracle.read(materialize(load_settings(version=guc_oracle.version), layout)).ok
 

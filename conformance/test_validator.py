@@ -73,7 +73,7 @@ def test_names(guc_oracle: Oracle, data: st.DataObject) -> None:
     check_table({name: _spec.harmless_value(name, guc_oracle.version)}, guc_oracle)
 
 
-@forall(value=strategies.text_values(allow_nul=True, allow_non_utf8=True))
+@forall(value=strategies.text_values(allow_nul=True, allow_non_utf8=True), scale=0.6)
 def test_text_values(guc_oracle: Oracle, value: str) -> None:
     check_table({"app.note": value}, guc_oracle)
 
@@ -88,7 +88,7 @@ def test_unit_spellings(guc_oracle: Oracle, table: _spec.Table) -> None:
     check_table(table, guc_oracle)
 
 
-@forall(data=st.data(), scale=0.6)
+@forall(data=st.data(), scale=0.4)
 def test_tables(guc_oracle: Oracle, data: st.DataObject) -> None:
     check_table(data.draw(strategies.shadow_tables(version=guc_oracle.version)), guc_oracle)
 

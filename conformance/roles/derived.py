@@ -1,5 +1,6 @@
 """The settings that a shadow's conf must hold, and what each must mean."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +19,7 @@ Layout = Mapping[str, Any]
 """As in the protocol's request."""
 
 _BLOCKS_A_MB = 128
+_ANY_DEFAULT_SIZE = "a whole number of MB from 256MB to 8GB"
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./]{1,64}")
 
 
@@ -33,14 +35,16 @@ Wanted = dict[str, str | Nested]
 
 def defaults(oracle: Oracle) -> Wanted:
     """The subject's memory limit is not known, so any size that it could lead to will do."""
-    allowed = "a whole number of MB from 256MB to 8GB"
+    buffers = Nested(functools.partial(_size_class, oracle), _ANY_DEFAULT_SIZE)
+    return {"shared_buffers": buffers, **_spec.DEFAULTS}
 
-    def size_class(text: str) -> str:
-        answer = oracle.evaluate(_spec.conf([("effective_cache_size", text)]))  # of the same unit
-        megabytes = int(answer.setting("effective_cache_size") or 0) / _BLOCKS_A_MB
-        return allowed if megabytes.is_integer() and 256 <= megabytes <= 8192 else text
 
-    return {"shared_buffers": Nested(size_class, allowed), **_spec.DEFAULTS}
+@functools.lru_cache(maxsize=8)
+def _size_class(oracle: Oracle, text: str) -> str:
+    name = "effective_cache_size"  # it has the same unit, and needs no memory
+    blocks = oracle.evaluate(_spec.conf([(name, text)])).setting(name)
+    megabytes = int(blocks or 0) / _BLOCKS_A_MB
+    return _ANY_DEFAULT_SIZE if megabytes.is_integer() and 256 <= megabytes <= 8192 else text
 
 
 def given(table: _spec.Table, catalog: guc.Catalog) -> Wanted:
