@@ -54,7 +54,7 @@ TIMEOUT = 60.0
 
 def words_in(program: bytes) -> set[str]:
     """Every word that ends a C string, and its tails: a linker folds `seed` into `geqo_seed`."""
-    words = set()
+    words: set[str] = set()
     for ending in set(re.findall(rb"(?<![a-z0-9_])[a-z0-9_]+(?=\0)", program)):
         parts = ending.decode().split("_")
         words.update("_".join(parts[start:]) for start in range(len(parts)))
