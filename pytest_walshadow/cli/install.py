@@ -51,7 +51,8 @@ def _find(major: int, *, download: bool) -> dict[str, object]:
 
 
 def _remove(major: int) -> dict[str, object]:
-    entries = [path for path in cache.cache_dir().glob(f"*-{label(major)}*") if not path.suffix]
+    folders = (path for path in cache.cache_dir().glob(f"*-{label(major)}*") if path.is_dir())
+    entries = {folder.with_suffix("") for folder in folders}  # half-built ones too
     for entry in entries:
         cache.discard(entry)
     if not entries:

@@ -7,6 +7,7 @@ from pytest_walshadow.guc.problems import Entry, Problem
 from pytest_walshadow.guc.reader import Reader
 from pytest_walshadow.guc.session import spell, visible_value
 from pytest_walshadow.guc.state import State
+from pytest_walshadow.guc.text import Names
 
 
 class Result:
@@ -33,7 +34,7 @@ class Result:
     @property
     def undecided(self) -> frozenset[str]:
         """The names, in lower case, that only the build or the host can judge."""
-        return frozenset(self._state.undecided)
+        return Names(self._state.undecided)
 
     @property
     def reasons(self) -> Mapping[str, str]:

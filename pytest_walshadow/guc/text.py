@@ -29,6 +29,13 @@ def fold(text: str) -> str:
     return text.encode("utf-8", "surrogatepass").lower().decode("utf-8", "surrogatepass")
 
 
+class Names(frozenset[str]):
+    """Lower-case names, among which any spelling is found: `"TimeZone" in names`."""
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(fold(name) if isinstance(name, str) else name)
+
+
 def cut_to_name(text: str) -> str:
     """Keep the bytes that fit an identifier, even if that splits a character."""
     return decode(encode(text)[:NAME_BYTES])

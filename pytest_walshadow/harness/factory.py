@@ -39,11 +39,11 @@ class ShadowFactory:
         bridge: Bridge | None = None,
     ) -> Iterator[Shadow]:
         run, postgres = self._run, self._postgres
-        loaded = postgres.load_settings(config or run.config_path, settings, policy=policy)
+        loaded = run.load_settings(postgres, config, settings, policy)
         with contextlib.ExitStack() as stack:
-            primary = stack.enter_context(postgres.source(source))
+            primary = stack.enter_context(run.failures.watching(postgres.source(source)))
             making = postgres.shadow(primary, loaded, walsender=walsender, bridge=bridge)
-            shadow = stack.enter_context(making)
+            shadow = stack.enter_context(run.failures.watching(making))
             try:
                 yield shadow
             except (Exception, pytest.fail.Exception):

@@ -57,7 +57,9 @@ def shadow_source(
     from pytest_walshadow.harness.marker import read_marker
 
     postgres = _walshadow_run.postgres_for(request, shadow_version)
-    with _walshadow_run.watching(postgres.source(read_marker(request.node).source)) as source:
+    with _walshadow_run.failures.watching(
+        postgres.source(read_marker(request.node).source)
+    ) as source:
         yield source
 
 
@@ -70,15 +72,11 @@ def shadow(
 
     marker = read_marker(request.node)
     postgres = _walshadow_run.postgres_for(request, shadow_version)
-    settings = postgres.load_settings(
-        marker.config or _walshadow_run.config_path, marker.settings, policy=marker.policy
-    )
-    for problem in settings.warnings:
-        request.node.warn(pytest.PytestWarning(f"shadow settings: {problem.message}"))
+    settings = _walshadow_run.load_settings(postgres, marker.config, marker.settings, marker.policy)
     making = postgres.shadow(
         shadow_source, settings, walsender=marker.walsender, bridge=marker.bridge
     )
-    with _walshadow_run.watching(making) as shadow:
+    with _walshadow_run.failures.watching(making) as shadow:
         yield shadow
 
 

@@ -77,7 +77,7 @@ def wal_backpressure(
 def _lift_at_end(test: pytest.Item, node: Node, cgroup: Path, lift: Callable[[], None]) -> None:
     def finish() -> None:
         lift()
-        if node._cluster.is_closed:  # so early, only a kept one is
+        if node._cluster.keeper:
             note = f"{cgroup} stays, uncapped, until the first run after its kept server has gone"
             test.warn(pytest.PytestWarning(note))
 

@@ -33,14 +33,20 @@ def read_marker(item: pytest.Item) -> Marker:
     """A module's, a class's and a test's markers as one: the closest wins, key by key."""
     merged: dict[str, Any] = {}
     for mark in reversed(list(item.iter_markers("shadow"))):
-        for name, value in _arguments(mark).items():
-            is_table = name in ("settings", "source")
-            merged[name] = {**merged.get(name, {}), **value} if is_table else value
+        merged = _laid_over(merged, _arguments(mark))
     if "config" in merged:
         merged["config"] = _find_config(merged["config"], item)
     if "versions" in merged:
         merged["versions"] = _majors(merged["versions"])
     return Marker(**merged)
+
+
+def _laid_over(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(below)
+    for name, value in above.items():
+        are_tables = isinstance(value, Mapping) and isinstance(below.get(name), Mapping)
+        merged[name] = _laid_over(below[name], value) if are_tables else value
+    return merged
 
 
 def _arguments(mark: pytest.Mark) -> dict[str, Any]:
@@ -62,7 +68,7 @@ def _find_config(path: object, item: pytest.Item) -> Path:
         raise SetupError(f"the shadow marker's config must be the path of a TOML file: {path!r}")
     beside_test, in_root = item.path.parent / path, item.config.rootpath / path
     for candidate in (beside_test, in_root):
-        if candidate.exists() or candidate.with_suffix(".d").exists():
+        if os.path.exists(candidate) or os.path.exists(f"{os.path.splitext(candidate)[0]}.d"):
             return candidate
     return beside_test
 

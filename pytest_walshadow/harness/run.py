@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Generator, Iterator, Sequence
+import os
+import warnings
+from collections.abc import Generator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_walshadow.errors import SetupError, UnavailableError, WalshadowError
 from pytest_walshadow.harness import options, shipping
-from pytest_walshadow.harness.failures import Failures, hide_our_frames
+from pytest_walshadow.harness.failures import Failures
 from pytest_walshadow.harness.fixtures import major_of
 from pytest_walshadow.harness.marker import read_marker
 from pytest_walshadow.harness.summary import Summary, attach
+from pytest_walshadow.harness.tracebacks import hide_our_frames
 from pytest_walshadow.majors import label
 from pytest_walshadow.servers.pool import BackendChoice, ServerPool
 from pytest_walshadow.servers.waits import DEFAULT_TIMEOUT
 from pytest_walshadow.servers.workspace import disk_parent
 
 if TYPE_CHECKING:
-    from pytest_walshadow.servers.node import Node
     from pytest_walshadow.servers.postgres import Postgres
+    from pytest_walshadow.settings import Settings
 
 _NAME = "walshadow-run"
-NodeT = TypeVar("NodeT", bound="Node")
 
 
 class Run:
@@ -38,7 +39,7 @@ class Run:
         self.failures = Failures(keep=chosen.keep)
         self._servers: dict[str, str] = {}
         self._fatal_error: str | None = None
-        config.add_cleanup(self.failures.forget_failed_pair)
+        config.add_cleanup(self.failures.close)
 
     @classmethod
     def of(cls, config: pytest.Config) -> Run:
@@ -73,14 +74,27 @@ class Run:
         return self.disk_pool.get(major)
 
     @cached_property
-    def config_path(self) -> str | None:
+    def _config_path(self) -> str | None:
         return shipping.local_path(self._config, self._options.config)
+
+    def load_settings(
+        self,
+        postgres: Postgres,
+        config: str | os.PathLike[str] | None,
+        overrides: Mapping[str, object] | None,
+        policy: str,
+    ) -> Settings:
+        settings = postgres.load_settings(config or self._config_path, overrides, policy=policy)
+        for problem in settings.warnings:
+            warning = pytest.PytestWarning(f"shadow settings: {problem.message}")
+            warnings.warn_explicit(warning, None, problem.file or "", problem.line or 0)
+        return settings
 
     def prepare(self, items: Sequence[pytest.Item]) -> None:
         """Get the servers that these tests need, and mark the tests that must be skipped."""
         by_major: dict[int, list[pytest.Item]] = {}
         for item in items:
-            if (major := major_of(item)) and not _skip_if_excluded(item, major):
+            if (major := major_of(item)) and not (_is_skipped(item) or _exclude(item, major)):
                 by_major.setdefault(major, []).append(item)
         try:
             found = [self._find_server(major, by_major[major]) for major in sorted(by_major)]
@@ -112,16 +126,6 @@ class Run:
             ]
         return True
 
-    @contextlib.contextmanager
-    def watching(self, making: contextlib.AbstractContextManager[NodeT]) -> Iterator[NodeT]:
-        """While the node lives, a failure's report describes it."""
-        with making as node:
-            self.failures.live_nodes.append(node)
-            try:
-                yield node
-            finally:
-                self.failures.live_nodes.remove(node)
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self._fatal_error:
@@ -133,19 +137,29 @@ class Run:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if not self._config.option.fulltrace:
+        if not self._config.getoption("fulltrace", False):
             hide_our_frames(call)
         report = yield
-        major = major_of(item)
         if call.when == "setup" and call.excinfo and isinstance(call.excinfo.value, WalshadowError):
             report.longrepr = f"{call.excinfo.typename}: {call.excinfo.value}"
-        kept = self.failures.explain(report) if report.failed and major else []
+        if report.failed and "_walshadow_run" in getattr(item, "fixturenames", ()):
+            self.failures.explain(report)
         self.failures.forget_failed_pair()
-        attach(report, major, self._servers, kept, self._fatal_error)
+        kept = self.failures.take_kept_notes()
+        attach(report, major_of(item), self._servers, kept, self._fatal_error)
         return report
 
 
-def _skip_if_excluded(item: pytest.Item, major: int) -> bool:
+def _is_skipped(item: pytest.Item) -> bool:
+    """Conditions given as text are left for pytest to evaluate."""
+    conditions = (condition for mark in item.iter_markers("skipif") for condition in mark.args)
+    return bool(item.get_closest_marker("skip")) or any(
+        not isinstance(condition, str) and condition for condition in conditions
+    )
+
+
+def _exclude(item: pytest.Item, major: int) -> bool:
+    """Skip the test if its marker asks for other majors."""
     try:
         versions = read_marker(item).versions
     except SetupError:

@@ -51,7 +51,7 @@ class Summary:
         self._kept: list[str] = []
 
     def header(self) -> list[str]:
-        if self._config.option.verbose < 0:
+        if self._config.getoption("verbose", 0) < 0:
             return []
         return [f"walshadow {name}: {server}" for name, server in self._servers.items()]
 
@@ -60,9 +60,9 @@ class Summary:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         notes = notes_of(report)
+        self._kept += notes["kept"] if notes else []
         if notes and notes["major"]:
             self._majors_of_tests[report.nodeid] = notes["major"]
-            self._kept += [f"{report.nodeid}: {note}" for note in notes["kept"]]
         # The report of a crashed worker's test has no notes, but the one before it had.
         if not (major := self._majors_of_tests.get(report.nodeid)):
             return

@@ -10,6 +10,7 @@ from pytest_walshadow.errors import ServerError, WaitTimeout, WalshadowError
 from pytest_walshadow.masking import mask_passwords
 from pytest_walshadow.servers.backend import Backend, Process
 from pytest_walshadow.servers.waits import poll, wait_until
+from pytest_walshadow.servers.workspace import FREE_SHARED_MEMORY
 
 StopMode = Literal["smart", "fast", "immediate"]
 
@@ -34,6 +35,8 @@ class Cluster:
         self.is_closed = False
         self.on_spawn: list[Callable[[], None]] = []
         self.on_close: list[Callable[[], None]] = []
+        self.keeper: Callable[[str], None] | None = None
+        """If set, closing leaves the cluster be, and hands this the command that removes it."""
         self._log_path = folder / "server.log"
         self._log_start = 0
         self._process: Process | None = None
@@ -159,6 +162,11 @@ class Cluster:
     def close(self) -> None:
         if self.is_closed:
             return
+        if self.keeper:
+            self.is_closed = True
+            process = self._process if self.find_running() else None
+            self.keeper(self.backend.keep(self.folder, self.endpoint, process))
+            return
         self.halt()
         if self._was_killed():
             self._free_shared_memory()
@@ -169,14 +177,7 @@ class Cluster:
             callback()
 
     def _free_shared_memory(self) -> None:
-        """A killed server's segments last until the next start; a check run frees them too."""
         self.backend.remove(self.data_dir / "postgresql.auto.conf")
-        args = ["--check", "-D", str(self.data_dir), "-c", "config_file=/dev/null"]
+        args = [*FREE_SHARED_MEMORY, str(self.data_dir)]
         with contextlib.suppress(WalshadowError):
             self.backend.run("postgres", args, timeout=self.timeout, cwd=self.data_dir)
-
-    def keep(self) -> str:
-        """Leave the cluster as it is when the run ends. Returns the command that removes it."""
-        self.is_closed = True
-        process = self._process if self.find_running() else None
-        return self.backend.keep(self.folder, self.endpoint, process)

@@ -107,7 +107,7 @@ def add_to_cache(major: int, build: Callable[[Path], None], *, source: str, bind
 
     def build_with_manifest(tree: Path) -> None:
         build(tree)
-        (tree / _MANIFEST).write_text(json.dumps({"format": 1, "source": source, "bindir": bindir}))
+        (tree / _MANIFEST).write_text(json.dumps({"source": source, "bindir": bindir}))
 
     entry = cache_entry(major)
     try:

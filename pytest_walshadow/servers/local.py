@@ -2,15 +2,12 @@
 
 import contextlib
 import hashlib
-import itertools
 import os
-import re
 import shlex
 import shutil
 import subprocess
 import tempfile
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -21,62 +18,18 @@ from pytest_walshadow.servers.account import finish, server_account
 from pytest_walshadow.servers.backend import Completed, Endpoint, Process
 from pytest_walshadow.servers.installs import Install
 from pytest_walshadow.servers.local_process import ChildProcess, find_process
+from pytest_walshadow.servers.scratch import Scratch, cannot_write, explained
 from pytest_walshadow.servers.spares import Spares, copy_sparse
 from pytest_walshadow.servers.workspace import (
     KEPT_MARK,
-    SHORT_TMP,
-    Workspace,
-    default_parent,
     remove,
 )
 
 _PORT = 5432  # only names the socket file: each server has a folder of its own
-# A socket's path holds 103 bytes at most, and some drivers stumble on punctuation in it.
-_FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,70}")
 _COPY_TIMEOUT = 600.0
 # Only GNU's cp can keep times without keeping modes. With another, no copy is ever reused.
 _GNU_COPY = ("cp", "-R", "--preserve=timestamps", "--reflink=auto")
 _PORTABLE_COPY = ("cp", "-R")
-
-
-class Scratch:
-    """The workspaces that a run's local back ends share, made when first needed."""
-
-    def __init__(self, parent: Path | None) -> None:
-        self._parent = parent
-        self._lock = threading.RLock()
-        self._workspaces: dict[str, Workspace] = {}
-        self._serial = itertools.count(1)
-
-    @property
-    def main(self) -> Workspace:
-        return self._workspace("main", lambda: self._parent or default_parent())
-
-    def new_socket_dir(self) -> Path:
-        workspace = self.main
-        if not _FIT_FOR_SOCKETS.fullmatch(str(workspace.work)):
-            workspace = self._workspace("sockets", lambda: SHORT_TMP)
-        return workspace.work / f"s{next(self._serial)}"
-
-    def new_spare_path(self) -> Path:
-        return self.main.work / f"spare{next(self._serial)}"
-
-    def close(self) -> None:
-        while self._workspaces:
-            self._workspaces.popitem()[1].close()
-
-    def _workspace(self, name: str, choose_parent: Callable[[], Path]) -> Workspace:
-        with self._lock:
-            if name not in self._workspaces:
-                parent, account = choose_parent(), server_account()
-                if not account.can_reach(parent):
-                    raise SetupError(
-                        f"servers run as {account.name}, and that account cannot reach {parent}; "
-                        "choose another folder"
-                    )
-                with _explained(parent):
-                    self._workspaces[name] = Workspace(parent)
-            return self._workspaces[name]
 
 
 class LocalBackend:
@@ -102,10 +55,14 @@ class LocalBackend:
 
         def build_and_copy(entry: Path) -> None:
             build(built)
-            shutil.copytree(built, entry, copy_function=copy_sparse)
+            shutil.copytree(built, entry / "data", copy_function=copy_sparse)
+            (entry / "census").write_text(_census(entry / "data"))
 
         try:
             entry = cache.cache_dir() / f"template-{label(self.install.major)}-{self._key(name)}"
+            # Cleaners and archivers drop old files and empty folders.
+            if cache.has(entry) and not _is_whole(entry):
+                cache.discard(entry)
             if not cache.has(entry):
                 cache.publish(entry, build_and_copy)
         except OSError:  # a full or read-only cache only costs time
@@ -113,8 +70,9 @@ class LocalBackend:
             build(built)
             return built
         self.remove(built)
-        self._spares[PurePosixPath(entry)] = Spares(entry, self._scratch.new_spare_path)
-        return PurePosixPath(entry)
+        template = PurePosixPath(entry / "data")
+        self._spares[template] = Spares(Path(template), self._scratch.new_spare_path)
+        return template
 
     def _key(self, name: str) -> str:
         """Changes whenever the programs do."""
@@ -144,7 +102,7 @@ class LocalBackend:
         log: PurePosixPath,
         cwd: PurePosixPath | None = None,
     ) -> Process:
-        with _explained(log):
+        with explained(log):
             descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         with open(descriptor, "ab") as output:
             self._account.give(descriptor)
@@ -184,7 +142,7 @@ class LocalBackend:
         for name, content in files.items():
             path = folder / name
             self.make_dir(path.parent)
-            with _explained(path):
+            with explained(path):
                 descriptor, temporary = tempfile.mkstemp(prefix=".new-", dir=path.parent)
                 try:
                     with open(descriptor, "wb") as file:
@@ -205,7 +163,7 @@ class LocalBackend:
     def make_dir(self, folder: PurePosixPath) -> None:
         if not os.path.isdir(folder):
             self.make_dir(folder.parent)
-            with _explained(folder):
+            with explained(folder):
                 Path(folder).mkdir(mode=0o700, exist_ok=True)
                 os.chmod(folder, 0o700)
                 self._account.give(folder)
@@ -223,7 +181,7 @@ class LocalBackend:
                     self._copies[target] = spares
                 return
             remove(Path(target))
-        raise _cannot_write(target, copied.output.partition("\n")[0].rpartition(": ")[2])
+        raise cannot_write(target, copied.output.partition("\n")[0].rpartition(": ")[2])
 
     def remove(self, path: PurePosixPath) -> None:
         for copy in [copy for copy in list(self._copies) if copy.is_relative_to(path)]:
@@ -252,13 +210,10 @@ class LocalBackend:
         """Nothing to release: the scratch folders belong to the pool."""
 
 
-def _cannot_write(path: object, reason: object) -> SetupError:
-    return SetupError(f"cannot write {path}: {reason}; make room, or point TMPDIR elsewhere")
+def _census(tree: Path) -> str:
+    return str(sum(len(folders) + len(files) for _, folders, files in os.walk(tree)))
 
 
-@contextlib.contextmanager
-def _explained(path: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise _cannot_write(path, error.strerror) from None
+def _is_whole(entry: Path) -> bool:
+    census = entry / "census"
+    return census.exists() and census.read_text() == _census(entry / "data")

@@ -4,11 +4,13 @@ import abc
 from pathlib import PurePosixPath
 from typing import Any
 
+from psycopg.pq import TransactionStatus
 from psycopg.sql import SQL, Identifier
 
 from pytest_walshadow.servers import sessions
 from pytest_walshadow.servers.cluster import Cluster, StopMode
 from pytest_walshadow.servers.sessions import Connection, Params, Rows, Session
+from pytest_walshadow.servers.waits import wait_until
 
 _LONGEST_IDENTIFIER = 63
 
@@ -60,8 +62,11 @@ class Node(abc.ABC):
         self, query: Any, params: Params | None = None, *, timeout: float | None = None
     ) -> Rows:
         """Run SQL in a new session, commit, and return the rows of its last statement."""
-        with Session(self._cluster) as session:
-            return session.rows(query, params, timeout)
+        with Session(self._cluster, timeout=timeout) as session:
+            rows = session.rows(query, params)
+            if session.connection.info.transaction_status == TransactionStatus.INTRANS:
+                session.rows("commit")
+            return rows
 
     def show(self, name: str) -> str:
         """A setting's value, as SHOW gives it in a new session."""
@@ -88,8 +93,19 @@ class Node(abc.ABC):
         """Crash: SIGKILL every process of the server. `start` then runs crash recovery."""
         self._cluster.kill()
 
-    def _control(self) -> Session:
-        return Session(self._cluster, control=True)
+    def _is_up(self) -> bool:
+        """Whether a server runs already. One that is still starting or dying is waited for."""
+        cluster = self._cluster
+        wait_until(
+            lambda: not cluster.find_running() or sessions.accepts_connections(cluster),
+            timeout=cluster.timeout,
+            what=f"{cluster.title}, which is running, to accept connections",
+            diagnose=cluster.diagnosis,
+        )
+        return cluster.pid is not None
+
+    def _control(self, timeout: float | None = None) -> Session:
+        return Session(self._cluster, control=True, timeout=timeout)
 
     def _close(self) -> None:
         # Ending the server first wakes any thread that is blocked on one of these.

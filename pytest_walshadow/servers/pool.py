@@ -9,8 +9,9 @@ from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.majors import MAJORS, require_supported
 from pytest_walshadow.servers.backend import Backend
 from pytest_walshadow.servers.installs import find_install
-from pytest_walshadow.servers.local import LocalBackend, Scratch
+from pytest_walshadow.servers.local import LocalBackend
 from pytest_walshadow.servers.postgres import Postgres
+from pytest_walshadow.servers.scratch import Scratch
 from pytest_walshadow.servers.waits import DEFAULT_TIMEOUT
 from pytest_walshadow.servers.workspace import Workspace
 

@@ -1,6 +1,7 @@
 """Connections to a cluster, and queries with a time limit."""
 
 import contextlib
+import math
 import os
 import socket
 import threading
@@ -9,6 +10,8 @@ from typing import Any
 from urllib.parse import quote
 
 import psycopg
+from psycopg import pq
+from psycopg.conninfo import make_conninfo
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
 from pytest_walshadow.masking import mask_passwords
@@ -27,7 +30,7 @@ _CONTROL_OPTIONS = (
     "-c statement_timeout=0 -c idle_session_timeout=0 -c synchronous_commit=local "
     "-c client_encoding=UTF8 -c search_path=pg_catalog -c log_statement=none"
 )
-_CANCEL_TIMEOUT = 2.0
+_PROBE_TIMEOUT = 2.0
 _environment_lock = threading.Lock()
 
 
@@ -44,16 +47,25 @@ def dsn(cluster: Cluster) -> str:
     return f"postgresql://{SUPERUSER}{password}@{host}:{port}/{DATABASE}"
 
 
-def connect(cluster: Cluster, **keywords: Any) -> Connection:
-    parameters: dict[str, Any] = {
+def _parameters(cluster: Cluster, timeout: float) -> dict[str, Any]:
+    return {
         "user": SUPERUSER,
         "dbname": DATABASE,
-        "connect_timeout": round(cluster.timeout),
+        "connect_timeout": math.ceil(timeout) or 1,  # 0 would mean for ever
         "sslmode": "disable",
         "gssencmode": "disable",
         **cluster.endpoint.client,
-        **keywords,
     }
+
+
+def accepts_connections(cluster: Cluster) -> bool:
+    conninfo = make_conninfo(**_parameters(cluster, _PROBE_TIMEOUT))
+    with _without_pg_variables():
+        return pq.PGconn.ping(conninfo.encode()) == pq.Ping.OK
+
+
+def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) -> Connection:
+    parameters = _parameters(cluster, cluster.timeout if timeout is None else timeout) | keywords
     if cluster.is_closed:  # its address may be another server's by now
         raise NodeUnreachable(f"{cluster.title} was removed when its test or `with` block ended")
     try:
@@ -87,10 +99,15 @@ def _control_options(major: int) -> str:
 class Session:
     """An autocommit connection whose every query ends within a time limit."""
 
-    def __init__(self, cluster: Cluster, *, control: bool = False) -> None:
+    def __init__(
+        self, cluster: Cluster, *, control: bool = False, timeout: float | None = None
+    ) -> None:
         self._cluster = cluster
+        self._timeout = cluster.timeout if timeout is None else timeout
         options = _control_options(cluster.major) if control else None
-        self.connection = connect(cluster, autocommit=True, prepare_threshold=None, options=options)
+        self.connection = connect(
+            cluster, timeout, autocommit=True, prepare_threshold=None, options=options
+        )
 
     def __enter__(self) -> "Session":
         return self
@@ -98,11 +115,10 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.connection.close()
 
-    def rows(self, query: Any, params: Params | None = None, timeout: float | None = None) -> Rows:
+    def rows(self, query: Any, params: Params | None = None) -> Rows:
         """The rows of the query's last statement; none if that returns none."""
-        limit = self._cluster.timeout if timeout is None else timeout
         expired = threading.Event()
-        alarm = threading.Timer(limit, self._abort, [expired])
+        alarm = threading.Timer(self._timeout, self._abort, [expired])
         alarm.daemon = True
         alarm.start()
         try:
@@ -111,7 +127,7 @@ class Session:
             if not expired.is_set():
                 raise
             raise WaitTimeout(
-                f"waited {limit:g} s for {self._cluster.title} to answer "
+                f"waited {self._timeout:g} s for {self._cluster.title} to answer "
                 f"{mask_passwords(str(query))!r}; is it blocked by an open transaction? "
                 f"If it is only slow, pass a larger timeout\n{self._cluster.diagnosis()}"
             ) from None
@@ -128,7 +144,7 @@ class Session:
     def _abort(self, expired: threading.Event) -> None:
         expired.set()
         with contextlib.suppress(psycopg.Error):
-            self.connection.cancel_safe(timeout=_CANCEL_TIMEOUT)
+            self.connection.cancel_safe(timeout=_PROBE_TIMEOUT)
         # A frozen server ignores the cancel request.
         with (
             contextlib.suppress(psycopg.Error, OSError),

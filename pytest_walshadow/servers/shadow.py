@@ -17,6 +17,7 @@ from pytest_walshadow.servers.source import Source
 from pytest_walshadow.servers.waits import wait_until
 from pytest_walshadow.settings import Bridge, Floor, Layout, Settings, shadow_files
 
+_LEAST_QUERY_TIME = 2.0  # however short the wait, one look must be able to finish
 _REPLAY_STATE = """
     select pg_last_wal_replay_lsn() >= %s::pg_lsn, pg_last_wal_replay_lsn()::text,
            pg_get_wal_replay_pause_state(),
@@ -40,7 +41,7 @@ class Shadow(Node):
         super().__init__(cluster)
         self.source = source
         self._settings = settings
-        self._is_promoted = False
+        self._has_started = False
         self._segment_dir = cluster.folder / "segments"
         self._layout = Layout(
             socket_dir=str(cluster.endpoint.socket_dir),
@@ -59,7 +60,7 @@ class Shadow(Node):
 
     def start(self) -> None:
         """Rewrite the conf and start. A shadow found running is adopted, and keeps its values."""
-        if self._cluster.find_running():
+        if self._is_up():
             return
         floor = read_floor(self._cluster)
         while True:
@@ -72,6 +73,7 @@ class Shadow(Node):
                 if floor == self._layout.floor or isinstance(error, WaitTimeout):
                     raise
             else:
+                self._has_started = True
                 return
 
     def adopt(self, settings: Mapping[str, object] | None = None) -> None:
@@ -119,10 +121,11 @@ class Shadow(Node):
         if self._is_promoted:
             raise ServerError(f"{self._cluster.title} was promoted, and replays nothing any more")
         limit = self._cluster.timeout if timeout is None else timeout
-        target = self.source._flush_wal()
+        patience = max(limit, _LEAST_QUERY_TIME)
+        target = self.source._flush_wal(patience)
         if not self._layout.walsender:
             segments.ship(self.source, self._segment_dir)
-        with contextlib.closing(_ReplayWatch(self, target)) as watch:
+        with contextlib.closing(_ReplayWatch(self, target, patience)) as watch:
             wait_until(
                 watch.has_arrived,
                 timeout=limit,
@@ -142,7 +145,12 @@ class Shadow(Node):
         """End recovery and wait until writes are accepted. It stays a primary from then on."""
         if not self._is_promoted:
             self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
-            self._is_promoted = True
+
+    @property
+    def _is_promoted(self) -> bool:
+        """By whatever means: the server removes this file when its recovery ends."""
+        signal_file = self.data_dir / "standby.signal"
+        return self._has_started and self._cluster.backend.peek(signal_file) is None
 
     def _command(self, call: str, effect: str) -> None:
         with self._control() as session:
@@ -168,7 +176,8 @@ class Shadow(Node):
 class _ReplayWatch:
     """Follows a shadow's replay towards a WAL position, restarting it if a floor is in the way."""
 
-    def __init__(self, shadow: Shadow, target: str) -> None:
+    def __init__(self, shadow: Shadow, target: str, patience: float) -> None:
+        self._patience = patience
         self._shadow = shadow
         self._cluster = shadow._cluster
         self._target = target
@@ -177,7 +186,7 @@ class _ReplayWatch:
 
     def has_arrived(self) -> bool:
         try:
-            self._session = self._session or self._shadow._control()
+            self._session = self._session or self._shadow._control(self._patience)
             [(is_past, position, pause, receiver)] = self._session.rows(
                 _REPLAY_STATE, [self._target]
             )

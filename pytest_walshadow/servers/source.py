@@ -29,10 +29,12 @@ class Source(Node):
         cluster.backend.write(cluster.data_dir, {"postgresql.conf": self._render(settings)})
 
     def start(self) -> None:
-        if not self._cluster.find_running():
+        if not self._is_up():
             self._cluster.start()
 
     def _render(self, settings: Mapping[str, Any]) -> bytes:
+        if not isinstance(settings, Mapping) or not all(isinstance(key, str) for key in settings):
+            raise SetupError('source settings map names to values, like {"work_mem": "8MB"}')
         names = {guc.canonical_name(name, version=self.version) for name in settings}
         if reserved := sorted(names & _RESERVED):
             raise SetupError(
@@ -56,9 +58,9 @@ class Source(Node):
         endpoint = self._cluster.endpoint
         return make_conninfo(host=str(endpoint.socket_dir), port=endpoint.port, user=SUPERUSER)
 
-    def _flush_wal(self) -> str:
+    def _flush_wal(self, timeout: float) -> str:
         """Flush all WAL written so far, and return a record boundary at or past its end."""
-        with self._control() as session:
+        with self._control(timeout) as session:
             [(flushed, is_all)] = session.rows(
                 "select flushed::text, flushed = pg_current_wal_insert_lsn()"
                 " from pg_current_wal_flush_lsn() as flushed"

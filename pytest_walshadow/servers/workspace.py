@@ -18,17 +18,21 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_walshadow.errors import SetupError
-from pytest_walshadow.servers.account import server_account
+from pytest_walshadow.errors import SetupError, WalshadowError
+from pytest_walshadow.servers.account import finish, server_account
 from pytest_walshadow.servers.waits import poll
 
 KEPT_MARK = "KEPT"
 SHORT_TMP = Path("/tmp")
 
+# A killed server's segments last until its next start. With these arguments, and then its data
+# directory, `postgres` frees them and exits.
+FREE_SHARED_MEMORY = ("--check", "-c", "config_file=/dev/null", "-D")
+
 _PREFIX = "walshadow-run-"
 _MEMORY_DISK = Path("/dev/shm")
 _DISK_TMP = Path("/var/tmp")
-_CGROUP_TIMEOUT = 30.0
+_CLEAN_UP_TIMEOUT = 30.0
 _ROOMY_BYTES = 4 * 1024**3
 
 
@@ -113,11 +117,13 @@ def clear(folder: Path) -> None:
         processes.end([process for process in recorded if process])
         for path in filter(_has_pid_file, unwanted):
             processes.end(processes.servers_in(path))
+            for pid_file in path.glob("*/postmaster.pid"):
+                _free_shared_memory(pid_file.parent)
     outside = sorted(map(Path.readlink, (folder / "outside").glob("*")), reverse=True)
     is_keeping = len(unwanted) < len(contents)
     # A killed process stays in its cgroup until its throttled write ends.
     is_done = poll(
-        lambda: all([*map(_remove_empty, outside)]), 0 if is_keeping else _CGROUP_TIMEOUT
+        lambda: all([*map(_remove_empty, outside)]), 0 if is_keeping else _CLEAN_UP_TIMEOUT
     )
     for path in [folder] if is_done and not is_keeping else [*records, *unwanted]:
         with contextlib.suppress(OSError):
@@ -131,6 +137,14 @@ def remove(path: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
+
+
+def _free_shared_memory(data_dir: Path) -> None:
+    with contextlib.suppress(OSError, ValueError, WalshadowError):
+        program = (data_dir / "postmaster.opts").read_text().partition(' "')[0]
+        remove(data_dir / "postgresql.auto.conf")
+        child = server_account().popen([program, *FREE_SHARED_MEMORY, str(data_dir)], cwd=data_dir)
+        finish(child, what=program, timeout=_CLEAN_UP_TIMEOUT)
 
 
 def _remove_empty(folder: Path) -> bool:

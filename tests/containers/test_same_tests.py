@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("major", MAJORS, ids=label)
 def test_fixtures_and_life_cycle(project, major):
     flags = (f"--walshadow-pg={major}", "--walshadow-backend=container", "-pno:cacheprovider")
-    result = project.pytest(REPO / "tests" / "nodes", *flags, "-Werror", "-Wignore:shadow settings")
+    result = project.pytest(REPO / "tests" / "nodes", *flags, "-Werror")
     assert result.ret == 0
     result.stdout.re_match_lines([rf"{label(major)} +{major}\S+ container +[1-9][0-9]+ +0 +0 "])
 

@@ -1,5 +1,7 @@
 """What both nodes offer. Everything in this folder runs on both back ends."""
 
+import signal
+
 import psycopg
 import pytest
 
@@ -29,6 +31,8 @@ def test_sql_takes_parameters_and_several_statements(shadow_source):
     assert shadow_source.sql("create table t (s text); select '100%'") == [("100%",)]
     assert shadow_source.sql("insert into t values (%s)", ["'; drop table t; --"]) == []
     assert shadow_source.sql("select s from t") == [("'; drop table t; --",)]
+    shadow_source.sql("begin; insert into t values ('unfinished')")
+    assert shadow_source.sql("select count(*) from t") == [(2,)]
     assert shadow_source.sql("create database other") == []
     with shadow_source.connect(dbname="other") as connection:
         assert connection.execute("select to_regclass('t')").fetchall() == [(None,)]
@@ -71,6 +75,12 @@ def test_stop_start_and_restart(shadow):
     assert shadow.sql("table t") == [(1,)]
 
 
+def test_start_does_not_adopt_a_dying_server(shadow):
+    shadow._cluster.signal(signal.SIGKILL)
+    shadow.start()
+    assert shadow.sql("select 1") == [(1,)]
+
+
 def test_a_blocked_query_ends_with_a_diagnosis(shadow_source):
     shadow_source.sql("create table t ()")
     shadow_source.connect().execute("lock table t")
@@ -83,6 +93,11 @@ def test_a_failed_start_carries_the_log(shadow_factory):
         pytest.raises(ServerError, match=r"the shadow .* did not start(.|\n)*no_SUCH"),
         shadow_factory({"lc_time": "no_SUCH"}),
     ):
+        pass
+
+
+def test_a_surprising_setting_is_a_warning(shadow_factory):
+    with pytest.warns(pytest.PytestWarning, match="4MB"), shadow_factory({"work_mem": 4096}):
         pass
 
 
@@ -101,6 +116,7 @@ HOSTILE = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:shadow settings")
 @pytest.mark.shadow(HOSTILE, source={"synchronous_standby_names": "nobody"})
 def test_the_conf_under_test_cannot_disable_our_own_queries(shadow):
     shadow.source.sql("set synchronous_commit = off; create table t ()")

@@ -120,10 +120,11 @@ def test_both_nodes_recover_from_a_crash(shadow):
     assert "database system was interrupted" in shadow.source.log
 
 
-def test_a_promoted_shadow_stays_a_primary(shadow):
+@pytest.mark.parametrize("by_sql", [False, True], ids=["by-call", "by-sql"])
+def test_a_promoted_shadow_stays_a_primary(shadow, by_sql):
     write(shadow, 1)
     shadow.catch_up()
-    shadow.promote()
+    shadow.sql("select pg_promote()") if by_sql else shadow.promote()
     shadow.sql("insert into t values (2)")
     assert shadow.apply({"shared_buffers": "32MB"}) == "restart"
     assert shadow.sql("select pg_is_in_recovery(), sum(n) from t") == [(False, 3)]

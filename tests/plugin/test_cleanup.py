@@ -90,7 +90,7 @@ def test_the_next_run_sweeps_a_dead_run_but_not_a_live_one(project, pg, start_ha
 
 
 def shared_memory_of(pid):
-    """The server's System V segments and POSIX ones, as the kernel lists them."""
+    """The System V segments that this process created."""
     table = [line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()]
     return [row[1] for row in table if row[4] == str(pid)]
 
@@ -111,3 +111,21 @@ def test_a_killed_server_leaves_no_shared_memory_and_no_busy_child(one_postgres)
     assert not is_alive(busy)
     assert not shared_memory_of(pid)
     assert not any(map(os.path.exists, mapped))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/sysvipc/shm"), reason="reads Linux's /proc")
+def test_nor_does_one_whose_run_is_then_killed(project, pg):
+    project.write(
+        "test_it.py",
+        """
+        import os, pathlib, signal
+
+        def test_it(shadow_source):
+            pathlib.Path("pid").write_text(str(shadow_source.pid))
+            shadow_source.kill()
+            os.kill(os.getpid(), signal.SIGKILL)
+        """,
+    )
+    assert project.pytest(*pg).ret == -signal.SIGKILL
+    eventually(lambda: not project.workspaces())
+    assert not shared_memory_of((project.path / "pid").read_text())

@@ -158,5 +158,5 @@ def test_an_ordinary_user(project, pg, one_postgres):
     project.env.pop("XDG_CACHE_HOME", None)
     env = {"HOME": str(project.path), f"WALSHADOW_PG{one_postgres.major}_BINDIR": str(bindir)}
     project.pytest(*pg, env=env, umask=0o002, **user).assert_outcomes(passed=1)
-    assert list(project.path.glob("**/pytest-walshadow/v1/template-*/PG_VERSION"))
+    assert list(project.path.glob("**/pytest-walshadow/v1/template-*/data/PG_VERSION"))
     assert not project.workspaces()

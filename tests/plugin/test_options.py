@@ -73,9 +73,9 @@ def test_settings_come_from_the_config_then_the_markers(project, pg, major):
         "sub/test_it.py",
         f"""
         import pytest
-        pytestmark = pytest.mark.shadow({{"app.a": "module", "app.b": "module"}})
+        pytestmark = pytest.mark.shadow({{"app": {{"a": "module", "b": "module"}}}})
 
-        @pytest.mark.shadow({{"app.b": "test"}}, source={{"work_mem": "3MB", "jit": False}})
+        @pytest.mark.shadow({{"app": {{"b": "test"}}}}, source={{"work_mem": "3MB", "jit": False}})
         def test_layers(shadow):
             shown = [shadow.show(n) for n in ("work_mem", "temp_buffers", "app.a", "app.b")]
             assert shown == ["6MB", "9MB", "module", "test"]
@@ -109,14 +109,16 @@ def test_bad_markers_fail_their_own_test_without_a_traceback(project, pg):
             pytest.param(5, marks=pytest.mark.shadow(config="absent.toml")),
             pytest.param(6, marks=pytest.mark.shadow(source={"work_mem": "junk"})),
             pytest.param(7, marks=pytest.mark.shadow(source={"work_mem": [1]})),
-            8,
+            pytest.param(8, marks=pytest.mark.shadow(source={1: 2})),
+            pytest.param(9, marks=pytest.mark.shadow(config="x" * 5000)),
+            10,
         ])
         def test_it(shadow, _):
             assert shadow.pid
         """,
     )
     result = project.pytest(*pg)
-    result.assert_outcomes(passed=1, errors=7)
+    result.assert_outcomes(passed=1, errors=9)
     result.stdout.fnmatch_lines(
         [
             "*shared_buffers*4gb*",

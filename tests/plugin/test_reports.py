@@ -26,6 +26,16 @@ FAILING = """
             shadow.stop()
             shadow.catch_up()
 
+    @pytest.fixture
+    def own_pair(shadow_factory):
+        with shadow_factory({"app.dsn": "password=hunter2", "app.made_by": "fixture"}) as shadow:
+            yield shadow
+            shadow.source.sql("create table torn_down ()")
+
+    def test_fails_with_a_pair_from_a_fixture(own_pair):
+        password = "other"
+        assert not dict(password=password, dsn="password=hunter2")
+
     def test_passes(shadow_source):
         assert shadow_source.pid
 """
@@ -35,7 +45,7 @@ FAILING = """
 def test_a_report_has_servers_confs_logs_and_totals(project, pg, one_postgres, workers):
     project.write("test_it.py", FAILING)
     result = project.pytest(*pg, workers, "--junitxml=out.xml")
-    result.assert_outcomes(passed=1, failed=2)
+    result.assert_outcomes(passed=1, failed=3)
     name, version = f"REL_{one_postgres.major}", one_postgres.version
     result.stdout.fnmatch_lines(
         [
@@ -48,24 +58,27 @@ def test_a_report_has_servers_confs_logs_and_totals(project, pg, one_postgres, w
             "*- source log (tail) -*",
             "*ready to accept connections",
             "*walshadow: results by major*",
-            f"{name} *{version} local * 1 * 2 * 0 * 0",
+            f"{name} *{version} local * 1 * 3 * 0 * 0",
         ]
     )
     result.stdout.fnmatch_lines(["*>*shadow.catch_up()", "app.made_by = 'factory'"])
+    result.stdout.fnmatch_lines(["> *dict(password=password, dsn=*", "app.made_by = 'fixture'"])
     junit = (project.path / "out.xml").read_text()
     assert "hunter2" not in result.stdout.str() + junit
     assert "servers/shadow.py" not in result.stdout.str()
     found = ElementTree.fromstring(junit).findall(".//property[@name='postgresql_version']")
-    assert [element.get("value") for element in found] == [version] * 3
+    assert [element.get("value") for element in found] == [version] * 4
     assert not project.workspaces()
 
 
 def test_kept_servers_answer_until_the_printed_command_removes_them(project, pg):
     project.write("test_it.py", FAILING)
-    output = project.pytest(*pg, "--walshadow-keep").stdout.str()
+    result = project.pytest(*pg, "--walshadow-keep")
+    output = result.stdout.str()
     removals = re.findall(r"remove: +(.*)", output)
     try:
-        assert len(removals) == 4
+        result.assert_outcomes(passed=1, failed=3)
+        assert len(removals) == 6
         project.pytest(*pg, "-k", "passes").assert_outcomes(passed=1)
         for dsn in re.findall(r"connect: psql '(.*)'", output)[:2]:
             with psycopg.connect(dsn) as connection:
@@ -110,6 +123,23 @@ def test_a_missing_major_is_skipped_unless_it_was_asked_for(
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert result.stdout.str().count(f"PostgreSQL {missing[0]} is not installed") == 1
     assert "Traceback" not in result.stdout.str()
+
+
+def test_tests_that_will_not_run_need_no_server(project, bare_machine):
+    project.write(
+        "test_it.py",
+        """
+        import pytest
+
+        @pytest.mark.skipif(True, reason="not today")
+        def test_skipped(shadow): raise AssertionError
+
+        def test_plain(): assert True
+        """,
+    )
+    project.pytest().assert_outcomes(passed=1, skipped=len(MAJORS))
+    project.write("test_it.py", "def test_it(shadow): raise AssertionError")
+    assert project.pytest("--fixtures").ret == pytest.ExitCode.OK
 
 
 def test_a_run_with_no_server_at_all_is_an_error(project, bare_machine):

@@ -147,3 +147,11 @@ def test_a_cache_that_others_can_write_is_closed_or_refused(cold_cache):
     shutil.chown(cold_cache, "nobody")
     with pytest.raises(SetupError, match="another account can plant programs"):
         cache.cache_dir()
+
+
+def test_a_template_that_lost_its_empty_folders_is_rebuilt(install, project, cold_cache):
+    project.env[f"WALSHADOW_PG{install.major}_BINDIR"] = str(install.bindir)
+    project.write("test_it.py", ONE_TEST)
+    project.pytest(f"--walshadow-pg={install.major}").assert_outcomes(passed=1)
+    next(cold_cache.rglob("pg_notify")).rmdir()
+    project.pytest(f"--walshadow-pg={install.major}").assert_outcomes(passed=1)

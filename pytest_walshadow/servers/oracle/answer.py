@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_walshadow.guc import Entry, Problem
+from pytest_walshadow.guc.text import Names
 from pytest_walshadow.masking import mask_problem
 from pytest_walshadow.servers.oracle.reading import Reading
 from pytest_walshadow.servers.oracle.values import LazyValues
@@ -39,7 +40,7 @@ class Answer:
     @property
     def undecided(self) -> frozenset[str]:
         """The names that were held back: their values are checked, but not their effect."""
-        return frozenset(self.reasons)
+        return Names(self.reasons)
 
     @property
     def errors(self) -> Sequence[Problem]:
