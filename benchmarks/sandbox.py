@@ -52,7 +52,7 @@ class Sandbox:
 
     def command(self, environment: str, program: str, *args: str) -> Callable[[], None]:
         """A call that runs a program of the named environment, which must succeed."""
-        command = [self._environment(environment) / "bin" / program, *args]
+        command = [str(self._environment(environment) / "bin" / program), *args]
         is_caller = self._account.is_caller
 
         def run() -> None:

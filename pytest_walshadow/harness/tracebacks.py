@@ -33,7 +33,7 @@ def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
 
 
 def _is_ours(entry: TracebackType) -> bool:
-    module = entry.tb_frame.f_globals.get("__name__", "")
+    module: str = entry.tb_frame.f_globals.get("__name__", "")
     return module == "contextlib" or module.startswith(_OUR_MODULES)
 
 
