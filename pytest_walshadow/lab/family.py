@@ -1,6 +1,5 @@
 """A local server's processes, told apart by their titles."""
 
-import contextlib
 import re
 
 import psutil
@@ -29,8 +28,10 @@ def children(postmaster: int) -> dict[int, str]:
     """The role of each of the postmaster's own children, by pid."""
     roles = {}
     for child in _offspring(postmaster, recursive=False):
-        with contextlib.suppress(psutil.NoSuchProcess):
+        try:
             roles[child.pid] = role(" ".join(child.cmdline()).strip())
+        except psutil.NoSuchProcess:  # until it is reaped, its writes are not the postmaster's
+            roles[child.pid] = "other"
     return roles
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from pytest_walshadow import SetupError, WaitTimeout
 from pytest_walshadow.lab import Backpressure, SlowArchiver
-from pytest_walshadow.lab.family import role
+from pytest_walshadow.lab.family import children, role
 from tests.lab.support import MB, finish_segments, is_in, limits, write_wal
 from tests.support import eventually
 
@@ -40,9 +40,9 @@ def test_tiers_engage_spare_the_drain_path_and_lift(shadow, slow_archiver, wal_b
     )
     drain_path = {"archiver", "checkpointer", "background writer", "walwriter"}
     assert {kind for kind, _ in others} >= drain_path | {"walsender"}
-    [logger] = [p for p in psutil.Process(source.pid).children() if "logger" in p.cmdline()[0]]
+    [logger] = [pid for pid, kind in children(source.pid).items() if kind == "logger"]
     [archive_command] = psutil.Process(dict(others)["archiver"]).children()
-    for pid in [source.pid, logger.pid, archive_command.pid, *(pid for _, pid in others)]:
+    for pid in [source.pid, logger, archive_command.pid, *(pid for _, pid in others)]:
         assert not is_in(controller.cgroup, pid)
     assert all(is_in(controller.cgroup, pid) for pid in client_pids)
     eventually(lambda: controller.capped_pids == client_pids)

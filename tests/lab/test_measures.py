@@ -7,7 +7,7 @@ from pytest_walshadow.lab import disks
 from pytest_walshadow.lab.bench.rounds import interleave, summarize
 from pytest_walshadow.lab.write_meter import WriteMeter
 from tests.lab.support import MB
-from tests.support import eventually, is_alive
+from tests.support import eventually
 
 
 def test_a_process_that_ends_is_counted_once_and_only_since_the_start(disk_postgres):
@@ -25,7 +25,7 @@ def test_a_process_that_ends_is_counted_once_and_only_since_the_start(disk_postg
         write(staying, "cancelled", 1)
         pid = ending.info.backend_pid
         ending.close()
-        eventually(lambda: not is_alive(pid))
+        eventually(lambda: not psutil.pid_exists(pid))
         written = meter.read()
     assert written["ended"] == pytest.approx(4 * MB, abs=MB)
     assert written["postmaster"] == pytest.approx(0, abs=MB)

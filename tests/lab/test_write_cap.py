@@ -1,6 +1,5 @@
 import time
 
-import psutil
 import pytest
 
 from pytest_walshadow import SetupError
@@ -10,9 +9,8 @@ from tests.support import eventually, finish
 
 
 def whole_family_is_in(cgroup, node):
-    postmaster = psutil.Process(node.pid)
-    lasting = [child for child in postmaster.children() if "[local]" not in child.cmdline()[0]]
-    return len(lasting) >= 3 and all(is_in(cgroup, p.pid) for p in [postmaster, *lasting])
+    others = node.sql("select pid from pg_stat_activity where backend_type ~ 'writer|checkpointer'")
+    return len(others) == 3 and all(is_in(cgroup, pid) for (pid,) in [(node.pid,), *others])
 
 
 def test_a_capped_shadow_cannot_catch_up_faster_than_its_cap(shadow, write_cap):
@@ -28,9 +26,9 @@ def test_a_capped_shadow_cannot_catch_up_faster_than_its_cap(shadow, write_cap):
 def test_a_cap_slows_a_source_survives_a_restart_and_goes_with_it(disk_postgres, throttler):
     with disk_postgres.source({"wal_init_zero": "off"}) as source:
         cap = WriteCap(source, 100 * MB, throttler)
-        assert whole_family_is_in(cap.cgroup, source)
+        eventually(lambda: whole_family_is_in(cap.cgroup, source))
         source.restart()
-        assert whole_family_is_in(cap.cgroup, source)
+        eventually(lambda: whole_family_is_in(cap.cgroup, source))
 
         cap.set("4MB")
         started = time.monotonic()
