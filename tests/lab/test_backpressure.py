@@ -40,7 +40,7 @@ def test_tiers_engage_spare_the_drain_path_and_lift(shadow, slow_archiver, wal_b
     )
     drain_path = {"archiver", "checkpointer", "background writer", "walwriter"}
     assert {kind for kind, _ in others} >= drain_path | {"walsender"}
-    [logger] = [pid for pid, kind in children(source.pid).items() if kind == "logger"]
+    [logger] = [pid for pid, kind in children(source.pid).items() if "logger" in kind]
     [archive_command] = psutil.Process(dict(others)["archiver"]).children()
     for pid in [source.pid, logger, archive_command.pid, *(pid for _, pid in others)]:
         assert not is_in(controller.cgroup, pid)
