@@ -33,10 +33,7 @@ _TESTGRES_PAIR = f"""
 def pair(sandbox: Sandbox) -> tuple[float, float]:
     sandbox.write("test_our_pair.py", _OUR_PAIR)
     sandbox.write("test_peer_pair.py", _TESTGRES_PAIR)
-    ours = sandbox.command("walshadow", "pytest", _ONE_MAJOR, "test_our_pair.py")
-    peer = sandbox.command("testgres", "pytest", "test_peer_pair.py")
-    ours()
-    our_seconds, peer_seconds = medians([ours, peer], rounds=1)
+    our_seconds, peer_seconds = _against_testgres(sandbox, _ONE_MAJOR, "test_our_pair.py")
     return our_seconds / PAIRS, peer_seconds / PAIRS
 
 
@@ -80,9 +77,13 @@ def conformance(sandbox: Sandbox) -> tuple[float, float]:
     sandbox.write("suite/pytest.ini", "[pytest]")
     flags = ("--walshadow-conformance", "--walshadow-pg=all", "-n2", "suite")
     sandbox.write("test_peer_pair.py", _TESTGRES_PAIR.replace(f"range({PAIRS})", "range(25)"))
-    warm_up = sandbox.command("walshadow", "pytest", *flags, "-k", "show")
-    warm_up()
-    ours = sandbox.command("walshadow", "pytest", *flags)
-    peer = sandbox.command("testgres", "pytest", "test_peer_pair.py")
-    our_seconds, peer_seconds = medians([ours, peer], rounds=1)
+    return _against_testgres(sandbox, *flags)
+
+
+def _against_testgres(sandbox: Sandbox, *our_args: str) -> tuple[float, float]:
+    """One long run of each side, after a short one to warm the caches."""
+    sides = [("walshadow", "pytest", *our_args), ("testgres", "pytest", "test_peer_pair.py")]
+    for side in sides:
+        sandbox.command(*side, "-k", "24 or test_standby")()
+    our_seconds, peer_seconds = medians([sandbox.command(*side) for side in sides], rounds=1)
     return our_seconds, peer_seconds

@@ -42,6 +42,7 @@ class Sandbox:
             "HOME": str(self.home),
             "PATH": os.pathsep.join([str(self.bindir), os.defpath]),
             "PG_BIN": str(self.bindir),
+            "PYTHONPYCACHEPREFIX": str(self.home / "bytecode"),  # the environments are read-only
             "LC_ALL": "C.UTF-8",
             **{f"WALSHADOW_PG{major}_BINDIR": str(path) for major, path in bindirs.items()},
         }
@@ -75,7 +76,7 @@ class Sandbox:
         venv = self._folder / f"venv{list(_PACKAGES).index(name)}"
         if not venv.exists():
             _uv("venv", "--python", sys.executable, str(venv))
-            install = ("install", "--compile-bytecode", "--reinstall-package", "pytest-walshadow")
+            install = ("install", "--reinstall-package", "pytest-walshadow")
             _uv("pip", *install, "--python", str(venv), *_PACKAGES[name])
             if name == "walshadow's dependencies":
                 _uv("pip", "uninstall", "--python", str(venv), "pytest-walshadow")

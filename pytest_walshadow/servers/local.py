@@ -185,7 +185,8 @@ class LocalBackend:
 
     def remove(self, path: PurePosixPath) -> None:
         for copy in [copy for copy in list(self._copies) if copy.is_relative_to(path)]:
-            self._copies.pop(copy).offer(Path(copy))
+            with contextlib.suppress(OSError):
+                self._copies.pop(copy).offer(Path(copy))
         remove(Path(path))
 
     def open_endpoint(self) -> Endpoint:
@@ -207,7 +208,8 @@ class LocalBackend:
         return f"kill -QUIT {process.pid}; {removal}"
 
     def close(self) -> None:
-        """Nothing to release: the scratch folders belong to the pool."""
+        for spares in self._spares.values():
+            spares.settle()
 
 
 def _census(tree: Path) -> str:

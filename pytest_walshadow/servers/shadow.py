@@ -138,8 +138,12 @@ class Shadow(Node):
         self._command("pg_wal_replay_pause()", "pg_get_wal_replay_pause_state() = 'paused'")
 
     def resume(self) -> None:
+        """Resume replay. Against a raised floor that takes a restart, or the server would quit."""
         with self._control() as session:
-            session.rows("select pg_wal_replay_resume()")
+            if not self._is_below_floor(session):
+                session.rows("select pg_wal_replay_resume()")
+                return
+        self.restart()
 
     def promote(self) -> None:
         """End recovery and wait until writes are accepted. It stays a primary from then on."""
@@ -168,6 +172,12 @@ class Shadow(Node):
             del files["standby.signal"]
         self._cluster.backend.write(self.data_dir, files)
 
+    def _is_below_floor(self, session: Session) -> bool:
+        return any(
+            int(session.value("select current_setting(%s)", [name])) < least
+            for name, least in asdict(read_floor(self._cluster)).items()
+        )
+
     def _floor_needed(self) -> Floor:
         """Never lower than the last: replay may pass several changes before it can open."""
         return Floor(*map(max, astuple(read_floor(self._cluster)), astuple(self._layout.floor)))
@@ -190,7 +200,7 @@ class _ReplayWatch:
             [(is_past, position, pause, receiver)] = self._session.rows(
                 _REPLAY_STATE, [self._target]
             )
-            is_held_by_floor = pause == "paused" and self._is_below_floor(self._session)
+            is_held_by_floor = pause == "paused" and self._shadow._is_below_floor(self._session)
         except psycopg.OperationalError as error:
             self._recover_from(error)
             return False
@@ -202,12 +212,6 @@ class _ReplayWatch:
         if pause != "not paused":
             self._last_seen += "; replay was paused on request, so call resume() first"
         return bool(is_past and (receiver == "streaming" or not self._shadow._layout.walsender))
-
-    def _is_below_floor(self, session: Session) -> bool:
-        return any(
-            int(session.value("select current_setting(%s)", [name])) < least
-            for name, least in asdict(read_floor(self._cluster)).items()
-        )
 
     def _recover_from(self, error: Exception) -> None:
         """A lost session is a recovery conflict, a crash restart, or the end of the server."""

@@ -7,7 +7,9 @@ times, which lie in the past, so any write shows in a file's status.
 import errno
 import io
 import os
+import shutil
 import stat
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,6 +17,9 @@ from pytest_walshadow.servers.account import server_account
 from pytest_walshadow.servers.workspace import remove
 
 _MOST_SPARES = 2  # one pair
+_READY = ".ready"
+_RESTORE_TIMEOUT = 30.0  # after which the template is copied instead
+_ROOMY_BYTES = 1024**3
 _EMPTY_CHUNK = bytes(64 * 1024)
 _FILE_MODE, _FOLDER_MODE = stat.S_IFREG | 0o600, stat.S_IFDIR | 0o700
 
@@ -23,28 +28,43 @@ class Spares:
     def __init__(self, template: Path, new_path: Callable[[], Path]) -> None:
         self._template = template
         self._new_path = new_path
-        self._ready: list[Path] = []
+        self._waiting: list[tuple[Path, threading.Thread]] = []
         self._originals: dict[str, os.stat_result] = {}
 
     def take(self, target: Path) -> bool:
         try:
-            self._ready.pop().rename(target)
+            spare, restoring = self._waiting.pop(0)
+            restoring.join(_RESTORE_TIMEOUT)
+            if not restoring.is_alive():
+                spare.with_suffix(_READY).rename(target)
+                return True
         except (IndexError, OSError):
-            return False
-        return True
+            pass
+        return False
 
     def offer(self, used: Path) -> None:
         """Move a copy away and restore it, if there is use for it. Nothing may run in it."""
-        if len(self._ready) >= _MOST_SPARES:
+        if len(self._waiting) >= _MOST_SPARES:
             return
-        spare = self._new_path()
+        spare = used.rename(self._new_path())
+        # The next test's first server starts meanwhile, unless it may need the room.
+        restoring = threading.Thread(target=self._make_ready, args=[spare], daemon=True)
+        is_cramped = shutil.disk_usage(spare.parent).free < _ROOMY_BYTES
+        restoring.start()
+        self._waiting.append((spare, restoring))
+        if is_cramped:
+            self.settle()
+
+    def settle(self) -> None:
+        for _, restoring in self._waiting:
+            restoring.join(_RESTORE_TIMEOUT)
+
+    def _make_ready(self, spare: Path) -> None:
         try:
-            used.rename(spare)
             self._restore(spare)
+            spare.rename(spare.with_suffix(_READY))
         except OSError:
-            remove(spare)
-        else:
-            self._ready.append(spare)
+            shutil.rmtree(spare, ignore_errors=True)
 
     def _restore(self, spare: Path) -> None:
         self._originals = self._originals or dict(_walk(self._template))

@@ -17,8 +17,8 @@ def poll(is_done: Callable[[], object], timeout: float) -> bool:
         waited = time.monotonic() - started
         if waited >= timeout:
             return False
-        # Pausing for a twentieth of the time so far overshoots by at most as much.
-        time.sleep(min(max(waited / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+        # Pausing for a fiftieth of the time so far overshoots by at most as much.
+        time.sleep(min(max(waited / 50, _SHORTEST_PAUSE), _LONGEST_PAUSE))
     return True
 
 

@@ -1,3 +1,6 @@
+import contextlib
+
+import psycopg
 import pytest
 
 from pytest_walshadow import ServerError, WaitTimeout
@@ -68,12 +71,18 @@ def test_a_start_that_meets_a_raised_floor_is_retried(shadow):
     assert "recovery aborted because of insufficient parameter settings" in shadow.log
 
 
-def test_resuming_against_a_raised_floor_is_recovered(shadow):
+@pytest.mark.parametrize("by_sql", [False, True], ids=["by-call", "by-sql"])
+def test_resuming_against_a_raised_floor_is_recovered(shadow, by_sql):
     raise_floor(shadow.source)
     write(shadow, 1)
     eventually(lambda: shadow.sql("select pg_get_wal_replay_pause_state()") == [("paused",)])
-    shadow.resume()
-    eventually(lambda: shadow.pid is None)
+    if by_sql:
+        with contextlib.suppress(psycopg.OperationalError):  # it may quit before it answers
+            shadow.sql("select pg_wal_replay_resume()")
+        eventually(lambda: shadow.pid is None)
+    else:
+        shadow.resume()
+        assert shadow.show("max_connections") == "150"
     assert replayed(shadow) == [1]
 
 

@@ -33,7 +33,8 @@ def test_both_entrances_find_the_same_and_the_replay_works(project, oracle, conf
     options = f"--walshadow-subject={TWO_FAULTS}", f"--walshadow-pg={oracle.version}"
     result = project.pytest(*options)
     result.assert_outcomes(failed=1)
-    assert re.findall(r"(?m)^write/\S+", result.stdout.str()) == [each["id"] for each in findings]
+    report = result.stdout.str().partition("short test summary")[0]  # in CI, that repeats it
+    assert re.findall(r"(?m)^write/\S+", report) == [each["id"] for each in findings]
     assert not list(project.path.glob(".hypothesis"))
 
     replay = shlex.split(findings[-1]["replay"])[2:]
