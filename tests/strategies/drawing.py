@@ -7,15 +7,15 @@ from conformance._properties import forall
 
 
 @functools.cache
-def default_run(strategy):
+def default_run(strategy, seed=0):
     """The examples that a default-sized run of a property would see."""
     seen = []
 
-    @forall(strategy)
     def collect(example):
         seen.append(example)
 
-    collect()
+    collect.__name__ += "_" * seed  # the name seeds a property
+    forall(strategy)(collect)()
     return seen
 
 

@@ -8,6 +8,9 @@ from pytest_walshadow.settings import SettingsError, load_settings, materialize
 from tests.strategies.drawing import default_run
 from tests.strategies.features import FEATURES, evaluate_tree
 
+# One run is one sample, and another release of Hypothesis draws another.
+SEEDS = range(5)
+
 
 @pytest.mark.parametrize(
     ("strategy", "has_feature"),
@@ -18,7 +21,8 @@ from tests.strategies.features import FEATURES, evaluate_tree
     ],
 )
 def test_feature_is_reached(strategy, has_feature):
-    assert any(map(has_feature, default_run(strategy)))
+    reached = [any(map(has_feature, default_run(strategy, seed))) for seed in SEEDS]
+    assert sum(reached) > len(SEEDS) / 2
 
 
 def passes(action):
@@ -50,5 +54,5 @@ VERDICTS = {
 
 @pytest.mark.parametrize(("strategy", "is_valid"), VERDICTS.values(), ids=VERDICTS)
 def test_most_draws_are_valid_but_not_all(strategy, is_valid):
-    examples = default_run(strategy)
+    examples = [example for seed in SEEDS for example in default_run(strategy, seed)]
     assert 0.55 < sum(map(is_valid, examples)) / len(examples) < 0.95

@@ -21,7 +21,6 @@ from tests.strategies.features import FEATURES
         (pg.unit_spellings(family="time"), "0s"),
         (pg.setting_values("work_mem"), "4096"),
         (pg.setting_values("fsync"), "on"),
-        (pg.assignments(), ("backtrace_functions", "")),
         (pg.shadow_tables(), {}),
         (pg.conf_files(), ""),
         (
@@ -36,6 +35,12 @@ from tests.strategies.features import FEATURES
 )
 def test_plainest_example(strategy, plainest):
     assert minimal(strategy) == plainest
+
+
+def test_where_two_examples_are_as_plain_either_will_do():
+    assert minimal(pg.assignments()) in [("backtrace_functions", ""), ("work_mem", "4096")]
+    tables, conditions = FEATURES["shadow_tables"]
+    assert minimal(tables, conditions["sub-table"]) in [{"a": {"a": ""}}, {"a": {"b": ""}}]
 
 
 SMALLEST = {
@@ -55,7 +60,6 @@ SMALLEST = {
     "unit_spellings": {"gap": "0 MB", "wrong case": "0mb", "two dots": "1.2.3MB"},
     "conf_files": {"CRLF": "\r\n", "flaw": "a.b =\n"},
     "include_trees": {"include_dir": {"postgresql.conf": "include_dir 'conf.d'\n", "conf.d/": ""}},
-    "shadow_tables": {"sub-table": {"a": {"b": ""}}},
     "layouts": {"'%' in a path": Layout(socket_dir="/a", segment_dir="/%")},
 }
 
