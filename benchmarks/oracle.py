@@ -59,7 +59,7 @@ def _sample_the_peer(postgres: Postgres) -> None:
 
 
 def pytest_configure() -> None:
-    for name in ("evaluate", "evaluate_file", "check_values", "read", "read_file"):
+    for name in ("evaluate", "evaluate_file", "check_values", "read"):
         setattr(Oracle, name, _timed(getattr(Oracle, name), "judging"))
     for name in ("setting", "show"):
         setattr(Answer, name, _timed(getattr(Answer, name), "reading"))

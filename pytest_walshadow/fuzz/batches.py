@@ -57,11 +57,7 @@ def replay(case: Case, oracle: Oracle) -> list[str]:
 
 
 def _ask(oracle: Oracle, inputs: list[Input]) -> list[Answer]:
-    lone = iter(oracle.evaluate_many([drawn.conf for drawn in inputs if not drawn.siblings]))
-    return [
-        oracle.evaluate(drawn.conf, files=drawn.siblings) if drawn.siblings else next(lone)
-        for drawn in inputs
-    ]
+    return [oracle.evaluate(drawn.conf, files=drawn.siblings or None) for drawn in inputs]
 
 
 def _compare(drawn: Input, answer: Answer, oracle: Oracle) -> tuple[str, list[str]]:

@@ -85,9 +85,8 @@ def test_the_settings_of_the_built_in_language(oracle, start, line, shown):
 
 def test_answers_outlive_later_questions(oracle):
     names = ("work_mem", "wal_keep_size", "shared_buffers")
-    answers = oracle.evaluate_many(
-        "".join(f"{name} = {size}MB\n" for name in names) for size in (32, 64)
-    )
+    confs = ["".join(f"{name} = {size}MB\n" for name in names) for size in (32, 64)]
+    answers = [oracle.evaluate(conf) for conf in confs]
     oracle.evaluate("include 'a'\n", files={"a": "junk", "postgresql.auto.conf": "work_mem = 1MB"})
     assert [[answer.show(name) for name in (*names, "wal_buffers")] for answer in answers] == [
         ["32MB", "32MB", "32MB", "1MB"],

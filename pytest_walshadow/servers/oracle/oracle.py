@@ -50,9 +50,6 @@ class Oracle:
         """Evaluate a copy of a file or a data directory's, with its includes and auto.conf."""
         return self._answer(Tree.on_disk(path, self._judges.live.lex), start)
 
-    def evaluate_many(self, texts: Iterable[str | bytes]) -> list[Answer]:
-        return [self.evaluate(text) for text in texts]
-
     def check_value(self, name: str, value: str) -> Sequence[Problem]:
         """What the server has against one value, rules between settings aside. Empty if nothing."""
         return self.check_values([(name, value)])[0]
@@ -73,10 +70,6 @@ class Oracle:
     def read(self, text: str | bytes, *, files: Files | None = None) -> Reading:
         """What the server's lexer reads. Nothing is applied, so this is always quick."""
         return self._reading(self._judges.live.read(self._in_memory(text, files)))
-
-    def read_file(self, path: str | os.PathLike[str]) -> Reading:
-        live = self._judges.live
-        return self._reading(live.read(Tree.on_disk(path, live.lex)))
 
     @cached_property
     def traits(self) -> Traits:
