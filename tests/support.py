@@ -1,6 +1,7 @@
 """Helpers for tests that meet the product as its users do."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,23 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def default_sigint():
+    """A background shell may have SIGINT ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+each_ending = pytest.mark.parametrize(
+    ("number", "args"),
+    [
+        (signal.SIGINT, ()),
+        (signal.SIGTERM, ()),
+        (signal.SIGKILL, ()),
+        (signal.SIGKILL, ("-n1", "--max-worker-restart=0")),
+    ],
+    ids=["ctrl-c", "sigterm", "kill-9", "crashed-worker"],
+)
 
 
 class Project:

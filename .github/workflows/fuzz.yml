@@ -17,7 +17,7 @@ jobs:
       fail-fast: false
       matrix:
         major: [16, 17, 18, 19]
-    container: python:3.14-trixie # a local 19 comes from Debian's packages
+    container: python:3.15-trixie # a local 19 comes from Debian's packages
     steps:
       - uses: actions/checkout@v5
         with:

@@ -22,10 +22,10 @@ jobs:
       matrix:
         major: [16, 17, 18, 19]
         backend: [local, container]
-        python: ["3.10", "3.14"]
+        python: ["3.10", "3.15"]
         include:
           - {python: "3.10", pytest: 8}
-          - {python: "3.14", pytest: 9}
+          - {python: "3.15", pytest: 9}
     # A local 19 comes from Debian's packages. The container back end runs on the runner itself,
     # whose loopback it publishes on, and pulls the official images.
     container: ${{ matrix.backend == 'local' && format('python:{0}-trixie', matrix.python) || '' }}
@@ -56,7 +56,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.10", "3.14"]
+        python: ["3.10", "3.15"]
     steps:
       - uses: actions/checkout@v5
         with:

@@ -12,7 +12,7 @@ import pytest
 from pytest_walshadow.servers.container import leftovers
 from pytest_walshadow.servers.container.images import built_image
 from tests.containers.support import FLAGS, MAJOR, all_volumes, containers_of, volumes_of
-from tests.support import eventually, finish
+from tests.support import default_sigint, each_ending, eventually, finish
 
 HANGING = """
     import os, pathlib, time
@@ -55,21 +55,7 @@ FAILING = """
 """
 
 
-def default_sigint():
-    """A background shell may have SIGINT ignored, and children inherit that."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-@pytest.mark.parametrize(
-    ("number", "args"),
-    [
-        (signal.SIGINT, ()),
-        (signal.SIGTERM, ()),
-        (signal.SIGKILL, ()),
-        (signal.SIGKILL, ("-n1", "--max-worker-restart=0")),
-    ],
-    ids=["ctrl-c", "sigterm", "kill-9", "crashed-worker"],
-)
+@each_ending
 def test_the_container_goes_with_the_run(engine, project, number, args):
     test = project.write("test_it.py", HANGING)
     run = project.start_pytest(*FLAGS, *args, preexec_fn=default_sigint)

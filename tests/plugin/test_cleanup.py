@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import eventually, finish, is_alive
+from tests.support import default_sigint, each_ending, eventually, finish, is_alive
 
 HANGING = """
     import json, os, pathlib, time
@@ -34,13 +34,7 @@ def start_hanging(project, pg):
 
     def start(*args):
         project.write("test_hangs.py", HANGING)
-        # A background shell may have SIGINT ignored, and children inherit that.
-        run = project.start_pytest(
-            *pg,
-            "test_hangs.py",
-            *args,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
+        run = project.start_pytest(*pg, "test_hangs.py", *args, preexec_fn=default_sigint)
         started.append(run)
         eventually((project.path / "started").exists, timeout=120)
         facts = json.loads((project.path / "started").read_text())
@@ -52,16 +46,7 @@ def start_hanging(project, pg):
         run.kill()
 
 
-@pytest.mark.parametrize(
-    ("number", "args"),
-    [
-        (signal.SIGINT, ()),
-        (signal.SIGTERM, ()),
-        (signal.SIGKILL, ()),
-        (signal.SIGKILL, ("-n1", "--max-worker-restart=0")),
-    ],
-    ids=["ctrl-c", "sigterm", "kill-9", "crashed-worker"],
-)
+@each_ending
 def test_servers_and_folders_go_with_the_run(project, start_hanging, number, args):
     run, pytest_pid, children = start_hanging(*args)
     os.kill(pytest_pid, number)
