@@ -117,7 +117,7 @@ def _check_autovacuum_work_mem(kilobytes: int, state: State) -> int:
 
 
 def _check_timestamp(text: str, state: State) -> str:
-    from pytest_walshadow.guc.hooks.timestamps import check_timestamp  # calendar is slow to load
+    from pytest_walshadow.guc.hooks.timestamps import check_timestamp  # large, and seldom needed
 
     return check_timestamp(text, state)
 

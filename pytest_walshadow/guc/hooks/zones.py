@@ -62,6 +62,10 @@ def _interval_seconds(literal: str) -> float:
         return float(amount[1] + (amount[2] or "")) * _SECONDS_IN[amount[3]]
     if amount and amount[3] in _SECONDS_IN and int(amount[1]):
         raise Refused("the interval may not hold days or months", _HINT)
+    if re.fullmatch(r"(?: {0,9}[0-9]{1,5} {1,9}[a-z]+\b){2,3}", body):  # 5 hours 30 minutes
+        terms = [(int(n), _SECONDS_IN.get(unit)) for n, unit in re.findall(r"(\d+) +(\w+)", body)]
+        if len({size for _, size in terms if size}) == len(terms):
+            return sum(count * size for count, size in terms if size)
     if re.fullmatch(r"(?!p)[a-z ]*", body):
         raise Refused("it is not a finite interval", _HINT)
     raise Undecided("only the common spellings of an interval are modelled")
@@ -72,7 +76,7 @@ def check_named_zone(text: str, state: State) -> str:
     if len(encode(text)) <= _LONGEST_ZONE:
         rule = decode(encode(text).upper())
         offsets = None if text.startswith(":") else _posix_offsets(rule)
-        if installed := find_zone(text.removeprefix(":"), state, is_rule=offsets is not None):
+        if installed := _find_zone(text.removeprefix(":"), state, is_rule=offsets is not None):
             return installed
         if offsets is not None:
             _require_whole_minutes(offsets)
@@ -80,7 +84,12 @@ def check_named_zone(text: str, state: State) -> str:
     raise Refused("it is neither a time zone's name nor a POSIX rule", _HINT)
 
 
-def find_zone(name: str, state: State, *, is_rule: bool = False) -> str | None:
+def is_zone(name: str, state: State) -> bool:
+    """Whether a timestamp may end in it. There, a rule may be off by odd seconds."""
+    return _posix_offsets(name.upper()) is not None or _find_zone(name, state) is not None
+
+
+def _find_zone(name: str, state: State, *, is_rule: bool = False) -> str | None:
     """The database's spelling of a name, or None if it is certain not to be there."""
     folded = fold(name)
     if folded in _ALWAYS_INSTALLED:
