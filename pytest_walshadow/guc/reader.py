@@ -14,6 +14,7 @@ AUTO_FILE = "postgresql.auto.conf"
 # The server's own limits.
 MAX_DEPTH = 10
 MAX_SYNTAX_ERRORS = 100
+_SAFE_PATH_BYTES = 900  # of 1,023, which the data directory's own path shares
 
 # Ours, over the whole tree. A file counts each time that it is included.
 MAX_BYTES = 16 * 1024 * 1024
@@ -125,7 +126,11 @@ class Reader:
             return
         path = entry.value
         if not path.startswith("/"):
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(chain[-1]), path))
+            joined = posixpath.join(posixpath.dirname(chain[-1]), path)
+            path = posixpath.normpath(joined)
+            if len(encode(joined)) > _SAFE_PATH_BYTES >= len(encode(path)):
+                self.undecided[directive] = "the server may cut so long a path before it tidies it"
+                return
         for file in self._list(path, entry) if directive == "include_dir" else [path]:
             self._count_includes(1, entry)
             if file in chain:  # the server goes round a longer loop until it is too deep

@@ -59,6 +59,8 @@ def test_a_refused_line_does_not_cause_a_second_error(senders):
         ("random_page_cost = '1,1'", "decimal comma", '"1.1"'),
         ("max_connections = 1,000", "commas", "'1000'"),
         ('work_mem = "4MB"', "double quotes", "work_mem = '4MB'"),
+        ("port = $PGPORT", "placeholder", "no variables"),
+        ("host all all 0.0.0.0/0 md5", "access rule", "pg_hba.conf"),
         ("work_mem = 4MB;", "semicolon", "remove"),
         ("work_mem = '4MB';", "semicolon", "remove"),
         ("log_directory = /var/log", "unquoted path", "'/var/log'"),

@@ -32,6 +32,7 @@ def assert_agree(result, answer, names=None):
         "wal_consistency_checking = junk",
         "timezone = ':abc5'",
         "synchronous_standby_names = 'a\v'",
+        "recovery_target_time = 'jan 1 03:04 12.34567'",
     ],
 )
 def test_start_up_rules_and_derived_values(guc_oracle, text):
@@ -77,6 +78,12 @@ def test_include_trees_on_disk_and_in_memory(guc_oracle, tmp_path, tree):
     assert_agree(guc.evaluate(text, version=answer.version, files=files), answer)
     answer = guc_oracle.evaluate_file(tmp_path)
     assert_agree(guc.evaluate_file(tmp_path, version=answer.version), answer)
+
+
+def test_a_path_that_the_server_cuts_is_not_guessed(guc_oracle):
+    text, files = f"include '{'./' * 600}a'\n", {"a": "jit = off\n"}
+    assert not guc_oracle.evaluate(text, files=files).ok
+    assert guc.evaluate(text, version=guc_oracle.version, files=files).undecided == {"include"}
 
 
 def test_a_dangling_link_fails_include_dir(tmp_path):

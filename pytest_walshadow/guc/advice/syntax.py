@@ -18,6 +18,7 @@ _FOREIGN_LINES = (
     (r"- |---", "it is YAML", _FORM),
     (r"<{7}|={7}|>{7}", "it is a merge conflict marker", "finish the merge"),
     (r"(?i)(alter\s+system|set)\s+\w", "it is SQL", _FORM),
+    (r"(local|host\w*)\s+[^\s=]+\s+\S+\s+\S", "it is an access rule", "move it to pg_hba.conf"),
     (r"\{[{%#]|<%", "it is a template that was not rendered", "render the template first"),
 )
 
@@ -82,7 +83,7 @@ def _bad_value(name: str, rest: str, state: State) -> tuple[str, str]:
     elif value.endswith((";", ",")):
         mark = "semicolon" if value[-1] == ";" else "comma"
         return f"the line ends with a {mark}", f"remove the {mark}"
-    elif re.search(r"\$\{|\{\{|<%", value):
+    elif re.search(r"\$[{(A-Z]|\{\{|<%|^<[\w -]+>$|^@\w+@$|%\(\w+\)s", value):
         return "a placeholder was not filled in", "PostgreSQL expands no variables or templates"
     elif value.startswith("="):
         return "there is more than one equals sign", _FORM
