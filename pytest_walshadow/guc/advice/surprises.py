@@ -73,10 +73,9 @@ def _in_library_list(entry: Entry, state: State) -> Iterator[Problem]:
         message = f"{entry.name} is not a well-formed list, so no library is loaded"
         yield _warning(entry, "no-effect", message, "put one comma between the names")
         return
-    for library in libraries:
-        if "," in library:
-            message = f"{excerpt(library)} is the name of one library, comma and all"
-            yield _warning(entry, "quoted-list", message, "remove the double quotes")
+    if library := next((library for library in libraries if "," in library), None):
+        message = f"{excerpt(library)} is the name of one library, comma and all"
+        yield _warning(entry, "quoted-list", message, "remove the double quotes")
 
 
 def _in_number(key: str, setting: Setting, entry: Entry, state: State) -> Iterator[Problem]:

@@ -23,21 +23,23 @@ _STANDBY_TOKEN = (
     r"|(?P<word>[^\x00-@\[-^`{-\x7f][^\x00-#%-/:-@\[-^`{-\x7f]*)|[\s\S]"
 )
 # Over one letter a token: k for ANY or FIRST, 0 for a number, n for any other name.
-_STANDBY_GRAMMAR = r"[n0](,[n0])*|(?P<counted>k?0)\([n0](,[n0])*\)"
+_STANDBY_GRAMMAR = r"[n0]|(?P<counted>k?0)\([n0]\)"
 
 
 def check_standby_names(text: str, state: State) -> str:
     if not text:
         return text
-    tokens = [token for token in re.finditer(_STANDBY_TOKEN, text) if token[0] not in BLANKS]
-    match = re.fullmatch(_STANDBY_GRAMMAR, "".join(map(_token_kind, tokens)))
+    tokens = (token for token in re.finditer(_STANDBY_TOKEN, text) if token[0] not in BLANKS)
+    kinds = "".join(map(_token_kind, tokens))
+    # Each list is cut to its first name, since a pattern that repeats takes memory for every turn.
+    match = re.fullmatch(_STANDBY_GRAMMAR, re.sub(r"(?<=[n0]),[n0](?![(])", "", kinds))
     if not match:
         raise Refused(
             "it is not a list of standbys",
             "write 'a, b' or 'ANY 1 (a, b)', with \"double quotes\" around a name such as a-b",
         )
     if match["counted"]:
-        count = min(decimal_digits(tokens[match.end("counted") - 1][0]), 2**63 - 1)
+        count = min(decimal_digits(text.partition("(")[0].split()[-1]), 2**63 - 1)
         if not 0 < count % 2**32 < 2**31:
             raise Refused("the number of standbys must be positive", "write '' to wait for none")
     return text
