@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from pytest_walshadow import guc
+from pytest_walshadow.guc.reader import MAX_STATEMENT_BYTES
 from pytest_walshadow.guc.text import encode, excerpt, fold
 from pytest_walshadow.settings.entries import Entry
 from pytest_walshadow.settings.owned import ownership
@@ -46,6 +47,9 @@ class Rules(NamedTuple):
             return origin.error("name", key, message, hint)
         if reason := why_uncarriable(value or ""):
             return origin.error("invalid-value", key, reason, "remove that character")
+        if len(encode(f"{key} = {guc.quote(value or '')}")) > MAX_STATEMENT_BYTES:
+            message = f"its line in the conf would pass the limit of {MAX_STATEMENT_BYTES >> 20} MB"
+            return origin.error("limit", key, message, "shorten it")
         return None
 
     def spelling_problems(self, entry: Entry) -> Iterator[guc.Problem]:

@@ -33,6 +33,9 @@ def read_config(path: str) -> list[Table]:
         room -= len(contents.get(file, b""))
         if room < 0:
             break
+    if not contents and not problems:
+        message = f"there is no such file, and no fragment in {folder}, so only the defaults apply"
+        problems.append(Origin(base).warning("no-table", None, message, "check the path"))
     return [Table(problems=tuple(problems)), *read_contents(contents)]
 
 

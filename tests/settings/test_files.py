@@ -172,6 +172,16 @@ def test_settings_that_would_go_unread_are_a_warning(config, text, codes):
     assert [warning.code for warning in load(config(text)).warnings] == codes
 
 
+def test_an_empty_folder_of_fragments_is_no_silent_pass(tmp_path):
+    (tmp_path / "ch-config.d").mkdir()
+    assert [warning.code for warning in load(tmp_path / "ch-config.toml").warnings] == ["no-table"]
+
+
+def test_a_value_that_quoting_takes_past_the_limit_is_refused_by_name():
+    [problem] = refusal({"a.b": "'" * 2**21}).problems
+    assert (problem.code, problem.name) == ("limit", "a.b")
+
+
 @pytest.mark.parametrize(
     "text",
     [
