@@ -34,6 +34,16 @@ def test_a_fault_that_both_find_is_reported_once(live):
     ]
 
 
+@pytest.mark.parametrize("first", ["nothing = 1", "work_mem = 4 MB"])
+def test_a_fault_of_an_earlier_phase_hides_no_value(live, first):
+    text = f"{first}\nlc_time = xx_XX\ntimezone = 'Europe/Oslo'\nhuge_pages = on"
+    outcome = live("-", stdin=text)
+    assert outcome.problems("code", "line", "hint")[1:] == [
+        ("live", 2, 'the locale "xx_XX" must be installed on the host')
+    ]
+    assert outcome.problems("name", section="not_checked") == [("huge_pages",)]
+
+
 def test_the_server_acts_on_nothing_that_the_file_names(cli, live, reachable_dir):
     reachable_dir.chmod(0o777)
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -37,11 +37,11 @@ class LiveServers:
         if not (oracle := self._oracle(major)):
             return [*found, self._not_asked(source, major)]
         if source.content is None:
-            return _reconciled(found, oracle.evaluate_file(source.path, start=True))
+            return _reconciled(found, oracle, oracle.evaluate_file(source.path, start=True))
         if any(each.code == NOT_CHECKED and each.name in INCLUDES for each in found):
-            reason = "no server was asked, as standard input comes without the files it includes"
+            reason = "no server was asked, as piped input comes without the files it includes"
             return [*found, not_checked(source.path, None, None, reason, None)]
-        return _reconciled(found, oracle.evaluate(source.content, start=True))
+        return _reconciled(found, oracle, oracle.evaluate(source.content, start=True))
 
     def confirm_table(
         self,
@@ -61,7 +61,7 @@ class LiveServers:
                 return entry.origin.adopt(refusal, entry.key)
             return refusal._replace(file=source.path, line=None, text=None)
 
-        problems = _reconciled(found, answer)
+        problems = _reconciled(found, oracle, answer)
         return [placed(problem) if problem.code == "live" else problem for problem in problems]
 
     def _oracle(self, major: int) -> Oracle | None:
@@ -81,22 +81,45 @@ class LiveServers:
         return not_checked(source.path, None, None, reason, None)
 
 
-def _reconciled(found: list[guc.Problem], answer: Answer) -> list[guc.Problem]:
+def _reconciled(found: list[guc.Problem], oracle: Oracle, answer: Answer) -> list[guc.Problem]:
     """The server gives the verdict; the model's words are kept wherever the two agree."""
     if answer.ok:
         return [problem for problem in found if _outlives_a_start(problem, answer)]
-    # The server stops at its first failing phase, so what it did not reach stays not checked.
     errors = [each for each in found if each.severity == "error" and each.code != "floor"]
     explained = {(error.file, error.line) for error in errors}
     refusals = [
-        error._replace(code="live", message=f"a real server refused: {error.message}")
+        error
         for error in answer.errors
         if not explained or (error.line and (error.file, error.line) not in explained)
     ]
+    doubts = {_key(each, answer): each for each in found if each.code == NOT_CHECKED}
     settled = {_key(refusal, answer) for refusal in refusals}
-    return refusals + [
+    # A start ends at its first failing phase, so the values that it may have missed are put singly.
+    for key, doubt in doubts.items():
+        if key not in settled and (value := _doubted_value(doubt, answer.version)) is not None:
+            settled.add(key)
+            refusals += [
+                each._replace(file=doubt.file, line=doubt.line, text=doubt.text)
+                for each in oracle.check_value(key, value)
+            ]
+    return [_as_live(each, doubts.get(_key(each, answer))) for each in refusals] + [
         each for each in found if each.code != NOT_CHECKED or _key(each, answer) not in settled
     ]
+
+
+def _doubted_value(doubt: guc.Problem, major: int) -> str | None:
+    """The value on a line that is not checked, if the doubt is about that value and no more."""
+    alone = guc.evaluate(doubt.text or "", version=major)
+    if len(alone.entries) != 1 or list(alone.reasons.values()) != [doubt.message]:
+        return None
+    name, value, *_ = alone.entries[0]
+    return value if guc.check_value(name, value, version=major).undecided == doubt.message else None
+
+
+def _as_live(refusal: guc.Problem, doubt: guc.Problem | None) -> guc.Problem:
+    hint = refusal.hint or (doubt.message if doubt else None)
+    message = f"a real server refused: {refusal.message}"
+    return refusal._replace(code="live", message=message, hint=hint)
 
 
 def _outlives_a_start(problem: guc.Problem, answer: Answer) -> bool:
