@@ -76,18 +76,23 @@ def _context(setting: guc.Setting) -> str:
 
 def changes_for(path: str, old: int, new: int) -> list[Change]:
     """The changes to what a file sets, and the new defaults of what it leaves unset."""
-    entries = {
-        guc.canonical_name(entry.name, version=old): entry
-        for entry in _entries(find_inputs([path])[0], old)
-    }
+    source = find_inputs([path])[0]
+    entries = {guc.canonical_name(each.name, version=old): each for each in _entries(source, old)}
     found = list(_now_refused(entries, old, new))
     for change in changes(old, new):
         entry = entries.get(change.name.lower())
         if entry and change.kind != "default":
             found.append(change._replace(file=entry.file, line=entry.line))
-        elif not entry and change.kind == "default":
+        elif not entry and change.kind == "default" and not _is_derived(change.name, source):
             found.append(change)
     return _sorted(found)
+
+
+def _is_derived(name: str, source: Input) -> bool:
+    """Whether walshadow writes the setting itself, so that its default does not matter."""
+    from pytest_walshadow.settings.owned import ownership
+
+    return source.kind == "toml" and ownership(name.lower()) is not None
 
 
 def _entries(source: Input, major: int) -> list[guc.Entry]:

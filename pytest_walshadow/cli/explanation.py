@@ -27,6 +27,8 @@ class Facts(NamedTuple):
     major: int
     setting: guc.Setting | None
     verdict: guc.Verdict | None
+    automatic: str | None = None
+    """What the server chooses for a value that leaves the choice to it."""
 
 
 class Explanation(NamedTuple):
@@ -55,8 +57,28 @@ def explain(argument: str, majors: Iterable[int]) -> Explanation:
         verdict = (
             None if setting and not equals else guc.check_value(name, value_meant, version=major)
         )
-        facts.append(Facts(major, setting, verdict))
+        if setting and verdict and verdict.ok:
+            facts.append(_alone_in_a_conf(major, setting, value_meant, verdict))
+        else:
+            facts.append(Facts(major, setting, verdict))
     return Explanation(name, value_meant if equals else None, facts)
+
+
+def _alone_in_a_conf(major: int, setting: guc.Setting, value: str, verdict: guc.Verdict) -> Facts:
+    """Add what only the last phase of a start shows. Other lines could mend a conflict."""
+    result = guc.evaluate(guc.render({setting.name: value}), version=major)
+    problems = [
+        each._replace(severity="warning", message=f"by itself, {each.message}")
+        if each.code == "conflict"
+        else each
+        for each in result.errors
+    ]
+    if errors := [problem for problem in problems if problem.severity == "error"]:
+        return Facts(major, setting, guc.Verdict(False, None, None, None, errors))
+    verdict = verdict._replace(problems=(*verdict.problems, *problems))
+    is_automatic = setting.type == "integer" and verdict.setting in ("-1", "0")
+    chosen = result.show(setting.name) if is_automatic else None
+    return Facts(major, setting, verdict, chosen if chosen != verdict.show else None)
 
 
 def _unquoted(value: str, major: int) -> str:
@@ -103,7 +125,7 @@ def _problems(explanation: Explanation, verdict: guc.Verdict) -> list[guc.Proble
 
 
 def _rows(explanation: Explanation, facts: Facts) -> Iterator[tuple[str, str]]:
-    _, setting, verdict = facts
+    _, setting, verdict, automatic = facts
     if setting:
         yield from _setting_rows(explanation.name, setting)
     elif verdict and verdict.ok and "." in explanation.name:
@@ -112,7 +134,9 @@ def _rows(explanation: Explanation, facts: Facts) -> Iterator[tuple[str, str]]:
         yield "in [shadow]", f"refused: {owner[0]}"
     if verdict is None:
         return
-    if verdict.show is not None and explanation.value is not None:
+    if automatic:
+        yield "means", f"the server chooses: {automatic} with the default shared_buffers"
+    elif verdict.show is not None and explanation.value is not None:
         yield "means", _meaning(explanation.name, setting, verdict)
     if verdict.undecided:
         yield "not checked", mask_passwords(verdict.undecided)
@@ -146,7 +170,7 @@ def _meaning(name: str, setting: guc.Setting | None, verdict: guc.Verdict) -> st
 
 
 def _as_json(explanation: Explanation, facts: Facts) -> dict[str, Any]:
-    major, setting, verdict = facts
+    major, setting, verdict, _ = facts
     record: dict[str, Any] = {"major": major, "setting": None, "verdict": None}
     if setting:
         fields = ("name", "description", "type", "unit", "min", "max", "values", "default")

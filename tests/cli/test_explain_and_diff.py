@@ -37,6 +37,9 @@ def test_explain_tells_majors_apart(cli):
         (["a.b.c"], 1, "syntax error"),
         (["port"], 0, "in [shadow]  refused"),
         (["log_file_mode"], 0, "0000 to 0777"),
+        (["min_wal_size=16MB"], 1, "two WAL segments"),
+        (["wal_level=minimal"], 0, "by itself, wal_level = minimal needs max_wal_senders = 0"),
+        (["wal_buffers=-1"], 0, "the server chooses: 4MB"),
         (["=1"], 2, ""),
     ],
     ids=str,
@@ -92,6 +95,7 @@ def test_diff_with_a_file(cli, header):
     ]
     assert ("default", "log_lock_waits") in changes
     assert ("default", "jit") not in changes
+    assert (("default", "max_locks_per_transaction") in changes) == (not header)
     assert "(file:2)" in cli("diff", 16, 19, "file").out
 
 
