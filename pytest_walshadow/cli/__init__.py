@@ -4,6 +4,7 @@ A subcommand's module has `add_arguments(parser)` and `run(args)`, which returns
 """
 
 import argparse
+import codecs
 import io
 import os
 import sys
@@ -53,11 +54,31 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].replace("×", "x")
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
+def _prepare_streams() -> None:
+    codecs.register_error("walshadow", _spell_in_ascii)
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # closed: print would send what is meant for stderr to stdout
+            setattr(sys, name, open(os.devnull, "w", errors="walshadow"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):  # a conf may hold any bytes
+            stream.reconfigure(errors="walshadow")
+
+
+def _complaint(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}; check the path and its permissions"
+    return str(error)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a conf may hold any bytes
-            stream.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     try:
         args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
         status: int = args.run(args)
@@ -66,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
     except (WalshadowError, OSError) as error:
-        print(f"walshadow-conf: {error}", file=sys.stderr)
+        print(f"walshadow-conf: {_complaint(error)}", file=sys.stderr)
         is_setup = isinstance(error, SetupError | ServerError | OSError)
         return SETUP_AT_FAULT if is_setup else INPUT_AT_FAULT
     except KeyboardInterrupt:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, arguments
 from pytest_walshadow.cli.checks.formats import print_report
-from pytest_walshadow.cli.checks.inputs import Input, find_conf, find_inputs
+from pytest_walshadow.cli.checks.inputs import STDIN, Input, find_conf, find_inputs
 from pytest_walshadow.cli.checks.judge import Judge
 from pytest_walshadow.cli.checks.report import Report
 from pytest_walshadow.cli.shadow_arguments import add_policy
@@ -39,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     inputs = find_inputs(args.files, args.type) if args.files else _piped_input(args.type)
     primary = find_conf(args.primary) if args.primary else None
+    if primary and primary.path == STDIN and any(each.path == STDIN for each in inputs):
+        raise SetupError("standard input cannot be both the primary and a standby; name a file")
     report = Report()
     with ExitStack() as stack:
         live = None

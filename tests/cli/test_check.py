@@ -203,6 +203,38 @@ def test_check_imports_nothing_heavy(cli):
     assert not {"rich", "psycopg", "pytest", "hypothesis", "psutil"} & set(loaded)
 
 
+def test_a_shells_process_substitution_is_read(cli):
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "w") as pipe:
+        pipe.write("work_mem = 4gb")
+        pipe.close()
+        outcome = cli.json("check", f"/dev/fd/{reading}")
+    assert outcome.problems("code", "file") == [("invalid-value", f"/dev/fd/{reading}")]
+
+
+@pytest.mark.parametrize("primary", ["-", "a.toml"])
+def test_what_cannot_be_a_primary(cli, primary):
+    cli.write("a.toml", "")
+    assert cli("check", "--primary", primary, "-", stdin="jit = off").status == 2
+
+
+def test_closed_streams_and_an_ascii_terminal(cli):
+    def run(arguments):
+        command = f'"$0" -c "from pytest_walshadow.cli import main; exit(main())" {arguments}'
+        return subprocess.run(
+            ["sh", "-c", command, sys.executable],
+            capture_output=True,
+            timeout=60,
+            env={**os.environ, "PYTHONIOENCODING": "ascii"},
+        )
+
+    cli.write("a.toml", "[shadow]\nwal_buffers = 64")
+    assert b"64 x 8kB" in run("check a.toml").stdout
+    assert run("render a.toml 2>&-").stdout.startswith(b"# Rewritten")  # not the warning
+    closed = run("check a.toml >&-")
+    assert (closed.returncode, closed.stderr) == (0, b"")
+
+
 def test_the_pre_commit_hook(cli):
     hook = dict(re.findall(r"(\w+): (.*)", (REPO / ".pre-commit-hooks.yaml").read_text()))
     names = [

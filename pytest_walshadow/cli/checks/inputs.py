@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from pytest_walshadow.guc.reader import MAIN_FILE, MAX_BYTES
 from pytest_walshadow.majors import MAJORS
 
 STDIN = "<stdin>"
+_DESCRIPTORS = ("/dev/fd/", "/proc/self/fd/")
 
 # A conf with a stray [section] must stay a conf, so only the shadow's own table counts.
 _LOOKS_LIKE_TOML = (
@@ -23,7 +25,7 @@ _LOOKS_LIKE_TOML = (
 class Input(NamedTuple):
     path: str
     kind: str  # "conf" or "toml"
-    content: bytes | None = None  # of standard input
+    content: bytes | None = None  # of standard input or another pipe
     own_major: int | None = None  # a data directory's
 
     def evaluate(self, major: int) -> guc.Result:
@@ -47,6 +49,8 @@ def find_inputs(arguments: Iterable[str], kind: str | None = None) -> list[Input
 
 def find_conf(argument: str) -> Input:
     """The conf that a path names, directly or as a data directory."""
+    if argument.lower().endswith(".toml"):
+        raise SetupError(f"{shown(argument)} is not a conf; name the primary's {MAIN_FILE}")
     conf = next(_inputs(argument, "conf"))
     if conf.kind != "conf":
         raise SetupError(f"{shown(argument)} holds no {MAIN_FILE}")
@@ -57,6 +61,10 @@ def _inputs(path: str, kind: str | None) -> Iterator[Input]:
     if path in ("-", "/dev/stdin"):
         content = _read_stdin()
         yield Input(STDIN, kind or _sniff(content), content)
+    elif path.startswith(_DESCRIPTORS) and _is_pipe(path):  # a shell's <(command)
+        with open(path, "rb") as pipe:
+            content = pipe.read(MAX_BYTES + 1)
+        yield Input(path, kind or _sniff(content), content)
     elif os.path.isdir(path):
         yield from _folder_inputs(path)
     elif kind == "toml" or (kind is None and path.lower().endswith(".toml")):
@@ -103,6 +111,10 @@ def _data_major(folder: str) -> int | None:
     with open(path, "rb") as file:
         text = file.read(16).strip()
     return int(text) if text.isdigit() and int(text) in MAJORS else None
+
+
+def _is_pipe(path: str) -> bool:
+    return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
 
 
 def _read_stdin() -> bytes:
