@@ -68,7 +68,7 @@ def publish(entry: Path, build: Callable[[Path], None]) -> None:
 
     That path's parent is private scratch space. Concurrent runs take turns.
     """
-    with _locked(entry), _staging(entry) as staging:
+    with _locked(entry), _owner_may_write(), _staging(entry) as staging:
         if not has(entry):
             build(staging / "entry")
             _share_read_only(staging / "entry")
@@ -113,10 +113,22 @@ def _staging(entry: Path) -> Iterator[Path]:
     staging = entry.with_name(f"{entry.name}.partial")
     remove(staging)  # left by a run that was killed
     staging.mkdir(mode=0o700)
+    staging.chmod(0o700)
     try:
         yield staging
     finally:
         remove(staging)
+
+
+@contextlib.contextmanager
+def _owner_may_write() -> Iterator[None]:
+    """Under a umask that takes the owner's rights away, a build could not fill its own folders."""
+    umask = os.umask(0o077)
+    os.umask(umask & 0o077)
+    try:
+        yield
+    finally:
+        os.umask(umask)
 
 
 def _share_read_only(tree: Path) -> None:

@@ -1,8 +1,10 @@
 """Fetching a server from conda-forge into the cache."""
 
 import asyncio
+import contextlib
 import os
 import sys
+from collections.abc import Coroutine
 from pathlib import Path, PurePath
 
 import rattler
@@ -24,7 +26,7 @@ def fetch(major: int) -> Install:
 def unpack(major: int, tree: Path, *, prefix: PurePath) -> None:
     """Create `tree` with a server that will run from `prefix`. Its parent is scratch space."""
     try:
-        asyncio.run(asyncio.wait_for(_install(major, tree, prefix), _FETCH_TIMEOUT))
+        _run(asyncio.wait_for(_install(major, tree, prefix), _FETCH_TIMEOUT))
     except Exception as error:  # rattler's errors share no base class
         is_late = isinstance(error, asyncio.TimeoutError)
         reason = f"no end after {_FETCH_TIMEOUT:g} s" if is_late else " ".join(str(error).split())
@@ -32,6 +34,17 @@ def unpack(major: int, tree: Path, *, prefix: PurePath) -> None:
             f"PostgreSQL {major} could not be fetched from conda-forge ({reason}); check the "
             f"network and the free space and run again, or set WALSHADOW_PG{major}_BINDIR"
         ) from None
+
+
+def _run(work: Coroutine[object, object, None]) -> None:
+    """`asyncio.run` would leave the tests no current event loop, but only on a cold cache."""
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        task = loop.create_task(work)
+        try:
+            loop.run_until_complete(task)
+        finally:  # after Ctrl-C, the download must end before its folder is removed
+            task.cancel()
+            loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
 
 
 async def _install(major: int, tree: Path, prefix: PurePath) -> None:

@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import http.server
 import json
 import os
@@ -155,3 +157,31 @@ def test_a_template_that_lost_its_empty_folders_is_rebuilt(install, project, col
     project.pytest(f"--walshadow-pg={install.major}").assert_outcomes(passed=1)
     next(cold_cache.rglob("pg_notify")).rmdir()
     project.pytest(f"--walshadow-pg={install.major}").assert_outcomes(passed=1)
+
+
+def test_a_fetch_leaves_the_current_event_loop_alone(cold_cache, fetchable, monkeypatch):
+    from pytest_walshadow.servers import conda
+
+    monkeypatch.setenv("WALSHADOW_CONDA_CHANNEL", (cold_cache / "no-channel").as_uri())
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        asyncio.set_event_loop(loop)
+        try:
+            with pytest.raises(SetupError, match="could not be fetched"):
+                conda.fetch(fetchable)
+            assert asyncio.get_event_loop() is loop
+        finally:
+            asyncio.set_event_loop(None)
+
+
+def test_an_entry_is_built_whatever_the_umask(cold_cache):
+    def build(tree):
+        tree.mkdir()
+        modes.extend(stat.S_IMODE(folder.stat().st_mode) for folder in (tree.parent, tree))
+
+    modes = []
+    usual = os.umask(0o777)
+    try:
+        cache.publish(cache.cache_dir() / "entry", build)
+    finally:
+        afterwards = os.umask(usual)
+    assert (modes, afterwards) == ([0o700, 0o700], 0o777)
