@@ -1,11 +1,12 @@
 """`walshadow-conf bench`: measure what the shadow's settings do."""
 
 import argparse
+import contextlib
 import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from pytest_walshadow.lab.bench.report import print_report
 from pytest_walshadow.lab.bench.site import Document, Site, open_site
 from pytest_walshadow.lab.bench.variants import Sweep, load_variants
 from pytest_walshadow.lab.sizes import MB, parse_rate, parse_size
+from pytest_walshadow.settings import SettingsError
 
 T = TypeVar("T")
 
@@ -89,13 +91,14 @@ def _replay_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _replay(site: Site, args: argparse.Namespace) -> Document:
     postgres = site.one_server(args.pg)
-    variants = load_variants(
-        args.variants,
-        args.sweep,
-        version=postgres.major,
-        policy=args.policy,
-        allow_unknown=args.allow_unknown,
-    )
+    with _given_by("--sweep"):
+        variants = load_variants(
+            args.variants,
+            args.sweep,
+            version=postgres.major,
+            policy=args.policy,
+            allow_unknown=args.allow_unknown,
+        )
     for name, settings in variants.items():
         for problem in settings.warnings:
             _say(f"warning: {name}: {problem.message}")
@@ -122,7 +125,20 @@ def _startup(site: Site, args: argparse.Namespace) -> Document:
     for reason in reasons:
         _say(f"skipped: {reason}")
     plan = startup.Plan(args.shared_buffers, args.rounds, args.clients, args.connections)
-    return startup.run(site, servers, plan)
+    with _given_by("--shared-buffers"):
+        return startup.run(site, servers, plan)
+
+
+@contextlib.contextmanager
+def _given_by(flag: str) -> Iterator[None]:
+    """A faulty setting that came from no file came from this flag."""
+    try:
+        yield
+    except SettingsError as error:
+        raise SettingsError(
+            problem._replace(file=flag) if problem.file in ("<mapping>", "<overrides>") else problem
+            for problem in error.problems
+        ) from None
 
 
 def _incident_arguments(parser: argparse.ArgumentParser) -> None:

@@ -24,7 +24,7 @@ class Disk(NamedTuple):
     source: str
 
     @classmethod
-    def under(cls, folder: Path) -> "Disk":
+    def under(cls, folder: Path, chosen_by: str = "TMPDIR") -> "Disk":
         """Raises UnavailableError if the folder is in memory."""
         if sys.platform != "linux":
             raise UnavailableError("the lab needs Linux, for its cgroups and /proc/PID/io")
@@ -35,7 +35,7 @@ class Disk(NamedTuple):
         if mount and mount.fstype in _IN_MEMORY:
             raise UnavailableError(
                 f"{folder} is on {mount.fstype}, where no write reaches a disk; "
-                "point TMPDIR at a folder on a real one"
+                f"point {chosen_by} at a folder on a real one"
             )
         return cls(folder, mount.fstype, mount.device) if mount else cls(folder, "unknown", "")
 

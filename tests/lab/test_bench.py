@@ -142,6 +142,8 @@ def test_the_incident_climbs_every_tier_and_ends_uncapped(bench, throttler, caps
         ("replay --chart=missing/chart.png", 2, "cannot write"),
         ("replay --scratch=missing", 2, "no such folder"),
         ("replay --scratch=/dev/shm", 2, "is on tmpfs"),
+        ("startup --scratch=/dev/shm", 2, "point --scratch at"),
+        ("replay --sweep=port=1,2", 1, "--sweep: port"),
         ("startup --shared-buffers=4096", 1, "32MB"),
         ("backpressure --thresholds=3,2,1", 2, "three rising counts"),
         ("backpressure --thresholds=1,2,999999999", 2, "not enough free disk space"),

@@ -53,7 +53,7 @@ class Site(NamedTuple):
 def open_site(scratch: Path | None, say: Callable[[str], None]) -> Iterator[Site]:
     if scratch and not scratch.is_dir():
         raise SetupError(f"--scratch {scratch}: there is no such folder; create it first")
-    disk = Disk.under(scratch.absolute() if scratch else disk_parent())
+    disk = Disk.under(scratch.absolute() if scratch else disk_parent(), "--scratch")
     with ServerPool("local", timeout=_TIMEOUT, scratch=disk.folder) as pool:
         yield Site(pool, disk, say)
 
