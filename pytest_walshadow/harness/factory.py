@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, final
 
 import pytest
 
+from pytest_walshadow.errors import SetupError
+
 if TYPE_CHECKING:
     from pytest_walshadow.harness.run import Run
     from pytest_walshadow.servers.postgres import Postgres
@@ -23,6 +25,7 @@ class ShadowFactory:
     def __init__(self, run: Run, postgres: Postgres) -> None:
         self._run = run
         self._postgres = postgres
+        self._pid = os.getpid()
 
     def __repr__(self) -> str:
         return f"<ShadowFactory for PostgreSQL {self._postgres.version}>"
@@ -38,6 +41,11 @@ class ShadowFactory:
         walsender: bool = True,
         bridge: Bridge | None = None,
     ) -> Iterator[Shadow]:
+        if os.getpid() != self._pid:  # forks would pick the same folders and ports
+            raise SetupError(
+                "shadow_factory cannot make a pair in a forked process; "
+                "make it before the fork, or use a thread"
+            )
         run, postgres = self._run, self._postgres
         loaded = run.load_settings(postgres, config, settings, policy)
         with contextlib.ExitStack() as stack:

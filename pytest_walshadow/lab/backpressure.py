@@ -15,7 +15,7 @@ from pytest_walshadow.lab.cgroups import Throttler
 from pytest_walshadow.lab.node_cgroup import cgroup_for
 from pytest_walshadow.lab.sizes import Rate, parse_rate
 from pytest_walshadow.servers.source import Source
-from pytest_walshadow.servers.waits import wait_until
+from pytest_walshadow.servers.waits import time_limit, wait_until
 
 THRESHOLDS = (100, 500, 1000)
 INTERVAL = 15.0
@@ -101,7 +101,7 @@ class Backpressure:
         cluster = self._source._cluster
         wait_until(
             lambda: self.tier == tier,
-            timeout=cluster.timeout if timeout is None else timeout,
+            timeout=time_limit(timeout, cluster.timeout),
             what=f"backpressure tier {tier} on {cluster.title}",
             diagnose=lambda: f"thresholds are {self._thresholds}; last came {self._history[-1]}",
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Literal
 
-from pytest_walshadow.errors import ServerError, WaitTimeout, WalshadowError
+from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
 from pytest_walshadow.masking import mask_passwords
 from pytest_walshadow.servers.backend import Backend, Process
 from pytest_walshadow.servers.waits import poll, wait_until
@@ -51,6 +51,10 @@ class Cluster:
         """Whether the server ended without being told to."""
         return self._process is not None and self.pid is None
 
+    def require_open(self) -> None:
+        if self.is_closed:
+            raise ServerError(f"{self.title} was removed when its test or `with` block ended")
+
     def read(self, name: str) -> str:
         """The text of a file in the data directory; empty if there is none."""
         return (self.backend.read(self.data_dir / name) or b"").decode(errors="surrogateescape")
@@ -70,7 +74,11 @@ class Cluster:
         return "\n".join(line[:_LONGEST_LOG_LINE] for line in lines) or "(the log is empty)"
 
     def diagnosis(self) -> str:
-        return f"--- log of {self.title} ---\n{self.log_tail(self._log_start)}"
+        try:
+            tail = self.log_tail(self._log_start)
+        except WalshadowError as error:  # never hide the failure that is being explained
+            tail = f"({error})"
+        return f"--- log of {self.title} ---\n{tail}"
 
     def start(self, options: Mapping[str, str] | None = None) -> None:
         """Start the server, with `options` on its command line, and wait until it is ready."""
@@ -78,8 +86,7 @@ class Cluster:
         self.await_ready()
 
     def spawn(self, options: Mapping[str, str] | None = None) -> None:
-        if self.is_closed:
-            raise ServerError(f"{self.title} was removed when its test or `with` block ended")
+        self.require_open()
         self._reap()
         settings = {**self.endpoint.server_options, **(options or {})}
         args = ["-D", str(self.data_dir), *(f"--{name}={text}" for name, text in settings.items())]
@@ -124,7 +131,7 @@ class Cluster:
 
     def stop(self, mode: StopMode = "fast") -> None:
         if mode not in _STOP_SIGNALS:
-            raise ValueError(f"mode must be one of {', '.join(_STOP_SIGNALS)}, not {mode!r}")
+            raise SetupError(f"mode must be one of {', '.join(_STOP_SIGNALS)}, not {mode!r}")
         if self.find_running():
             self.signal(_STOP_SIGNALS[mode])
             wait_until(

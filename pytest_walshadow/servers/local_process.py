@@ -1,6 +1,7 @@
 """Handles on local background processes."""
 
 import contextlib
+import os
 import signal
 import subprocess
 from pathlib import PurePosixPath
@@ -23,15 +24,19 @@ class ChildProcess:
         self._child = child
         self._cwd = cwd
         self._workspace = workspace
+        self._parent = os.getpid()
 
     def poll(self) -> int | None:
+        if os.getpid() != self._parent:  # in a fork, Popen would take the program for ended
+            return None if find_process(self.pid, PurePosixPath(self._workspace.work)) else 0
         if self._child.returncode is None and self._child.poll() is not None:
             self._workspace.forget(self.pid)
         return self._child.returncode
 
     def signal(self, number: signal.Signals) -> None:
         if self.poll() is None:
-            self._child.send_signal(number)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
 
     def kill_tree(self) -> None:
         _kill_tree(self.pid if self.poll() is None else None, self._cwd)

@@ -29,7 +29,7 @@ class Node(abc.ABC):
 
     @property
     def dsn(self) -> str:
-        """A connection URI for the superuser, which any driver understands."""
+        """A connection URI for the superuser, in libpq's form."""
         return sessions.dsn(self._cluster)
 
     @property
@@ -45,11 +45,13 @@ class Node(abc.ABC):
     @property
     def log(self) -> str:
         """All that the server has logged, across restarts."""
+        self._cluster.require_open()
         return self._cluster.log()
 
     @property
     def conf(self) -> str:
         """The text of postgresql.conf."""
+        self._cluster.require_open()
         return self._cluster.read("postgresql.conf")
 
     def connect(self, **keywords: Any) -> Connection:
@@ -71,7 +73,7 @@ class Node(abc.ABC):
     def show(self, name: str) -> str:
         """A setting's value, as SHOW gives it in a new session."""
         # SHOW works where queries do not (serializable on a standby), but cuts long names.
-        if len(name.encode()) <= _LONGEST_IDENTIFIER:
+        if len(name.encode()) <= _LONGEST_IDENTIFIER and name.lower() != "all":
             [(value,)] = self.sql(SQL("show {}").format(Identifier(name)))
         else:
             [(value,)] = self.sql("select pg_catalog.current_setting(%s)", [name])
@@ -96,6 +98,7 @@ class Node(abc.ABC):
     def _is_up(self) -> bool:
         """Whether a server runs already. One that is still starting or dying is waited for."""
         cluster = self._cluster
+        cluster.require_open()
         wait_until(
             lambda: not cluster.find_running() or sessions.accepts_connections(cluster),
             timeout=cluster.timeout,

@@ -13,9 +13,11 @@ import psycopg
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
 
-from pytest_walshadow.errors import ServerError, WaitTimeout
+from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.masking import mask_passwords
+from pytest_walshadow.servers import scram
 from pytest_walshadow.servers.cluster import Cluster
+from pytest_walshadow.servers.waits import time_limit
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Params = Sequence[object] | Mapping[str, object]
@@ -31,6 +33,7 @@ _CONTROL_OPTIONS = (
     "-c client_encoding=UTF8 -c search_path=pg_catalog -c log_statement=none"
 )
 _PROBE_TIMEOUT = 2.0
+_LIBPQ_WITH_SCRAM_KEYS = 180000
 _environment_lock = threading.Lock()
 
 
@@ -42,7 +45,8 @@ def dsn(cluster: Cluster) -> str:
     client = cluster.endpoint.client
     host, port = client["host"], client["port"]
     if host.startswith("/"):
-        return f"postgresql://{SUPERUSER}@/{DATABASE}?host={quote(host)}&port={port}"
+        # Standard URL parsers, as in Rust's and Node's drivers, refuse a user before an empty host.
+        return f"postgresql:///{DATABASE}?user={SUPERUSER}&host={quote(host)}&port={port}"
     password = f":{quote(client['password'], safe='')}" if "password" in client else ""
     return f"postgresql://{SUPERUSER}{password}@{host}:{port}/{DATABASE}"
 
@@ -68,11 +72,16 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
     parameters = _parameters(cluster, cluster.timeout if timeout is None else timeout) | keywords
     if cluster.is_closed:  # its address may be another server's by now
         raise NodeUnreachable(f"{cluster.title} was removed when its test or `with` block ended")
+    is_our_login = "password" in parameters and not keywords.keys() & {"user", "password"}
+    if is_our_login and pq.version() >= _LIBPQ_WITH_SCRAM_KEYS:
+        parameters |= scram.ready_keys(parameters["password"])
     try:
         with _without_pg_variables():
             return psycopg.connect(**parameters)
     except psycopg.OperationalError as error:
-        reason = error if cluster.find_running() else "it is not running"
+        reason = str(error)
+        with contextlib.suppress(SetupError):  # a fork cannot look into a container
+            reason = reason if cluster.find_running() else "it is not running"
         raise NodeUnreachable(
             f"cannot connect to {cluster.title}: {reason}\n{cluster.diagnosis()}"
         ) from None
@@ -103,7 +112,7 @@ class Session:
         self, cluster: Cluster, *, control: bool = False, timeout: float | None = None
     ) -> None:
         self._cluster = cluster
-        self._timeout = cluster.timeout if timeout is None else timeout
+        self._timeout = time_limit(timeout, cluster.timeout)
         options = _control_options(cluster.major) if control else None
         self.connection = connect(
             cluster, timeout, autocommit=True, prepare_threshold=None, options=options

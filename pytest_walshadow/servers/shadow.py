@@ -14,7 +14,7 @@ from pytest_walshadow.servers.control_file import read_floor
 from pytest_walshadow.servers.node import Node
 from pytest_walshadow.servers.sessions import Session
 from pytest_walshadow.servers.source import Source
-from pytest_walshadow.servers.waits import wait_until
+from pytest_walshadow.servers.waits import time_limit, wait_until
 from pytest_walshadow.settings import Bridge, Floor, Layout, Settings, shadow_files
 
 _LEAST_QUERY_TIME = 2.0  # however short the wait, one look must be able to finish
@@ -42,6 +42,7 @@ class Shadow(Node):
         self.source = source
         self._settings = settings
         self._has_started = False
+        self._pid_paused_at_floor: int | None = None
         self._segment_dir = cluster.folder / "segments"
         self._layout = Layout(
             socket_dir=str(cluster.endpoint.socket_dir),
@@ -88,6 +89,7 @@ class Shadow(Node):
 
         If they are refused, or the server fails on them, it runs on with the previous ones.
         """
+        self._cluster.require_open()
         previous, self._settings = self._settings, self._settings.merged(settings)
         try:
             return self._make_live()
@@ -118,9 +120,8 @@ class Shadow(Node):
 
         Replay that a raised floor stopped is recovered by a restart. A requested pause is not.
         """
-        if self._is_promoted:
-            raise ServerError(f"{self._cluster.title} was promoted, and replays nothing any more")
-        limit = self._cluster.timeout if timeout is None else timeout
+        limit = time_limit(timeout, self._cluster.timeout)
+        self._require_standby()
         patience = max(limit, _LEAST_QUERY_TIME)
         target = self.source._flush_wal(patience)
         if not self._layout.walsender:
@@ -135,10 +136,15 @@ class Shadow(Node):
 
     def pause(self) -> None:
         """Pause replay, and wait until it has paused. A restart ends the pause."""
+        self._require_standby()
         self._command("pg_wal_replay_pause()", "pg_get_wal_replay_pause_state() = 'paused'")
+        # If a raised floor got there first, the server cannot tell that a pause was also asked for.
+        if self._floor_needed() != self._layout.floor:
+            self._pid_paused_at_floor = self.pid
 
     def resume(self) -> None:
         """Resume replay. Against a raised floor that takes a restart, or the server would quit."""
+        self._require_standby()
         with self._control() as session:
             if not self._is_below_floor(session):
                 session.rows("select pg_wal_replay_resume()")
@@ -147,14 +153,32 @@ class Shadow(Node):
 
     def promote(self) -> None:
         """End recovery and wait until writes are accepted. It stays a primary from then on."""
-        if not self._is_promoted:
-            self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
+        self._cluster.require_open()
+        while not self._is_promoted:
+            try:
+                self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
+                return
+            except psycopg.OperationalError:
+                # Promotion first replays what was received, and the server quits at a raised floor.
+                was_stopped = self.pid is None and not self._cluster.has_died
+                if was_stopped or self._floor_needed() == self._layout.floor:
+                    raise
+            self.restart()
+
+    def _require_standby(self) -> None:
+        self._cluster.require_open()
+        if self._is_promoted:
+            raise ServerError(f"{self._cluster.title} was promoted, and replays nothing any more")
 
     @property
     def _is_promoted(self) -> bool:
         """By whatever means: the server removes this file when its recovery ends."""
-        signal_file = self.data_dir / "standby.signal"
-        return self._has_started and self._cluster.backend.peek(signal_file) is None
+        peek = self._cluster.backend.peek
+        return (
+            self._has_started
+            and peek(self.data_dir / "standby.signal") is None
+            and peek(self.data_dir / "PG_VERSION") is not None  # or all of its files are gone
+        )
 
     def _command(self, call: str, effect: str) -> None:
         with self._control() as session:
@@ -200,11 +224,16 @@ class _ReplayWatch:
             [(is_past, position, pause, receiver)] = self._session.rows(
                 _REPLAY_STATE, [self._target]
             )
-            is_held_by_floor = pause == "paused" and self._shadow._is_below_floor(self._session)
+            is_held_by_floor = (
+                pause == "paused"
+                and self._shadow.pid != self._shadow._pid_paused_at_floor
+                and self._shadow._is_below_floor(self._session)
+            )
         except psycopg.OperationalError as error:
             self._recover_from(error)
             return False
         if is_held_by_floor:
+            self._last_seen = f"replay was at {position}, where a raised floor forced a restart"
             self.close()
             self._shadow.restart()
             return False

@@ -2,6 +2,7 @@
 
 from pathlib import PurePosixPath
 
+from pytest_walshadow.servers import scram
 from pytest_walshadow.servers.backend import Backend, run_checked
 
 NAME = "cluster-2"  # a new recipe needs a new name: caches keep the old one
@@ -14,9 +15,9 @@ def build(backend: Backend, data_dir: PurePosixPath) -> None:
     args = ["--no-sync", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
     password_file = data_dir.with_name(f"{data_dir.name}.password")
     if backend.password:
-        backend.write(data_dir.parent, {password_file.name: backend.password.encode()})
-        # A random password needs no stretching, and every connection would pay for it.
-        args += [f"--pwfile={password_file}", "--set=scram_iterations=1"]
+        secret = scram.verifier(backend.password)
+        backend.write(data_dir.parent, {password_file.name: secret.encode()})
+        args.append(f"--pwfile={password_file}")
     try:
         run_checked(backend, "initdb", [*args, str(data_dir)], timeout=_INITDB_TIMEOUT)
     finally:

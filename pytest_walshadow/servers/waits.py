@@ -3,11 +3,19 @@
 import time
 from collections.abc import Callable
 
-from pytest_walshadow.errors import WaitTimeout
+from pytest_walshadow.errors import SetupError, WaitTimeout
 
 DEFAULT_TIMEOUT = 60.0
 
+_LONGEST_TIMEOUT = 10**9
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+
+
+def time_limit(given: float | None, default: float) -> float:
+    """A caller's `timeout` argument, checked: NaN or infinity would never expire."""
+    if given is not None and not (isinstance(given, int | float) and 0 <= given < _LONGEST_TIMEOUT):
+        raise SetupError(f"timeout is a finite number of seconds, zero or more, not {given!r}")
+    return default if given is None else given
 
 
 def poll(is_done: Callable[[], object], timeout: float) -> bool:

@@ -61,7 +61,7 @@ class Instance:
 
     def is_running(self) -> bool:
         with contextlib.suppress(ContainerLost):
-            return self.shell.ask(":").status == 0
+            return not self.shell.is_inherited and self.shell.ask(":").status == 0
         return False
 
     def keep(self, folder: PurePosixPath) -> None:

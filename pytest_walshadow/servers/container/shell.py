@@ -18,7 +18,7 @@ import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pytest_walshadow.errors import ServerError, WaitTimeout
+from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 
 _FRAME_HEADER = struct.Struct(">B3xI")  # the engine's: a stream's number, then a length
 _STDERR = 2
@@ -66,6 +66,7 @@ class Shell:
         self._replies = bytearray()
         self._notices = b""
         self._is_in_request = False
+        self.is_inherited = False
         self._statuses: dict[int, int] = {}
         _open_shells.add(self)
 
@@ -93,6 +94,11 @@ class Shell:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
+        if self.is_inherited:
+            raise SetupError(
+                "a forked process can reach a server in a container only through dsn, connect, "
+                "sql and show; do the rest in the test's own process, or use a thread"
+            )
         with self._lock:
             try:
                 yield
@@ -155,7 +161,7 @@ class Shell:
 def _release_in_child() -> None:
     """A fork that held the stream open would keep the container alive."""
     for shell in _open_shells:
-        shell._lock = threading.Lock()
+        shell.is_inherited = True
         shell.close()
 
 
