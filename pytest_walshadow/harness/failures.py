@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, TypeVar
 import pytest
 
 from pytest_walshadow.errors import WalshadowError
-from pytest_walshadow.harness.tracebacks import mask_report
 from pytest_walshadow.masking import mask_passwords
 
 if TYPE_CHECKING:
@@ -56,7 +55,6 @@ class Failures:
     def explain(self, report: pytest.TestReport) -> None:
         """Add confs and logs to a failure's report, and have its nodes kept if that was asked."""
         report.sections += _describe(self._live_nodes) + self._failed_pair_sections
-        mask_report(report)
         for node in self._live_nodes if self._keep else ():
             node._cluster.keeper = partial(self._note_kept, report.nodeid, node)
 

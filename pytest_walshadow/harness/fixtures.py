@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import MAJORS, label
 
 if TYPE_CHECKING:
@@ -49,6 +50,15 @@ def _walshadow_postgres(_walshadow_run: Run, shadow_version: int) -> Postgres:
     return _walshadow_run.pool.get(shadow_version)
 
 
+def _refuse_parameter(request: pytest.FixtureRequest) -> None:
+    """Ignoring it would run the test, perhaps green, on other settings than its author's."""
+    if hasattr(request, "param"):
+        raise SetupError(
+            f"{request.fixturename} takes no indirect parameter; give each case a marker, like "
+            'pytest.param(..., marks=pytest.mark.shadow({"work_mem": "8MB"}))'
+        )
+
+
 @pytest.fixture
 def shadow_source(
     request: pytest.FixtureRequest, _walshadow_run: Run, shadow_version: int
@@ -56,6 +66,7 @@ def shadow_source(
     """A primary of this test's own."""
     from pytest_walshadow.harness.marker import read_marker
 
+    _refuse_parameter(request)
     postgres = _walshadow_run.postgres_for(request, shadow_version)
     with _walshadow_run.failures.watching(
         postgres.source(read_marker(request.node).source)
@@ -70,9 +81,12 @@ def shadow(
     """A hot standby that streams from `shadow_source`, configured by the `shadow` marker."""
     from pytest_walshadow.harness.marker import read_marker
 
+    _refuse_parameter(request)
     marker = read_marker(request.node)
     postgres = _walshadow_run.postgres_for(request, shadow_version)
-    settings = _walshadow_run.load_settings(postgres, marker.config, marker.settings, marker.policy)
+    settings = _walshadow_run.load_settings(
+        postgres, marker.config, marker.settings, marker.policy, request.node
+    )
     making = postgres.shadow(
         shadow_source, settings, walsender=marker.walsender, bridge=marker.bridge
     )

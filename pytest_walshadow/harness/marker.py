@@ -59,6 +59,8 @@ def _arguments(mark: pytest.Mark) -> dict[str, Any]:
             raise SetupError(f"the shadow marker has no argument {name!r}, only {known}; {_USAGE}")
         if name in ("settings", "source") and not isinstance(value, Mapping | None):
             raise SetupError(f"the shadow marker's {name} must be a mapping; {_USAGE}")
+        if name == "walsender" and not isinstance(value, bool | None):
+            raise SetupError(f"the shadow marker's walsender is True or False, not {value!r}")
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -67,10 +69,12 @@ def _find_config(path: object, item: pytest.Item) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise SetupError(f"the shadow marker's config must be the path of a TOML file: {path!r}")
     beside_test, in_root = item.path.parent / path, item.config.rootpath / path
-    for candidate in (beside_test, in_root):
-        if os.path.exists(candidate) or os.path.exists(f"{os.path.splitext(candidate)[0]}.d"):
-            return candidate
-    return beside_test
+    return next(filter(config_exists, (beside_test, in_root)), beside_test)
+
+
+def config_exists(path: str | Path) -> bool:
+    """Either the file or its folder of fragments will do."""
+    return os.path.exists(path) or os.path.exists(f"{os.path.splitext(path)[0]}.d")
 
 
 def _majors(versions: object) -> tuple[int, ...]:

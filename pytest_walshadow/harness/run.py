@@ -15,15 +15,17 @@ from pytest_walshadow.errors import SetupError, UnavailableError, WalshadowError
 from pytest_walshadow.harness import options, shipping
 from pytest_walshadow.harness.failures import Failures
 from pytest_walshadow.harness.fixtures import major_of
-from pytest_walshadow.harness.marker import read_marker
+from pytest_walshadow.harness.marker import config_exists, read_marker
 from pytest_walshadow.harness.summary import Summary, attach
-from pytest_walshadow.harness.tracebacks import hide_our_frames
+from pytest_walshadow.harness.tracebacks import hide_our_frames, mask_report
 from pytest_walshadow.majors import label
 from pytest_walshadow.servers.pool import BackendChoice, ServerPool
 from pytest_walshadow.servers.waits import DEFAULT_TIMEOUT
 from pytest_walshadow.servers.workspace import disk_parent
+from pytest_walshadow.settings import SettingsError
 
 if TYPE_CHECKING:
+    from pytest_walshadow.guc import Problem
     from pytest_walshadow.servers.postgres import Postgres
     from pytest_walshadow.settings import Settings
 
@@ -83,9 +85,21 @@ class Run:
         config: str | os.PathLike[str] | None,
         overrides: Mapping[str, object] | None,
         policy: str,
+        marked: pytest.Item | None = None,
     ) -> Settings:
-        settings = postgres.load_settings(config or self._config_path, overrides, policy=policy)
-        for problem in settings.warnings:
+        """`marked` is the test whose marker gave `overrides`, and so the place of their faults."""
+
+        def placed(problem: Problem) -> Problem:
+            if marked is None or problem.file != "<overrides>":
+                return problem
+            file, line, _ = marked.location
+            return problem._replace(file=file, line=None if line is None else line + 1)
+
+        try:
+            settings = postgres.load_settings(config or self._config_path, overrides, policy=policy)
+        except SettingsError as error:
+            raise SettingsError(map(placed, error.problems)) from None
+        for problem in map(placed, settings.warnings):
             warning = pytest.PytestWarning(f"shadow settings: {problem.message}")
             warnings.warn_explicit(warning, None, problem.file or "", problem.line or 0)
         return settings
@@ -97,6 +111,7 @@ class Run:
             if (major := major_of(item)) and not (_is_skipped(item) or _exclude(item, major)):
                 by_major.setdefault(major, []).append(item)
         try:
+            self._require_config()
             found = [self._find_server(major, by_major[major]) for major in sorted(by_major)]
             if found and not any(found):
                 self.pool.select(None)  # raises, unless some other major can be had
@@ -106,6 +121,14 @@ class Run:
                 raise pytest.UsageError(self._fatal_error) from None
         if not self._is_worker:
             self._config.pluginmanager.register(Summary(self._config, self._servers))
+
+    def _require_config(self) -> None:
+        """A mistyped option is one error, not one for each test."""
+        if self._config_path and not config_exists(self._config_path):
+            raise SetupError(
+                f"--walshadow-config (ini key walshadow_config): there is no file "
+                f"{self._config_path}, and no .d folder of fragments beside it; check the path"
+            )
 
     def _find_server(self, major: int, items: list[pytest.Item]) -> bool:
         try:
@@ -140,10 +163,13 @@ class Run:
         if not self._config.getoption("fulltrace", False):
             hide_our_frames(call)
         report = yield
-        if call.when == "setup" and call.excinfo and isinstance(call.excinfo.value, WalshadowError):
-            report.longrepr = f"{call.excinfo.typename}: {call.excinfo.value}"
+        error = call.excinfo.value if call.excinfo and call.when == "setup" else None
+        if isinstance(error, WalshadowError):
+            report.longrepr = f"{type(error).__name__}: {error}"
         if report.failed and "_walshadow_run" in getattr(item, "fixturenames", ()):
-            self.failures.explain(report)
+            mask_report(report)
+            if not isinstance(error, SettingsError):  # no server has seen those settings
+                self.failures.explain(report)
         self.failures.forget_failed_pair()
         kept = self.failures.take_kept_notes()
         attach(report, major_of(item), self._servers, kept, self._fatal_error)

@@ -19,11 +19,17 @@ _OUR_MODULES = tuple(
 
 
 def hide_our_frames(call: pytest.CallInfo[None]) -> None:
-    """Our errors explain themselves; only the test's own lines help to place them."""
-    if call.excinfo and isinstance(call.excinfo.value, WalshadowError):
-        theirs = [entry for entry in _entries(call.excinfo.tb) if not _is_ours(entry)]
-        theirs[-1].tb_next = None
-        call.excinfo.traceback = call.excinfo.traceback[: len(list(_entries(call.excinfo.tb)))]
+    """Our errors and the server's explain themselves; only the test's lines help to place them."""
+    if not call.excinfo:
+        return
+    entries = list(_entries(call.excinfo.tb))
+    if type(call.excinfo.value).__module__ == "psycopg.errors":
+        entries = entries[: next((at for at, one in enumerate(entries) if _is_node(one)), None)]
+    elif not isinstance(call.excinfo.value, WalshadowError):
+        return
+    theirs = [entry for entry in entries if not _is_ours(entry)]
+    theirs[-1].tb_next = None
+    call.excinfo.traceback = call.excinfo.traceback[: len(list(_entries(call.excinfo.tb)))]
 
 
 def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
@@ -32,9 +38,17 @@ def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
         entry = entry.tb_next
 
 
+def _module(entry: TracebackType) -> str:
+    return str(entry.tb_frame.f_globals.get("__name__", ""))
+
+
 def _is_ours(entry: TracebackType) -> bool:
-    module: str = entry.tb_frame.f_globals.get("__name__", "")
-    return module == "contextlib" or module.startswith(_OUR_MODULES)
+    return _module(entry) == "contextlib" or _module(entry).startswith(_OUR_MODULES)
+
+
+def _is_node(entry: TracebackType) -> bool:
+    """A call of `sql` or `show`."""
+    return _module(entry) == "pytest_walshadow.servers.node"
 
 
 def mask_report(report: pytest.TestReport) -> None:

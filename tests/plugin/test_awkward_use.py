@@ -1,0 +1,107 @@
+"""Calls in an odd order, from an odd place or with odd arguments. One major is enough for them."""
+
+import psycopg
+import pytest
+
+from pytest_walshadow import ServerError, SetupError, WaitTimeout
+from pytest_walshadow.harness.factory import ShadowFactory
+from tests.plugin.forks import in_a_fork
+from tests.support import eventually
+
+
+@pytest.fixture
+def factory(_walshadow_run, one_postgres):
+    return ShadowFactory(_walshadow_run, one_postgres)
+
+
+def test_a_raised_floor_spoils_neither_a_requested_pause_nor_a_promotion(factory):
+    with factory() as shadow:
+        shadow.source.sql("alter system set max_connections = 150")
+        shadow.source.restart()
+        shadow.source.sql("create table t as select 1 as n")
+        [(end,)] = shadow.source.sql("select pg_current_wal_flush_lsn()::text")
+        state = "select pg_get_wal_replay_pause_state(), pg_last_wal_receive_lsn() >= %s::pg_lsn"
+        eventually(lambda: shadow.sql(state, [end]) == [("paused", True)])
+
+        shadow.pause()
+        pid = shadow.pid
+        with pytest.raises(WaitTimeout, match="paused on request"):
+            shadow.catch_up(timeout=0)
+        assert shadow.pid == pid
+
+        shadow.promote()
+        assert shadow.sql("select pg_is_in_recovery(), n from t") == [(False, 1)]
+        for call in (shadow.pause, shadow.resume):
+            with pytest.raises(ServerError, match="was promoted"):
+                call()
+
+
+def test_bad_calls_say_what_is_wrong(factory):
+    with factory() as shadow:
+        for timeout in ("3", -1, float("nan"), float("inf")):
+            with pytest.raises(SetupError, match="timeout is a finite number"):
+                shadow.sql("select 1", timeout=timeout)
+            with pytest.raises(SetupError, match="timeout is a finite number"):
+                shadow.catch_up(timeout)
+        with pytest.raises(SetupError, match="smart, fast, immediate"):
+            shadow.stop("quick")
+        with pytest.raises(psycopg.errors.UndefinedObject):
+            shadow.show("all")
+        assert "@/" not in shadow.dsn  # the URL standard forbids a user before an empty host
+    calls = [shadow.catch_up, shadow.restart, shadow.pause, shadow.promote]
+    for call in [*calls, lambda: shadow.apply({}), lambda: shadow.log, lambda: shadow.conf]:
+        with pytest.raises(ServerError, match="was removed when its test"):
+            call()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_gets_the_truth_or_a_refusal(factory, one_postgres):
+    with one_postgres.source() as source:
+        assert in_a_fork(lambda: source.sql("select 1")) == "[(1,)]"
+        is_local = one_postgres.backend.kind == "local"
+        assert (str(source.pid) if is_local else "a forked process") in in_a_fork(
+            lambda: source.pid
+        )
+        assert "cannot make a pair in a forked process" in in_a_fork(factory().__enter__)
+
+
+def test_a_faulty_test_is_told_so_briefly(project, pg):
+    project.write(
+        "test_it.py",
+        """\
+        import pytest
+
+        @pytest.mark.shadow({"shared_buffers": "4gb"})
+        def test_bad_table(shadow): pass
+
+        @pytest.mark.parametrize("shadow_source", [{"work_mem": "7MB"}], indirect=True)
+        def test_indirect(shadow_source): pass
+
+        @pytest.mark.shadow(walsender="no")
+        def test_text_for_a_switch(shadow): pass
+
+        def test_bad_sql(shadow_source):
+            shadow_source.sql("table absent")
+        """,
+    )
+    result = project.pytest(*pg)
+    result.assert_outcomes(errors=3, failed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "SettingsError: test_it.py:3: shared_buffers cannot be*",
+            "SetupError: shadow_source takes no indirect parameter*",
+            "SetupError: *walsender is True or False*",
+            '>*shadow_source.sql("table absent")',
+            "E*UndefinedTable*",
+        ]
+    )
+    output = result.stdout.str()
+    assert output.count("source log (tail)") == 1
+    assert "psycopg/" not in output
+
+
+def test_a_config_that_does_not_exist_is_one_usage_error(project, pg):
+    project.write("test_it.py", "def test_it(shadow): pass")
+    result = project.pytest(*pg, "--walshadow-config=absent.toml")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stdout.fnmatch_lines(["ERROR: *--walshadow-config*no file *absent.toml*"])
