@@ -112,6 +112,7 @@ def test_an_error_names_its_cause_and_its_fix(text, cause, hint):
         ("cluster_name = “main”", "stray-character", "curly quotes"),
         ("shared_preload_libraries = '\"a,b\"'", "quoted-list", "one library"),
         ("transaction_read_only = on", "no-effect", "no effect"),
+        ("DATA_DIRECTORY = x", "no-effect", "lower case only"),
         ("shared_preload_libraries = 'a,,b'", "no-effect", "no library is loaded"),
     ],
 )

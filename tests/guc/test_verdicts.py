@@ -33,6 +33,7 @@ def assert_agree(result, answer, names=None):
         "timezone = ':abc5'",
         "synchronous_standby_names = 'a\v'",
         "recovery_target_time = 'jan 1 03:04 12.34567'",
+        "timezone = 'UTC+3'\nrecovery_target_time = '2024-01-01 UTC'",
     ],
 )
 def test_start_up_rules_and_derived_values(guc_oracle, text):

@@ -53,6 +53,9 @@ def in_values(state: State) -> Iterator[Problem]:
         if key in _WITHOUT_EFFECT:
             instead = f"set default_{key}" if key.startswith("transaction") else "remove the line"
             yield _warning(entry, "no-effect", f"{key} has no effect in a file", instead)
+        elif key == "data_directory" and entry.name != key:
+            message = f"{entry.name} has no effect: this one name counts in lower case only"
+            yield _warning(entry, "no-effect", message, f"write {key}")
         elif setting.type in ("integer", "real"):
             yield from _in_number(key, setting, entry, state)
         elif "IS_NAME" in setting.flags and len(encode(entry.value)) > NAME_BYTES:

@@ -207,7 +207,8 @@ class _Reading:
         state = self._state
         if "timezone_abbreviations" in state.undecided:
             raise Undecided("it depends on timezone_abbreviations")
-        if self._own_zone_counts() and word in re.findall("[a-z]+", fold(state.text("timezone"))):
+        may_be_shadowed = word in _KEYWORDS and self._own_zone_counts()
+        if may_be_shadowed and word in re.findall("[a-z]+", fold(state.text("timezone"))):
             raise Undecided(f"{excerpt(word)} may be one of TimeZone's own abbreviations")
         loaded = state.text("timezone_abbreviations")
         return bool(loaded) and is_abbreviation(word, loaded, state)
