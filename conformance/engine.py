@@ -46,11 +46,10 @@ def examine(
         search, stopped = Search(role, trial), None
         try:
             if only is None:
-                search.isolate(role.sweep())
+                search.sweep()
             with _stored_input():
                 search.isolate(known if only is None else [only])
             if only is None:
-                search.roam(role.mixtures())
                 search.roam(role.fixed() if fixed_cases else ())
                 search.roam(_draw(role, seed, round(role.examples * scale)))
         except Stopped as why:

@@ -3,11 +3,11 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pytest_walshadow import guc
 from pytest_walshadow.subjects.channels import Misbehaviour
-from pytest_walshadow.subjects.findings import Case, Cause, Fault, Harm, Sighting, Symptom
+from pytest_walshadow.subjects.findings import Case, Cause, Failure, Fault, Harm, Sighting, Symptom
 from pytest_walshadow.subjects.protocol import Unsupported
 
 from .roles.base import Role, Trial
@@ -32,16 +32,28 @@ class Search:
         self._shrunk: dict[str, Case] = {}
         self._misdeeds = Counter[Symptom]()
         self._found: dict[str, Sighting] = {}
+        self._failures: dict[str, list[Failure]] = {}
+
+    def sweep(self) -> None:
+        """Try the systematic cases. They are the same in every run, so each failure is kept."""
+        for cases, harms in (self._role.sweep(), [Harm.NO_ANSWER]), (self._role.mixtures(), Harm):
+            for origin in cases:
+                for case, fault, new in self._explore(self._without(origin, *harms)):
+                    self._add(new)
+                    self._failures.setdefault(new.id, []).append(Failure(origin, case, fault))
 
     def isolate(self, cases: Iterable[Case]) -> None:
         """Try each case as it is. Only what would cost a restart again is taken out first."""
         for case in cases:
-            self._explore(self._without(case, Harm.NO_ANSWER), keep_variants=True)
+            for _, _, new in self._explore(self._without(case, Harm.NO_ANSWER)):
+                self._add(new)
 
     def roam(self, cases: Iterable[Case]) -> None:
         """Look for what is unlike any known cause: another seed must not rename the known."""
         for case in cases:
-            self._explore(self._without(case, *Harm), keep_variants=False)
+            for _, _, new in self._explore(self._without(case, *Harm)):
+                if not any(_is_variant(new, old) for old in self._found.values()):
+                    self._add(new)
 
     def sightings(self) -> tuple[Sighting, ...]:
         """The causes, each tried again in a new process, as its replay will be."""
@@ -56,7 +68,8 @@ class Search:
             return sighting
         for case in (*self._role.shorter(sighting.case), sighting.case):
             if (fault := self._ask(case)) and fault.symptom is symptom:
-                return sighting._replace(case=case, fault=fault)
+                failures = tuple(self._failures.get(sighting.id, ()))
+                return sighting._replace(case=case, fault=fault, failures=failures)
         return sighting._replace(cause=UNREPEATABLE)
 
     def _without(self, case: Case | None, *harms: Harm) -> Case | None:
@@ -66,7 +79,8 @@ class Search:
                 case = self._role.without(case, known.case)
         return case
 
-    def _explore(self, case: Case | None, *, keep_variants: bool) -> None:
+    def _explore(self, case: Case | None) -> Iterator[tuple[Case, Fault, Sighting]]:
+        """Each cause in a case, with what was left of the case when it showed, and its fault."""
         tried: list[Case] = []
         while case is not None and case not in tried and (fault := self._repeatable_fault(case)):
             if fault.symptom.harm is Harm.NO_ANSWER and case == self._plainest:
@@ -74,10 +88,9 @@ class Search:
                 raise Stopped(f"{fault.symptom.summary} on the plainest input")
             tried.append(case)
             smallest = self._shrink(case, fault.symptom)
-            if fault := self._verdicts[_key(smallest)]:
-                new = Sighting(self._role.name, self._role.cause(smallest), smallest, fault)
-                if keep_variants or not any(_is_variant(new, old) for old in self._found.values()):
-                    self._add(new)
+            if its_fault := self._verdicts[_key(smallest)]:
+                cause = self._role.cause(smallest)
+                yield case, fault, Sighting(self._role.name, cause, smallest, its_fault)
             case = self._role.without(case, smallest)
 
     def _repeatable_fault(self, case: Case) -> Fault | None:

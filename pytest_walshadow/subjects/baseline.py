@@ -1,7 +1,10 @@
 """Known findings: a file that a project commits, so that only a change fails its build."""
 
+import base64
+import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +13,20 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.settings.atomic import replace_file
 from pytest_walshadow.subjects import replay
 from pytest_walshadow.subjects.display import shown
-from pytest_walshadow.subjects.findings import Case, Finding, Outcome, gather, role_of
+from pytest_walshadow.subjects.findings import (
+    Case,
+    Failure,
+    Finding,
+    Harm,
+    Outcome,
+    Sighting,
+    gather,
+    role_of,
+)
 
 FORMAT = 1
+
+_DIGEST = re.compile(r"[A-Za-z0-9+/]{4}")
 
 
 class Known(NamedTuple):
@@ -24,6 +38,8 @@ class Known(NamedTuple):
     """Where it was looked for in vain: there, it would be new."""
     example: str = ""
     """Tried in every run, so that another seed cannot make the finding look fixed."""
+    inputs: str = ""
+    """A digest of each systematic input that failed. Without any, the id alone decides."""
 
 
 class Fixed(NamedTuple):
@@ -34,6 +50,8 @@ class Fixed(NamedTuple):
 class Baseline:
     def __init__(self, entries: Iterable[Known] = ()) -> None:
         self.entries: Mapping[str, Known] = {known.id: known for known in entries}
+        # An input with two causes may be put down to either, so any entry may vouch for it.
+        self._failed = set[str]().union(*map(_digests_in, self.entries.values()))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Baseline":
@@ -59,7 +77,23 @@ class Baseline:
 
     def covers(self, finding: Finding) -> bool:
         known = self.entries.get(finding.id)
-        return known is not None and not set(known.not_on) & set(finding.majors)
+        if known is None or set(known.not_on) & set(finding.majors):
+            return False
+        return not self.regressions(finding)
+
+    def regressions(self, finding: Finding) -> dict[int, Sighting]:
+        """By major, the shortest input that used to pass: a new mistake under a known id."""
+        known = self.entries.get(finding.id)
+        if known is None or not known.inputs:
+            return {}
+        found = {}
+        for major in set(known.majors) & set(finding.majors):
+            sighting = finding.sightings[major]
+            new = [each for each in sighting.failures if _digest(each) not in self._failed]
+            if new:
+                _, case, fault = min(new, key=lambda each: len(json.dumps(each.case)))
+                found[major] = sighting._replace(case=case, fault=fault)
+        return found
 
     def fixed(self, outcomes: Sequence[Outcome]) -> list[Fixed]:
         """What a conclusive search should have found, and did not."""
@@ -76,11 +110,32 @@ class Baseline:
             clean = _searched(key, outcomes) - seen
             majors = (set(old.majors) | seen) - clean
             if majors or not clean:
-                example = replay.encode(role_of(key), found[key].example.case) if seen else None
                 not_on = (set(old.not_on) | clean) - seen
-                known = Known(key, old.reason, sorted(majors), sorted(not_on), old.example)
-                entries.append(known._replace(example=example) if example else known)
+                known = old._replace(majors=sorted(majors), not_on=sorted(not_on))
+                entries.append(_with_evidence(known, found[key]) if seen else known)
         return Baseline(entries)
+
+
+def _with_evidence(known: Known, finding: Finding) -> Known:
+    example = finding.example
+    digests = {_digest(each) for seen in finding.sightings.values() for each in seen.failures}
+    if set(known.majors) - set(finding.majors):
+        digests |= _digests_in(known)
+    # Every input fails in the one case, and in the other most are spared the attempt.
+    if not example.cause.features or finding.symptom.harm is Harm.NO_ANSWER:
+        digests = set()
+    return known._replace(
+        example=replay.encode(example.role, example.case), inputs="".join(sorted(digests))
+    )
+
+
+def _digest(failure: Failure) -> str:
+    digest = hashlib.blake2s(json.dumps(failure.origin).encode(), digest_size=3).digest()
+    return base64.b64encode(digest).decode()
+
+
+def _digests_in(known: Known) -> set[str]:
+    return set(_DIGEST.findall(known.inputs))
 
 
 def _searched(key: str, outcomes: Sequence[Outcome]) -> set[int]:

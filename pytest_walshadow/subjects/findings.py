@@ -68,6 +68,15 @@ class Cause(NamedTuple):
         return ".".join(filter(None, ("+".join(sorted(self.features)), self.qualifier))) or "any"
 
 
+class Failure(NamedTuple):
+    """A systematic input that led to a cause."""
+
+    origin: Case
+    case: Case
+    """What was sent: `origin`, less the causes that were found in it before."""
+    fault: Fault
+
+
 class Sighting(NamedTuple):
     """A cause as one major showed it."""
 
@@ -75,6 +84,7 @@ class Sighting(NamedTuple):
     cause: Cause
     case: Case
     fault: Fault
+    failures: tuple[Failure, ...] = ()
 
     @property
     def id(self) -> str:

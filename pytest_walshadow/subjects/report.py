@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pytest_walshadow.masking import mask_passwords, visible
@@ -26,7 +26,11 @@ class Report:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return gather(self.outcomes)
+        """One that has spread beyond the baseline's inputs shows a new input, not the old one."""
+        return [
+            replace(finding, sightings=self.baseline.regressions(finding) or finding.sightings)
+            for finding in gather(self.outcomes)
+        ]
 
     @cached_property
     def new(self) -> list[Finding]:
@@ -76,6 +80,8 @@ class Report:
         for major, deed in sorted(deeds(finding).items()):
             by_deed.setdefault(deed, []).append(str(major))
         rows += [(f"PostgreSQL {', '.join(majors)}", deed) for deed, majors in by_deed.items()]
+        if self.baseline.regressions(finding):
+            rows.append(("baseline", "lists this id, but was written when this input passed"))
         return [*rows, ("replay", self.replay_command(finding))]
 
     def verdict(self) -> str:
