@@ -20,6 +20,7 @@ _TOKEN_ALPHABET = "x10.-e_/:+"
 _WORDS = """
     on off true false yes no t f y n ON Off TRUE False Yes NO none None NONE null NULL Null nil
     undefined default DEFAULT auto all nan NaN inf Infinity -inf include include_dir MixedCase
+    <nil> N/A unset disabled
     work_mem a.b a.b.c a1.b2 _._ A.B é.b x.é pg_catalog.english C.utf8 en_US.UTF-8 www.example.com
 """
 _NUMBERS = """
@@ -27,7 +28,8 @@ _NUMBERS = """
     0x1.8 0b101 0o17 1_000 1,000 1,5 1.2.3 10.0.0.1 12:30 1h30min 1x1 2147483648 9007199254740993
     18446744073709551616 3.14159265358979323846 1000000 123456789012345678901234567890 2026-01-02
     8MB 8mb 8KB 1024kB 1.5GB .5GB 1.GB -1.5s 1e3kB 0x10MB 010MB 120s 1000ms 90min 24h 1d 8MB1 7٣ 1²
-    1é 1_ 50%
+    1é 1_ 50% 500µs 0/16B3748 2026-01-02T03:04:05Z 10.0.0.0/8 ::1 9e107d9d372bb6826bd81d3542a419d6
+    123e4567-e89b-12d3-a456-426614174000
 """
 # Each means something to a template, a shell, a path library or another file format.
 _PHRASES = (
@@ -35,7 +37,7 @@ _PHRASES = (
     %s %d %(x)s %20 %m[%p] {0} {x} {{x}} ${HOME} $HOME $PATH $1 $& $(x) `x` $libdir ~ ~/x ~root
     &amp; &#39; <x> /x /x/ x//x ./x x/./x x/../x C:\\x\\new \\\\host\\x x,x z,a x,,x *.* --x /*x*/
     [x] [] (x) 'x' "x" '' "" E'x' 'x'x' x'x'x'x'x x\\x\\x\\x\\x \\101 \\000 \\x41 \\u0041 \\g<0>
-    postgresql://u:secret@h/d?x=1 AAAA
+    postgresql://u:secret@h/d?x=1 AAAA \\u0000 \\x00 %00 \x1b[1mx\x1b[0m #{x} $$x$$ @x@ __x__ x@y.z
     """.split(),  # noqa: SIM905
     *("x, x", "x , x", "x  x", "x   x", "x # x", "x = x", "x -- x", "8 MB", '"x", "y"', "x x x"),
     *("x\r\nx", "x\n\nx", "x\nx\nx\nx\nx", "x\n x", "x \nx", "x\n#x", "x\\\nx", "x\tx\tx"),
@@ -89,7 +91,10 @@ def mixed_values() -> Iterator[str]:
     plane = [chr(code) for code in range(0x80, 0x10000) if not 0xD800 <= code < 0xE000]
     yield from ("".join(plane[start : start + 4096]) for start in range(0, len(plane), 4096))
     for piece, lead in itertools.product(("'", "\\", "\n", "é", "😀", "x ", "x,"), ("", "x")):
-        yield from (lead + piece * count for count in (20, 300, 9000))
+        yield from (lead + piece * count for count in (20, 300, 3000, 9000))
+    # Alike but for the last character, or for one in the middle: a cache may confuse them.
+    for char in "yz":
+        yield from ("x" * 300 + char, "x" * 300 + char + "x" * 300)
 
 
 VALID_NAMES = (

@@ -25,6 +25,15 @@ def _case(name: str, value: str) -> Case:
     return {"name": name, "value": value}
 
 
+# To check no value of a type is one fault, not one for each way to be invalid. Of the strings
+# that have a grammar, this one's is among the plainest.
+_UNCHECKED = {
+    kind: _case(name, spellings.NONSENSE)
+    for kind, name in {**TYPICAL, "string": "log_destination"}.items()
+    if kind in ("bool", "enum", "integer", "real", "string")
+}
+
+
 class Check(Role):
     name = "check"
 
@@ -92,6 +101,8 @@ class Check(Role):
 
     def simpler(self, case: Case) -> Iterator[Case]:
         """A subject that checks no range must not have its other faults put down to that."""
+        if case in _UNCHECKED.values():
+            return iter(())
         is_out = self._is_out_of_range(**case)
         return (other for other in self._steps(**case) if self._is_out_of_range(**other) == is_out)
 
@@ -102,6 +113,8 @@ class Check(Role):
             yield from (_case(other, value) for other in simpler_names(name, self.catalog))
             yield from (_case(name, text) for text in simpler_texts(value))
             return
+        if "\0" not in value and setting.context != "internal":
+            yield _UNCHECKED[setting.type]
         labels = spellings.labels(value, setting)
         if value != setting.default and setting.default is not None:
             yield _case(name, setting.default)

@@ -25,6 +25,7 @@ _BUILT_IN = (
     ("work_mem = junk\nwork_mem = 6MB\n", "WORK_MEM"),
     ("#work_mem = 4MB\t# min 64kB\nmaintenance_work_mem = 5MB\n", "work_mem"),
     ("maintenance_work_mem 5MB\nenable_sort = off", "work_mem"),
+    ("work_mem = 5MB\n", "work.mem"),
 )
 
 
@@ -55,6 +56,12 @@ class Edit(Role):
         yield from (_case(both, {}), _case(both, {}, ["a.b", "a.c"]), _case(both, {}, ["A.B"]))
         yield from (_case(tree, {"a.b": _NEW, "a.c": _NEW}) for tree in (both, {MAIN: ""}))
         yield _case(both, {"a.c": _NEW}, ["a.b"])
+
+    def mixtures(self) -> Iterator[Case]:
+        """Every awkward value as a bystander."""
+        values = (*awkward.essential_values(), *awkward.lookalikes())
+        text = guc.render({f"a.c{number}": value for number, value in enumerate(values)})
+        yield _case({MAIN: PLAIN_TREE[MAIN] + text}, {PLAIN_NAME: _NEW})
 
     def strategy(self) -> st.SearchStrategy[Case]:
         files = strategies.conf_files(version=self.major, allow_invalid=False)

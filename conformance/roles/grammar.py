@@ -21,7 +21,13 @@ _BROKEN_LINES = (
 _ESCAPES = ("1", "12", "101", "1011", "303\\251", "501", "0", "000", "400", "8", "x41", "u0041")
 _FOLDER_ENTRIES = (
     *(("a.conf", "b.conf"), ("b.conf", "a.conf"), ("a.conf", "B.conf"), ("9.conf", "10.conf")),
+    *(("a.conf", "a-b.conf"), ("a_b.conf", "ab.conf")),
     *((".a.conf",), ("a.txt",), ("a.CONF",), ("a.conf.bak",), ("a.conf/a.conf",), ("a/a.conf",)),
+)
+_DIRECTIVES = (
+    ("include", "f", "f"),
+    ("include_if_exists", "f", "f"),
+    ("include_dir", "d", "d/f.conf"),
 )
 _X, _Y = "a.b = 'x'\n", "a.b = 'y'\n"
 
@@ -42,16 +48,18 @@ def shapes() -> Iterator[Tree]:
     texts += [f"{name} = 'y'\n{_X}" for name in ("a.bb", "aa.b", "a_b.b", *awkward.VALID_NAMES)]
     texts += [f"a.c = {value}\n{_X}" for value in ("'a.b = y'", "'x#x'", "'x\\\\x'", "'x''x'")]
     texts += [f"a.c = {value}\n{_X}" for value in ("'x\rx'", "'x\fx'", "'\udce9'", "010", "on")]
+    texts += [f"a.c = {value}\n{_X}" for value in ("'x #x'", "'x\tx'", "'x  x'", "' x '", "''")]
     yield from ({MAIN: text} for text in texts)
     yield from _includes()
 
 
+def plain_includes() -> Iterator[Tree]:
+    for directive, target, path in _DIRECTIVES:
+        yield {MAIN: f"{directive} '{target}'\n", path: _X}
+
+
 def _includes() -> Iterator[Tree]:
-    for directive, target, path in (
-        ("include", "f", "f"),
-        ("include_if_exists", "f", "f"),
-        ("include_dir", "d", "d/f.conf"),
-    ):
+    for directive, target, path in _DIRECTIVES:
         line = f"{directive} '{target}'\n"
         spellings = (line, f" {line}", line.replace(" ", " = "), line.replace("'", ""), line[:-1])
         for main in (*spellings, line.replace(directive, directive.upper()), line * 2):

@@ -73,7 +73,8 @@ class Materialize(Role):
         self._blamed: dict[str, str] = {}
         """For each faulty case, the derived setting or default that was wrong, if one was."""
         # Each has a value that the server takes, so that only ownership can be held against it.
-        self._owned = {name: _spec.harmless_value(name, major) for name in _OWNED}
+        owned = (*_OWNED, *filter(_spec.is_owned, self.catalog.settings))
+        self._owned = {name: _spec.harmless_value(name, major) for name in owned}
         self._all_owned = {name: self._owned[name] for name in (*_spec.STANDBY, *_spec.FLOOR)}
 
     def sweep(self) -> Iterator[Case]:

@@ -1,5 +1,6 @@
 """read: the subject finds the text that wins for each name, and refuses what will not parse."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 
@@ -16,14 +17,20 @@ from .base import Role, Trial
 
 # Such a recorded case is about what a value means, which is no concern of a reader.
 _ONE_PLAIN_LINE = re.compile(r"[a-z_]+ = '[ -&(-\[\]-~]*'\n")
+# Whoever reads this refuses no line: one fault, not one for each way to break a line.
+_GARBAGE = {"files": {trees.MAIN: "^ = ^ ^'\n"}}
 
 
 class Read(Role):
+    """A case may also give a `placing`: a way to put its files on disk that means the same."""
+
     name = "read"
     examples = 60
 
     def sweep(self) -> Iterator[Case]:
-        return ({"files": tree} for tree in (*grammar.shapes(), *grammar.tokens()))
+        yield from ({"files": tree} for tree in (*grammar.shapes(), *grammar.tokens()))
+        for placing, tree in itertools.product(trees.PLACINGS, grammar.plain_includes()):
+            yield {"files": tree, "placing": placing}
 
     def fixed(self) -> Iterator[Case]:
         for case in load_cases():
@@ -37,7 +44,7 @@ class Read(Role):
         return either.filter(trees.is_closed).map(_case)
 
     def judge(self, case: Case, trial: Trial) -> Fault | None:
-        with trees.on_disk(case["files"], trial.folder) as path:
+        with trees.on_disk(case["files"], trial.folder, case.get("placing")) as path:
             reply = trial.ask("read", path=str(path))
         main, others = trees.parts(case["files"])
         truth = trial.oracle.read(main, files=others)
@@ -73,17 +80,26 @@ class Read(Role):
     def simpler(self, case: Case) -> Iterator[Case]:
         tree = case["files"]
         yield {"files": trees.PLAIN_TREE}
-        if tree != trees.PLAIN_TREE:
+        if "placing" in case:
+            yield from ({"files": tree}, {**case, "files": next(grammar.plain_includes())})
+        elif tree != trees.PLAIN_TREE and case != _GARBAGE:
+            if not any(line.is_directive for line in trees.lines_of(tree)):
+                yield _GARBAGE
             yield from ({"files": other} for other in trees.simpler_trees(tree, self.catalog))
             names = [line.name for line in trees.lines_of(tree)]
             for key, new in trees.renamings(names, self.catalog):
                 yield {"files": trees.renamed(tree, key, new, self.catalog)}
 
     def cause(self, smallest: Case) -> Cause:
-        return trees.tree_cause(smallest["files"], self.catalog)
+        if smallest == _GARBAGE:
+            return Cause(frozenset({"any-line"}))
+        cause = trees.tree_cause(smallest["files"], self.catalog)
+        return Cause(cause.features | {smallest["placing"]}) if "placing" in smallest else cause
 
     def without(self, case: Case, smallest: Case) -> Case | None:
-        return {"files": trees.tree_without(case["files"], smallest["files"], self.catalog)}
+        if "placing" in smallest:
+            return {"files": case["files"]}
+        return {**case, "files": trees.tree_without(case["files"], smallest["files"], self.catalog)}
 
 
 def _case(tree: trees.Tree) -> Case:

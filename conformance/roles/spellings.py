@@ -2,13 +2,17 @@
 
 import itertools
 import re
+import string
 from collections.abc import Iterator
 from functools import cache
 
 from pytest_walshadow import guc
 from pytest_walshadow.majors import MAJORS
 
+from .names import TYPICAL
 from .texts import PLAIN
+
+NONSENSE = "x y"
 
 _WORDS = ("on", "off", "true", "false", "yes", "no")
 _PREFIXES = [word[:end] for word in _WORDS for end in range(len(word), 0, -1)]
@@ -46,7 +50,7 @@ _LABELS = {
     "fraction": r"\A[+-]?[0-9]+\.[0-9]+\Z",
     "sign": r"\A[+-]",
     "blank-before-unit": r"\A[0-9]+\s",
-    "unit": rf"\A[0-9]+({'|'.join(_MEMORY + _TIME)})\Z",
+    "unit": rf"\A[+-]?[0-9.][0-9.ex]*\s*({'|'.join(_MEMORY + _TIME)})\Z",
     "unknown-unit": r"\A[0-9]+[A-Za-z]",
     "number": r"\A[0-9]+\Z",
     "not-finite": r"(?i)\A(inf|nan)",
@@ -77,13 +81,15 @@ def of_setting(setting: guc.Setting) -> dict[str, str]:
         ends = (setting.min, setting.max, setting.min - step, setting.max + step)
         for number, name in zip(ends, ("minimum", "maximum", "too-low", "too-high"), strict=True):
             edges.setdefault(str(number), name)
-        edges.setdefault(
-            str((setting.min + min(setting.max, setting.min + 200)) // 2 + 1), "within"
-        )
+        within = (setting.min + min(setting.max, setting.min + 200)) // 2 + 1
+        edges.setdefault(str(within), "within")
+        if setting.unit:  # a tool's table may have the wrong one
+            unit = setting.unit.lstrip(string.digits)
+            edges[f"{int(within) * int(setting.unit.removesuffix(unit) or 1)}{unit}"] = "unit"
     for spelling in setting.spellings:
         edges.setdefault(spelling, "member" if spelling in setting.values else "hidden-member")
-    if setting.type in ("enum", "string"):
-        edges.setdefault("x y", "nonsense")
+    if setting.type in ("enum", "string") or setting.name in TYPICAL.values():
+        edges.setdefault(NONSENSE, "nonsense")
     if setting.type == "string":
         edges |= {text: "nonsense" for text in ('"', "", "x" * 70) if text not in edges}
     if setting.type == "bool":

@@ -101,6 +101,8 @@ def simpler_texts(text: str) -> Iterator[str]:
 def _simpler_long(text: str) -> Iterator[str]:
     yield PLAIN * len(encode(text))
     yield from (text[:start] + text[end:] for start, end in cuts(len(text)))
+    for start, end in cuts(len(text)):  # where an offset matters, no part can be cut
+        yield text[:start] + PLAIN * len(encode(text[start:end])) + text[end:]
     for char in sorted(set(text) - {PLAIN})[:_MOST_CLASSES]:
         yield from (text.replace(char, other) for other in PLAIN + stand_ins(char))
 

@@ -21,6 +21,7 @@ Tree = Mapping[str, str]
 
 MAIN = "postgresql.conf"
 PLAIN_TREE = {MAIN: "a.b = 'x'\n"}
+PLACINGS = _ABSOLUTE, _LINKED = "absolute-path", "symbolic-link"
 
 _AUTO = "postgresql.auto.conf"
 _FEW_LINES = 12
@@ -44,7 +45,7 @@ def is_closed(tree: Tree) -> bool:
 
 
 @contextlib.contextmanager
-def on_disk(tree: Tree, parent: Path) -> Iterator[Path]:
+def on_disk(tree: Tree, parent: Path, placing: str | None = None) -> Iterator[Path]:
     """The path of its main file. A new folder each time defeats a cache in the subject."""
     if not is_closed(tree):
         raise SetupError(f"the files of an input must hold {MAIN} and stay inside their folder")
@@ -53,9 +54,21 @@ def on_disk(tree: Tree, parent: Path) -> Iterator[Path]:
             path = Path(folder, name)
             if "/" in name:
                 (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
+            if placing == _ABSOLUTE:
+                text = _with_absolute_paths(text, path.parent)
+            elif placing == _LINKED and name != MAIN:
+                path.symlink_to(f".{path.name}")
             if not name.endswith("/"):
                 path.write_bytes(encode(text))
         yield Path(folder, MAIN)
+
+
+def _with_absolute_paths(text: str, folder: Path) -> str:
+    def placed(line: Line) -> Line:
+        target = guc.quote(str(folder / line.value.strip("'")))
+        return line._replace(value=target) if line.is_directive else line
+
+    return "\n".join(str(placed(Line.split(line))) for line in text.split("\n"))
 
 
 def parts(tree: Tree) -> tuple[str, Tree]:

@@ -1,13 +1,17 @@
 """write: the server reads each setting once, with the value that was given, and nothing else."""
 
+import contextlib
+import re
 from collections.abc import Iterator
 
 from hypothesis import strategies as st
 
 from pytest_walshadow import strategies
 from pytest_walshadow.cases import load_cases
+from pytest_walshadow.subjects.channels import Misbehaviour
 from pytest_walshadow.subjects.display import quoted
 from pytest_walshadow.subjects.findings import Case, Cause, Fault, Symptom
+from pytest_walshadow.subjects.protocol import Unsupported
 
 from . import awkward, reading, tables
 from .base import Role, Trial
@@ -18,7 +22,7 @@ _TYPED_VALUES = {
     "enable_sort": "on off true FALSE yes no 1 0 t of",
     "geqo_pool_size": "0 1 7 010 0x1F 0X1F +5 1e3 2.5 1000000 2147483647",
     "log_min_duration_statement": "-1 0 250 1500ms 90s 1.5s 2min 1h 1d 500us",
-    "work_mem": "64 4096 100kB 1025kB 1536kB 8MB 1.5MB 0.1GB 1GB 1TB 65536B 0x100 0100",
+    "work_mem": "64 4096 100kB 1025kB 1536kB 4MB 8MB 1.5MB 0.1GB 1GB 1TB 65536B 0x100 0100",
     "seq_page_cost": "0 1 1.0 1.10 .5 2. 0.00001 1e-7 1.5e3 1e21 0.123456789012 1234567.5",
     "vacuum_cost_delay": "0.5 2ms 500us 0.05s",
     "unix_socket_permissions": "0770 0700 448",
@@ -29,6 +33,8 @@ _TYPED_VALUES = {
     "sort_mem": "8MB",
     "WORK_MEM": "8MB",
     "TimeZone": "UTC",
+    "shared_buffers": "128MB",
+    "checkpoint_timeout": "5min",
 }
 _SPACED_VALUES = (
     ("work_mem", "8 MB"),
@@ -40,6 +46,10 @@ _SPACED_VALUES = (
     ("primary_conninfo", "host='a b' password='c\\'d'"),
     ("shared_preload_libraries", ""),
 )
+# For each built-in string. A tool may have a rule of its own for lists, paths or commands.
+_ANY_STRING = ("Zz,a, b", '/Zz y/it\'s \\ "%p" #$x/')
+# Whoever leaves this bare quotes next to nothing: one fault, not one for each character.
+_NEVER_BARE = {PLAIN_NAME: "x^x"}
 _SEVERAL = (
     {"a.b": "x", "a.c": "y"},
     {"a.c": "x", "a.b": "x"},
@@ -55,6 +65,11 @@ _SEVERAL = (
 
 class Write(Role):
     name = "write"
+
+    def __init__(self, major: int) -> None:
+        super().__init__(major)
+        self._left_bare: set[tuple[str, str]] = set()
+        self._is_lax: bool | None = None
 
     def sweep(self) -> Iterator[Case]:
         pairs = [(PLAIN_NAME, value) for value in (PLAIN, *awkward.values())]
@@ -79,6 +94,9 @@ class Write(Role):
             yield {"settings": {f"a.b{number}": value for number, value in enumerate(table)}}
         for value in ("", "x'x", "x\\", "x\nx", "é"):
             yield {"settings": {"a.a": value, "a.b": PLAIN, "a.c": value}}
+        for setting in self.catalog.settings.values():
+            if setting.type == "string" and setting.context != "internal":
+                yield from ({"settings": {setting.name: value}} for value in _ANY_STRING)
 
     def fixed(self) -> Iterator[Case]:
         for case in load_cases():
@@ -103,11 +121,22 @@ class Write(Role):
                 return None
             return Fault(Symptom.REFUSED, reading.refusal(reply), f"accepts {quoted(faithful)}")
         fault = reading.compare(table, reply["conf"], trial)
-        if fault and faithful is None:
+        if fault is None:
+            return None
+        if faithful is None:
             return fault._replace(symptom=Symptom.ACCEPTED)
-        return (
-            fault if fault and faithful is not None and reading.may_start(faithful, trial) else None
-        )
+        if _is_bare(table, reply["conf"]) and self._quotes_seldom(trial):
+            self._left_bare.update(table.items())
+        return fault if reading.may_start(faithful, trial) else None
+
+    def _quotes_seldom(self, trial: Trial) -> bool:
+        """Spelling decides no verdict, but may show that two have one cause."""
+        if self._is_lax is None:
+            self._is_lax = False
+            with contextlib.suppress(Unsupported, Misbehaviour):
+                reply = trial.ask("write", settings=_NEVER_BARE)
+                self._is_lax = _is_bare(_NEVER_BARE, reply.get("conf", ""))
+        return self._is_lax
 
     def simpler(self, case: Case) -> Iterator[Case]:
         yield {"settings": {PLAIN_NAME: PLAIN}}
@@ -115,6 +144,8 @@ class Write(Role):
             yield {"settings": table}
 
     def cause(self, smallest: Case) -> Cause:
+        if self._left_bare.intersection(smallest["settings"].items()):
+            return Cause(frozenset({"unquoted"}))
         return tables.table_cause(smallest["settings"], self.catalog)
 
     def without(self, case: Case, smallest: Case) -> Case | None:
@@ -123,3 +154,11 @@ class Write(Role):
 
     def shorter(self, smallest: Case) -> Iterator[Case]:
         yield {"settings": {name: unpadded(text) for name, text in smallest["settings"].items()}}
+
+
+def _is_bare(table: tables.Table, conf: str) -> bool:
+    if len(table) != 1:
+        return False
+    [(name, value)] = table.items()
+    start = re.search(rf"(?im)^[ \t]*{re.escape(name)}[ \t]*=?", conf)
+    return start is not None and conf[start.end() :].strip() == value.strip()

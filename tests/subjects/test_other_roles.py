@@ -1,12 +1,13 @@
 """Readers, checkers and editors: the built-in ones, each spoiled in one way or restyled."""
 
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.subjects import Refused
+from pytest_walshadow.subjects import Refused, Unsupported
 from pytest_walshadow.subjects.builtin import Builtin
 from tests.subjects.conftest import ids
 
@@ -88,6 +89,7 @@ FAULTY = {
         "check/refused/name-geqo_effort.maximum",
     ),
     "glues-lines": (appender(b""), "edit/no-start/no-final-newline"),
+    "tabs-lost": (editor(after=lambda data: data.replace(b"\t", b" ")), "edit/changed/tab"),
     "ignores-unset": (editor(unsets=lambda names: []), "edit/added/unset"),
     "uncomments": (
         editor(before=lambda data: data.replace(b"#a.c", b"a.c")),
@@ -108,6 +110,43 @@ def test_one_fault_is_found_and_named(examine, name):
     tool, start = FAULTY[name]
     found = ids(examine(tool, start.partition("/")[0]))
     assert any(key.startswith(start) for key in found), found
+
+
+def test_a_whole_kind_of_check_left_out_is_one_finding(examine):
+    def check(name, value, *, version):
+        if name in ("constraint_exclusion", "DateStyle", "datestyle", "log_destination"):
+            return None
+        if name not in ("work_mem", "wal_sender_timeout"):
+            raise Unsupported("to save time")
+        if value.endswith(("B", "ms")):
+            raise Refused("no units")
+        return RIGHT.check(name, value, version=version)
+
+    assert ids(examine(SimpleNamespace(check=check), "check")) == {
+        "check/accepted/enum.nonsense",
+        "check/accepted/name-log_destination.nonsense",
+        "check/refused/memory.unit",
+        "check/refused/name-wal_sender_timeout.unit",
+    }
+
+
+def test_bad_lines_links_and_absolute_paths_are_one_finding_each(examine):
+    def read(path, *, version):
+        for link in filter(Path.is_symlink, list(path.parent.glob("d/*"))):
+            link.unlink()
+        rewrite(path, lambda data: data.replace(b"include '/", b"include './"))
+        try:
+            return RIGHT.read(path, version=version)
+        except Refused as why:
+            if "include" in path.read_text(errors="replace") or "syntax" not in str(why):
+                raise
+            return {}
+
+    assert ids(examine(SimpleNamespace(read=read), "read")) == {
+        "read/accepted/any-line",
+        "read/dropped/include-dir+symbolic-link",
+        "read/refused/absolute-path+include",
+    }
 
 
 @pytest.mark.parametrize("role", CORRECT)

@@ -1,8 +1,13 @@
+import functools
+import re
+
 import pytest
 
 from pytest_walshadow.subjects import Unsupported
+from pytest_walshadow.subjects.baseline import Baseline
+from pytest_walshadow.subjects.report import Report
 from tests.subjects.conftest import ids
-from tests.subjects.writers import CORRECT, FAULTY, B, Q, Writer, escaping
+from tests.subjects.writers import CORRECT, FAULTY, B, Q, Writer, altering, bare_if, escaping
 
 MOST_FINDINGS_FOR_ONE_FAULT = 8
 
@@ -42,11 +47,46 @@ def test_a_known_cause_hides_no_other(examine, known, new):
     assert any(second_piece in key for key in after - before)
 
 
+def test_a_baseline_tells_two_mistakes_with_one_id_apart(examine):
+    def judged(changes):
+        return [examine(altering(lambda value: changes.get(value, value)), "write")]
+
+    before, after = judged({"yes": "on"}), judged({"yes": "on", "False": "false"})
+    assert ids(*before) == ids(*after)
+    baseline = Baseline().updated(before)
+    assert Report("", None, 0, {}, before, baseline).passed
+    [finding] = Report("", None, 0, {}, after, baseline).new
+    assert finding.example.case == {"settings": {"a.b": "False"}}
+    assert Report("", None, 0, {}, after, baseline.updated(after)).passed
+
+
+def test_mistakes_that_need_a_true_to_life_value(examine):
+    changes = ((r"\x1b\[[0-9]*m", ""), (r"\A<nil>\Z", ""), (r"\\u0000", ""))
+    hashes = bare_if(r"[0-9a-f]{32}|[0-9a-f]{8}-[0-9a-f-]{27}|[0-9]+µs")
+    writer = hashes + Writer(
+        alter=lambda value: functools.reduce(lambda v, pair: re.sub(*pair, v), changes, value),
+        items=lambda items: [
+            (name, value.lower() if name == "application_name" else value)
+            for name, value in items
+            if (name, value) != ("work_mem", "4MB")
+        ],
+    )
+    found = " ".join(ids(examine(writer, "write")))
+    pieces = "control-1b less-than backslash digit+letter.whole minus unicode-letter"
+    for piece in (*pieces.split(), "name-application_name", "dropped/name-work_mem"):
+        assert piece in found
+
+
 @pytest.mark.parametrize("name", ["backslash-raw", "bare-exponent", "strip"])
 def test_ids_do_not_depend_on_the_seed(examine, name):
     writer = FAULTY[name][0]
     runs = [ids(examine(writer, "write", scale=1, seed=seed)) for seed in (1, 2)]
     assert runs[0] == runs[1] == ids(examine(writer, "write"))
+
+
+def test_quoting_next_to_nothing_is_one_cause(examine):
+    outcome = examine(bare_if(r"[^ ]+"), "write")
+    assert ids(outcome) == {"write/changed/unquoted", "write/no-start/unquoted"}
 
 
 def test_the_example_is_the_smallest(examine):
