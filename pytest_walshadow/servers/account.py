@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import stat
 import subprocess
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from pytest_walshadow.errors import SetupError, WaitTimeout
 from pytest_walshadow.servers.backend import Completed
 
 _ACCOUNTS_FOR_ROOT = ("postgres", "nobody")
+_SETPRIV = "/usr/bin/setpriv"
 _NOT_INHERITED = ("PG", "LC_", "LANG", "TZ", "TMPDIR")
 
 
@@ -52,8 +54,11 @@ class Account(NamedTuple):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         # The shadow's restore_command needs `cp`, whatever the caller's PATH.
         path = os.pathsep.join([os.defpath, *os.get_exec_path()])
+        # To switch accounts itself, Python must fork, which takes 20 ms in a large test run.
+        prefix = _switch_to(self) if shutil.which(command[0], path=path) else ()
+        stays = self.is_caller or prefix
         return subprocess.Popen(
-            command,
+            [*prefix, *command],
             cwd=cwd,
             env=inherited | {"LC_ALL": "C", "HOME": str(cwd), "PATH": path},
             stdin=subprocess.DEVNULL,
@@ -61,10 +66,17 @@ class Account(NamedTuple):
             stderr=output or subprocess.PIPE,
             start_new_session=True,
             umask=0o077,
-            user=None if self.is_caller else self.uid,
-            group=None if self.is_caller else self.gid,
-            extra_groups=None if self.is_caller else (),
+            user=None if stays else self.uid,
+            group=None if stays else self.gid,
+            extra_groups=None if stays else (),
         )
+
+
+def _switch_to(account: Account) -> Sequence[str]:
+    """The words that make a command run as this account, if there is a program for that."""
+    if account.is_caller or not os.path.isfile(_SETPRIV) or os.path.islink(_SETPRIV):
+        return ()  # a link is busybox's, which lacks these options
+    return (_SETPRIV, f"--reuid={account.uid}", f"--regid={account.gid}", "--clear-groups", "--")
 
 
 def finish(child: "subprocess.Popen[bytes]", *, what: str, timeout: float) -> Completed:
