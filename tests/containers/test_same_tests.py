@@ -6,8 +6,14 @@ from pytest_walshadow.majors import MAJORS, label
 from tests.containers.support import FLAGS, MAJOR
 from tests.support import REPO
 
+# A back end is the same for every major, so one major gets every test, and the others one test of
+# each step in a shadow's life. The matrix workflow runs all of them, and the whole suite.
+EACH_STEP = (
+    "streams_from or says_which or alter_system_lasts or adopted_shadow or mid_replay or is_retried"
+    " or requested_pause or segment_folder or from_a_crash or (promoted and call)"
+)
 # Thousands more questions of the same kinds would only take longer.
-QUICK_PART = "not (test_subject or test_cases) or materialize or include"
+QUICK_PART = "test_standby or test_oracle or test_materializer or test_defaults or include"
 
 pytestmark = pytest.mark.usefixtures("engine")
 
@@ -15,8 +21,8 @@ pytestmark = pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("major", MAJORS, ids=label)
 def test_fixtures_and_life_cycle(project, major):
     flags = (f"--walshadow-pg={major}", "--walshadow-backend=container", "-pno:cacheprovider")
-    if major != MAJOR:  # the slow properties cover every major locally, and one here
-        flags += ("-k", "not test_life_cycle_properties")
+    if major != MAJOR:
+        flags += ("-k", EACH_STEP)
     result = project.pytest(REPO / "tests" / "nodes", *flags, "-Werror")
     assert result.ret == 0
     result.stdout.re_match_lines([rf"{label(major)} +{major}\S+ container +[1-9][0-9]+ +0 +0 "])
