@@ -45,6 +45,9 @@ class PastLimit(Exception):
 
 def places(text: str) -> Iterator[Place]:
     """Every header and key of `text`, with its full path. On invalid TOML this is a best effort."""
+    if text.count("\\") + text.count('"') > MAX_TOKENS:  # each costs memory, even inside a string
+        message = f"the TOML has more than the limit of {MAX_TOKENS:,} quotes and backslashes"
+        raise PastLimit(1, message)
     scanner = _Scanner()
     tokens = _TOKEN.finditer(text)
     for match in islice(tokens, MAX_TOKENS):

@@ -190,8 +190,9 @@ def test_a_value_that_quoting_takes_past_the_limit_is_refused_by_name():
         "a." * 5000 + "a = 1",
         "[" + "a." * 5000 + "a]",
         "a = " + "9" * 5000,
+        'a = "' + "\\" * 1_000_000 + '"',
     ],
-    ids=["arrays", "tables", "dotted key", "header", "number"],
+    ids=["arrays", "tables", "dotted key", "header", "number", "escapes"],
 )
 def test_limits_on_one_file(config, text):
     assert faults(config(text)) == [("limit", None)]
