@@ -6,7 +6,7 @@ import sys
 
 from pytest_walshadow.cli import FINE, SETUP_AT_FAULT, arguments
 from pytest_walshadow.errors import UnavailableError
-from pytest_walshadow.majors import MAJORS, label
+from pytest_walshadow.majors import MAJORS, label, release
 from pytest_walshadow.servers import cache, installs
 from pytest_walshadow.servers.pool import downloads_allowed
 
@@ -23,8 +23,10 @@ def run(args: argparse.Namespace) -> int:
     majors = args.pg or MAJORS
     if args.remove:
         rows = [_remove(major) for major in majors]
+    elif args.list:
+        rows = [_list(major) for major in majors]
     else:
-        rows = [_find(major, download=not args.list and downloads_allowed()) for major in majors]
+        rows = [_find(major, download=downloads_allowed()) for major in majors]
     if args.format == "json":
         json.dump({"format": 1, "cache": str(cache.cache_dir()), "servers": rows}, sys.stdout)
         print()
@@ -34,6 +36,13 @@ def run(args: argparse.Namespace) -> int:
     missing = sum(row["state"] == "missing" for row in rows)
     has_failed = not args.list and (missing == len(rows) or (missing and args.pg))
     return SETUP_AT_FAULT if has_failed else FINE
+
+
+def _list(major: int) -> dict[str, object]:
+    row = _find(major, download=False)
+    if row["state"] == "missing" and release(major).conda and downloads_allowed():
+        row["summary"] = "not installed; it is fetched from conda-forge when first needed"
+    return row
 
 
 def _find(major: int, *, download: bool) -> dict[str, object]:

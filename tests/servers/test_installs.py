@@ -98,6 +98,8 @@ def test_an_interrupted_download_then_two_runs_at_once(project, cold_cache, fetc
         return json.loads(result.stdout.str())["servers"][0]["state"]
 
     assert [state(), state("--remove"), state("--list")] == ["ready", "removed", "missing"]
+    listing = project.command("install", f"--pg={fetchable}", "--list").stdout.str()
+    assert "is fetched from conda-forge when first needed" in listing
     assert not [path for path in entry.parent.iterdir() if path.is_dir()]
 
 
