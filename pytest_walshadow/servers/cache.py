@@ -75,6 +75,13 @@ def publish(entry: Path, build: Callable[[Path], None]) -> None:
             (staging / "entry").rename(entry)
 
 
+def tidy(entry: Path) -> None:
+    """Remove the scratch space of a build that was cut off just after it finished `entry`."""
+    if os.path.isdir(entry) and os.path.lexists(_staging_path(entry)):
+        with contextlib.suppress(OSError), _locked(entry):
+            remove(_staging_path(entry))
+
+
 def discard(entry: Path) -> None:
     with _locked(entry), _staging(entry) as staging, contextlib.suppress(FileNotFoundError):
         entry.rename(staging / "entry")
@@ -108,9 +115,13 @@ def _locked(entry: Path) -> Iterator[None]:
         lock.release()
 
 
+def _staging_path(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name}.partial")
+
+
 @contextlib.contextmanager
 def _staging(entry: Path) -> Iterator[Path]:
-    staging = entry.with_name(f"{entry.name}.partial")
+    staging = _staging_path(entry)
     remove(staging)  # left by a run that was killed
     staging.mkdir(mode=0o700)
     staging.chmod(0o700)

@@ -92,6 +92,7 @@ def cached(major: int) -> Install | None:
     entry = cache_entry(major)
     if not cache.has(entry):
         return None
+    cache.tidy(entry)
     try:
         manifest = json.loads((entry / _MANIFEST).read_bytes())
         return _inspect(major, entry / manifest["bindir"], f"cached from {manifest['source']}")

@@ -187,3 +187,13 @@ def test_an_entry_is_built_whatever_the_umask(cold_cache):
     finally:
         afterwards = os.umask(usual)
     assert (modes, afterwards) == ([0o700, 0o700], 0o777)
+
+
+def test_the_downloads_of_a_fetch_that_died_at_its_very_end_are_removed(install, cold_cache):
+    installs.add_to_cache(
+        install.major, lambda tree: tree.mkdir(), source="here", bindir=str(install.bindir)
+    )
+    leftover = installs.cache_entry(install.major).with_suffix(".partial")
+    (leftover / "packages").mkdir(parents=True)
+    assert installs.cached(install.major).version == install.version
+    assert not leftover.exists()
