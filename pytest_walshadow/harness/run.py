@@ -16,6 +16,7 @@ from pytest_walshadow.harness import options, shipping
 from pytest_walshadow.harness.failures import Failures
 from pytest_walshadow.harness.fixtures import major_of
 from pytest_walshadow.harness.marker import config_exists, read_marker
+from pytest_walshadow.harness.orphan import OrphanWatch
 from pytest_walshadow.harness.summary import Summary, attach
 from pytest_walshadow.harness.tracebacks import hide_our_frames, mask_report
 from pytest_walshadow.majors import label
@@ -42,6 +43,8 @@ class Run:
         self._servers: dict[str, str] = {}
         self._fatal_error: str | None = None
         config.add_cleanup(self.failures.close)
+        if self._is_worker:
+            config.pluginmanager.register(OrphanWatch(config))
 
     @classmethod
     def of(cls, config: pytest.Config) -> Run:

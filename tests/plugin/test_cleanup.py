@@ -54,6 +54,15 @@ def test_servers_and_folders_go_with_the_run(project, start_hanging, number, arg
     assert finish(run).ret != 0
 
 
+def test_a_worker_does_not_linger_after_its_controller(project, start_hanging):
+    controller, _, children = start_hanging("-n1")
+    controller.kill()
+    # Left to itself, xdist would only begin to end the worker after this long.
+    eventually(lambda: not any(map(is_alive, children)), timeout=4.9)
+    finish(controller)
+    assert not project.workspaces()
+
+
 def test_the_next_run_sweeps_a_dead_run_but_not_a_live_one(project, pg, start_hanging):
     dead, pytest_pid, orphans = start_hanging()
     [stale] = project.workspaces()
