@@ -136,7 +136,10 @@ class LocalBackend:
             return None
 
     def peek(self, path: PurePosixPath) -> bytes | None:
-        return self.read(path)
+        try:
+            return self.read(path)
+        except PermissionError:  # as in a container; clean-up must get past a locked folder
+            return None
 
     def write(self, folder: PurePosixPath, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():

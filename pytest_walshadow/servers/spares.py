@@ -4,6 +4,7 @@ A test changes a few dozen of a cluster's thousand files. Copies carry the templ
 times, which lie in the past, so any write shows in a file's status.
 """
 
+import contextlib
 import errno
 import io
 import os
@@ -43,7 +44,7 @@ class Spares:
         return False
 
     def offer(self, used: Path) -> None:
-        """Move a copy away and restore it, if there is use for it. Nothing may run in it."""
+        """Move a copy away and restore it, if there is use for it. Its server has ended."""
         if len(self._waiting) >= _MOST_SPARES:
             return
         spare = used.rename(self._new_path())
@@ -64,12 +65,15 @@ class Spares:
             self._restore(spare)
             spare.rename(spare.with_suffix(_READY))
         except OSError:
-            shutil.rmtree(spare, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                remove(spare)
 
     def _restore(self, spare: Path) -> None:
         self._originals = self._originals or dict(_walk(self._template))
         if spare.lstat().st_mode != _FOLDER_MODE:
             raise NotADirectoryError(spare)
+        if _is_occupied(spare):
+            raise OSError(errno.EBUSY, os.strerror(errno.EBUSY), str(spare))
         intact = set()
         for name, status in _walk(spare):
             if _is_intact(status, self._originals.get(name)):
@@ -79,6 +83,18 @@ class Spares:
         for name, original in self._originals.items():
             if name not in intact:
                 _copy_one(self._template / name, spare / name, original)
+
+
+def _is_occupied(folder: Path) -> bool:
+    """Whether a program that the server started works on there, and may write to the next test."""
+    inside = f"{folder}/"
+    for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        try:
+            if f"{os.readlink(f'/proc/{pid}/cwd')}/".startswith(inside):
+                return True
+        except OSError:
+            continue
+    return False
 
 
 def _walk(top: Path, below: str = "") -> Iterator[tuple[str, os.stat_result]]:

@@ -133,10 +133,24 @@ def clear(folder: Path) -> None:
 def remove(path: Path) -> None:
     """Remove a file or a tree. Links are not followed."""
     with contextlib.suppress(FileNotFoundError):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
+        if path.is_symlink() or not path.is_dir():
             path.unlink()
+            return
+        try:
+            shutil.rmtree(path)
+        except PermissionError:
+            if os.geteuid() == 0:  # modes do not stop root, so they are not the cause
+                raise
+            _unlock(path)
+            shutil.rmtree(path)
+
+
+def _unlock(folder: Path) -> None:
+    """Take back the rights that a test removed, as one that stages a fault may."""
+    folder.chmod(0o700)
+    for path in folder.iterdir():
+        if not path.is_symlink() and path.is_dir():
+            _unlock(path)
 
 
 def _free_shared_memory(data_dir: Path) -> None:

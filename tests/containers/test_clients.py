@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from tests.plugin.forks import in_a_fork
+from tests.servers.test_spares import check_that_a_straggler_cannot_reach_the_next_test
 
 
 def test_the_password_is_stretched_as_strict_drivers_demand(contained):
@@ -23,3 +24,13 @@ def test_a_fork_may_query_and_is_refused_the_rest(contained):
         for call in (source.stop, lambda: source.log, lambda: source.pid):
             assert "a forked process can reach" in in_a_fork(call)
         assert source.sql("select 1") == [(1,)]
+
+
+def test_a_copy_in_which_a_program_still_works_is_not_reused(contained):
+    check_that_a_straggler_cannot_reach_the_next_test(contained)
+
+
+def test_a_folder_that_a_test_locked_is_removed(contained):
+    with contained.cluster("locked") as cluster:
+        contained.backend.run("sh", ["-c", "chmod 0 pg_wal"], timeout=60, cwd=cluster.data_dir)
+    assert cluster.folder.name not in contained.backend.list_dir(contained.backend.root)

@@ -4,6 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from pytest_walshadow.servers.account import server_account
+from pytest_walshadow.servers.workspace import remove
+from tests.plugin.forks import in_a_fork
+
 
 def snapshot(top):
     paths = Path(top).rglob("*")
@@ -47,3 +51,41 @@ def test_a_reused_cluster_is_byte_for_byte_a_fresh_one(one_postgres, reachable_d
         [reused] = [c.data_dir for c in (first, second) if os.stat(c.data_dir).st_ino == inode]
         assert snapshot(reused) == fresh
     assert outside.read_text() == "must survive"
+
+
+def check_that_a_straggler_cannot_reach_the_next_test(postgres):
+    backend = postgres.backend
+    with postgres.cluster("a") as used:
+        script = "while :; do true >late; sleep 0.01; done"
+        log = used.folder / "straggler.log"
+        straggler = backend.spawn("sh", ["-c", script], log=log, cwd=used.data_dir)
+    try:
+        with postgres.cluster("a") as first, postgres.cluster("b") as second:
+            backend.run("sh", ["-c", "sleep 0.05"], timeout=60)
+            assert "late" not in backend.list_dir(first.data_dir) + backend.list_dir(
+                second.data_dir
+            )
+    finally:
+        straggler.kill_tree()
+
+
+def test_a_copy_in_which_a_program_still_works_is_not_reused(one_postgres):
+    check_that_a_straggler_cannot_reach_the_next_test(one_postgres)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_an_ordinary_user_removes_folders_that_a_test_locked(reachable_dir):
+    account = server_account()
+    account.give(reachable_dir)
+
+    def lock_and_remove():
+        os.setuid(account.uid)
+        inner = reachable_dir / "data" / "pg_wal" / "archive_status"
+        inner.mkdir(parents=True)
+        (inner / "outside").symlink_to(reachable_dir)
+        inner.chmod(0o500)
+        inner.parent.chmod(0)
+        remove(reachable_dir / "data")
+        return os.listdir(reachable_dir), oct(stat.S_IMODE(reachable_dir.stat().st_mode))
+
+    assert in_a_fork(lock_and_remove) == "([], '0o755')"

@@ -15,7 +15,14 @@ make_dir() { # FOLDER
 }
 
 remove() { # PATH
-    [ ! -e "$1" ] && [ ! -L "$1" ] || rm -rf -- "$1"
+    [ ! -e "$1" ] && [ ! -L "$1" ] || rm -rf -- "$1" || { chmod -R u+rwX -- "$1" && rm -rf -- "$1"; }
+}
+
+is_occupied() { # FOLDER; whether a process works in it
+    for path in /proc/[0-9]*; do
+        [ ! "$path/cwd" -ef "$1" ] || return 0
+    done
+    return 1
 }
 
 read_file() { # FILE OFFSET; status 3 if there is none

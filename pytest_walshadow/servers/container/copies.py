@@ -42,7 +42,7 @@ class Copies:
             return bool(self._spares) and self._succeeds("mv", "-T", self._spares.pop(), target)
 
     def reclaim(self, doomed: PurePosixPath) -> None:
-        """Save a copy in a folder that is about to be removed. Nothing may run in it."""
+        """Save a copy in a folder that is about to be removed. Its server has ended."""
         with self._lock:
             for used in [copy for copy in self._in_use if copy.is_relative_to(doomed)]:
                 self._in_use.remove(used)
@@ -52,6 +52,8 @@ class Copies:
                     self._spares.append(spare)
 
     def _restore(self, used: PurePosixPath) -> bool:
+        if self._succeeds("is_occupied", used):  # that program may write to the next test
+            return False
         present = self._list(used)
         stale, missing = present - self._originals, self._originals - present
         if len(stale) + len(missing) > _MOST_CHANGES or any(one.kind != "f" for one in missing):
