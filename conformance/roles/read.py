@@ -28,7 +28,8 @@ class Read(Role):
     examples = 60
 
     def sweep(self) -> Iterator[Case]:
-        yield from ({"files": tree} for tree in (*grammar.shapes(), *grammar.tokens()))
+        yield from ({"files": tree} for tree in grammar.shapes())
+        yield from ({"files": tree} for tree in grammar.tokens())
         for placing, tree in itertools.product(trees.PLACINGS, grammar.plain_includes()):
             yield {"files": tree, "placing": placing}
 

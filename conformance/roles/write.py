@@ -87,6 +87,9 @@ class Write(Role):
         for count in (3, 12, 70, 1100):
             yield {"settings": {f"a.b{number}": f"x{number}" for number in range(count)}}
 
+    def plainest(self) -> Case:
+        return {"settings": {PLAIN_NAME: PLAIN}}
+
     def mixtures(self) -> Iterator[Case]:
         yield from ({"settings": {PLAIN_NAME: value}} for value in awkward.mixed_values())
         essential = list(awkward.essential_values())
@@ -139,7 +142,7 @@ class Write(Role):
         return self._is_lax
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        yield {"settings": {PLAIN_NAME: PLAIN}}
+        yield self.plainest()
         for table in tables.simpler_tables(case["settings"], self.catalog):
             yield {"settings": table}
 
