@@ -10,12 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_walshadow import guc
 from pytest_walshadow.servers.oracle import Oracle
-from pytest_walshadow.subjects.findings import Case, Cause, Fault
+from pytest_walshadow.subjects.channels import Misbehaviour
+from pytest_walshadow.subjects.findings import Case, Cause, Fault, Symptom
 from pytest_walshadow.subjects.protocol import Unsupported
 from pytest_walshadow.subjects.subject import Subject
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
+
+# No request needs a quarter of this, and the server's time grows with its square.
+_MOST_LINES = 5000
+
+
+def require_modest(conf: str) -> None:
+    if conf.count("\n") > _MOST_LINES:
+        count = len(re.findall(r"(?m)^[ \t\r]*[^#\s]", conf))
+        if count > _MOST_LINES:
+            raise Misbehaviour(Symptom.FLOOD, f"wrote {count} lines of settings")
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,8 @@ class Trial:
             raise
         if "refused" in reply:  # a report is the same in every run
             reply["refused"] = re.sub(rf"{re.escape(str(self.folder))}/\w+/", "", reply["refused"])
+        elif op in ("write", "materialize"):
+            require_modest(reply["conf"])
         return reply
 
 

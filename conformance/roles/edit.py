@@ -1,5 +1,6 @@
 """edit: afterwards the named settings take effect, and nothing else has changed."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,11 +9,12 @@ from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.guc.text import decode
+from pytest_walshadow.servers.oracle import Reading
 from pytest_walshadow.subjects.display import quoted
 from pytest_walshadow.subjects.findings import Case, Cause, Fault, Symptom
 
 from . import awkward, grammar, reading, tables, trees
-from .base import Role, Trial
+from .base import Role, Trial, require_modest
 from .names import PLAIN_NAME, TYPICAL, name_features
 from .trees import MAIN, PLAIN_TREE
 
@@ -39,6 +41,10 @@ _PLAIN = _case(PLAIN_TREE, {PLAIN_NAME: _NEW})
 class Edit(Role):
     name = "edit"
     examples = 60
+
+    def __init__(self, major: int) -> None:
+        super().__init__(major)
+        self._readings: dict[str, Reading] = {}
 
     def sweep(self) -> Iterator[Case]:
         for tree in grammar.shapes():
@@ -83,13 +89,13 @@ class Edit(Role):
 
     def judge(self, case: Case, trial: Trial) -> Fault | None:
         tree, values, unset = case["files"], case["set"], case["unset"]
-        main, others = trees.parts(tree)
-        before = trial.oracle.read(main, files=others)
+        before = self._read(tree, trial)
         if not before.ok or not self._is_clear(values, unset):
             return None
         with trees.on_disk(tree, trial.folder) as path:
             reply = trial.ask("edit", path=str(path), set=values, unset=unset)
             after = _files_in(path.parent)
+        require_modest("\n".join(after.values()))
         lines = tables.rendered(values)
         if "refused" in reply:
             if lines is not None and _is_valid(tree, lines, trial):
@@ -101,6 +107,13 @@ class Edit(Role):
         if fault and lines is None:
             return fault._replace(symptom=Symptom.ACCEPTED)
         return fault if fault and lines is not None and _is_valid(tree, lines, trial) else None
+
+    def _read(self, tree: trees.Tree, trial: Trial) -> Reading:
+        """Many edits start from the same files, or lead to them."""
+        if (key := json.dumps(tree)) not in self._readings:
+            main, others = trees.parts(tree)
+            self._readings[key] = trial.oracle.read(main, files=others)
+        return self._readings[key]
 
     def _is_clear(self, values: tables.Table, unset: Sequence[str]) -> bool:
         return (
@@ -118,7 +131,7 @@ class Edit(Role):
         if MAIN not in after:
             return Fault(Symptom.NO_START, f"removed {MAIN}", "will not start")
         main, others = trees.parts(after)
-        now = trial.oracle.read(main, files=others)
+        now = self._read(after, trial)
         if not now.ok:
             return Fault(Symptom.NO_START, left, reading.summary(now))
         if difference := reading.first_difference(wanted, now.values, trial):

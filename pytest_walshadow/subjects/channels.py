@@ -11,6 +11,8 @@ import traceback
 from collections.abc import Sequence
 from typing import Protocol
 
+import psutil
+
 from pytest_walshadow.subjects.findings import Fault, Symptom
 from pytest_walshadow.subjects.serving import answer
 
@@ -124,13 +126,20 @@ class Process:
         return _tail(self._stderr.decode(errors="surrogateescape"))
 
     def close(self, *, politely: bool) -> None:
+        descendants = []  # some may have left the group, as under `timeout` or `setsid`
         try:
+            if self._process.poll() is None:
+                with contextlib.suppress(psutil.Error):
+                    descendants = psutil.Process(self._process.pid).children(recursive=True)
             self._in.close()
             if politely:  # a coverage tool, say, writes its results at exit
                 self._await_exit()
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+            for descendant in descendants:
+                with contextlib.suppress(psutil.Error):
+                    descendant.kill()
             with self._guard, self._process, self._selector:
                 self._guard.kill()
 

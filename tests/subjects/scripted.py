@@ -20,8 +20,8 @@ def forever(stream, text):
         stream.write(text * 1000)
 
 
-def leave_a_child():
-    child = subprocess.Popen(["sleep", "600"])
+def leave_a_child(**options):
+    child = subprocess.Popen(["sleep", "600"], **options)
     with open("pids", "a") as file:
         print(os.getpid(), child.pid, file=file)
 
@@ -42,6 +42,7 @@ DEEDS = {
     "surrogate": lambda: say('{"conf": "\\ud800"}') or "answered",
     "twice": lambda: say('{"conf": ""}\n{"conf": ""}') or "answered",
     "child": leave_a_child,
+    "detached-child": lambda: leave_a_child(start_new_session=True),
     "no-roles": lambda: say('{"name": "x", "roles": ["dance"]}') or "answered",
     "raw-newline": lambda: ESCAPES.pop("\n", None),
     "raw-backslash": lambda: ESCAPES.pop("\\", None),

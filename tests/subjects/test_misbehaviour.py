@@ -118,6 +118,10 @@ def test_hanging_on_everything_ends_the_search_at_once(examine):
     assert not outcome.is_conclusive
 
 
+def test_a_conf_that_would_stall_the_server_is_a_flood(examine):
+    assert ids(examine(Writer(finish=lambda text: text * 100_000), "write")) == {"write/flood/any"}
+
+
 def test_endless_crashes_end_the_search(examine):
     outcome = examine(Subject.in_process(EveryOtherTime(**escaping(B, Q).steps)), "write")
     assert "crashes, 200 times" in outcome.stopped
@@ -142,6 +146,13 @@ def test_its_children_end_with_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with closing(Subject.start(scripted("hello=child", "write=crash"))) as subject:
         assert fault_of(subject, "x").symptom is Symptom.CRASH  # though the child holds its pipes
+    assert len(pids_in(tmp_path)) == 2
+    eventually(lambda: not any(map(is_alive, pids_in(tmp_path))))
+
+
+def test_a_child_that_left_the_group_ends_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Subject.start(scripted("hello=detached-child")).close()
     assert len(pids_in(tmp_path)) == 2
     eventually(lambda: not any(map(is_alive, pids_in(tmp_path))))
 
