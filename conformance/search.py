@@ -32,7 +32,7 @@ class Search:
         self._shrunk: dict[str, Case] = {}
         self._misdeeds = Counter[Symptom]()
         self._found: dict[str, Sighting] = {}
-        self._failures: dict[str, list[Failure]] = {}
+        self._failures: dict[str, dict[str, Failure]] = {}
 
     def sweep(self) -> None:
         """Try the systematic cases. They are the same in every run, so each failure is kept."""
@@ -40,7 +40,9 @@ class Search:
             for origin in cases:
                 for case, fault, new in self._explore(self._without(origin, *harms)):
                     self._add(new)
-                    self._failures.setdefault(new.id, []).append(Failure(origin, case, fault))
+                    failures = self._failures.setdefault(new.id, {})
+                    failures[_key(origin)] = Failure(origin, case, fault)
+                    failures[_key(new.case)] = Failure(new.case, new.case, new.fault)
 
     def isolate(self, cases: Iterable[Case]) -> None:
         """Try each case as it is. Only what would cost a restart again is taken out first."""
@@ -68,7 +70,7 @@ class Search:
             return sighting
         for case in (*self._role.shorter(sighting.case), sighting.case):
             if (fault := self._ask(case)) and fault.symptom is symptom:
-                failures = tuple(self._failures.get(sighting.id, ()))
+                failures = tuple(self._failures.get(sighting.id, {}).values())
                 return sighting._replace(case=case, fault=fault, failures=failures)
         return sighting._replace(cause=UNREPEATABLE)
 

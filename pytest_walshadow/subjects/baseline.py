@@ -45,6 +45,7 @@ class Known(NamedTuple):
 class Fixed(NamedTuple):
     known: Known
     majors: tuple[int, ...]
+    partly: bool = False
 
 
 class Baseline:
@@ -82,7 +83,7 @@ class Baseline:
         return not self.regressions(finding)
 
     def regressions(self, finding: Finding) -> dict[int, Sighting]:
-        """By major, the shortest input that used to pass: a new mistake under a known id."""
+        """By major, the shortest input that is not on record: a new mistake under a known id."""
         known = self.entries.get(finding.id)
         if known is None or not known.inputs:
             return {}
@@ -99,6 +100,18 @@ class Baseline:
         """What a conclusive search should have found, and did not."""
         gone = (Fixed(known, _gone_from(known, outcomes)) for known in self.entries.values())
         return [fixed for fixed in gone if fixed.majors]
+
+    def partly_fixed(self, outcomes: Sequence[Outcome]) -> list[Fixed]:
+        """What is still found, but for some of its inputs. Those are not kept by major."""
+        sightings = [sighting for each in outcomes for sighting in each.sightings]
+        failing = {_digest(each) for sighting in sightings for each in sighting.failures}
+        return [
+            Fixed(known, tuple(known.majors), partly=True)
+            for known in self.entries.values()
+            if known.majors
+            and set(known.majors) <= _searched(known.id, outcomes)
+            and _digests_in(known) - failing
+        ]
 
     def updated(self, outcomes: Sequence[Outcome]) -> "Baseline":
         """With this run's results. Reasons stay, as does all about other roles and majors."""

@@ -69,7 +69,7 @@ class Cause(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """A systematic input that led to a cause."""
+    """A systematic input that led to a cause, or the smallest form of one."""
 
     origin: Case
     case: Case

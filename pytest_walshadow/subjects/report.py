@@ -42,7 +42,9 @@ class Report:
 
     @cached_property
     def fixed(self) -> list[Fixed]:
-        return self.baseline.fixed(self.outcomes)
+        fixed = self.baseline.fixed(self.outcomes)
+        # Any other change may be the reason that an input no longer fails as it did.
+        return fixed if fixed or self.new else self.baseline.partly_fixed(self.outcomes)
 
     @cached_property
     def unfinished(self) -> list[Outcome]:
@@ -81,7 +83,7 @@ class Report:
             by_deed.setdefault(deed, []).append(str(major))
         rows += [(f"PostgreSQL {', '.join(majors)}", deed) for deed, majors in by_deed.items()]
         if self.baseline.regressions(finding):
-            rows.append(("baseline", "lists this id, but was written when this input passed"))
+            rows.append(("baseline", "lists this id, but not this input"))
         return [*rows, ("replay", self.replay_command(finding))]
 
     def verdict(self) -> str:
@@ -115,4 +117,5 @@ def coverage(outcome: Outcome) -> str:
 
 def fixed_message(fixed: Fixed) -> str:
     majors = ", ".join(map(str, fixed.majors))
-    return f"fixed: no longer found on {majors}; update the baseline with --write-baseline"
+    state = "partly fixed: fewer inputs show it" if fixed.partly else "fixed: no longer found"
+    return f"{state} on {majors}; update the baseline with --write-baseline"

@@ -89,7 +89,6 @@ FAULTY = {
         "check/refused/name-geqo_effort.maximum",
     ),
     "glues-lines": (appender(b""), "edit/no-start/no-final-newline"),
-    "tabs-lost": (editor(after=lambda data: data.replace(b"\t", b" ")), "edit/changed/tab"),
     "ignores-unset": (editor(unsets=lambda names: []), "edit/added/unset"),
     "uncomments": (
         editor(before=lambda data: data.replace(b"#a.c", b"a.c")),
@@ -132,6 +131,8 @@ def test_a_whole_kind_of_check_left_out_is_one_finding(examine):
 
 def test_bad_lines_links_and_absolute_paths_are_one_finding_each(examine):
     def read(path, *, version):
+        if len(data := path.read_bytes()) > 12 and not re.match(rb"include\w* '.*\n\Z", data):
+            raise Unsupported("to save time")
         for link in filter(Path.is_symlink, list(path.parent.glob("d/*"))):
             link.unlink()
         rewrite(path, lambda data: data.replace(b"include '/", b"include './"))
@@ -147,6 +148,17 @@ def test_bad_lines_links_and_absolute_paths_are_one_finding_each(examine):
         "read/dropped/include-dir+symbolic-link",
         "read/refused/absolute-path+include",
     }
+
+
+def test_a_bystanders_value_must_survive_an_edit(examine):
+    def edit(path, *, set, unset, version):
+        if unset or b"a.c" not in path.read_bytes():
+            raise Unsupported("to save time")
+        appender(b"\n").edit(path, set=set, unset=unset, version=version)
+        rewrite(path, lambda data: data.replace(b"\t", b" ").replace(b"x #x", b"x"))
+
+    found = ids(examine(SimpleNamespace(edit=edit), "edit"))
+    assert found == {"edit/changed/tab", "edit/changed/hash+space"}
 
 
 @pytest.mark.parametrize("role", CORRECT)

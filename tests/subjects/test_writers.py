@@ -58,6 +58,8 @@ def test_a_baseline_tells_two_mistakes_with_one_id_apart(examine):
     [finding] = Report("", None, 0, {}, after, baseline).new
     assert finding.example.case == {"settings": {"a.b": "False"}}
     assert Report("", None, 0, {}, after, baseline.updated(after)).passed
+    [fixed] = Report("", None, 0, {}, before, baseline.updated(after)).fixed
+    assert fixed.partly
 
 
 def test_mistakes_that_need_a_true_to_life_value(examine):
@@ -84,11 +86,6 @@ def test_ids_do_not_depend_on_the_seed(examine, name):
     assert runs[0] == runs[1] == ids(examine(writer, "write"))
 
 
-def test_quoting_next_to_nothing_is_one_cause(examine):
-    outcome = examine(bare_if(r"[^ ]+"), "write")
-    assert ids(outcome) == {"write/changed/unquoted", "write/no-start/unquoted"}
-
-
 def test_the_example_is_the_smallest(examine):
     [sighting] = examine(escaping(B, Q), "write").sightings
     assert sighting.case == {"settings": {"a.b": "\n"}}
@@ -112,6 +109,14 @@ def test_a_writer_of_built_in_names_only_still_meets_awkward_values(examine):
     outcome = examine(writer, "write")
     assert "write/no-start/name-log_line_prefix+newline" in ids(outcome)
     assert 0 < outcome.unsupported < outcome.asked
+
+
+def test_quoting_next_to_nothing_is_one_cause(examine):
+    def is_short(settings, _):
+        return list(settings) == ["a.b"] and re.fullmatch("(?s)x?.x?", settings["a.b"])
+
+    outcome = examine(Choosy(is_short, **bare_if(r"[^ ]+").steps), "write")
+    assert ids(outcome) == {"write/changed/unquoted", "write/no-start/unquoted"}
 
 
 def test_supporting_nothing_is_a_finding(examine):
