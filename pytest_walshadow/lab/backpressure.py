@@ -54,7 +54,9 @@ class Backpressure:
         self._source = require_source(source, "WAL backpressure")
         self._baseline = parse_rate(baseline)
         self._thresholds = check_thresholds(thresholds)
-        if interval is not None and not (isinstance(interval, int | float) and interval > 0):
+        if interval is not None and not (
+            isinstance(interval, int | float) and 0 < interval < threading.TIMEOUT_MAX
+        ):
             raise SetupError(f"interval is a positive number of seconds or None, not {interval!r}")
         self._cgroup = cgroup_for(source, throttler)
         self._history: list[Decision] = []
@@ -98,6 +100,8 @@ class Backpressure:
             return self._history[-1]
 
     def wait_for_tier(self, tier: int, timeout: float | None = None) -> None:
+        if tier not in range(len(SHARES) + 1):
+            raise SetupError(f"a tier is 0, for no cap, to {len(SHARES)}, not {tier!r}")
         cluster = self._source._cluster
         wait_until(
             lambda: self.tier == tier,

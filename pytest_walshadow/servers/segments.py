@@ -5,10 +5,10 @@ from pathlib import PurePosixPath
 from pytest_walshadow.servers.backend import run_checked
 from pytest_walshadow.servers.source import Source
 
-# restore_command must never see half a segment.
+# restore_command must never see half a segment, even if several threads ship at once.
 _COPY_EACH = """
-from=$1 to=$2; shift 2
-for name; do cp "$from/$name" "$to/partial" && mv "$to/partial" "$to/$name" || exit; done
+from=$1 to=$2 partial=$2/partial.$$; shift 2
+for name; do cp "$from/$name" "$partial" && mv "$partial" "$to/$name" || exit; done
 """
 _FINISHED_SEGMENTS = """
     select name from pg_ls_waldir(), pg_walfile_name(pg_switch_wal() - 1) as last

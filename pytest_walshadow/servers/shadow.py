@@ -23,6 +23,10 @@ _REPLAY_STATE = """
            pg_get_wal_replay_pause_state(),
            coalesce((select status from pg_stat_wal_receiver), 'stopped')
 """
+_IS_IN_CONFLICT = """
+    select count(*) > 0 from pg_stat_activity where backend_type = 'startup'
+    and (wait_event_type = 'Lock' or wait_event ~ '^(RecoveryConflict|BufferPin|BufferCleanup)')
+"""
 
 
 @final
@@ -106,7 +110,7 @@ class Shadow(Node):
 
     def _make_live(self) -> Literal["reload", "restart"]:
         has_reloaded = False
-        if self._cluster.find_running():
+        if self._is_up():
             running_conf = self.conf
             self._write_files()
             has_reloaded = reloads.try_reload(self._cluster, running_conf)
@@ -257,7 +261,11 @@ class _ReplayWatch:
 
     def diagnosis(self) -> str:
         source = self._shadow.source._cluster
-        return "\n".join([self._last_seen, self._cluster.diagnosis(), source.diagnosis()])
+        state = self._last_seen
+        with contextlib.suppress(psycopg.Error, ServerError):
+            if self._session and self._session.value(_IS_IN_CONFLICT):
+                state += "; replay waits for a transaction that is open on the shadow, so end that"
+        return "\n".join([state, self._cluster.diagnosis(), source.diagnosis()])
 
     def close(self) -> None:
         if self._session:

@@ -89,6 +89,7 @@ def test_bad_options_are_refused(disk_postgres, wal_backpressure):
             ({"baseline": 100}, "is 100 B/s"),
             ({"baseline": "fast"}, "with a unit"),
             ({"baseline": None}, "a rate is text"),
+            ({"interval": float("inf")}, "interval is a positive number"),
         ]:
             with pytest.raises(SetupError, match=message):
                 wal_backpressure(source, **{"baseline": "1MB", **options})

@@ -1,5 +1,8 @@
 """Calls in an odd order, from an odd place or with odd arguments. One major is enough for them."""
 
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
@@ -34,6 +37,27 @@ def test_a_raised_floor_spoils_neither_a_requested_pause_nor_a_promotion(factory
         for call in (shadow.pause, shadow.resume):
             with pytest.raises(ServerError, match="was promoted"):
                 call()
+
+
+def test_a_blocked_replay_is_named_and_a_dying_server_is_replaced(factory):
+    with factory() as shadow:
+        shadow.source.sql("create table t ()")
+        shadow.catch_up()
+        shadow.connect().execute("table t")
+        shadow.source.sql("drop table t")
+        eventually(lambda: shadow.sql("select from pg_locks where not granted"))
+        with pytest.raises(WaitTimeout, match="a transaction that is open on the shadow"):
+            shadow.catch_up(timeout=0)
+
+        shadow._cluster.signal(signal.SIGKILL)
+        assert shadow.apply({"work_mem": "9MB"}) == "restart"
+
+
+def test_threads_ship_segments_at_once(factory):
+    with factory(walsender=False) as shadow, ThreadPoolExecutor(3) as threads:
+        shadow.source.sql("create table t as select 1")
+        list(threads.map(shadow.catch_up, [None] * 3))
+        assert shadow.sql("table t") == [(1,)]
 
 
 def test_bad_calls_say_what_is_wrong(factory):
