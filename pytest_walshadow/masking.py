@@ -19,14 +19,14 @@ _BLANKS = r"(?:\s|\\{1,4}[tnrf])*"
 # Also sslpassword and PGPASSWORD, but neither password_encryption nor passfile.
 _KEYWORD = rf"""(?:password|client_secret|scram_(?:client|server)_key)["']?{_BLANKS}={_BLANKS}"""
 # The quote that closes the text around a conninfo is no part of its last word.
-_INNER_QUOTE = r"""['"](?![)\]},;]{0,9}(?:\s|$))"""
+_INNER_QUOTE = r"""['"»](?![)\]},;]{0,9}(?:\s|$))"""
 _SECRET = rf"""(?imxa)
     (?P<uri> ://[^:/\s]*: ) (?!\d{{1,5}}/) (?:(?!://).)*? (?=@[^@\s]*(?:\s|$))
     | (?P<query> [?&]{_KEYWORD} ) (?:[^&'"\n]|''|{_INNER_QUOTE})*
     | (?P<keyword> {_KEYWORD} )
       (?: (?P<quote> '\\'' | '"'"' | '{{1,8}} | "{{1,8}} | \\{{1,8}}['"] )
           (?: [\s\S]{{0,1000}}?(?<!\\)(?P=quote) | (?:[\s\S]{{0,1000}}(?P=quote))?.* ) )?
-      (?: [^\s'"\\]+ | \\+[\s\S]? | '' | {_INNER_QUOTE} )*
+      (?: [^\s'"»\\]+ | \\+[\s\S]? | '' | {_INNER_QUOTE} )*
 """
 _QUOTED = r"""(?<=")[^"]+(?=")|(?<=')[^']+(?=')"""
 

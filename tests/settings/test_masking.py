@@ -51,6 +51,10 @@ def test_leaves_the_rest(text):
     assert mask_passwords(text) == text
 
 
+def test_a_reports_closing_mark_is_no_part_of_a_password():
+    assert mask_passwords("«password=a»b» was read") == "«password=********» was read"
+
+
 def in_a_conf(text):
     return "x = '" + text.replace("\\", "\\\\").replace("'", "''").replace("\n", "\\n") + "'"
 
