@@ -25,6 +25,8 @@ from pytest_walshadow.subjects.findings import (
 )
 
 FORMAT = 1
+SWEEP = 1
+"""The edition of the systematic inputs. Digests of another edition say nothing of a subject."""
 
 _DIGEST = re.compile(r"[A-Za-z0-9+/]{4}")
 
@@ -66,7 +68,7 @@ class Baseline:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         findings = [self.entries[key]._asdict() for key in sorted(self.entries)]
-        text = json.dumps({"format": FORMAT, "findings": findings}, indent=2) + "\n"
+        text = json.dumps({"format": FORMAT, "sweep": SWEEP, "findings": findings}, indent=2) + "\n"
         target = Path(path).resolve()
         mode = target.stat().st_mode & 0o777 if target.exists() else 0o644
         replace_file(target, text.encode())
@@ -168,7 +170,9 @@ def _entries(document: Any) -> list[Known]:
         raise ValueError(f"it has format {document['format']!r}, and this version reads {FORMAT}")
     if not isinstance(document.get("findings"), list):
         raise ValueError('"findings" must be a list')
-    return [_entry(number, fields) for number, fields in enumerate(document["findings"], 1)]
+    entries = [_entry(number, fields) for number, fields in enumerate(document["findings"], 1)]
+    is_current = document.get("sweep") == SWEEP
+    return [known if is_current else known._replace(inputs="") for known in entries]
 
 
 def _entry(number: int, fields: Any) -> Known:

@@ -1,12 +1,16 @@
+import hashlib
+import itertools
 import json
 from xml.etree import ElementTree
 
 import pytest
+from pytest_walshadow.conformance import engine
 
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.subjects import replay
-from pytest_walshadow.subjects.baseline import Baseline, Known
-from pytest_walshadow.subjects.findings import Cause, Fault, Outcome, Sighting, Symptom
+from pytest_walshadow.subjects.baseline import SWEEP, Baseline, Known
+from pytest_walshadow.subjects.findings import Cause, Failure, Fault, Outcome, Sighting, Symptom
 from pytest_walshadow.subjects.formats import FORMATS
 from pytest_walshadow.subjects.report import Report
 
@@ -105,6 +109,28 @@ def test_the_file_is_sorted_and_keeps_reasons(tmp_path):
     pairs = [(each["id"], each["reason"]) for each in document["findings"]]
     assert pairs == [("write/changed/a", ""), ("write/changed/b", "by design")]
     assert Baseline.load(path).examples("write") == [{"settings": {"a.b": "x"}}] * 2
+
+
+@pytest.mark.parametrize(("sweep", "passes"), [(SWEEP, False), (SWEEP + 1, True)])
+def test_inputs_count_only_under_the_sweep_that_recorded_them(tmp_path, sweep, passes):
+    def failing_on(*texts):
+        seen = [sighting("a", text=text) for text in texts]
+        failures = tuple(Failure(each.case, each.case, each.fault) for each in seen)
+        return outcome(18, seen[0]._replace(failures=failures))
+
+    path = tmp_path / "baseline.json"
+    Baseline().updated([failing_on("x")]).save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"sweep": sweep}))
+    assert report(failing_on("x", "y"), baseline=Baseline.load(path)).passed == passes
+
+
+def test_other_systematic_inputs_make_another_edition():
+    """Else an upgrade would pass for a change in the subject. Other shrinking needs one too."""
+    digest = hashlib.sha256()
+    for major, make_role in itertools.product(MAJORS, engine._ROLES.values()):
+        role = make_role(major)
+        digest.update(json.dumps([*role.sweep(), *role.mixtures()]).encode())
+    assert (SWEEP, digest.hexdigest()[:12]) == (1, "6e1d8951f89f"), "raise SWEEP, and record both"
 
 
 @pytest.mark.parametrize(
