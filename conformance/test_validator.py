@@ -93,6 +93,12 @@ def test_tables(guc_oracle: Oracle, data: st.DataObject) -> None:
     check_table(data.draw(strategies.shadow_tables(version=guc_oracle.version)), guc_oracle)
 
 
+def test_each_type_of_toml_value(guc_oracle: Oracle) -> None:
+    for value in (True, False, 0, -1, 2**63 - 1, 0.5, 1e-7, 1e21, "", [1]):
+        for name in ("app.note", "enable_sort", "seq_page_cost"):
+            check_table({name: value}, guc_oracle)
+
+
 def test_owned_names_and_no_others_are_refused(guc_oracle: Oracle) -> None:
     names = [*guc.catalog(guc_oracle.version).settings, *_spec.OWNED]
     names += ["walshadow.x", "primary_x.y", "recovery_x.y", "primary.x", "walshadow_x.y", "a.port"]

@@ -203,7 +203,7 @@ VALIDATION = {
         "settings/entries.py",
         '"on" if value else "off"',
         "str(value)",
-        VALIDATOR + "tables",
+        VALIDATOR + "each_type_of_toml_value",
         "does not read back(?s:.*)'(True|False)'",
     ),
     "strings are stripped": Fault(
