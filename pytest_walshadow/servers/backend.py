@@ -112,6 +112,9 @@ class Backend(Protocol):
     def write(self, folder: PurePosixPath, files: Mapping[str, bytes]) -> None:
         """Replace each file atomically, mode 0600. Missing folders are made, mode 0700."""
 
+    def try_overwrite(self, path: PurePosixPath, content: bytes) -> bool:
+        """Change a file in place. False if that fails, or costs more than having a server do it."""
+
     def list_dir(self, folder: PurePosixPath) -> list[str]:
         """The names in a folder, sorted; none if it does not exist."""
 

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.servers.cluster import Cluster
 from pytest_walshadow.servers.oracle import guards
+from pytest_walshadow.servers.oracle.starter import Starter
 from pytest_walshadow.servers.sessions import Session
 from tests.support import eventually, is_alive
 
@@ -22,15 +22,15 @@ def bait(reachable_dir):
 
 @pytest.fixture
 def while_running(monkeypatch):
-    """Calls the functions put in this list with each cluster that is about to be stopped."""
-    checks, stop = [], Cluster.stop
+    """Calls the functions put in this list with each cluster that a question has started."""
+    checks, snapshot = [], Starter._snapshot
 
-    def checked_stop(cluster, *args):
+    def checked_snapshot(starter, *args):
         for check in checks:
-            check(cluster)
-        stop(cluster, *args)
+            check(starter._stage.cluster)
+        return snapshot(starter, *args)
 
-    monkeypatch.setattr(Cluster, "stop", checked_stop)
+    monkeypatch.setattr(Starter, "_snapshot", checked_snapshot)
     return checks
 
 

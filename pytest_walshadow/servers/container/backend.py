@@ -112,6 +112,9 @@ class ContainerBackend:
                 self._ask(command("rm", "-f", *staged))
                 raise _cannot_write(parent, reply.output)
 
+    def try_overwrite(self, path: PurePosixPath, content: bytes) -> bool:
+        return False
+
     def list_dir(self, folder: PurePosixPath) -> list[str]:
         return sorted(os.fsdecode(self._ask(command("list_dir", folder)).output).split("\0")[:-1])
 

@@ -28,7 +28,7 @@ from pytest_walshadow.servers.postgres import Postgres
 _T = TypeVar("_T")
 
 # In SQL_ASCII a session takes any bytes, and cuts names where a postmaster does. The main file
-# travels with the query, as a large object, which spares a container a round trip.
+# may travel with the query, as a large object, which spares a container a round trip.
 _SET_UP = b"""
     update pg_database set encoding = pg_char_to_encoding('SQL_ASCII') where datname = 'postgres';
     select lo_create(1);
@@ -38,7 +38,7 @@ _SET_UP = b"""
         return lo_export(1, current_setting('config_file')) = 1;
     end $$;
     create function read(content bytea) returns setof pg_file_settings language plpgsql as $$ begin
-        perform public.put(content);
+        if content is not null then perform public.put(content); end if;
         perform set_config('client_min_messages', 'debug3', true);
         return query select * from pg_file_settings;
     end $$
@@ -151,7 +151,8 @@ class Live:
         else:
             self._clear(stage)
         try:
-            return wire.ask(_READ, files[MAIN]), True
+            is_there = stage.backend.try_overwrite(stage.main_file, files[MAIN])
+            return wire.ask(_READ, None if is_there else files[MAIN]), True
         except QueryFailed:  # a check hook raised an error, so list the lines without checking any
             return wire.ask(_READ, files[MAIN] + f"\n{_UNKNOWN_NAME} = 1".encode()), False
         finally:

@@ -14,9 +14,10 @@ class Stage:
         self.backend = postgres.backend
         self.files: Mapping[str, bytes] = {}
         """What was put last. Only the main file may be changed behind its back."""
+        self.main_file = self.cluster.folder / MAIN
         endpoint, data_dir = self.cluster.endpoint, self.cluster.data_dir
         self.own_options = {
-            "config_file": str(self.cluster.folder / MAIN),
+            "config_file": str(self.main_file),
             "data_directory": str(data_dir),
             "hba_file": str(data_dir / "pg_hba.conf"),
             "ident_file": str(data_dir / "pg_ident.conf"),

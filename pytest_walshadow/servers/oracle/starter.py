@@ -1,6 +1,7 @@
 """A stopped cluster, on which each question is a new `postgres` process."""
 
 import contextlib
+import signal
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ class Starter:
         self._postgres = postgres
         self._facts = facts
         self._stage: Stage | None = None
+        self._last_print: tuple[object, Completed] | None = None
 
     def close(self) -> None:
         if self._stage:
@@ -57,7 +59,7 @@ class Starter:
         self._put(tree)
         options = self._options(held)
         if means is Means.PARSE:
-            return self._outcome(self._print("work_mem", options), tree)
+            return self._outcome(self._print(self._next_wanted(keys, options), options), tree)
         too_large = None
         if means is Means.CHECK or self._needs_weighing(keys):
             done = self._print("shared_memory_size", options)
@@ -76,6 +78,12 @@ class Starter:
         options.pop(key, None)
         done = self._print(key, options)
         return None if done.status else decode(done.stdout.removesuffix(b"\n"))
+
+    def _next_wanted(self, keys: Collection[str], options: Mapping[str, str]) -> str:
+        """A verdict must print some value. That of a lone setting is often the next question."""
+        fact = self._facts.listed.get(key := min(keys, default=""))
+        is_printable = fact and fact.context != "internal" and key not in options
+        return key if len(keys) == 1 and is_printable else "work_mem"
 
     def _needs_weighing(self, keys: Collection[str]) -> bool:
         return any(key in guards.SIZES or self._is_unreviewed(key) for key in keys)
@@ -99,6 +107,11 @@ class Starter:
         return self._stage
 
     def _put(self, tree: Tree) -> None:
+        try:
+            self._staged().cluster.stop()
+        except BaseException:
+            self.close()
+            raise
         if self._staged().files is not tree.files:
             self._staged().put(tree.files)
 
@@ -109,13 +122,18 @@ class Starter:
         cluster = self._staged().cluster
         args = ["-C", key, "-D", str(cluster.data_dir)]
         args += [f"--{name}={value}" for name, value in options.items()]
+        question = args, self._staged().files
+        if self._last_print and self._last_print[0] == question:
+            return self._last_print[1]
         try:
-            return cluster.backend.run(
+            done = cluster.backend.run(
                 "postgres", args, timeout=cluster.timeout, cwd=cluster.data_dir
             )
         except BaseException:
             self.close()
             raise
+        self._last_print = question, done
+        return done
 
     def _outcome(self, done: Completed, tree: Tree) -> Outcome:
         return self._refusal(decode(done.stderr), tree) if done.status else Outcome()
@@ -134,7 +152,7 @@ class Starter:
             except (NodeUnreachable, QueryFailed, SessionLost):
                 # It started, but has locked sessions out in a way that no override foresaw.
                 outcome = Outcome(values={}, overridden=self._facts.listed.keys())
-            cluster.stop()
+            cluster.signal(signal.SIGINT)  # only the next question waits for the shutdown
         except BaseException:
             self.close()
             raise

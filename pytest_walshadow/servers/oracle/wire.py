@@ -57,7 +57,7 @@ class Wire:
     def rows(self, query: bytes, *params: bytes) -> list[Row]:
         return self.ask(query, *params).rows
 
-    def ask(self, query: bytes, *params: bytes) -> Reply:
+    def ask(self, query: bytes, *params: bytes | None) -> Reply:
         """Run one statement, or several if there are no parameters."""
         result = self._run(query, params)
         return Reply(_rows(result), self._complaints)
@@ -66,7 +66,7 @@ class Wire:
         """The name of the answer's first column."""
         return decode(self._run(query, ()).fname(0) or b"")
 
-    def _run(self, query: bytes, params: Sequence[bytes]) -> PGresult:
+    def _run(self, query: bytes, params: Sequence[bytes | None]) -> PGresult:
         self._complaints = []
         try:
             if not params:
