@@ -50,7 +50,7 @@ def one_test(sandbox: Sandbox) -> tuple[float, float]:
     return race(
         sandbox.command("walshadow", "pytest", _ONE_MAJOR, "test_our_one.py"),
         sandbox.command("pytest-postgresql", "pytest", pg_ctl, "test_peer_one.py"),
-        rounds=9,
+        rounds=15,
     )
 
 
@@ -59,7 +59,7 @@ def unrelated(sandbox: Sandbox, without: str) -> tuple[float, float]:
     return race(
         sandbox.command("walshadow", "pytest", "test_unrelated.py"),
         sandbox.command(without, "pytest", "test_unrelated.py"),
-        rounds=31,
+        rounds=61,
     )
 
 
@@ -81,9 +81,10 @@ def conformance(sandbox: Sandbox) -> tuple[float, float]:
 
 
 def _against_testgres(sandbox: Sandbox, *our_args: str) -> tuple[float, float]:
-    """One long run of each side, after a short one to warm the caches."""
+    """One long run of the peer between two of ours, after short ones to warm the caches."""
     sides = [("walshadow", "pytest", *our_args), ("testgres", "pytest", "test_peer_pair.py")]
     for side in sides:
         sandbox.command(*side, "-k", "24 or test_standby")()
-    our_seconds, peer_seconds = medians([sandbox.command(*side) for side in sides], rounds=1)
-    return our_seconds, peer_seconds
+    ours, peer = (sandbox.command(*side) for side in sides)
+    before, peer_seconds, after = medians([ours, peer, ours], rounds=1)
+    return (before + after) / 2, peer_seconds
