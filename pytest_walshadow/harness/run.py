@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Generator, Mapping, Sequence
@@ -23,7 +24,6 @@ from pytest_walshadow.majors import label
 from pytest_walshadow.servers.pool import BackendChoice, ServerPool
 from pytest_walshadow.servers.waits import DEFAULT_TIMEOUT
 from pytest_walshadow.servers.workspace import disk_parent
-from pytest_walshadow.settings import SettingsError
 
 if TYPE_CHECKING:
     from pytest_walshadow.guc import Problem
@@ -91,6 +91,7 @@ class Run:
         marked: pytest.Item | None = None,
     ) -> Settings:
         """`marked` is the test whose marker gave `overrides`, and so the place of their faults."""
+        from pytest_walshadow.settings import SettingsError
 
         def placed(problem: Problem) -> Problem:
             if marked is None or problem.file != "<overrides>":
@@ -159,6 +160,14 @@ class Run:
         if major_of(item):
             read_marker(item)  # a faulty marker fails even a test whose fixtures ignore it
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
+        with contextlib.suppress(SetupError):  # that test's own set-up reports it
+            if nextitem and (major := major_of(nextitem)) and _needs_a_default_source(nextitem):
+                postgres = self.pool.get(major)
+                if postgres.backend.kind == "local" and not self._fatal_error:
+                    postgres.expect_source()
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
@@ -170,6 +179,8 @@ class Run:
         if isinstance(error, WalshadowError):
             report.longrepr = f"{type(error).__name__}: {error}"
         if report.failed and "_walshadow_run" in getattr(item, "fixturenames", ()):
+            from pytest_walshadow.settings import SettingsError
+
             mask_report(report)
             if not isinstance(error, SettingsError):  # no server has seen those settings
                 self.failures.explain(report)
@@ -177,6 +188,12 @@ class Run:
         kept = self.failures.take_kept_notes()
         attach(report, major_of(item), self._servers, kept, self._fatal_error)
         return report
+
+
+def _needs_a_default_source(item: pytest.Item) -> bool:
+    fixtures = getattr(item, "fixturenames", ())
+    is_plain = "shadow_source" in fixtures and "_walshadow_real_disk" not in fixtures
+    return is_plain and not _is_skipped(item) and not read_marker(item).source
 
 
 def _is_skipped(item: pytest.Item) -> bool:

@@ -157,6 +157,17 @@ class LocalBackend:
                     os.unlink(temporary)
                     raise
 
+    def try_overwrite(self, path: PurePosixPath, content: bytes) -> bool:
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
+            try:
+                os.ftruncate(descriptor, len(content))
+                return os.write(descriptor, content) == len(content)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return False
+
     def list_dir(self, folder: PurePosixPath) -> list[str]:
         try:
             return sorted(os.listdir(folder))
@@ -212,7 +223,7 @@ class LocalBackend:
 
     def close(self) -> None:
         for spares in self._spares.values():
-            spares.settle()
+            spares.close()
 
 
 def _census(tree: Path) -> str:

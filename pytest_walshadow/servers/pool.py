@@ -67,7 +67,8 @@ class ServerPool:
                 self._outcomes[major] = error
             else:
                 self._exit_stack.callback(backend.close)
-                self._outcomes[major] = Postgres(major, backend, self._timeout)
+                self._outcomes[major] = postgres = Postgres(major, backend, self._timeout)
+                self._exit_stack.callback(postgres.close)
         outcome = self._outcomes[major]
         if isinstance(outcome, SetupError):
             raise outcome.with_traceback(None)

@@ -5,6 +5,7 @@ import itertools
 import os
 import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 from pytest_walshadow.servers import template
 from pytest_walshadow.servers.backend import Backend, run_checked
 from pytest_walshadow.servers.cluster import Cluster
+from pytest_walshadow.servers.head_start import HeadStart
 
 if TYPE_CHECKING:
     from pytest_walshadow.servers.shadow import Shadow
@@ -29,6 +31,7 @@ class Postgres:
         self.timeout = timeout
         self._serial = itertools.count(1)
         self._template_lock = threading.Lock()
+        self._head_start = HeadStart()
 
     @property
     def version(self) -> str:
@@ -70,12 +73,30 @@ class Postgres:
     @contextlib.contextmanager
     def source(self, settings: Mapping[str, object] | None = None) -> Iterator["Source"]:
         """A running primary."""
-        from pytest_walshadow.servers.source import Source
+        with contextlib.ExitStack() as stack:
+            source = None if settings else self._head_start.take(stack)
+            if source is None:
+                source = stack.enter_context(self._stopped_source(settings))
+                source.start()
+            yield source
 
-        with self.cluster("source") as cluster:
+    def expect_source(self) -> None:
+        """Let the next source without settings begin to start now."""
+        self._head_start.begin(self._stopped_source(None))
+
+    def close(self) -> None:
+        self._head_start.close()
+
+    @contextlib.contextmanager
+    def _stopped_source(self, settings: Mapping[str, object] | None) -> Iterator["Source"]:
+        with self.empty_cluster("source") as cluster:
+            with ThreadPoolExecutor(1) as helper:  # the first import of psycopg takes a while
+                copying = helper.submit(self._copy_template, cluster)
+                from pytest_walshadow.servers.source import Source
+
+                copying.result()
             source = Source(cluster, settings or {})
             try:
-                source.start()
                 yield source
             finally:
                 source._close()
@@ -96,9 +117,7 @@ class Postgres:
             self._seed(cluster, source)
             shadow = Shadow(cluster, source, settings, walsender=walsender, bridge=bridge)
             try:
-                shadow.start()
-                if walsender:
-                    shadow.catch_up()
+                shadow._start_streaming() if walsender else shadow.start()
                 yield shadow
             finally:
                 shadow._close()

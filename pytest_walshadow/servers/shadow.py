@@ -65,14 +65,26 @@ class Shadow(Node):
 
     def start(self) -> None:
         """Rewrite the conf and start. A shadow found running is adopted, and keeps its values."""
-        if self._is_up():
-            return
-        floor = read_floor(self._cluster)
+        if not self._is_up():
+            self._spawn(read_floor(self._cluster))
+            self._await_start()
+
+    def _start_streaming(self) -> None:
+        """`start` and `catch_up`, with the source's part done while the shadow starts."""
+        self._spawn(read_floor(self._cluster))
+        target = self.source._flush_wal(self._cluster.timeout)
+        self._await_start()
+        self._await_replay(target, self._cluster.timeout)
+
+    def _spawn(self, floor: Floor) -> None:
+        self._layout = replace(self._layout, floor=floor)
+        self._write_files()
+        self._cluster.spawn()
+
+    def _await_start(self) -> None:
         while True:
-            self._layout = replace(self._layout, floor=floor)
-            self._write_files()
             try:
-                self._cluster.start()
+                self._cluster.await_ready()
             except ServerError as error:
                 floor = self._floor_needed()
                 if floor == self._layout.floor or isinstance(error, WaitTimeout):
@@ -80,6 +92,7 @@ class Shadow(Node):
             else:
                 self._has_started = True
                 return
+            self._spawn(floor)
 
     def adopt(self, settings: Mapping[str, object] | None = None) -> None:
         """Take over the running server, as a new daemon does: `settings` wait for a restart."""
@@ -126,10 +139,13 @@ class Shadow(Node):
         """
         limit = time_limit(timeout, self._cluster.timeout)
         self._require_standby()
-        patience = max(limit, _LEAST_QUERY_TIME)
-        target = self.source._flush_wal(patience)
+        target = self.source._flush_wal(max(limit, _LEAST_QUERY_TIME))
         if not self._layout.walsender:
             segments.ship(self.source, self._segment_dir)
+        self._await_replay(target, limit)
+
+    def _await_replay(self, target: str, limit: float) -> None:
+        patience = max(limit, _LEAST_QUERY_TIME)
         with contextlib.closing(_ReplayWatch(self, target, patience)) as watch:
             wait_until(
                 watch.has_arrived,

@@ -17,7 +17,7 @@ from pathlib import Path
 from pytest_walshadow.servers.account import server_account
 from pytest_walshadow.servers.workspace import remove
 
-_MOST_SPARES = 2  # one pair
+_MOST_SPARES = 3  # a pair, and one to start from while that is restored
 _READY = ".ready"
 _RESTORE_TIMEOUT = 30.0  # after which the template is copied instead
 _ROOMY_BYTES = 1024**3
@@ -31,8 +31,14 @@ class Spares:
         self._new_path = new_path
         self._waiting: list[tuple[Path, threading.Thread]] = []
         self._originals: dict[str, os.stat_result] = {}
+        self._has_reserve = False
+        self._is_closed = False
 
     def take(self, target: Path) -> bool:
+        """If not, the caller makes a copy. Doing so once more than needed spares later waits."""
+        if not self._has_reserve and self._waiting and self._waiting[0][1].is_alive():
+            self._has_reserve = True
+            return False
         try:
             spare, restoring = self._waiting.pop(0)
             restoring.join(_RESTORE_TIMEOUT)
@@ -60,6 +66,10 @@ class Spares:
         for _, restoring in self._waiting:
             restoring.join(_RESTORE_TIMEOUT)
 
+    def close(self) -> None:
+        self._is_closed = True
+        self.settle()
+
     def _make_ready(self, spare: Path) -> None:
         try:
             self._restore(spare)
@@ -76,6 +86,8 @@ class Spares:
             raise OSError(errno.EBUSY, os.strerror(errno.EBUSY), str(spare))
         intact = set()
         for name, status in _walk(spare):
+            if self._is_closed:
+                raise InterruptedError
             if _is_intact(status, self._originals.get(name)):
                 intact.add(name)
             else:
@@ -99,7 +111,7 @@ def _is_occupied(folder: Path) -> bool:
 
 def _walk(top: Path, below: str = "") -> Iterator[tuple[str, os.stat_result]]:
     """Each folder comes before its contents, which are skipped if the caller removes it."""
-    with os.scandir(top / below) as entries:
+    with os.scandir(f"{top}/{below}") as entries:
         found = [(below + entry.name, entry.stat(follow_symlinks=False)) for entry in entries]
     for name, status in found:
         yield name, status

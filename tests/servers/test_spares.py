@@ -1,3 +1,4 @@
+import contextlib
 import os
 import stat
 from pathlib import Path
@@ -34,7 +35,7 @@ def test_a_reused_cluster_is_byte_for_byte_a_fresh_one(one_postgres, reachable_d
 
     outside = reachable_dir / "precious"
     outside.write_text("must survive")
-    with one_postgres.source() as source:
+    with one_postgres.cluster("other"), one_postgres.source() as source:  # leaves room for it
         data = Path(source.data_dir)
         inode = data.stat().st_ino
         source.sql("create table t as select 1; create role visitor")
@@ -47,8 +48,9 @@ def test_a_reused_cluster_is_byte_for_byte_a_fresh_one(one_postgres, reachable_d
         (data / "pg_twophase").rmdir()
         os.symlink(reachable_dir, data / "pg_twophase")
 
-    with one_postgres.cluster("a") as first, one_postgres.cluster("b") as second:
-        [reused] = [c.data_dir for c in (first, second) if os.stat(c.data_dir).st_ino == inode]
+    with contextlib.ExitStack() as stack:
+        clusters = [stack.enter_context(one_postgres.cluster(role)) for role in "abcd"]
+        [reused] = [c.data_dir for c in clusters if os.stat(c.data_dir).st_ino == inode]
         assert snapshot(reused) == fresh
     assert outside.read_text() == "must survive"
 
@@ -60,11 +62,10 @@ def check_that_a_straggler_cannot_reach_the_next_test(postgres):
         log = used.folder / "straggler.log"
         straggler = backend.spawn("sh", ["-c", script], log=log, cwd=used.data_dir)
     try:
-        with postgres.cluster("a") as first, postgres.cluster("b") as second:
+        with contextlib.ExitStack() as stack:
+            clusters = [stack.enter_context(postgres.cluster(role)) for role in "abcd"]
             backend.run("sh", ["-c", "sleep 0.05"], timeout=60)
-            assert "late" not in backend.list_dir(first.data_dir) + backend.list_dir(
-                second.data_dir
-            )
+            assert not any("late" in backend.list_dir(each.data_dir) for each in clusters)
     finally:
         straggler.kill_tree()
 

@@ -1,0 +1,46 @@
+"""A default source that is started early, while the previous test's servers shut down."""
+
+import contextlib
+import os
+from typing import TYPE_CHECKING
+
+from pytest_walshadow.errors import WalshadowError
+
+if TYPE_CHECKING:
+    from pytest_walshadow.servers.source import Source
+
+
+class HeadStart:
+    def __init__(self) -> None:
+        self._source: Source | None = None
+        self._environment: dict[str, str] = {}
+        self._teardown = contextlib.ExitStack()
+
+    def begin(self, making: "contextlib.AbstractContextManager[Source]") -> None:
+        self.close()
+        # Whoever needs the source meets the same fault again, and reports it.
+        with contextlib.suppress(WalshadowError, OSError), contextlib.ExitStack() as stack:
+            source = stack.enter_context(making)
+            source._cluster.spawn()
+            self._source, self._environment = source, _environment()
+            self._teardown = stack.pop_all()
+
+    def take(self, teardown: contextlib.ExitStack) -> "Source | None":
+        """The source, ready, if it is what a start at this moment would give."""
+        source, self._source = self._source, None
+        if source and self._environment == _environment():
+            with contextlib.suppress(WalshadowError):
+                source._cluster.await_ready()
+                teardown.push(self._teardown.pop_all())
+                return source
+        self.close()
+        return None
+
+    def close(self) -> None:
+        self._source = None
+        self._teardown.close()
+
+
+def _environment() -> dict[str, str]:
+    """Servers inherit it, and a test may have patched it."""
+    return {name: text for name, text in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
