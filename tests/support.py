@@ -1,6 +1,7 @@
 """Helpers for tests that meet the product as its users do."""
 
 import contextlib
+import os
 import signal
 import subprocess
 import sys
@@ -15,6 +16,13 @@ from pytest_walshadow.servers.waits import poll
 
 REPO = Path(__file__).parent.parent
 RUN_TIMEOUT = 300
+IS_THOROUGH = os.environ.get("WALSHADOW_THOROUGH") == "1"
+
+
+def sampled(cases):
+    """Of many slow cases of one kind, every third; or all, in a thorough run."""
+    skip = pytest.mark.skipif(not IS_THOROUGH, reason="only a sample without WALSHADOW_THOROUGH=1")
+    return [pytest.param(case, marks=skip if n % 3 else ()) for n, case in enumerate(cases)]
 
 
 @contextlib.contextmanager

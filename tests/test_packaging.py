@@ -75,7 +75,7 @@ def test_the_main_job_runs_from_an_install(origin, wheel, project, one_postgres,
     project.write("pytest.ini", "[pytest]\npython_files = check_*.py")
     flags = ["-p", "walshadow", "--walshadow-conformance", f"--walshadow-pg={one_postgres.major}"]
     # The whole suite runs from the checkout. This part of it reads each kind of shipped file.
-    flags += ["-k", "test_replays or test_standby or (test_cases and include) or materialize"]
+    flags += ["-k", "test_replays or test_standby or (test_cases and include)"]
     command = [python, "-m", "pytest", *flags, "-v", "-W", "error"]
     result = finish(
         subprocess.Popen(command, cwd=project.path, env=project.env, stdout=-1, text=True)

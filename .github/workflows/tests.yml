@@ -52,7 +52,7 @@ jobs:
   everything:
     name: .ci/run, Python ${{ matrix.python }}
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 40
     strategy:
       fail-fast: false
       matrix:
@@ -64,6 +64,7 @@ jobs:
       # It needs both Debian and the runner's loopback, which a job container cannot share.
       - run: >-
           docker run --rm --init --network=host --shm-size=4g --env CI
+          --env WALSHADOW_THOROUGH=1
           --volume /var/run/docker.sock:/var/run/docker.sock
           --volume "$PWD:/repo" --workdir /repo python:${{ matrix.python }}-trixie
           sh -ec 'apt-get update; apt-get install --yes --no-install-recommends docker-cli; .ci/run'

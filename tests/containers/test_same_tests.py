@@ -4,10 +4,10 @@ import pytest
 
 from pytest_walshadow.majors import MAJORS, label
 from tests.containers.support import FLAGS, MAJOR
-from tests.support import REPO
+from tests.support import IS_THOROUGH, REPO
 
-# A back end is the same for every major, so one major gets every test, and the others one test of
-# each step in a shadow's life. The matrix workflow runs all of them, and the whole suite.
+# A back end is the same for every major. So, short of a thorough run, one major gets all but the
+# properties, and the others one test of each step in a shadow's life.
 EACH_STEP = (
     "streams_from or says_which or alter_system_lasts or adopted_shadow or mid_replay or is_retried"
     " or requested_pause or segment_folder or from_a_crash or (promoted and call)"
@@ -21,14 +21,15 @@ pytestmark = pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("major", MAJORS, ids=label)
 def test_fixtures_and_life_cycle(project, major):
     flags = (f"--walshadow-pg={major}", "--walshadow-backend=container", "-pno:cacheprovider")
-    if major != MAJOR:
-        flags += ("-k", EACH_STEP)
+    if not IS_THOROUGH:
+        flags += ("-k", "not test_life_cycle_properties" if major == MAJOR else EACH_STEP)
     result = project.pytest(REPO / "tests" / "nodes", *flags, "-Werror")
     assert result.ret == 0
     result.stdout.re_match_lines([rf"{label(major)} +{major}\S+ container +[1-9][0-9]+ +0 +0 "])
 
 
 def test_conformance_suite(project):
-    result = project.pytest(*FLAGS, "--walshadow-conformance", "-k", QUICK_PART)
+    part = () if IS_THOROUGH else ("-k", QUICK_PART)
+    result = project.pytest(*FLAGS, "--walshadow-conformance", *part)
     assert result.ret == 0
     result.stdout.re_match_lines([r"REL_\S+ +\S+ container +[1-9][0-9]+ +0 +0 "])

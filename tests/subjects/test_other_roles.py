@@ -10,6 +10,7 @@ from pytest_walshadow import guc
 from pytest_walshadow.subjects import Refused, Unsupported
 from pytest_walshadow.subjects.builtin import Builtin
 from tests.subjects.conftest import ids
+from tests.support import sampled
 
 RIGHT = Builtin()
 
@@ -104,7 +105,7 @@ CORRECT = {
 }
 
 
-@pytest.mark.parametrize("name", FAULTY)
+@pytest.mark.parametrize("name", sampled(FAULTY))
 def test_one_fault_is_found_and_named(examine, name):
     tool, start = FAULTY[name]
     found = ids(examine(tool, start.partition("/")[0]))

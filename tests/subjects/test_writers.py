@@ -8,11 +8,12 @@ from pytest_walshadow.subjects.baseline import Baseline
 from pytest_walshadow.subjects.report import Report
 from tests.subjects.conftest import ids
 from tests.subjects.writers import CORRECT, FAULTY, B, Q, Writer, altering, bare_if, escaping
+from tests.support import sampled
 
 MOST_FINDINGS_FOR_ONE_FAULT = 8
 
 
-@pytest.mark.parametrize("name", FAULTY)
+@pytest.mark.parametrize("name", sampled(FAULTY))
 def test_one_fault_is_found_and_named(examine, name):
     writer, piece = FAULTY[name]
     outcome = examine(writer, "write")
@@ -21,7 +22,7 @@ def test_one_fault_is_found_and_named(examine, name):
     assert outcome.is_conclusive
 
 
-@pytest.mark.parametrize("name", CORRECT)
+@pytest.mark.parametrize("name", sampled(CORRECT))
 def test_unusual_spelling_passes(examine, name):
     outcome = examine(CORRECT[name], "write", scale=0.3)
     assert ids(outcome) == set()
