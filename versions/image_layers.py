@@ -47,6 +47,8 @@ def base_layer(work: Path) -> Path:
         shutil.rmtree(tree / name, ignore_errors=True)
     for name, text in _ACCOUNT_FILES.items():
         (tree / name).write_text(text)
+    # tzdata links to this, and leaves making it to a script that is not run.
+    (tree / "etc/localtime").symlink_to("/usr/share/zoneinfo/Etc/UTC")
     for name in (*_POSTGRES_FOLDERS, "docker-entrypoint-initdb.d", "usr/local/bin"):
         (tree / name).mkdir(parents=True, exist_ok=True)
     if not (tree / "var/run").is_symlink():

@@ -45,6 +45,7 @@ def test_the_entry_point_makes_and_serves_a_cluster(engine, major, volume, data_
         settings = ["data_directory", "cluster_name", "lc_time", "wal_segment_size"]
         with psycopg.connect(**address, **names) as connection:
             assert connection.execute("table t").fetchall() == [(1,)]
+            assert ("UTC",) in connection.execute("select name from pg_timezone_names").fetchall()
             shown = [connection.execute(f"show {name}").fetchone()[0] for name in settings]
         assert shown == [data_dir, "it's", "en_US.utf8", "1MB"]
         assert [mount["Destination"] for mount in container.attrs["Mounts"]] == [volume]

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_walshadow.majors import MAJORS, label
-from tests.containers.support import FLAGS, MAJOR
+from tests.containers.support import MAJOR
 from tests.support import IS_THOROUGH, REPO
 
 # A back end is the same for every major. So, short of a thorough run, one major gets all but the
@@ -29,7 +29,9 @@ def test_fixtures_and_life_cycle(project, major):
 
 
 def test_conformance_suite(project):
+    """Debian's build of the newest major differs most from the one that the other tests use."""
+    flags = (f"--walshadow-pg={MAJORS[-1]}", "--walshadow-backend=container")
     part = () if IS_THOROUGH else ("-k", QUICK_PART)
-    result = project.pytest(*FLAGS, "--walshadow-conformance", *part)
+    result = project.pytest(*flags, "--walshadow-conformance", *part)
     assert result.ret == 0
     result.stdout.re_match_lines([r"REL_\S+ +\S+ container +[1-9][0-9]+ +0 +0 "])

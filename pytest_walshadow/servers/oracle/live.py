@@ -93,9 +93,12 @@ class Live:
     def lex(self, text: bytes) -> Sequence[Entry]:
         return self.read(Tree(text)).entries
 
-    def time_zones(self) -> list[str]:
+    def time_zones(self) -> list[str] | None:
+        """None if the server cannot list them, as when a link among them leads nowhere."""
         query = b"select name from pg_timezone_names"
-        return [str(name) for (name,) in self._retrying(lambda: self._connected().rows(query))]
+        with contextlib.suppress(QueryFailed):
+            return [str(name) for (name,) in self._retrying(lambda: self._connected().rows(query))]
+        return None
 
     def as_set(self, key: str, text: str | None) -> Value | None:
         """A setting's value after SET LOCAL, if there is a text; None if SET refuses that."""
