@@ -10,7 +10,7 @@ from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, Walsha
 from pytest_walshadow.masking import mask_passwords
 from pytest_walshadow.servers.backend import Backend, Process
 from pytest_walshadow.servers.waits import poll, wait_until
-from pytest_walshadow.servers.workspace import FREE_SHARED_MEMORY
+from pytest_walshadow.servers.workspace import FREE_SHARED_MEMORY, OBSTACLES_TO_FREEING
 
 StopMode = Literal["smart", "fast", "immediate"]
 
@@ -184,7 +184,8 @@ class Cluster:
             callback()
 
     def _free_shared_memory(self) -> None:
-        self.backend.remove(self.data_dir / "postgresql.auto.conf")
+        for name in OBSTACLES_TO_FREEING:
+            self.backend.remove(self.data_dir / name)
         args = [*FREE_SHARED_MEMORY, str(self.data_dir)]
         with contextlib.suppress(WalshadowError):
             self.backend.run("postgres", args, timeout=self.timeout, cwd=self.data_dir)

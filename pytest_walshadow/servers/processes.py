@@ -10,6 +10,7 @@ import psutil
 from pytest_walshadow.servers.waits import poll
 
 _GRACE_SECONDS = 2.0
+_FIRST_GRACE_SECONDS = 0.25
 
 
 def working_in(pid: int, folder: PurePath) -> psutil.Process | None:
@@ -47,18 +48,21 @@ def with_descendants(processes: Iterable[psutil.Process]) -> list[psutil.Process
     return family
 
 
-def send(processes: list[psutil.Process], number: signal.Signals) -> None:
+def send(
+    processes: list[psutil.Process], number: signal.Signals, grace: float = _GRACE_SECONDS
+) -> None:
     """Signal them all, and give them a moment to end."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.send_signal(number)
-    poll(lambda: not any(map(is_alive, processes)), _GRACE_SECONDS)
+    poll(lambda: not any(map(is_alive, processes)), grace)
 
 
 def end(processes: list[psutil.Process]) -> None:
     """SIGQUIT first: it lets a server remove its shared memory."""
     family = with_descendants(processes)
-    send(processes, signal.SIGQUIT)
+    send(processes, signal.SIGQUIT, _FIRST_GRACE_SECONDS)
+    send(family, signal.SIGQUIT)  # a process ignores it while it runs restore_command
     send(family, signal.SIGKILL)
 
 

@@ -28,6 +28,8 @@ SHORT_TMP = Path("/tmp")
 # A killed server's segments last until its next start. With these arguments, and then its data
 # directory, `postgres` frees them and exits.
 FREE_SHARED_MEMORY = ("--check", "-c", "config_file=/dev/null", "-D")
+# These files could stop that. A postmaster that nobody has collected yet still counts as running.
+OBSTACLES_TO_FREEING = ("postgresql.auto.conf", "postmaster.pid")
 
 _PREFIX = "walshadow-run-"
 _MEMORY_DISK = Path("/dev/shm")
@@ -156,7 +158,8 @@ def _unlock(folder: Path) -> None:
 def _free_shared_memory(data_dir: Path) -> None:
     with contextlib.suppress(OSError, ValueError, WalshadowError):
         program = (data_dir / "postmaster.opts").read_text().partition(' "')[0]
-        remove(data_dir / "postgresql.auto.conf")
+        for name in OBSTACLES_TO_FREEING:
+            remove(data_dir / name)
         child = server_account().popen([program, *FREE_SHARED_MEMORY, str(data_dir)], cwd=data_dir)
         finish(child, what=program, timeout=_CLEAN_UP_TIMEOUT)
 

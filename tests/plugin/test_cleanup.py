@@ -3,11 +3,14 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
+from pytest_walshadow.servers.processes import end_family
 from tests.support import default_sigint, each_ending, eventually, finish, is_alive
 
 HANGING = """
@@ -83,13 +86,16 @@ def test_the_next_run_sweeps_a_dead_run_but_not_a_live_one(project, pg, start_ha
     assert not project.workspaces()
 
 
+needs_proc = pytest.mark.skipif(not os.path.exists("/proc/sysvipc/shm"), reason="reads /proc")
+
+
 def shared_memory_of(pid):
     """The System V segments that this process created."""
     table = [line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()]
     return [row[1] for row in table if row[4] == str(pid)]
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/sysvipc/shm"), reason="reads Linux's /proc")
+@needs_proc
 def test_a_killed_server_leaves_no_shared_memory_and_no_busy_child(one_postgres):
     if one_postgres.backend.kind != "local":
         pytest.skip("looks at this machine's processes")
@@ -107,19 +113,49 @@ def test_a_killed_server_leaves_no_shared_memory_and_no_busy_child(one_postgres)
     assert not any(map(os.path.exists, mapped))
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/sysvipc/shm"), reason="reads Linux's /proc")
-def test_nor_does_one_whose_run_is_then_killed(project, pg):
+@needs_proc
+@pytest.mark.parametrize(
+    "killing",
+    [
+        "shadow_source.kill()",
+        # As under a container's init, which may be slow to collect orphans, or never do so.
+        "os.kill(shadow_source.pid, signal.SIGKILL); clear(workspace)",
+    ],
+    ids=["collected", "zombie"],
+)
+def test_nor_does_one_whose_run_is_then_killed(project, pg, killing):
     project.write(
         "test_it.py",
-        """
-        import os, pathlib, signal
+        f"""
+        import os, signal
+        from pathlib import Path
+        from pytest_walshadow.servers.workspace import clear
 
         def test_it(shadow_source):
-            pathlib.Path("pid").write_text(str(shadow_source.pid))
-            shadow_source.kill()
+            Path("pid").write_text(str(shadow_source.pid))
+            workspace = Path(shadow_source.data_dir).parents[2]
+            {killing}
             os.kill(os.getpid(), signal.SIGKILL)
         """,
     )
     assert project.pytest(*pg).ret == -signal.SIGKILL
     eventually(lambda: not project.workspaces())
     assert not shared_memory_of((project.path / "pid").read_text())
+
+
+def test_a_child_that_missed_the_first_request_to_quit_is_asked_again():
+    """A standby's startup process ignores SIGQUIT while it runs restore_command."""
+    script = """
+import os, signal, time
+if os.fork():
+    signal.signal(signal.SIGQUIT, signal.SIG_IGN)
+    print(flush=True)
+    os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+signal.signal(signal.SIGQUIT, lambda *_: os._exit(3))
+print(flush=True)
+time.sleep(60)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.read(2) == b"\n\n"
+        end_family(parent.pid)
+    assert parent.returncode == 3

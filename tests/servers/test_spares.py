@@ -43,7 +43,7 @@ def test_a_reused_cluster_is_byte_for_byte_a_fresh_one(one_postgres, reachable_d
         for statement in ("drop database template1", "vacuum full pg_class", "checkpoint"):
             source.sql(statement)
         source.kill()
-        (data / "PG_VERSION").write_text("00\n")  # the same size
+        (data / "base" / "5" / "PG_VERSION").write_text("00\n")  # the same size
         (data / "pg_ident.conf").chmod(0o644)
         (data / "pg_twophase").rmdir()
         os.symlink(reachable_dir, data / "pg_twophase")
