@@ -88,6 +88,11 @@ def of_setting(setting: guc.Setting) -> dict[str, str]:
             edges[f"{int(within) * int(setting.unit.removesuffix(unit) or 1)}{unit}"] = "unit"
     for spelling in setting.spellings:
         edges.setdefault(spelling, "member" if spelling in setting.values else "hidden-member")
+    if setting.type == "enum":
+        # The default is sure to start. A tool may look up Boolean words in another way.
+        members = filter(None, (setting.default, *setting.values))
+        member = min(members, key=_WORDS.__contains__)
+        edges.setdefault(member.swapcase(), "member-case")
     if setting.type in ("enum", "string") or setting.name in TYPICAL.values():
         edges.setdefault(NONSENSE, "nonsense")
     if setting.type == "string":

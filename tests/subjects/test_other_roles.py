@@ -130,6 +130,27 @@ def test_a_whole_kind_of_check_left_out_is_one_finding(examine):
     }
 
 
+@pytest.mark.parametrize(
+    ("strict", "cause"),
+    [
+        ({"wal_level"}, "name-wal_level"),
+        ({"wal_level", "log_statement", "constraint_exclusion"}, "enum"),
+    ],
+    ids=["one", "all"],
+)
+def test_an_enums_own_words_may_come_in_any_case(examine, strict, cause):
+    def check(name, value, *, version):
+        if name not in ("wal_level", "log_statement", "constraint_exclusion"):
+            raise Unsupported("to save time")
+        setting = RIGHT.check(name, value, version=version)
+        if name in strict and setting == value.lower() != value and setting not in ("on", "off"):
+            raise Refused("not a member")
+        return setting
+
+    found = ids(examine(SimpleNamespace(check=check), "check"))
+    assert found == {f"check/refused/{cause}.member-case"}
+
+
 def test_bad_lines_links_and_absolute_paths_are_one_finding_each(examine):
     def read(path, *, version):
         if len(data := path.read_bytes()) > 12 and not re.match(rb"include\w* '.*\n\Z", data):
