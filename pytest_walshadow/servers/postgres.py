@@ -117,7 +117,10 @@ class Postgres:
             self._seed(cluster, source)
             shadow = Shadow(cluster, source, settings, walsender=walsender, bridge=bridge)
             try:
-                shadow._start_streaming() if walsender else shadow.start()
+                if walsender:
+                    shadow._start_streaming()
+                else:
+                    shadow.start()
                 yield shadow
             finally:
                 shadow._close()

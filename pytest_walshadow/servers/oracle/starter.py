@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
@@ -106,12 +106,18 @@ class Starter:
             self._stage = Stage(self._postgres, "scratch server")
         return self._stage
 
-    def _put(self, tree: Tree) -> None:
+    @contextlib.contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        """A cluster in an unknown state is not asked again."""
         try:
-            self._staged().cluster.stop()
+            yield
         except BaseException:
             self.close()
             raise
+
+    def _put(self, tree: Tree) -> None:
+        with self._closing_on_error():
+            self._staged().cluster.stop()
         if self._staged().files is not tree.files:
             self._staged().put(tree.files)
 
@@ -125,13 +131,10 @@ class Starter:
         question = args, self._staged().files
         if self._last_print and self._last_print[0] == question:
             return self._last_print[1]
-        try:
+        with self._closing_on_error():
             done = cluster.backend.run(
                 "postgres", args, timeout=cluster.timeout, cwd=cluster.data_dir
             )
-        except BaseException:
-            self.close()
-            raise
         self._last_print = question, done
         return done
 
@@ -143,7 +146,7 @@ class Starter:
 
     def _start(self, options: Mapping[str, str], tree: Tree, keys: Collection[str]) -> Outcome:
         cluster = self._staged().cluster
-        try:
+        with self._closing_on_error():
             cluster.spawn(options)
             if not _becomes_ready(cluster):
                 return self._refusal(cluster.log_since_start(), tree)
@@ -153,9 +156,6 @@ class Starter:
                 # It started, but has locked sessions out in a way that no override foresaw.
                 outcome = Outcome(values={}, overridden=self._facts.listed.keys())
             cluster.signal(signal.SIGINT)  # only the next question waits for the shutdown
-        except BaseException:
-            self.close()
-            raise
         return outcome
 
     def _snapshot(self, keys: Collection[str]) -> dict[str, Value]:
