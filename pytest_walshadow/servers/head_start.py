@@ -27,18 +27,24 @@ class HeadStart:
 
     def take(self, teardown: contextlib.ExitStack) -> "Source | None":
         """The source, ready, if it is what a start at this moment would give."""
-        source, self._source = self._source, None
+        source = self._when_ready()
         if source and self._environment == _environment():
-            with contextlib.suppress(WalshadowError):
-                source._cluster.await_ready()
-                teardown.push(self._teardown.pop_all())
-                return source
+            teardown.push(self._teardown.pop_all())
+            return source
         self.close()
         return None
 
     def close(self) -> None:
-        self._source = None
-        self._teardown.close()
+        with self._teardown:
+            self._when_ready()  # a server that quits while starting may leave shared memory behind
+
+    def _when_ready(self) -> "Source | None":
+        source, self._source = self._source, None
+        if source:
+            with contextlib.suppress(WalshadowError):
+                source._cluster.await_ready()
+                return source
+        return None
 
 
 def _environment() -> dict[str, str]:

@@ -1,5 +1,7 @@
 """The next test's source starts early, and no test can tell."""
 
+import pytest
+
 TESTS = """
     import psutil, pytest
 
@@ -47,3 +49,13 @@ def test_an_early_source_is_like_any_other(project, pg):
     project.write("test_it.py", TESTS)
     project.pytest(*pg, "-Werror").assert_outcomes(passed=5, skipped=1)
     assert not project.workspaces()
+
+
+def test_one_that_nobody_takes_is_not_told_to_quit_while_it_starts(one_postgres):
+    """That can leave a shared memory segment which the postmaster does not yet know of."""
+    if one_postgres.backend.kind != "local":
+        pytest.skip("only local sources start early")
+    one_postgres.expect_source()
+    with open(one_postgres._head_start._source._cluster._log_path) as log:
+        one_postgres.close()
+        assert "ready to accept connections" in log.read()
