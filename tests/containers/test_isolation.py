@@ -74,7 +74,8 @@ def test_the_password_is_nowhere_to_be_read(engine, contained):
 def test_many_pairs_leave_no_growth(engine, contained):
     def gauge():
         replay_one_row(contained)
-        inside = sh(contained, "set -- /proc/[0-9]*; echo $#; find /dev/shm | wc -l")
+        # A job's watcher announces the job's end just before it exits itself.
+        inside = sh(contained, "sleep 0.2; set -- /proc/[0-9]*; echo $#; find /dev/shm | wc -l")
         return inside, len(containers_of(engine)), psutil.Process().num_fds()
 
     readings = [gauge() for _ in range(int(os.environ.get("WALSHADOW_SOAK_PAIRS", "8")))]
