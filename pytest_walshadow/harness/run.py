@@ -38,11 +38,13 @@ class Run:
         self._config = config
         self._options = chosen = config.stash[options.KEY]
         self._is_worker = hasattr(config, "workerinput")
+        self._teardown = contextlib.ExitStack()
+        config.add_cleanup(self._teardown.close)
         self.pool = self._open_pool(chosen.backend)
         self.failures = Failures(keep=chosen.keep)
         self._servers: dict[str, str] = {}
         self._fatal_error: str | None = None
-        config.add_cleanup(self.failures.close)
+        self._teardown.callback(self.failures.close)
         if self._is_worker:
             config.pluginmanager.register(OrphanWatch(config))
 
@@ -60,8 +62,7 @@ class Run:
             timeout=self._options.timeout or DEFAULT_TIMEOUT,
             scratch=scratch,
         )
-        self._config.add_cleanup(pool.close)
-        return pool
+        return self._teardown.enter_context(pool)
 
     @cached_property
     def disk_pool(self) -> ServerPool:
@@ -188,6 +189,12 @@ class Run:
         kept = self.failures.take_kept_notes()
         attach(report, major_of(item), self._servers, kept, self._fatal_error)
         return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        # After this hook xdist gives a worker 5 s, and on a busy disk removal takes longer.
+        if self._is_worker:
+            self._teardown.close()
 
 
 def _needs_a_default_source(item: pytest.Item) -> bool:

@@ -66,6 +66,24 @@ def test_a_worker_does_not_linger_after_its_controller(project, start_hanging):
     assert not project.workspaces()
 
 
+def test_a_worker_has_cleaned_up_when_it_reports_its_end(project, pg):
+    """From then on xdist gives it only 5 s, which a busy disk can exceed."""
+    project.write("test_quick.py", QUICK)
+    project.write(
+        "conftest.py",
+        """
+        import os, pathlib
+
+        def pytest_testnodedown():
+            left = list(pathlib.Path(os.environ["TMPDIR"]).glob("walshadow-*"))
+            print("left by the worker:", left)
+        """,
+    )
+    run = project.pytest(*pg, "-n1")
+    run.assert_outcomes(passed=1)
+    assert "left by the worker: []" in run.stdout.str()
+
+
 def test_the_next_run_sweeps_a_dead_run_but_not_a_live_one(project, pg, start_hanging):
     dead, pytest_pid, orphans = start_hanging()
     [stale] = project.workspaces()
