@@ -32,7 +32,8 @@ def open_folder():
         yield Path(name).resolve()
 
 
-def eventually(condition, timeout=10):
+def eventually(condition, timeout=60):
+    """The limit is generous: on a busy disk, removing a cluster can take 20 s."""
     assert poll(condition, timeout), f"still false after {timeout} s"
 
 

@@ -24,8 +24,11 @@ HANGING = """
         facts = {"pytest": os.getpid(), "children": children}
         pathlib.Path("started.new").write_text(json.dumps(facts))
         os.rename("started.new", "started")
-        while not os.path.exists("release"):
-            time.sleep(0.05)
+        try:
+            while not os.path.exists("release"):
+                time.sleep(0.05)
+        finally:
+            pathlib.Path("ending").touch()
         shadow.catch_up()
 """
 QUICK = "def test_quick(shadow_source): assert shadow_source.sql('select 1') == [(1,)]"
@@ -52,7 +55,12 @@ def start_hanging(project, pg):
 @each_ending
 def test_servers_and_folders_go_with_the_run(project, start_hanging, number, args):
     run, pytest_pid, children = start_hanging(*args)
+    servers = [
+        child.pid for child in psutil.Process(pytest_pid).children() if child.name() == "postgres"
+    ]
+    assert len(servers) == 2
     os.kill(pytest_pid, number)
+    eventually(lambda: not any(map(is_alive, servers)), timeout=10)
     eventually(lambda: not any(map(is_alive, children)) and not project.workspaces())
     assert finish(run).ret != 0
 
@@ -61,9 +69,9 @@ def test_a_worker_does_not_linger_after_its_controller(project, start_hanging):
     controller, _, children = start_hanging("-n1")
     controller.kill()
     # Left to itself, xdist would only begin to end the worker after this long.
-    eventually(lambda: not any(map(is_alive, children)), timeout=4.9)
+    eventually((project.path / "ending").exists, timeout=4.9)
+    eventually(lambda: not any(map(is_alive, children)) and not project.workspaces())
     finish(controller)
-    assert not project.workspaces()
 
 
 def test_a_worker_has_cleaned_up_when_it_reports_its_end(project, pg):

@@ -46,7 +46,7 @@ def test_a_worker_on_another_file_system(project, pg, reachable_dir):
         env=project.env | {"WHERE": "worker"},
     ) as worker:
         try:
-            eventually((far_away / "listening").exists, timeout=60)
+            eventually((far_away / "listening").exists)
             gateway = [f"--tx=socket=127.0.0.1:{port}//chdir={far_away}", f"--rsyncdir={suite}"]
             result = project.pytest(*pg, "-d", *gateway, f"--walshadow-config={config}", suite)
         finally:
