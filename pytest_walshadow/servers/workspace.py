@@ -8,6 +8,7 @@ walshadow-run-XXXX/    locked while its run or its reaper lives
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import shutil
@@ -133,18 +134,35 @@ def clear(folder: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a tree. Links are not followed."""
-    with contextlib.suppress(FileNotFoundError):
+    """Remove a file or a tree, even one that is still being worked on. Links are not followed."""
+    # The first try is not timed: on a busy disk it alone could use up the limit.
+    if not (_try_remove(path) or poll(lambda: _try_remove(path), _CLEAN_UP_TIMEOUT)):
+        reason = f"still being written to after {_CLEAN_UP_TIMEOUT:g} s"
+        raise OSError(errno.ENOTEMPTY, reason, str(path))
+
+
+def _try_remove(path: Path) -> bool:
+    try:
         if path.is_symlink() or not path.is_dir():
             path.unlink()
-            return
-        try:
-            shutil.rmtree(path)
-        except PermissionError:
-            if os.geteuid() == 0:  # modes do not stop root, so they are not the cause
-                raise
-            _unlock(path)
-            shutil.rmtree(path)
+        else:
+            _remove_tree(path)
+    except OSError as error:
+        # rmtree gives up at the first entry that someone else adds, moves or removes.
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+            raise
+        return not os.path.lexists(path)
+    return True
+
+
+def _remove_tree(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:
+        if os.geteuid() == 0:  # modes do not stop root, so they are not the cause
+            raise
+        _unlock(folder)
+        shutil.rmtree(folder)
 
 
 def _unlock(folder: Path) -> None:
