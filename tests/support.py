@@ -32,8 +32,7 @@ def open_folder():
         yield Path(name).resolve()
 
 
-def eventually(condition, timeout=60):
-    """The limit is generous: on a busy disk, removing a cluster can take 20 s."""
+def eventually(condition, timeout=10):
     assert poll(condition, timeout), f"still false after {timeout} s"
 
 
@@ -106,6 +105,10 @@ class Project:
 
     def workspaces(self):
         return sorted(self.tmp.glob("walshadow-*"))
+
+    def await_clean_up(self):
+        """On a busy disk, removing a run's clusters can take 20 s."""
+        eventually(lambda: not self.workspaces(), timeout=60)
 
 
 def finish(process):

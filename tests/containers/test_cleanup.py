@@ -65,9 +65,6 @@ def test_the_container_goes_with_the_run(engine, project, number, args):
         volumes = volumes_of(containers_of(engine, pid))
         assert volumes
         os.kill(pid, number)
-        eventually(
-            lambda: all(one["State"] != "running" for one in containers_of(engine, pid)), timeout=10
-        )
         eventually(lambda: not containers_of(engine, pid) and not volumes & all_volumes(engine))
     finally:
         test.unlink()

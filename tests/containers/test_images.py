@@ -39,7 +39,7 @@ def test_the_entry_point_makes_and_serves_a_cluster(engine, major, volume, data_
         detach=True,
     )
     try:
-        eventually(lambda: container.logs().count(b"ready to accept connections") == 2)
+        eventually(lambda: container.logs().count(b"ready to accept connections") == 2, timeout=60)
         container.reload()
         address = {"host": "127.0.0.1", "port": container.ports["5432/tcp"][0]["HostPort"]}
         settings = ["data_directory", "cluster_name", "lc_time", "wal_segment_size"]

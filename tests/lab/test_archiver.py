@@ -15,7 +15,7 @@ def test_segments_wait_then_leave_no_faster_than_the_rate(shadow, slow_archiver)
 
     started = time.monotonic()
     archiver.set("64MB/s")
-    eventually(lambda: len(archiver.archived) >= 2)
+    eventually(lambda: len(archiver.archived) >= 2, timeout=30)
     assert time.monotonic() - started >= 2 * 16 / 64
 
     archiver.lift()

@@ -48,7 +48,7 @@ def test_tiers_engage_spare_the_drain_path_and_lift(shadow, slow_archiver, wal_b
     eventually(lambda: controller.capped_pids == client_pids)
 
     archiver.lift()
-    eventually(lambda: archiver.backlog == 0)
+    eventually(lambda: archiver.backlog == 0, timeout=30)
     assert (controller.step().tier, limits(controller.cgroup)) == (0, {})
     assert not controller.capped_pids
 

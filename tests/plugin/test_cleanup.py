@@ -60,8 +60,9 @@ def test_servers_and_folders_go_with_the_run(project, start_hanging, number, arg
     ]
     assert len(servers) == 2
     os.kill(pytest_pid, number)
-    eventually(lambda: not any(map(is_alive, servers)), timeout=10)
-    eventually(lambda: not any(map(is_alive, children)) and not project.workspaces())
+    eventually(lambda: not any(map(is_alive, servers)))
+    project.await_clean_up()
+    eventually(lambda: not any(map(is_alive, children)))
     assert finish(run).ret != 0
 
 
@@ -70,7 +71,8 @@ def test_a_worker_does_not_linger_after_its_controller(project, start_hanging):
     controller.kill()
     # Left to itself, xdist would only begin to end the worker after this long.
     eventually((project.path / "ending").exists, timeout=4.9)
-    eventually(lambda: not any(map(is_alive, children)) and not project.workspaces())
+    project.await_clean_up()
+    eventually(lambda: not any(map(is_alive, children)))
     finish(controller)
 
 
@@ -165,7 +167,7 @@ def test_nor_does_one_whose_run_is_then_killed(project, pg, killing):
         """,
     )
     assert project.pytest(*pg).ret == -signal.SIGKILL
-    eventually(lambda: not project.workspaces())
+    project.await_clean_up()
     assert not shared_memory_of((project.path / "pid").read_text())
 
 

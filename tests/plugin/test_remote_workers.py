@@ -46,11 +46,11 @@ def test_a_worker_on_another_file_system(project, pg, reachable_dir):
         env=project.env | {"WHERE": "worker"},
     ) as worker:
         try:
-            eventually((far_away / "listening").exists)
+            eventually((far_away / "listening").exists, timeout=60)
             gateway = [f"--tx=socket=127.0.0.1:{port}//chdir={far_away}", f"--rsyncdir={suite}"]
             result = project.pytest(*pg, "-d", *gateway, f"--walshadow-config={config}", suite)
         finally:
             worker.kill()
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["walshadow REL_*", "*results by major*"])
-    eventually(lambda: not project.workspaces())
+    project.await_clean_up()

@@ -7,7 +7,6 @@ import pytest
 
 from pytest_walshadow.majors import MAJORS, release
 from pytest_walshadow.servers import installs
-from tests.support import eventually
 
 BOTH_WAYS = pytest.mark.parametrize("workers", ["-n0", "-n2"])
 FAILING = """
@@ -89,7 +88,7 @@ def test_kept_servers_answer_until_the_printed_command_removes_them(project, pg)
     with pytest.raises(psycopg.OperationalError):
         psycopg.connect(dsn)
     project.pytest(*pg, "-k", "passes").assert_outcomes(passed=1)
-    eventually(lambda: not project.workspaces())
+    project.await_clean_up()
 
 
 @pytest.fixture

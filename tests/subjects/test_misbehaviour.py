@@ -165,7 +165,7 @@ def test_nothing_outlives_an_interrupted_run(project, oracle, number):
     )
     subject = scripted("write=child", "write=hang")
     run = project.start("-c", main, "conform", "--subject", subject, "--pg", oracle.version)
-    eventually(lambda: pids_in(project.path))
+    eventually(lambda: pids_in(project.path), timeout=60)
     run.send_signal(number)
     assert "Traceback" not in finish(run).stdout.str()
     eventually(lambda: not any(map(is_alive, pids_in(project.path))))
