@@ -64,7 +64,8 @@ def test_nothing_outlives_a_killed_run(disk_project, throttler, major):
     )
     assert finish(disk_project.start_pytest(f"--walshadow-pg={major}")).ret == -9
     cgroup = (disk_project.path / "cgroup").readlink()
-    eventually(lambda: not cgroup.exists() and not disk_project.workspaces(), timeout=60)
+    disk_project.await_clean_up()
+    assert not cgroup.exists()
 
 
 def test_without_a_cgroup_tests_skip_with_the_reason(disk_project, major):
