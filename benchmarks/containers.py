@@ -15,11 +15,12 @@ import psycopg
 from testcontainers.core.config import testcontainers_config
 from testcontainers.core.container import DockerContainer
 
-from pytest_walshadow.servers.container.engine import Engine
-from pytest_walshadow.servers.container.images import choose_image
-from pytest_walshadow.servers.pool import ServerPool
-from pytest_walshadow.servers.postgres import Postgres
-from pytest_walshadow.servers.waits import wait_until
+from pytest_walshadow.runtime.container.engine import Engine
+from pytest_walshadow.runtime.container.images import choose_image
+from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.waits import wait_until
+from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
 
 MAJOR = 18
 ROUNDS = 3
@@ -45,7 +46,10 @@ def measure() -> tuple[float, float]:
 
 
 def our_pair(postgres: Postgres) -> None:
-    with postgres.source() as source, postgres.shadow(source, postgres.load_settings()) as shadow:
+    with (
+        start_source(postgres) as source,
+        start_shadow(postgres, source, shadow_settings(postgres)) as shadow,
+    ):
         source.sql("create table t as select 1")
         shadow.catch_up()
         assert shadow.sql("table t") == [(1,)]

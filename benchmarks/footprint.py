@@ -5,7 +5,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.sandbox import MAJOR
-from pytest_walshadow.servers.pool import ServerPool
+from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
 
 
 def measure() -> tuple[int, int]:
@@ -13,8 +14,8 @@ def measure() -> tuple[int, int]:
     with ServerPool("local") as pool:
         postgres = pool.get(MAJOR)
         with (
-            postgres.source() as source,
-            postgres.shadow(source, postgres.load_settings()) as shadow,
+            start_source(postgres) as source,
+            start_shadow(postgres, source, shadow_settings(postgres)) as shadow,
         ):
             with source.connect(autocommit=True) as writer, shadow.connect() as reader:
                 writer.execute("create table t as select 1 as n")

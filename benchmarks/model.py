@@ -6,7 +6,7 @@ import pgtoolkit.conf
 
 from benchmarks.sandbox import MAJOR, race
 from pytest_walshadow import guc
-from pytest_walshadow.servers.installs import find_install
+from pytest_walshadow.runtime.installs import find_install
 
 
 def sample_conf() -> Path:

@@ -18,9 +18,9 @@ from typing import Any
 from weakref import WeakSet
 
 from benchmarks.sandbox import MAJOR
-from pytest_walshadow.servers.backend import run_checked
-from pytest_walshadow.servers.oracle import Answer, Oracle
-from pytest_walshadow.servers.postgres import Postgres
+from pytest_walshadow.oracle import Answer, Oracle
+from pytest_walshadow.runtime.backend import run_checked
+from pytest_walshadow.runtime.postgres import Postgres
 
 _TOTALS_FILE = "WALSHADOW_BENCHMARK_TOTALS"
 _VERDICTS_A_PEER_RUN = 150

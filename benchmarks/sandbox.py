@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.servers.account import server_account
-from pytest_walshadow.servers.installs import find_install
+from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.installs import find_install
 
 MAJOR = 18
 REPO = Path(__file__).parent.parent

@@ -7,10 +7,9 @@ import pytest
 
 from pytest_walshadow import guc
 from pytest_walshadow.cases import SHIPPED, Case, Recorded, load_cases
+from pytest_walshadow.conform.agreement import assert_none, compare, is_for_another_release
 from pytest_walshadow.majors import MAJORS, label
-from pytest_walshadow.servers.oracle import Oracle
-
-from ._agreement import assert_none, compare, is_for_another_release
+from pytest_walshadow.oracle import Oracle
 
 _MOST_UNDECIDED = 0.10
 

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import pytest
 
 from pytest_walshadow import strategies
-from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.conform import spec
+from pytest_walshadow.conform.properties import forall
+from pytest_walshadow.conform.roles import layouts
+from pytest_walshadow.conform.roles.derived import derived
+from pytest_walshadow.conform.roles.materialize import OVERRIDES
+from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.settings import Layout, SettingsError, load_settings, materialize
-
-from . import _spec
-from ._properties import forall
-from .roles import layouts
-from .roles.derived import derived
-from .roles.materialize import OVERRIDES
 
 _GB = 2**30
 
@@ -21,7 +20,7 @@ def _layout(departures: layouts.Departures) -> Layout:
     return Layout.from_json(layouts.expanded(departures))
 
 
-def _matrix(version: int) -> Iterator[tuple[_spec.Table, Layout, str]]:
+def _matrix(version: int) -> Iterator[tuple[spec.Table, Layout, str]]:
     for table in ({}, OVERRIDES):
         settings = load_settings(table, version=version, memory_limit=_GB)
         for layout in map(_layout, layouts.shapes()):
@@ -32,7 +31,7 @@ def test_server_accepts_each_name_once_and_in_order(guc_oracle: Oracle) -> None:
     for table, layout, conf in _matrix(guc_oracle.version):
         answer = guc_oracle.evaluate(conf)
         assert answer.ok, conf
-        tuned = sorted({"shared_buffers", *_spec.DEFAULTS, *table})
+        tuned = sorted({"shared_buffers", *spec.DEFAULTS, *table})
         assert [entry.name for entry in answer.entries] == [*tuned, *derived(layout.to_json())]
 
 
@@ -40,9 +39,9 @@ def test_server_accepts_each_name_once_and_in_order(guc_oracle: Oracle) -> None:
 def test_every_other_name_written_is_refused(guc_oracle: Oracle, policy: str) -> None:
     written: dict[str, str] = {}
     for table, _, conf in _matrix(guc_oracle.version):
-        tuned = {"shared_buffers", *_spec.DEFAULTS, *table}
+        tuned = {"shared_buffers", *spec.DEFAULTS, *table}
         written |= {n: text for n, text in guc_oracle.read(conf).values.items() if n not in tuned}
-    assert written.keys() > set(_spec.FLOOR)
+    assert written.keys() > set(spec.FLOOR)
     for name, value in written.items():
         with pytest.raises(SettingsError, match=name):
             load_settings({name: value}, version=guc_oracle.version, policy=policy)
@@ -53,7 +52,7 @@ def test_default_buffers_are_an_eighth_of_memory_within_bounds(guc_oracle: Oracl
     for limit, size in sizes.items():
         conf = materialize(load_settings(version=guc_oracle.version, memory_limit=limit))
         written = guc_oracle.read(conf).values["shared_buffers"]
-        answer = guc_oracle.evaluate(_spec.conf([("effective_cache_size", written)]))
+        answer = guc_oracle.evaluate(spec.conf([("effective_cache_size", written)]))
         assert answer.show("effective_cache_size") == size  # the same unit, and no memory needed
 
 

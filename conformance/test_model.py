@@ -5,10 +5,9 @@ from typing import Literal
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
-from pytest_walshadow.servers.oracle import Oracle
-
-from ._agreement import assert_none, compare
-from ._properties import forall
+from pytest_walshadow.conform.agreement import assert_none, compare
+from pytest_walshadow.conform.properties import forall
+from pytest_walshadow.oracle import Oracle
 
 # Between them: each type of number in each base unit, with a wide range.
 _UNITLESS = ("geqo_pool_size", "log_parameter_max_length", "extra_float_digits", "seq_page_cost")

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.servers.oracle import Oracle
-
-from ._agreement import assert_none, compare
+from pytest_walshadow.conform.agreement import assert_none, compare
+from pytest_walshadow.oracle import Oracle
 
 _UNITS = ("B", "kB", "MB", "GB", "TB", "us", "ms", "s", "min", "h", "d")
 _STRIDE = 16  # some sizes must be a multiple of this

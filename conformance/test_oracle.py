@@ -3,9 +3,8 @@
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
-from pytest_walshadow.servers.oracle import Answer, Oracle
-
-from ._properties import forall
+from pytest_walshadow.conform.properties import forall
+from pytest_walshadow.oracle import Answer, Oracle
 
 
 def _observed(answer: Answer) -> object:

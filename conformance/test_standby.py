@@ -5,15 +5,15 @@ Only the values written here reach these servers. Generated ones are never more 
 
 import pytest
 
+from pytest_walshadow.conform import nested, spec
 from pytest_walshadow.harness.factory import ShadowFactory
-from pytest_walshadow.servers import segments
-from pytest_walshadow.servers.oracle import Oracle
-from pytest_walshadow.servers.postgres import Postgres
-from pytest_walshadow.servers.shadow import Shadow
-from pytest_walshadow.servers.waits import wait_until
+from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.waits import wait_until
 from pytest_walshadow.settings import Layout, shadow_files
-
-from . import _nested, _spec
+from pytest_walshadow.shadow import segments
+from pytest_walshadow.shadow.pair import shadow_settings, start_source
+from pytest_walshadow.shadow.shadow import Shadow
 
 _NOTE = "it's C:\\temp\nwork_mem = '1MB' # é"
 # Each entry, and what SHOW gives for it.
@@ -39,9 +39,9 @@ def test_every_setting_reads_back(shadow: Shadow) -> None:
     assert shadow.sql("select n, pg_is_in_recovery() from replayed") == [(1, True)]
 
     written = shadow.sql("select name, setting from pg_file_settings")
-    meant = {**dict(written), **_spec.DEFAULTS, **_spec.STANDBY, **_spec.RECOVERY}
+    meant = {**dict(written), **spec.DEFAULTS, **spec.STANDBY, **spec.RECOVERY}
     assert len(meant) == len(written), "a setting is missing, or stands twice"
-    meant |= {name: shadow.source.show(name) for name in _spec.FLOOR}
+    meant |= {name: shadow.source.show(name) for name in spec.FLOOR}
     meant |= {name: shown for name, (_, shown) in _OVERRIDES.items()}
     if shadow.sql("select inet_server_addr()") != [(None,)]:
         del meant["listen_addresses"]  # a container is reached through its command line's
@@ -60,11 +60,11 @@ def test_awkward_folders_work(request: pytest.FixtureRequest, guc_oracle: Oracle
     """This also holds the suite's own decoders to what a server and a shell really do."""
     postgres: Postgres = request.getfixturevalue("_walshadow_postgres")
     backend = postgres.backend
-    with postgres.source() as source, postgres.cluster("shadow") as standby:
+    with start_source(postgres) as source, postgres.cluster("shadow") as standby:
         folder = standby.endpoint.socket_dir / _AWKWARD_NAME
         backend.make_dir(folder)
         layout = Layout(socket_dir=str(folder), segment_dir=str(folder), port=standby.endpoint.port)
-        backend.write(standby.data_dir, shadow_files(postgres.load_settings(), layout))
+        backend.write(standby.data_dir, shadow_files(shadow_settings(postgres), layout))
         segments.ship(source, folder)
         standby.start()
         wait_until(
@@ -75,5 +75,5 @@ def test_awkward_folders_work(request: pytest.FixtureRequest, guc_oracle: Oracle
         )
         assert f".s.PGSQL.{layout.port}" in backend.list_dir(folder)
         values = guc_oracle.read(standby.read("postgresql.conf")).values
-    assert _nested.restored_from(values["restore_command"]) == str(folder)
-    assert _nested.folders(values["unix_socket_directories"]) == [str(folder)]
+    assert nested.restored_from(values["restore_command"]) == str(folder)
+    assert nested.folders(values["unix_socket_directories"]) == [str(folder)]

@@ -3,13 +3,12 @@
 import hypothesis
 import pytest
 
+from pytest_walshadow.conform.engine import examine
+from pytest_walshadow.conform.formats import as_text
+from pytest_walshadow.conform.report import Report, coverage
 from pytest_walshadow.harness import options, suite
 from pytest_walshadow.harness.run import Run
-from pytest_walshadow.servers.oracle import Oracle
-from pytest_walshadow.subjects.formats import as_text
-from pytest_walshadow.subjects.report import Report, coverage
-
-from .engine import examine
+from pytest_walshadow.oracle import Oracle
 
 _DEFAULT_EXAMPLES = 100
 

@@ -6,11 +6,10 @@ import pytest
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
-from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.conform import spec
+from pytest_walshadow.conform.properties import forall
+from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.settings import Layout, Settings, SettingsError, load_settings, materialize
-
-from . import _spec
-from ._properties import forall
 
 _LAYOUT = Layout()
 _FLOOR = _LAYOUT.to_json()["floor"]
@@ -21,32 +20,32 @@ _SETTINGS_BY_UNIT = {
 }
 
 
-def _load(table: _spec.Table, policy: str, version: int) -> Settings | SettingsError:
+def _load(table: spec.Table, policy: str, version: int) -> Settings | SettingsError:
     try:
         settings = load_settings(table, version=version, policy=policy, memory_limit=2**30)
-        if _spec.meets_the_floor(table):
+        if spec.meets_the_floor(table):
             materialize(settings, _LAYOUT)
     except SettingsError as error:
         return error
     return settings
 
 
-def _why_refused(table: _spec.Table, oracle: Oracle) -> tuple[str | None, bool]:
+def _why_refused(table: spec.Table, oracle: Oracle) -> tuple[str | None, bool]:
     """What both policies should hold against a table, and whether that holds on every host."""
-    if reason := _spec.why_always_refused(table, oracle):
+    if reason := spec.why_always_refused(table, oracle):
         return reason, True
-    answer = _spec.ask_server(table, _FLOOR, oracle)
+    answer = spec.ask_server(table, _FLOOR, oracle)
     if answer.ok:
         return None, False
-    return answer.problems[0].message, not _spec.may_start_elsewhere(table, answer, oracle)
+    return answer.problems[0].message, not spec.may_start_elsewhere(table, answer, oracle)
 
 
-def check_table(table: _spec.Table, oracle: Oracle) -> None:
+def check_table(table: spec.Table, oracle: Oracle) -> None:
     """Under each policy: refused exactly when it must be, and otherwise read back as meant."""
     reason, is_certain = _why_refused(table, oracle)
     checked = []
     for policy in ("postgres", "strict"):
-        if policy == "strict" and not is_certain and (laxity := _spec.why_not_strict(table)):
+        if policy == "strict" and not is_certain and (laxity := spec.why_not_strict(table)):
             reason, is_certain = laxity, True
         loaded = _load(table, policy, oracle.version)
         if isinstance(loaded, SettingsError):
@@ -58,8 +57,8 @@ def check_table(table: _spec.Table, oracle: Oracle) -> None:
             _check_written(table, loaded, oracle)
 
 
-def _check_written(table: _spec.Table, settings: Settings, oracle: Oracle) -> None:
-    meant = oracle.read(_spec.conf(_spec.pairs(table))).values
+def _check_written(table: spec.Table, settings: Settings, oracle: Oracle) -> None:
+    meant = oracle.read(spec.conf(spec.pairs(table))).values
     written = oracle.read(materialize(settings, _LAYOUT))
     assert written.ok, f"the server cannot read the conf of {table!a}"
     values = written.values
@@ -70,7 +69,7 @@ def _check_written(table: _spec.Table, settings: Settings, oracle: Oracle) -> No
 @forall(data=st.data())
 def test_names(guc_oracle: Oracle, data: st.DataObject) -> None:
     name = data.draw(strategies.setting_names(version=guc_oracle.version))
-    check_table({name: _spec.harmless_value(name, guc_oracle.version)}, guc_oracle)
+    check_table({name: spec.harmless_value(name, guc_oracle.version)}, guc_oracle)
 
 
 @forall(value=strategies.text_values(allow_nul=True, allow_non_utf8=True), scale=0.6)
@@ -78,13 +77,13 @@ def test_text_values(guc_oracle: Oracle, value: str) -> None:
     check_table({"app.note": value}, guc_oracle)
 
 
-def _quantities(family: Literal["memory", "time"]) -> st.SearchStrategy[_spec.Table]:
+def _quantities(family: Literal["memory", "time"]) -> st.SearchStrategy[spec.Table]:
     names = st.sampled_from(_SETTINGS_BY_UNIT[family])
     return st.tuples(names, strategies.unit_spellings(family=family)).map(lambda pair: dict([pair]))
 
 
 @forall(table=_quantities("memory") | _quantities("time"))
-def test_unit_spellings(guc_oracle: Oracle, table: _spec.Table) -> None:
+def test_unit_spellings(guc_oracle: Oracle, table: spec.Table) -> None:
     check_table(table, guc_oracle)
 
 
@@ -100,18 +99,18 @@ def test_each_type_of_toml_value(guc_oracle: Oracle) -> None:
 
 
 def test_owned_names_and_no_others_are_refused(guc_oracle: Oracle) -> None:
-    names = [*guc.catalog(guc_oracle.version).settings, *_spec.OWNED]
+    names = [*guc.catalog(guc_oracle.version).settings, *spec.OWNED]
     names += ["walshadow.x", "primary_x.y", "recovery_x.y", "primary.x", "walshadow_x.y", "a.port"]
     for spell in (str.lower, str.upper):
-        table = {spell(name): _spec.harmless_value(name, guc_oracle.version) for name in names}
+        table = {spell(name): spec.harmless_value(name, guc_oracle.version) for name in names}
         with pytest.raises(SettingsError) as refusal:
             load_settings(table, version=guc_oracle.version, policy="postgres")
         owned = {problem.name for problem in refusal.value.problems if problem.code == "owned"}
-        assert owned == set(filter(_spec.is_owned, table))
+        assert owned == set(filter(spec.is_owned, table))
 
 
 def test_only_strict_wants_a_unit_and_only_for_four_settings(guc_oracle: Oracle) -> None:
-    for name in (*_spec.NEED_A_UNIT, "work_mem", "wal_keep_size", "archive_timeout"):
+    for name in (*spec.NEED_A_UNIT, "work_mem", "wal_keep_size", "archive_timeout"):
         for value in (300, "0x12d", " 300.0 ", "300MB", "300s"):
             check_table({name: value}, guc_oracle)
 

@@ -12,7 +12,7 @@ from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.majors import VERSIONS_DIR
 
 if TYPE_CHECKING:
-    from pytest_walshadow.servers.oracle import Answer
+    from pytest_walshadow.oracle import Answer
 
 __all__ = ["SHIPPED", "Case", "Recorded", "load_cases", "save_cases"]
 

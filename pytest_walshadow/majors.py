@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 from pytest_walshadow.errors import SetupError
 
-_PACKAGE_DIR = os.path.dirname(os.path.abspath(__file__))
-VERSIONS_DIR = os.path.join(_PACKAGE_DIR, "versions")
-if not os.path.isdir(VERSIONS_DIR):  # a checkout keeps it beside the package
-    VERSIONS_DIR = os.path.join(os.path.dirname(_PACKAGE_DIR), "versions")
+VERSIONS_DIR = os.path.realpath(os.path.join(os.path.dirname(__file__), "versions"))
 
 MAJORS = tuple(sorted(int(name[4:]) for name in os.listdir(VERSIONS_DIR) if name[:4] == "REL_"))
 

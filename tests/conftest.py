@@ -4,7 +4,7 @@ import pytest
 
 from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.majors import MAJORS, release
-from pytest_walshadow.servers.cache import cache_dir
+from pytest_walshadow.runtime.cache import cache_dir
 from tests.support import Project, open_folder
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pytest_walshadow.servers.waits import poll
+from pytest_walshadow.runtime.waits import poll
 
 REPO = Path(__file__).parent.parent
 RUN_TIMEOUT = 300

@@ -52,7 +52,7 @@ def git_url(folder):
     if not shutil.which("git"):
         pytest.skip("git is not installed")
     litter = shutil.ignore_patterns(".git", ".venv*", ".*_cache", "__pycache__", "target")
-    shutil.copytree(REPO, folder, ignore=litter)
+    shutil.copytree(REPO, folder, symlinks=True, ignore=litter)
     identity = ("-c", "user.name=test", "-c", "user.email=test@localhost")
     for step in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "Snapshot")):
         run("git", *step, cwd=folder)

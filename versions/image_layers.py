@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from pytest_walshadow.majors import release
-from pytest_walshadow.servers.conda import unpack
-
-from .provision import UNNEEDED, download, run
+from pytest_walshadow.runtime.conda import unpack
+from pytest_walshadow.versions.provision import UNNEEDED, download, run
 
 POSTGRES_ID = 999
 HOME = PurePosixPath("/var/lib/postgresql")

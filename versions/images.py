@@ -22,11 +22,10 @@ from pathlib import Path
 
 from pytest_walshadow.errors import SetupError, WalshadowError
 from pytest_walshadow.majors import parse_majors
-from pytest_walshadow.servers.container.engine import Engine, explained
-from pytest_walshadow.servers.container.images import built_image
-
-from .image_layers import HOME, base_layer, prefix, server_layer
-from .provision import run, say
+from pytest_walshadow.runtime.container.engine import Engine, explained
+from pytest_walshadow.runtime.container.images import built_image
+from pytest_walshadow.versions.image_layers import HOME, base_layer, prefix, server_layer
+from pytest_walshadow.versions.provision import run, say
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _FIRST_WITH_VERSIONED_PGDATA = 18

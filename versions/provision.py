@@ -16,7 +16,7 @@ from pathlib import Path
 
 from pytest_walshadow.errors import SetupError, WalshadowError
 from pytest_walshadow.majors import MAJORS, release
-from pytest_walshadow.servers.installs import Install, add_to_cache, cache_entry, cached
+from pytest_walshadow.runtime.installs import Install, add_to_cache, cache_entry, cached
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 SUITES = ("sid", "experimental")

@@ -10,8 +10,8 @@ from pathlib import Path
 from pytest_walshadow.cases import SHIPPED, Case, Recorded, load_cases, save_cases
 from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.servers.oracle import Oracle
-from pytest_walshadow.servers.pool import ServerPool
+from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.runtime.pool import ServerPool
 
 
 def record(path: Path, oracles: Sequence[Oracle]) -> int:

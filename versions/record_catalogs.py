@@ -9,9 +9,8 @@ from pytest_walshadow.cli.arguments import add_pg
 from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.guc.traits import DEVELOPER_SETTINGS
 from pytest_walshadow.majors import MAJORS, data_file
-from pytest_walshadow.servers.pool import ServerPool
-
-from .probing import Json, probe
+from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.versions.probing import Json, probe
 
 _WORDING = ("description", "category")
 

@@ -11,12 +11,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_walshadow.servers.oracle import Oracle
-from pytest_walshadow.servers.pool import ServerPool
+from pytest_walshadow.conform.engine import examine
+from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.subjects.findings import Harm, Outcome, gather
 from pytest_walshadow.subjects.subject import Subject
-
-from ..engine import examine
 
 TOOLS = ("pgtoolkit", "Patroni", "testgres")
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from pytest_walshadow.bench import incident, replay, startup
+from pytest_walshadow.bench.report import print_report
+from pytest_walshadow.bench.site import Document, Site, open_site
+from pytest_walshadow.bench.variants import Sweep, load_variants
 from pytest_walshadow.cli import FINE, arguments, output, shadow_arguments
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.lab.backpressure import check_thresholds
-from pytest_walshadow.lab.bench import incident, replay, startup
-from pytest_walshadow.lab.bench.report import print_report
-from pytest_walshadow.lab.bench.site import Document, Site, open_site
-from pytest_walshadow.lab.bench.variants import Sweep, load_variants
 from pytest_walshadow.lab.sizes import MB, parse_rate, parse_size
 from pytest_walshadow.settings import SettingsError
 
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         print_report(result)
     sys.stdout.flush()
     if can_draw:
-        from pytest_walshadow.lab.bench.charts import save_chart
+        from pytest_walshadow.bench.charts import save_chart
 
         save_chart(result, args.chart)
         _say(f"the chart is in {args.chart}")

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from pytest_walshadow import guc
-from pytest_walshadow.cli.checks.inputs import Input, find_inputs
+from pytest_walshadow.check.inputs import Input, find_inputs
 from pytest_walshadow.cli.describing import default_of, range_of
 from pytest_walshadow.cli.output import print_json
 from pytest_walshadow.errors import WalshadowError
@@ -98,7 +98,7 @@ def _is_derived(name: str, source: Input) -> bool:
 def _entries(source: Input, major: int) -> list[guc.Entry]:
     """What a file sets. One that cannot be read in full is refused, lest a change be missed."""
     if source.kind == "toml":
-        from pytest_walshadow.cli.checks.shadow import read_tables
+        from pytest_walshadow.check.shadow import read_tables
 
         tables = read_tables(source)
         faults = [problem for table in tables for problem in table.problems]

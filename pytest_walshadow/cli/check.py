@@ -4,11 +4,11 @@ import argparse
 import sys
 from contextlib import ExitStack, closing
 
+from pytest_walshadow.check.formats import print_report
+from pytest_walshadow.check.inputs import STDIN, Input, find_conf, find_inputs
+from pytest_walshadow.check.judge import Judge
+from pytest_walshadow.check.report import Report
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, arguments
-from pytest_walshadow.cli.checks.formats import print_report
-from pytest_walshadow.cli.checks.inputs import STDIN, Input, find_conf, find_inputs
-from pytest_walshadow.cli.checks.judge import Judge
-from pytest_walshadow.cli.checks.report import Report
 from pytest_walshadow.cli.shadow_arguments import add_policy
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import MAJORS
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     with ExitStack() as stack:
         live = None
         if args.live:
-            from pytest_walshadow.cli.checks.live import LiveServers  # slow to import
+            from pytest_walshadow.check.live import LiveServers  # slow to import
 
             live = stack.enter_context(closing(LiveServers(args.backend, required=bool(args.pg))))
         judge = Judge(args.policy, args.allow_unknown, primary, live)

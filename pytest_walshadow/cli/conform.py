@@ -3,21 +3,20 @@
 import argparse
 import dataclasses
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from importlib import import_module
 from pathlib import Path
 
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, arguments
+from pytest_walshadow.conform import replay
+from pytest_walshadow.conform.baseline import Baseline
+from pytest_walshadow.conform.engine import examine
+from pytest_walshadow.conform.formats import FORMATS
+from pytest_walshadow.conform.report import Report
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.servers.oracle import Oracle
-from pytest_walshadow.servers.pool import ServerPool
-from pytest_walshadow.subjects import replay
-from pytest_walshadow.subjects.baseline import Baseline
-from pytest_walshadow.subjects.findings import Outcome
-from pytest_walshadow.subjects.formats import FORMATS
+from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.subjects.protocol import ROLES
-from pytest_walshadow.subjects.report import Report
 from pytest_walshadow.subjects.subject import DEFAULT_TIMEOUT, Subject
 
 
@@ -98,8 +97,6 @@ def _baseline(args: argparse.Namespace) -> Baseline:
 def _judge(subject: Subject, baseline: Baseline, args: argparse.Namespace) -> Report:
     role, case = (None, None) if args.replay is None else replay.decode(args.replay)
     roles = _declared([role] if role else args.roles, subject)
-    # A wheel holds the suite inside the package and a checkout beside it, where mypy cannot look.
-    examine: Callable[..., Outcome] = import_module("pytest_walshadow.conformance.engine").examine
     outcomes = []
     with ServerPool(args.backend) as pool:
         servers, skipped = pool.select(args.pg)

@@ -16,15 +16,15 @@ from pathlib import Path
 from pytest_walshadow.cases import load_cases, save_cases
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, INTERRUPTED
 from pytest_walshadow.cli.arguments import add_backend, add_format, add_pg
+from pytest_walshadow.conform.fuzz import report
+from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, replay
+from pytest_walshadow.conform.fuzz.tally import Tally
+from pytest_walshadow.conform.fuzz.workers import Job, run_jobs
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.fuzz import report
-from pytest_walshadow.fuzz.batches import BATCH_SIZE, replay
-from pytest_walshadow.fuzz.tally import Tally
-from pytest_walshadow.fuzz.workers import Job, run_jobs
 from pytest_walshadow.guc import units
-from pytest_walshadow.servers.oracle import Oracle
-from pytest_walshadow.servers.pool import ServerPool
-from pytest_walshadow.servers.postgres import Postgres
+from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.runtime.postgres import Postgres
 
 _DEFAULT_SECONDS = 60.0
 _MOST_FINDINGS = 20

@@ -7,8 +7,8 @@ import sys
 from pytest_walshadow.cli import FINE, SETUP_AT_FAULT, arguments
 from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.majors import MAJORS, label, release
-from pytest_walshadow.servers import cache, installs
-from pytest_walshadow.servers.pool import downloads_allowed
+from pytest_walshadow.runtime import cache, installs
+from pytest_walshadow.runtime.pool import downloads_allowed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

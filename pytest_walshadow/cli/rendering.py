@@ -7,9 +7,9 @@ import sys
 from dataclasses import replace
 
 from pytest_walshadow import guc
-from pytest_walshadow.cli.checks.floor import floor_of, primary_problems
-from pytest_walshadow.cli.checks.inputs import find_conf, find_inputs
-from pytest_walshadow.cli.checks.shadow import read_tables
+from pytest_walshadow.check.floor import floor_of, primary_problems
+from pytest_walshadow.check.inputs import find_conf, find_inputs
+from pytest_walshadow.check.shadow import read_tables
 from pytest_walshadow.cli.output import print_json, shown
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.text import encode

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, final
 import pytest
 
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.shadow.pair import start_shadow, start_source
 
 if TYPE_CHECKING:
     from pytest_walshadow.harness.run import Run
-    from pytest_walshadow.servers.postgres import Postgres
-    from pytest_walshadow.servers.shadow import Shadow
+    from pytest_walshadow.runtime.postgres import Postgres
     from pytest_walshadow.settings import Bridge
+    from pytest_walshadow.shadow.shadow import Shadow
 
 
 @final
@@ -49,8 +50,8 @@ class ShadowFactory:
         run, postgres = self._run, self._postgres
         loaded = run.load_settings(postgres, config, settings, policy)
         with contextlib.ExitStack() as stack:
-            primary = stack.enter_context(run.failures.watching(postgres.source(source)))
-            making = postgres.shadow(primary, loaded, walsender=walsender, bridge=bridge)
+            primary = stack.enter_context(run.failures.watching(start_source(postgres, source)))
+            making = start_shadow(postgres, primary, loaded, walsender=walsender, bridge=bridge)
             shadow = stack.enter_context(run.failures.watching(making))
             try:
                 yield shadow

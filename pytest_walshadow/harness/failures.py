@@ -15,8 +15,8 @@ from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.masking import mask_passwords
 
 if TYPE_CHECKING:
-    from pytest_walshadow.servers.node import Node
-    from pytest_walshadow.servers.shadow import Shadow
+    from pytest_walshadow.nodes.node import Node
+    from pytest_walshadow.shadow.shadow import Shadow
 
 NodeT = TypeVar("NodeT", bound="Node")
 

@@ -14,10 +14,10 @@ from pytest_walshadow.majors import MAJORS, label
 if TYPE_CHECKING:
     from pytest_walshadow.harness.factory import ShadowFactory
     from pytest_walshadow.harness.run import Run
-    from pytest_walshadow.servers.oracle import Oracle
-    from pytest_walshadow.servers.postgres import Postgres
-    from pytest_walshadow.servers.shadow import Shadow
-    from pytest_walshadow.servers.source import Source
+    from pytest_walshadow.oracle import Oracle
+    from pytest_walshadow.runtime.postgres import Postgres
+    from pytest_walshadow.shadow.shadow import Shadow
+    from pytest_walshadow.shadow.source import Source
 
 
 def version_fixture(majors: tuple[int, ...] | None) -> object:
@@ -65,11 +65,12 @@ def shadow_source(
 ) -> Iterator[Source]:
     """A primary of this test's own."""
     from pytest_walshadow.harness.marker import read_marker
+    from pytest_walshadow.shadow.pair import start_source
 
     _refuse_parameter(request)
     postgres = _walshadow_run.postgres_for(request, shadow_version)
     with _walshadow_run.failures.watching(
-        postgres.source(read_marker(request.node).source)
+        start_source(postgres, read_marker(request.node).source)
     ) as source:
         yield source
 
@@ -80,6 +81,7 @@ def shadow(
 ) -> Iterator[Shadow]:
     """A hot standby that streams from `shadow_source`, configured by the `shadow` marker."""
     from pytest_walshadow.harness.marker import read_marker
+    from pytest_walshadow.shadow.pair import start_shadow
 
     _refuse_parameter(request)
     marker = read_marker(request.node)
@@ -87,8 +89,8 @@ def shadow(
     settings = _walshadow_run.load_settings(
         postgres, marker.config, marker.settings, marker.policy, request.node
     )
-    making = postgres.shadow(
-        shadow_source, settings, walsender=marker.walsender, bridge=marker.bridge
+    making = start_shadow(
+        postgres, shadow_source, settings, walsender=marker.walsender, bridge=marker.bridge
     )
     with _walshadow_run.failures.watching(making) as shadow:
         yield shadow
@@ -107,7 +109,7 @@ def guc_oracle(_walshadow_postgres: Postgres) -> Iterator[Oracle]:
     """`guc_oracle.evaluate(text)` is the real server's verdict on a postgresql.conf."""
     from contextlib import closing
 
-    from pytest_walshadow.servers.oracle import Oracle
+    from pytest_walshadow.oracle import Oracle
 
     with closing(Oracle(_walshadow_postgres)) as oracle:
         yield oracle

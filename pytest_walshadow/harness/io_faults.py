@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from pytest_walshadow.lab import Backpressure, SlowArchiver, WriteCap
     from pytest_walshadow.lab.cgroups import Throttler
     from pytest_walshadow.lab.sizes import Rate
-    from pytest_walshadow.servers.node import Node
-    from pytest_walshadow.servers.source import Source
+    from pytest_walshadow.nodes.node import Node
+    from pytest_walshadow.shadow.source import Source
 
 
 @pytest.fixture(scope="session")

@@ -21,13 +21,14 @@ from pytest_walshadow.harness.orphan import OrphanWatch
 from pytest_walshadow.harness.summary import Summary, attach
 from pytest_walshadow.harness.tracebacks import hide_our_frames, mask_report
 from pytest_walshadow.majors import label
-from pytest_walshadow.servers.pool import BackendChoice, ServerPool
-from pytest_walshadow.servers.waits import DEFAULT_TIMEOUT
-from pytest_walshadow.servers.workspace import disk_parent
+from pytest_walshadow.runtime.pool import BackendChoice, ServerPool
+from pytest_walshadow.runtime.waits import DEFAULT_TIMEOUT
+from pytest_walshadow.runtime.workspace import disk_parent
+from pytest_walshadow.shadow.pair import shadow_settings
 
 if TYPE_CHECKING:
     from pytest_walshadow.guc import Problem
-    from pytest_walshadow.servers.postgres import Postgres
+    from pytest_walshadow.runtime.postgres import Postgres
     from pytest_walshadow.settings import Settings
 
 _NAME = "walshadow-run"
@@ -101,7 +102,9 @@ class Run:
             return problem._replace(file=file, line=None if line is None else line + 1)
 
         try:
-            settings = postgres.load_settings(config or self._config_path, overrides, policy=policy)
+            settings = shadow_settings(
+                postgres, config or self._config_path, overrides, policy=policy
+            )
         except SettingsError as error:
             raise SettingsError(map(placed, error.problems)) from None
         for problem in map(placed, settings.warnings):
@@ -161,14 +164,6 @@ class Run:
         if major_of(item):
             read_marker(item)  # a faulty marker fails even a test whose fixtures ignore it
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
-        with contextlib.suppress(SetupError):  # that test's own set-up reports it
-            if nextitem and (major := major_of(nextitem)) and _needs_a_default_source(nextitem):
-                postgres = self.pool.get(major)
-                if postgres.backend.kind == "local" and not self._fatal_error:
-                    postgres.expect_source()
-
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
@@ -195,12 +190,6 @@ class Run:
         # After this hook xdist gives a worker 5 s, and on a busy disk removal takes longer.
         if self._is_worker:
             self._teardown.close()
-
-
-def _needs_a_default_source(item: pytest.Item) -> bool:
-    fixtures = getattr(item, "fixturenames", ())
-    is_plain = "shadow_source" in fixtures and "_walshadow_real_disk" not in fixtures
-    return is_plain and not _is_skipped(item) and not read_marker(item).source
 
 
 def _is_skipped(item: pytest.Item) -> bool:

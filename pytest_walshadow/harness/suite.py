@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from pytest_walshadow.conform.baseline import Baseline
 from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.harness import options, shipping
 from pytest_walshadow.majors import VERSIONS_DIR
-from pytest_walshadow.subjects.baseline import Baseline
 from pytest_walshadow.subjects.subject import DEFAULT_TIMEOUT, Subject
 
 SUITE_DIR = Path(VERSIONS_DIR).with_name("conformance")

@@ -48,7 +48,7 @@ def _is_ours(entry: TracebackType) -> bool:
 
 def _is_node(entry: TracebackType) -> bool:
     """A call of `sql` or `show`."""
-    return _module(entry) == "pytest_walshadow.servers.node"
+    return _module(entry) == "pytest_walshadow.nodes.node"
 
 
 def mask_report(report: pytest.TestReport) -> None:

@@ -8,7 +8,7 @@ from typing import final
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.lab.node_cgroup import alter_system
 from pytest_walshadow.lab.sizes import Rate, parse_rate
-from pytest_walshadow.servers.source import Source
+from pytest_walshadow.shadow.source import Source
 
 _TICKS_PER_SECOND = 20
 _SEGMENT = "[0-9A-F]{24}"

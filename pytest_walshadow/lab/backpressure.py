@@ -14,8 +14,8 @@ from pytest_walshadow.lab.archiver import count_backlog, require_source
 from pytest_walshadow.lab.cgroups import Throttler
 from pytest_walshadow.lab.node_cgroup import cgroup_for
 from pytest_walshadow.lab.sizes import Rate, parse_rate
-from pytest_walshadow.servers.source import Source
-from pytest_walshadow.servers.waits import time_limit, wait_until
+from pytest_walshadow.runtime.waits import time_limit, wait_until
+from pytest_walshadow.shadow.source import Source
 
 THRESHOLDS = (100, 500, 1000)
 INTERVAL = 15.0

@@ -14,8 +14,8 @@ from pathlib import Path
 from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.lab.disks import Disk
 from pytest_walshadow.lab.sizes import GB
-from pytest_walshadow.servers.waits import poll
-from pytest_walshadow.servers.workspace import Workspace
+from pytest_walshadow.runtime.waits import poll
+from pytest_walshadow.runtime.workspace import Workspace
 from pytest_walshadow.settings.memory import own_cgroups
 
 _VARIABLE = "WALSHADOW_CGROUP"

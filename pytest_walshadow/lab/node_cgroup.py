@@ -7,9 +7,9 @@ from psycopg.sql import SQL, Identifier, Literal
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.lab.cgroups import Cgroup, Throttler
-from pytest_walshadow.servers import reloads
-from pytest_walshadow.servers.node import Node
-from pytest_walshadow.servers.source import Source
+from pytest_walshadow.nodes import reloads
+from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.shadow.source import Source
 
 _throttled: weakref.WeakSet[Node] = weakref.WeakSet()
 

@@ -7,7 +7,7 @@ from pytest_walshadow.lab import family
 from pytest_walshadow.lab.cgroups import Throttler
 from pytest_walshadow.lab.node_cgroup import cgroup_for
 from pytest_walshadow.lab.sizes import Rate, parse_rate
-from pytest_walshadow.servers.node import Node
+from pytest_walshadow.nodes.node import Node
 
 
 @final

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.lab import family
-from pytest_walshadow.servers.cluster import Cluster
-from pytest_walshadow.servers.waits import wait_until
+from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.waits import wait_until
 
 _COUNTER = re.compile(r"^/proc/(\S+)/io:(cancelled_)?write_bytes: ([0-9]+)$", re.MULTILINE)
 

@@ -1,1 +1,1 @@
-"""Real servers: where they come from, where they run, and the nodes built on them."""
+"""Import paths of 0.1.0, as re-exports."""

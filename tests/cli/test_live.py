@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from pytest_walshadow.errors import UnavailableError
-from pytest_walshadow.servers import pool
+from pytest_walshadow.runtime import pool
 
 
 @pytest.fixture

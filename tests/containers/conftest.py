@@ -8,9 +8,9 @@ import pytest
 
 from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.servers.container.engine import Engine
-from pytest_walshadow.servers.container.images import built_image
-from pytest_walshadow.servers.pool import ServerPool
+from pytest_walshadow.runtime.container.engine import Engine
+from pytest_walshadow.runtime.container.images import built_image
+from pytest_walshadow.runtime.pool import ServerPool
 from tests.containers.support import MAJOR
 
 

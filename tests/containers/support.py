@@ -1,6 +1,7 @@
 import os
 
-from pytest_walshadow.servers.container.leftovers import OWNER_LABEL
+from pytest_walshadow.runtime.container.leftovers import OWNER_LABEL
+from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
 
 MAJOR = 18
 FLAGS = (f"--walshadow-pg={MAJOR}", "--walshadow-backend=container")
@@ -28,7 +29,10 @@ def all_volumes(engine):
 
 
 def replay_one_row(postgres):
-    with postgres.source() as source, postgres.shadow(source, postgres.load_settings()) as shadow:
+    with (
+        start_source(postgres) as source,
+        start_shadow(postgres, source, shadow_settings(postgres)) as shadow,
+    ):
         source.sql("create table t as select 1")
         shadow.catch_up()
         assert shadow.sql("table t") == [(1,)]

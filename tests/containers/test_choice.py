@@ -7,10 +7,10 @@ import pytest
 
 from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.majors import MAJORS, release
-from pytest_walshadow.servers.container import images, open_backend
-from pytest_walshadow.servers.container.discovery import require_local
-from pytest_walshadow.servers.container.images import built_image, choose_image
-from pytest_walshadow.servers.installs import installed
+from pytest_walshadow.runtime.container import images, open_backend
+from pytest_walshadow.runtime.container.discovery import require_local
+from pytest_walshadow.runtime.container.images import built_image, choose_image
+from pytest_walshadow.runtime.installs import installed
 from tests.containers.registry import registry_of_empty_images
 from tests.containers.support import FLAGS, MAJOR, QUICK, containers_of
 from tests.support import finish
@@ -52,7 +52,7 @@ def test_no_engine_costs_no_import(project):
     script = f"""
         import sys, pytest
         from pytest_walshadow.errors import UnavailableError
-        from pytest_walshadow.servers.container import open_backend
+        from pytest_walshadow.runtime.container import open_backend
 
         with pytest.raises(UnavailableError):
             open_backend({MAJOR}, download=False)

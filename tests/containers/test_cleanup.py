@@ -9,8 +9,8 @@ import subprocess
 import psycopg
 import pytest
 
-from pytest_walshadow.servers.container import leftovers
-from pytest_walshadow.servers.container.images import built_image
+from pytest_walshadow.runtime.container import leftovers
+from pytest_walshadow.runtime.container.images import built_image
 from tests.containers.support import FLAGS, MAJOR, all_volumes, containers_of, volumes_of
 from tests.support import default_sigint, each_ending, eventually, finish
 
@@ -31,7 +31,7 @@ HANGING = """
 
 DYING_BEFORE_THE_START = f"""
     import os, sys
-    from pytest_walshadow.servers.container import instance, open_backend
+    from pytest_walshadow.runtime.container import instance, open_backend
 
     def die(self):
         print(self._container.status, flush=True)

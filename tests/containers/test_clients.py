@@ -3,12 +3,13 @@
 import psycopg
 import pytest
 
+from pytest_walshadow.shadow.pair import start_source
 from tests.plugin.forks import in_a_fork
-from tests.servers.test_spares import check_that_a_straggler_cannot_reach_the_next_test
+from tests.runtime.test_spares import check_that_a_straggler_cannot_reach_the_next_test
 
 
 def test_the_password_is_stretched_as_strict_drivers_demand(contained):
-    with contained.source() as source, psycopg.connect(source.dsn) as connection:
+    with start_source(contained) as source, psycopg.connect(source.dsn) as connection:
         [(secret,)] = connection.execute("select rolpassword from pg_authid where oid = 10")
         assert secret.startswith("SCRAM-SHA-256$4096:")
         source.sql("create role visitor login password 'its own'")
@@ -18,7 +19,7 @@ def test_the_password_is_stretched_as_strict_drivers_demand(contained):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_may_query_and_is_refused_the_rest(contained):
-    with contained.source() as source:
+    with start_source(contained) as source:
         assert in_a_fork(lambda: source.sql("select 1")) == "[(1,)]"
         assert "does not exist" in in_a_fork(lambda: source.connect(dbname="absent"))
         for call in (source.stop, lambda: source.log, lambda: source.pid):

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pytest_walshadow.errors import SetupError, UnavailableError, WaitTimeout
-from pytest_walshadow.servers.pool import ServerPool
+from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.shadow.pair import start_source
 from tests.containers.support import MAJOR, replay_one_row
 from tests.support import eventually
 
@@ -161,7 +162,7 @@ def test_a_slow_program_holds_up_no_other_thread(backend, folder):
 
 
 def test_a_crash_ends_a_busy_child_too(server):
-    with server.source() as source:
+    with start_source(server) as source:
         connection = source.connect()
         busy = connection.info.backend_pid
         connection.pgconn.send_query(b"do $$ begin loop end loop; end $$")

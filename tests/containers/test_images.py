@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow.majors import MAJORS, label
-from pytest_walshadow.servers.container.images import built_image
+from pytest_walshadow.runtime.container.images import built_image
 from tests.support import REPO, eventually, finish
 
 

@@ -10,7 +10,8 @@ import psycopg
 import pytest
 
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.servers.container.images import built_image
+from pytest_walshadow.runtime.container.images import built_image
+from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
 from tests.containers.support import MAJOR, containers_of, main_container, replay_one_row
 from tests.support import eventually
 
@@ -26,8 +27,8 @@ def test_ports_are_published_on_loopback_only(engine, contained):
 
 def test_the_conf_says_nothing_of_the_container(contained):
     with (
-        contained.source() as source,
-        contained.shadow(source, contained.load_settings()) as shadow,
+        start_source(contained) as source,
+        start_shadow(contained, source, shadow_settings(contained)) as shadow,
     ):
         assert "listen_addresses = ''\n" in shadow.conf
         assert "hba_file" not in shadow.conf
@@ -36,7 +37,7 @@ def test_the_conf_says_nothing_of_the_container(contained):
 
 
 def test_the_host_needs_the_password(contained):
-    with contained.source() as source:
+    with start_source(contained) as source:
         psycopg.connect(source.dsn).close()
         for keywords in ({}, {"replication": "true"}):
             with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
@@ -45,7 +46,7 @@ def test_the_host_needs_the_password(contained):
 
 def test_another_container_needs_the_password(engine, contained):
     [network] = main_container(contained).attrs["NetworkSettings"]["Networks"].values()
-    with contained.source() as source:
+    with start_source(contained) as source:
         target = f"host={network['IPAddress']} port={source._cluster.endpoint.port} user=postgres"
         script = ["sh", "-c", 'psql --no-password "$0" -c "select 1" 2>&1 || true', target]
         other = engine.docker.containers.run(built_image(MAJOR), script, detach=True)
@@ -59,8 +60,8 @@ def test_another_container_needs_the_password(engine, contained):
 def test_the_password_is_nowhere_to_be_read(engine, contained):
     password = contained.backend.password
     with (
-        contained.source() as source,
-        contained.shadow(source, contained.load_settings()) as shadow,
+        start_source(contained) as source,
+        start_shadow(contained, source, shadow_settings(contained)) as shadow,
     ):
         assert password in shadow.dsn
         inspected = engine.docker.api.inspect_container(main_container(contained).id)
@@ -100,9 +101,9 @@ def test_an_interrupted_call_does_not_confuse_the_next(contained):
 def test_more_servers_than_one_container_has_ports(engine, open_postgres):
     before = len(containers_of(engine))
     with open_postgres() as postgres, contextlib.ExitStack() as stack:
-        source = stack.enter_context(postgres.source())
-        settings = postgres.load_settings()
-        shadows = [stack.enter_context(postgres.shadow(source, settings)) for _ in range(4)]
+        source = stack.enter_context(start_source(postgres))
+        settings = shadow_settings(postgres)
+        shadows = [stack.enter_context(start_shadow(postgres, source, settings)) for _ in range(4)]
         assert len(containers_of(engine)) == before + 2
         source.sql("create table t as select 1")
         shadows[-1].kill()
@@ -116,7 +117,7 @@ def test_more_servers_than_one_container_has_ports(engine, open_postgres):
 
 def test_a_container_killed_in_mid_test_is_replaced(open_postgres):
     with open_postgres() as postgres:
-        with postgres.source() as source:
+        with start_source(postgres) as source:
             main_container(postgres).kill()
             eventually(lambda: source.pid is None)
             with pytest.raises(ServerError, match="it is not running"):
@@ -129,9 +130,9 @@ def test_a_container_killed_in_mid_test_is_replaced(open_postgres):
 def test_a_full_container_is_one_clear_error(open_postgres, monkeypatch):
     monkeypatch.setattr("docker.DockerClient.info", lambda _: {"MemTotal": 400 * 1024**2})
     with open_postgres() as postgres:
-        with postgres.source():
+        with start_source(postgres):
             sh(postgres, "cat /dev/zero >filler")
-            with pytest.raises(SetupError, match=r"(?i)no space left"), postgres.source():
+            with pytest.raises(SetupError, match=r"(?i)no space left"), start_source(postgres):
                 pass
             with pytest.raises(SetupError, match=r"cannot write .* memory"):
                 postgres.backend.write(postgres.backend.root, {"file": b"text"})

@@ -8,10 +8,10 @@ import pytest
 from pytest_walshadow import Oracle, guc
 from pytest_walshadow.cases import load_cases, save_cases
 from pytest_walshadow.cli import main
-from pytest_walshadow.fuzz.batches import BATCH_SIZE, Batch, run_batch
-from pytest_walshadow.fuzz.inputs import Generator, Input
-from pytest_walshadow.fuzz.shrinking import shrink
-from pytest_walshadow.fuzz.tally import Tally
+from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, Batch, run_batch
+from pytest_walshadow.conform.fuzz.inputs import Generator, Input
+from pytest_walshadow.conform.fuzz.shrinking import shrink
+from pytest_walshadow.conform.fuzz.tally import Tally
 from pytest_walshadow.guc import lexer
 
 

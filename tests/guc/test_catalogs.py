@@ -7,8 +7,8 @@ import pytest
 from pytest_walshadow import SetupError, guc
 from pytest_walshadow.guc import catalogs
 from pytest_walshadow.majors import MAJORS, data_file
-from versions.probing import probe, words_in
-from versions.record_catalogs import as_text, differences
+from pytest_walshadow.versions.probing import probe, words_in
+from pytest_walshadow.versions.record_catalogs import as_text, differences
 
 
 def recorded(major):

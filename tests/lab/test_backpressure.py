@@ -6,6 +6,7 @@ import pytest
 from pytest_walshadow import SetupError, WaitTimeout
 from pytest_walshadow.lab import Backpressure, SlowArchiver
 from pytest_walshadow.lab.family import children, role
+from pytest_walshadow.shadow.pair import start_source
 from tests.lab.support import MB, finish_segments, is_in, limits, write_wal
 from tests.support import eventually
 
@@ -56,7 +57,7 @@ def test_tiers_engage_spare_the_drain_path_and_lift(shadow, slow_archiver, wal_b
 def test_it_acts_by_itself_and_commits_really_wait(disk_postgres, throttler):
     # With these, no uncapped process writes the commit's WAL for it.
     settings = {**QUICK_SEGMENTS, "wal_buffers": "16MB", "wal_writer_delay": "10s"}
-    with disk_postgres.source(settings) as source:
+    with start_source(disk_postgres, settings) as source:
         archiver = SlowArchiver(source, None)
         client = source.connect()
         controller = Backpressure(
@@ -79,7 +80,7 @@ def test_it_acts_by_itself_and_commits_really_wait(disk_postgres, throttler):
 
 
 def test_bad_options_are_refused(disk_postgres, wal_backpressure):
-    with disk_postgres.source() as source:
+    with start_source(disk_postgres) as source:
         for options, message in [
             ({"thresholds": (5, 5, 6)}, "three rising counts"),
             ({"thresholds": (0, 1, 2)}, "three rising counts"),

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_walshadow.bench.report import print_report
 from pytest_walshadow.cli import main
-from pytest_walshadow.lab.bench.report import print_report
 from tests.lab.support import MB
 
 

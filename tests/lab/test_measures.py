@@ -3,15 +3,16 @@ import os
 import psutil
 import pytest
 
+from pytest_walshadow.bench.rounds import interleave, summarize
 from pytest_walshadow.lab import disks
-from pytest_walshadow.lab.bench.rounds import interleave, summarize
 from pytest_walshadow.lab.write_meter import WriteMeter
+from pytest_walshadow.shadow.pair import start_source
 from tests.lab.support import MB
 from tests.support import eventually
 
 
 def test_a_process_that_ends_is_counted_once_and_only_since_the_start(disk_postgres):
-    with disk_postgres.source() as source:
+    with start_source(disk_postgres) as source:
         ending, staying = source.connect(autocommit=True), source.connect(autocommit=True)
 
         def write(connection, name, size):

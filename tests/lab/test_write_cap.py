@@ -4,6 +4,7 @@ import pytest
 
 from pytest_walshadow import SetupError
 from pytest_walshadow.lab import WriteCap
+from pytest_walshadow.shadow.pair import start_source
 from tests.lab.support import MB, is_in, limits, write_wal
 from tests.support import eventually, finish
 
@@ -24,7 +25,7 @@ def test_a_capped_shadow_cannot_catch_up_faster_than_its_cap(shadow, write_cap):
 
 
 def test_a_cap_slows_a_source_survives_a_restart_and_goes_with_it(disk_postgres, throttler):
-    with disk_postgres.source({"wal_init_zero": "off"}) as source:
+    with start_source(disk_postgres, {"wal_init_zero": "off"}) as source:
         cap = WriteCap(source, 100 * MB, throttler)
         eventually(lambda: whole_family_is_in(cap.cgroup, source))
         source.restart()
@@ -43,7 +44,7 @@ def test_a_cap_slows_a_source_survives_a_restart_and_goes_with_it(disk_postgres,
 
 
 def test_a_node_from_elsewhere_is_refused(one_postgres, write_cap):
-    with one_postgres.source() as source, pytest.raises(SetupError, match="on a real disk"):
+    with start_source(one_postgres) as source, pytest.raises(SetupError, match="on a real disk"):
         write_cap(source, "1MB")
 
 

@@ -11,7 +11,7 @@ from hypothesis.stateful import (
 )
 
 from pytest_walshadow import guc, materialize
-from pytest_walshadow.servers import reloads
+from pytest_walshadow.nodes import reloads
 from tests.support import eventually
 
 SEEDED = settings(

@@ -4,8 +4,8 @@ import pytest
 
 from pytest_walshadow import guc
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.servers.oracle import Oracle, disagreements
-from pytest_walshadow.servers.oracle.starter import Starter
+from pytest_walshadow.oracle import Oracle, disagreements
+from pytest_walshadow.oracle.starter import Starter
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from pytest_walshadow.cases import SHIPPED, Case, Recorded, load_cases, save_cases
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import MAJORS
-from versions.record_cases import record
+from pytest_walshadow.versions.record_cases import record
 
 
 def test_any_bytes_survive_as_plain_json(tmp_path):

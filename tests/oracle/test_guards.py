@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.servers.oracle import guards
-from pytest_walshadow.servers.oracle.starter import Starter
-from pytest_walshadow.servers.sessions import Session
+from pytest_walshadow.nodes.sessions import Session
+from pytest_walshadow.oracle import guards
+from pytest_walshadow.oracle.starter import Starter
 from tests.support import eventually, is_alive
 
 

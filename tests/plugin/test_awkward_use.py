@@ -8,6 +8,7 @@ import pytest
 
 from pytest_walshadow import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.harness.factory import ShadowFactory
+from pytest_walshadow.shadow.pair import start_source
 from tests.plugin.forks import in_a_fork
 from tests.support import eventually
 
@@ -80,7 +81,7 @@ def test_bad_calls_say_what_is_wrong(factory):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_gets_the_truth_or_a_refusal(factory, one_postgres):
-    with one_postgres.source() as source:
+    with start_source(one_postgres) as source:
         assert in_a_fork(lambda: source.sql("select 1")) == "[(1,)]"
         is_local = one_postgres.backend.kind == "local"
         assert (str(source.pid) if is_local else "a forked process") in in_a_fork(

@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pytest_walshadow.servers.processes import end_family
+from pytest_walshadow.runtime.processes import end_family
+from pytest_walshadow.shadow.pair import start_source
 from tests.support import default_sigint, each_ending, eventually, finish, is_alive
 
 HANGING = """
@@ -127,7 +128,7 @@ def shared_memory_of(pid):
 def test_a_killed_server_leaves_no_shared_memory_and_no_busy_child(one_postgres):
     if one_postgres.backend.kind != "local":
         pytest.skip("looks at this machine's processes")
-    with one_postgres.source() as source:
+    with start_source(one_postgres) as source:
         pid = source.pid
         connection = source.connect()
         busy = connection.info.backend_pid
@@ -157,7 +158,7 @@ def test_nor_does_one_whose_run_is_then_killed(project, pg, killing):
         f"""
         import os, signal
         from pathlib import Path
-        from pytest_walshadow.servers.workspace import clear
+        from pytest_walshadow.runtime.workspace import clear
 
         def test_it(shadow_source):
             Path("pid").write_text(str(shadow_source.pid))

@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
-from pytest_walshadow.servers import installs
-from pytest_walshadow.servers.account import server_account
-from pytest_walshadow.servers.cache import cache_dir
+from pytest_walshadow.runtime import installs
+from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.cache import cache_dir
+from pytest_walshadow.shadow.pair import start_source
 from tests.support import finish
 
 HEALTHY = """
@@ -128,7 +129,7 @@ def test_another_account_can_neither_connect_nor_plant_files(one_postgres):
         pytest.skip("looks at this machine's files")
     stranger = "nobody" if server_account().name != "nobody" else "daemon"
     psql = installs.find_install(one_postgres.major, download=True).bindir / "psql"
-    with one_postgres.source() as source:
+    with start_source(one_postgres) as source:
 
         def connect(name):
             command = [psql, source.dsn, "-Atc", "select 1"]

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow.majors import MAJORS, release
-from pytest_walshadow.servers import installs
+from pytest_walshadow.runtime import installs
 
 BOTH_WAYS = pytest.mark.parametrize("workers", ["-n0", "-n2"])
 FAILING = """
@@ -64,7 +64,7 @@ def test_a_report_has_servers_confs_logs_and_totals(project, pg, one_postgres, w
     result.stdout.fnmatch_lines(["> *dict(password=password, dsn=*", "app.made_by = 'fixture'"])
     junit = (project.path / "out.xml").read_text()
     assert "hunter2" not in result.stdout.str() + junit
-    assert "servers/shadow.py" not in result.stdout.str()
+    assert "shadow/shadow.py" not in result.stdout.str()
     found = ElementTree.fromstring(junit).findall(".//property[@name='postgresql_version']")
     assert [element.get("value") for element in found] == [version] * 4
     assert not project.workspaces()

@@ -31,7 +31,7 @@ class Copy:
         self.project = Project(folder, env)
         for name in ("pytest_walshadow", "conformance", "versions"):
             ignore = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(REPO / name, self.project.path / name, ignore=ignore)
+            shutil.copytree(REPO / name, self.project.path / name, symlinks=True, ignore=ignore)
         self.project.write("conftest.py", CONFTEST)
 
     @contextlib.contextmanager

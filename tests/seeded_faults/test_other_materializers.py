@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from conformance import _nested, engine
 from pytest_walshadow import guc
-from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.conform import engine, nested
+from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.subjects import Refused
 from pytest_walshadow.subjects.builtin import Builtin
 from pytest_walshadow.subjects.subject import Subject
@@ -89,7 +89,7 @@ def test_the_suite_splits_words_as_a_shell_does(words):
     printed = subprocess.run(
         ["sh", "-c", f"printf '%s\\0' {words}"], capture_output=True, text=True
     )
-    assert _nested.shell_words(words) == printed.stdout.split("\0")[:-1]
+    assert nested.shell_words(words) == printed.stdout.split("\0")[:-1]
 
 
 @pytest.mark.parametrize(
@@ -104,4 +104,4 @@ def test_the_suite_splits_words_as_a_shell_does(words):
     ],
 )
 def test_a_doubtful_command_restores_from_nowhere(command):
-    assert _nested.restored_from(command) is None
+    assert nested.restored_from(command) is None

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow import Bridge, Layout, SettingsError, materialize
-from pytest_walshadow.servers.backend import run_checked
+from pytest_walshadow.runtime.backend import run_checked
 from pytest_walshadow.settings import write_shadow_files
 from tests.settings.helpers import load
 

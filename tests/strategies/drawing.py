@@ -3,7 +3,7 @@
 import contextlib
 import functools
 
-from conformance._properties import forall
+from pytest_walshadow.conform.properties import forall
 
 
 @functools.cache

@@ -10,7 +10,7 @@ PROPERTY = """
     import json
 
     from pytest_walshadow import strategies
-    from conformance._properties import forall
+    from pytest_walshadow.conform.properties import forall
 
     drawn = []
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 from psycopg.conninfo import conninfo_to_dict
 
-from conformance import _spec
-from conformance._properties import forall
 from pytest_walshadow import guc
 from pytest_walshadow import strategies as pg
+from pytest_walshadow.conform import spec
+from pytest_walshadow.conform.properties import forall
 from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.settings import load_settings, materialize
 from tests.strategies.drawing import default_run
 
@@ -25,7 +25,7 @@ def oracle(one_postgres):
 
 
 def accepts(oracle, name, value):
-    return oracle.evaluate(_spec.conf([(name, value)])).ok
+    return oracle.evaluate(spec.conf([(name, value)])).ok
 
 
 def is_carried(oracle, name):
@@ -40,8 +40,8 @@ NAME_KINDS = {
     "known": lambda oracle, name: is_known(oracle, name) and "." not in name,
     "custom": lambda oracle, name: "." in name and accepts(oracle, name, "any text"),
     "old": lambda oracle, name: name not in oracle.read(f"{name} = 1").values,
-    "owned": lambda oracle, name: _spec.is_owned(name),
-    "mixed-case": lambda oracle, name: _spec.fold(name) != name and _spec.fold(name).islower(),
+    "owned": lambda oracle, name: spec.is_owned(name),
+    "mixed-case": lambda oracle, name: spec.fold(name) != name and spec.fold(name).islower(),
     "unknown": lambda oracle, name: is_carried(oracle, name) and not is_known(oracle, name),
     "malformed": lambda oracle, name: not is_carried(oracle, name),
 }
@@ -56,7 +56,7 @@ def test_names_are_of_their_kind(oracle, kind):
 @forall(value=pg.text_values())
 def test_text_values_can_be_carried(oracle, value):
     value.encode("utf-8")
-    assert oracle.read(_spec.conf([("a.b", value)])).values == {"a.b": value}
+    assert oracle.read(spec.conf([("a.b", value)])).values == {"a.b": value}
 
 
 @forall(value=pg.text_values(max_size=3), scale=0.5)
@@ -125,9 +125,9 @@ def is_directive(line):
 
 @forall(table=pg.shadow_tables(allow_invalid=False), scale=0.3)
 def test_valid_tables(oracle, table):
-    assert _spec.why_always_refused(table, oracle) is None
-    assert _spec.why_not_strict(table) is None
-    assert oracle.evaluate(_spec.conf(_spec.pairs(table))).ok
+    assert spec.why_always_refused(table, oracle) is None
+    assert spec.why_not_strict(table) is None
+    assert oracle.evaluate(spec.conf(spec.pairs(table))).ok
 
 
 @forall(layout=pg.layouts(allow_invalid=False), scale=0.3)

@@ -1,0 +1,197 @@
+"""An archive slows down, backpressure holds the clients back, and the archive recovers."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pytest_walshadow.bench import workloads
+from pytest_walshadow.bench.backlog import wal_position
+from pytest_walshadow.bench.rounds import summarize
+from pytest_walshadow.bench.site import Document, Site
+from pytest_walshadow.errors import ServerError, WaitTimeout
+from pytest_walshadow.lab.archiver import SlowArchiver
+from pytest_walshadow.lab.backpressure import SHARES, Backpressure, cap_at
+from pytest_walshadow.lab.cgroups import Throttler
+from pytest_walshadow.lab.sizes import GB, KB, MB, format_size
+from pytest_walshadow.nodes.sessions import Session
+from pytest_walshadow.runtime.backend import Process
+from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.shadow.pair import start_source
+from pytest_walshadow.shadow.source import Source
+
+_SEGMENT = 16 * MB
+_ROW = 8 * KB  # fills a segment in seconds, where pgbench's own transaction takes most of a minute
+_CALM_SAMPLES = 4  # before the incident, at its top tier, and after it
+# Multiples of the WAL rate before the incident:
+_BASELINE = 3  # a disk that just keeps up with the WAL, the zeros of new segments and the table
+_SLOW_ARCHIVE = 1 / 8  # less than the top tier lets through
+_RECOVERED_ARCHIVE = 5
+_RESERVE = GB // 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    thresholds: Sequence[int]
+    interval: float
+    baseline: int | None
+    archive_rate: int | None
+    clients: int
+    async_commit: bool
+    longest: float
+    """Seconds after which the archive recovers even if the top tier was not reached."""
+
+
+class _Sample(NamedTuple):
+    """One interval, which ended at `seconds`. The backlog at its start decided its tier."""
+
+    seconds: float
+    phase: str
+    backlog: int
+    tier: int
+    tps: float
+    wal_mb_per_second: float
+
+
+def run(site: Site, postgres: Postgres, plan: Plan) -> Document:
+    workloads.require_pgbench(postgres)
+    # Each WAL byte is in pg_wal, in the table and in the archive; the clients write on throughout.
+    site.disk.require_room(2 * _RESERVE + 6 * plan.thresholds[-1] * _SEGMENT, "lower --thresholds")
+    throttler = Throttler(site.pool.workspace)
+    machine = site.describe()
+    site.say(f"starting pgbench on PostgreSQL {postgres.version}")
+    settings = {"fsync": True, "autovacuum": False, "synchronous_commit": not plan.async_commit}
+    with start_source(postgres, settings) as source:
+        source.sql(workloads.TOAST_TABLE)
+        archiver = SlowArchiver(source, None)
+        archiver.lift()
+        with _load(source, plan.clients) as load, source._control() as session:
+            incident = _Incident(site, source, session, archiver, load, plan)
+            baseline, archive_rate = incident.play(throttler)
+    return {
+        "bench": "backpressure",
+        "postgres": postgres.version,
+        "machine": machine,
+        "cgroup_version": throttler.version,
+        "thresholds": list(plan.thresholds),
+        "interval": plan.interval,
+        "clients": plan.clients,
+        "async_commit": plan.async_commit,
+        "baseline": baseline,
+        "archive_rate": archive_rate,
+        "tiers": _by_tier(incident.samples, baseline),
+        "samples": [sample._asdict() for sample in incident.samples],
+    }
+
+
+@contextlib.contextmanager
+def _load(source: Source, clients: int) -> Iterator[Process]:
+    cluster = source._cluster
+    args = workloads.script_arguments(source, workloads.insert_document(_ROW))
+    args += [f"--client={clients}", "--protocol=prepared", "--time=86400"]
+    log = cluster.folder / "pgbench.log"
+    process = cluster.backend.spawn("pgbench", [*args, *workloads.address(source)], log=log)
+    try:
+        yield process
+    finally:
+        process.kill_tree()
+
+
+class _Incident:
+    def __init__(
+        self,
+        site: Site,
+        source: Source,
+        session: Session,
+        archiver: SlowArchiver,
+        load: Process,
+        plan: Plan,
+    ) -> None:
+        self.samples: list[_Sample] = []
+        self._site, self._source, self._session = site, source, session
+        self._archiver, self._load, self._plan = archiver, load, plan
+        self._controller: Backpressure | None = None
+        time.sleep(plan.interval)  # the clients connect
+        self._last = self._counters()
+        self._started = self._last[0]
+
+    def play(self, throttler: Throttler) -> tuple[int, int]:
+        """Returns the baseline and the slow archive's rate."""
+        plan = self._plan
+        calm = [self._sample("normal").wal_mb_per_second for _ in range(_CALM_SAMPLES)]
+        wal_rate = max(round(statistics.fmean(calm) * MB), KB)
+        baseline = plan.baseline or wal_rate * _BASELINE
+        archive_rate = plan.archive_rate or max(round(wal_rate * _SLOW_ARCHIVE), KB)
+        self._site.say(
+            f"holding the archiver to {format_size(archive_rate)}/s; "
+            f"the baseline is {format_size(baseline)}/s"
+        )
+        self._controller = Backpressure(
+            self._source, throttler, baseline=baseline, thresholds=plan.thresholds, interval=None
+        )
+        try:
+            self._archiver.set(archive_rate)
+            if not self._sample_until("slow", lambda tier: tier == len(SHARES), plan.longest):
+                self._site.say(f"the backlog did not stay at the top tier in {plan.longest:g} s")
+            self._site.say("the archive recovers")
+            self._archiver.set(max(wal_rate * _RECOVERED_ARCHIVE, 2 * archive_rate))
+            limit = self._source._cluster.timeout
+            if not self._sample_until("recovered", lambda tier: tier == 0, limit):
+                raise WaitTimeout(
+                    f"waited {limit:g} s for the backlog to drain: {self.samples[-1]}"
+                )
+        finally:
+            self._controller.stop()
+        return baseline, archive_rate
+
+    def _sample_until(self, phase: str, is_goal: Callable[[int], bool], limit: float) -> bool:
+        """Whether a few samples were taken at the tier that is the goal, within the limit."""
+        deadline, at_goal = time.monotonic() + limit, 0
+        while at_goal < _CALM_SAMPLES and time.monotonic() < deadline:
+            at_goal += is_goal(self._sample(phase).tier)
+        return at_goal == _CALM_SAMPLES
+
+    def _sample(self, phase: str) -> _Sample:
+        if self._controller:
+            _, backlog, tier, _ = self._controller.step()
+        else:
+            backlog, tier = self._archiver.backlog, 0
+        time.sleep(self._plan.interval)
+        self._check_health()
+        now = self._counters()
+        seconds, commits, wal = (new - old for new, old in zip(now, self._last, strict=True))
+        self._last = now
+        elapsed = now[0] - self._started
+        sample = _Sample(elapsed, phase, backlog, tier, commits / seconds, wal / MB / seconds)
+        if len(self.samples) % _CALM_SAMPLES == 0 or tier != self.samples[-1].tier:
+            self._site.say(f"{elapsed:.0f} s: backlog {backlog}, tier {tier}, {sample.tps:.0f} TPS")
+        self.samples.append(sample)
+        return sample
+
+    def _counters(self) -> tuple[float, int, int]:
+        newest = "select pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
+        return time.monotonic(), self._session.value(newest), wal_position(self._session)
+
+    def _check_health(self) -> None:
+        self._site.disk.require_room(_RESERVE, "lower --thresholds or --max-seconds")
+        if self._load.poll() is not None:
+            cluster = self._source._cluster
+            said = (cluster.backend.read(cluster.folder / "pgbench.log") or b"").decode("latin-1")
+            raise ServerError(f"pgbench ended early:\n{said}{cluster.diagnosis()}")
+
+
+def _by_tier(samples: Sequence[_Sample], baseline: int) -> Document:
+    trials = {
+        str(tier): [
+            {"tps": sample.tps, "wal_mb_per_second": sample.wal_mb_per_second}
+            for sample in samples
+            if sample.tier == tier
+        ]
+        for tier in sorted({sample.tier for sample in samples})
+    }
+    return {
+        tier: {"cap": cap_at(int(tier), baseline)} | measures
+        for tier, measures in summarize(trials).items()
+    }

@@ -1,0 +1,91 @@
+"""What writes the WAL."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.lab.sizes import KB, MB
+from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER
+from pytest_walshadow.runtime.backend import run_checked
+from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.shadow.source import Source
+
+# External storage keeps values uncompressed, so their content does not matter.
+TOAST_TABLE = """
+    create table documents (id bigserial primary key, body text);
+    alter table documents alter body set storage external
+"""
+
+
+class Workload(Protocol):
+    name: str
+    base_size: int
+    """About how much `prepare` adds to the cluster."""
+
+    def prepare(self, source: Source) -> None: ...
+
+    def write(self, source: Source, most: int) -> None:
+        """Write some WAL, and not much more than `most` bytes of it."""
+
+
+class Toast:
+    """Inserts of 64 kB values."""
+
+    name = "toast"
+    base_size = 0
+    _ROW, _BATCH = 64 * KB, 8 * MB
+
+    def prepare(self, source: Source) -> None:
+        source.sql(TOAST_TABLE)
+
+    def write(self, source: Source, most: int) -> None:
+        rows = max(min(most, self._BATCH) // self._ROW, 1)
+        source.sql(f"{insert_document(self._ROW)} from generate_series(1, {rows})")
+
+
+class Pgbench:
+    """pgbench's own transaction, on tables large enough that much of the WAL is page images."""
+
+    name = "pgbench"
+    _SIZE_PER_SCALE, _LARGEST_SCALE = 16 * MB, 20
+    _MOST_WAL_PER_TRANSACTION = 16 * KB
+
+    def __init__(self, wal_size: int) -> None:
+        self._scale = min(max(2 * wal_size // self._SIZE_PER_SCALE, 1), self._LARGEST_SCALE)
+        self.base_size = self._scale * self._SIZE_PER_SCALE
+
+    def prepare(self, source: Source) -> None:
+        pgbench(source, ["--initialize", "--quiet", f"--scale={self._scale}"])
+
+    def write(self, source: Source, most: int) -> None:
+        count = max(most // self._MOST_WAL_PER_TRANSACTION, 100)
+        pgbench(source, ["--no-vacuum", "--protocol=prepared", f"--transactions={count}"])
+
+
+def insert_document(size: int) -> str:
+    return f"insert into documents (body) select repeat(md5(random()::text), {size // 32})"
+
+
+def pgbench(node: Node, args: Sequence[str]) -> str:
+    cluster = node._cluster
+    return run_checked(cluster.backend, "pgbench", [*args, *address(node)], timeout=cluster.timeout)
+
+
+def address(node: Node) -> list[str]:
+    endpoint = node._cluster.endpoint
+    return ["-h", str(endpoint.socket_dir), "-p", str(endpoint.port), "-U", SUPERUSER, DATABASE]
+
+
+def script_arguments(node: Node, statement: str) -> list[str]:
+    """The arguments that make pgbench run this one statement as its transaction."""
+    cluster = node._cluster
+    cluster.backend.write(cluster.folder, {"script.sql": statement.encode()})
+    return ["--no-vacuum", f"--file={cluster.folder / 'script.sql'}@1"]
+
+
+def require_pgbench(postgres: Postgres) -> None:
+    try:
+        run_checked(postgres.backend, "pgbench", ["--version"], timeout=postgres.timeout)
+    except SetupError as error:
+        raise SetupError(f"{error}; install the pgbench of PostgreSQL {postgres.major}") from None

@@ -1,0 +1,1 @@
+"""Judge a subject, or the model, against real servers."""

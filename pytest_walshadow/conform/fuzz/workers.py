@@ -1,0 +1,82 @@
+"""Run batches on several processes, each with servers of its own."""
+
+import multiprocessing
+import signal
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+
+from pytest_walshadow.conform.fuzz.batches import Batch, run_batch
+from pytest_walshadow.errors import ServerError, WaitTimeout, WalshadowError
+from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.runtime.pool import BackendChoice, ServerPool
+
+Job = tuple[int, str]
+"""A major and a seed."""
+
+_BATCH_TIMEOUT = 600.0
+_EXIT_TIMEOUT = 30.0
+
+
+def run_jobs(
+    jobs: Iterator[Job], *, workers: int, backend: BackendChoice
+) -> Generator[Batch, None, None]:
+    """Yield batches as they finish. A job is taken only when a worker is free for it."""
+    with ExitStack() as stack:
+        idle = [_start_worker(backend, stack) for _ in range(workers)]
+        busy: list[Connection] = []
+        while True:
+            while idle and (job := next(jobs, None)):
+                busy.append(idle.pop())
+                busy[-1].send(job)
+            if not busy:
+                return
+            ready = wait(busy, _BATCH_TIMEOUT)
+            if not ready:
+                raise WaitTimeout(f"waited {_BATCH_TIMEOUT:g} s for a batch of the fuzzer's inputs")
+            idle.append(next(line for line in busy if line in ready))
+            busy.remove(idle[-1])
+            yield _receive(idle[-1])
+
+
+def _start_worker(backend: BackendChoice, stack: ExitStack) -> Connection:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_work, args=(theirs, backend))
+    with theirs:
+        process.start()
+    stack.callback(_stop_worker, process, ours)
+    return ours
+
+
+def _stop_worker(process: BaseProcess, line: Connection) -> None:
+    line.close()
+    process.join(_EXIT_TIMEOUT)
+    process.kill()  # if it hangs; its pool's reaper then ends its servers
+    process.join()
+
+
+def _receive(line: Connection) -> Batch:
+    try:
+        reply: Batch | WalshadowError = line.recv()
+    except (EOFError, ConnectionError):
+        raise ServerError("a fuzzing process died; the system may be short of memory") from None
+    if isinstance(reply, WalshadowError):
+        raise reply
+    return reply
+
+
+def _work(line: Connection, backend: BackendChoice) -> None:
+    """Serve jobs until the other end closes, which it also does by dying."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    oracles: dict[int, Oracle] = {}
+    with suppress(EOFError, ConnectionError), ServerPool(backend) as pool, ExitStack() as stack:
+        while True:
+            major, seed = line.recv()
+            try:
+                if major not in oracles:
+                    oracles[major] = stack.enter_context(closing(Oracle(pool.get(major))))
+                line.send(run_batch(oracles[major], seed))
+            except WalshadowError as error:
+                line.send(ServerError(f"in the batch with seed {seed}: {error}"))

@@ -1,0 +1,1 @@
+"""One node type for every role in a replication topology."""

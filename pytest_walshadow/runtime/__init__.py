@@ -1,0 +1,1 @@
+"""Installs, processes, files, containers and clean-up. Nothing here knows of replication."""

@@ -1,0 +1,153 @@
+"""The cache of fetched servers and cluster templates. An entry appears whole or not at all."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.waits import poll
+from pytest_walshadow.runtime.workspace import remove
+
+_FORMAT_FOLDER = "v1"
+_APP_NAME = "pytest-walshadow"
+_LOCK_TIMEOUT = 900.0
+_QUIET_WAIT = 3.0
+_WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
+REMEDY = "set WALSHADOW_CACHE_DIR to another folder"
+
+
+def cache_dir() -> Path:
+    """Where entries live. It need not exist yet; if it does, no other account may own it."""
+    top = _chosen_folder()
+    for folder in (top, top / _FORMAT_FOLDER):
+        _secure(folder)
+    return top / _FORMAT_FOLDER
+
+
+def _chosen_folder() -> Path:
+    account = server_account()
+    if chosen := os.environ.get("WALSHADOW_CACHE_DIR"):
+        folder = Path(os.path.realpath(os.path.expanduser(chosen)))
+        if not account.can_reach(folder):
+            raise SetupError(
+                f"servers run as {account.name}, and that account cannot reach {folder}; {REMEDY}"
+            )
+        return folder
+
+    import platformdirs
+
+    folder = platformdirs.user_cache_path(_APP_NAME)
+    return folder if account.can_reach(folder) else platformdirs.site_cache_path(_APP_NAME)
+
+
+def _secure(folder: Path) -> None:
+    try:
+        status = folder.stat()
+    except OSError:
+        return
+    is_open = status.st_mode & _WRITABLE_BY_OTHERS and not status.st_mode & stat.S_ISVTX
+    if status.st_uid == os.geteuid():
+        if is_open:
+            folder.chmod(stat.S_IMODE(status.st_mode) & ~_WRITABLE_BY_OTHERS)
+    elif status.st_uid != 0 or is_open:
+        raise SetupError(f"another account can plant programs in the cache {folder}; {REMEDY}")
+
+
+def has(entry: Path) -> bool:
+    if os.path.lexists(entry) and entry.lstat().st_uid not in (0, os.geteuid()):
+        raise SetupError(f"another account made {entry}; remove it, or {REMEDY}")
+    return os.path.isdir(entry)
+
+
+def publish(entry: Path, build: Callable[[Path], None]) -> None:
+    """Unless `entry` exists, have `build` create a folder at the path given, and move it there.
+
+    That path's parent is private scratch space. Concurrent runs take turns.
+    """
+    with _locked(entry), _owner_may_write(), _staging(entry) as staging:
+        if not has(entry):
+            build(staging / "entry")
+            _share_read_only(staging / "entry")
+            (staging / "entry").rename(entry)
+
+
+def tidy(entry: Path) -> None:
+    """Remove the scratch space of a build that was cut off just after it finished `entry`."""
+    if os.path.isdir(entry) and os.path.lexists(_staging_path(entry)):
+        with contextlib.suppress(OSError), _locked(entry):
+            remove(_staging_path(entry))
+
+
+def discard(entry: Path) -> None:
+    with _locked(entry), _staging(entry) as staging, contextlib.suppress(FileNotFoundError):
+        entry.rename(staging / "entry")
+
+
+@contextlib.contextmanager
+def _locked(entry: Path) -> Iterator[None]:
+    import filelock
+
+    for folder in reversed(entry.parents):
+        if not folder.is_dir():
+            folder.mkdir(mode=0o755, exist_ok=True)
+            folder.chmod(0o755)
+    lock = filelock.FileLock(f"{entry}.lock", mode=0o600)
+
+    def acquire() -> bool:
+        with contextlib.suppress(filelock.Timeout):
+            lock.acquire(blocking=False)
+        return lock.is_locked
+
+    if not poll(acquire, _QUIET_WAIT):
+        print(f"walshadow: waiting for another run to finish {entry}", file=sys.stderr)
+        if not poll(acquire, _LOCK_TIMEOUT):
+            raise SetupError(
+                f"waited {_LOCK_TIMEOUT:g} s for the run that holds {lock.lock_file}; "
+                f"end that run, or {REMEDY}"
+            )
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _staging_path(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name}.partial")
+
+
+@contextlib.contextmanager
+def _staging(entry: Path) -> Iterator[Path]:
+    staging = _staging_path(entry)
+    remove(staging)  # left by a run that was killed
+    staging.mkdir(mode=0o700)
+    staging.chmod(0o700)
+    try:
+        yield staging
+    finally:
+        remove(staging)
+
+
+@contextlib.contextmanager
+def _owner_may_write() -> Iterator[None]:
+    """Under a umask that takes the owner's rights away, a build could not fill its own folders."""
+    umask = os.umask(0o077)
+    os.umask(umask & 0o077)
+    try:
+        yield
+    finally:
+        os.umask(umask)
+
+
+def _share_read_only(tree: Path) -> None:
+    """Whatever the umask was, the server's account must read it and only we may write it."""
+    for folder, _, files in os.walk(tree):
+        os.chmod(folder, 0o755)
+        for name in files:
+            path = os.path.join(folder, name)
+            mode = os.lstat(path).st_mode
+            if stat.S_ISREG(mode):
+                os.chmod(path, 0o755 if mode & stat.S_IXUSR else 0o644)

@@ -1,0 +1,23 @@
+"""The back end that runs servers in a container."""
+
+import contextlib
+
+from pytest_walshadow.runtime.backend import Backend
+from pytest_walshadow.runtime.container.discovery import require_possible_engine
+
+
+def open_backend(major: int, *, download: bool) -> Backend:
+    """Raises UnavailableError if there is no engine or no image, SetupError for a wrong image."""
+    require_possible_engine()
+
+    from pytest_walshadow.runtime.container.backend import ContainerBackend
+    from pytest_walshadow.runtime.container.engine import Engine
+    from pytest_walshadow.runtime.container.images import choose_image
+    from pytest_walshadow.runtime.container.leftovers import sweep
+
+    with contextlib.ExitStack() as on_failure:
+        engine = on_failure.enter_context(contextlib.closing(Engine()))
+        sweep(engine)
+        backend = ContainerBackend(engine, choose_image(engine, major, download=download))
+        on_failure.pop_all()
+    return backend

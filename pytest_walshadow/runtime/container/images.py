@@ -1,0 +1,71 @@
+"""The choice of an image for a major."""
+
+import os
+import shlex
+import sys
+from typing import NamedTuple
+
+from docker.models.images import Image
+from testcontainers.core.config import testcontainers_config
+
+from pytest_walshadow.errors import SetupError, UnavailableError
+from pytest_walshadow.majors import release
+from pytest_walshadow.runtime.container.engine import Engine
+
+_VARIABLE = "WALSHADOW_PG{}_IMAGE"
+
+
+class Choice(NamedTuple):
+    major: int
+    image: Image
+    name: str
+    origin: str
+
+    def unfit(self, problem: object) -> SetupError:
+        return _unfit(self.major, problem)
+
+
+def built_image(major: int) -> str:
+    return f"walshadow-postgres:{major}"
+
+
+def choose_image(engine: Engine, major: int, *, download: bool) -> Choice:
+    """The image that the user named, else the official one, else the one built here."""
+    variable = _VARIABLE.format(major)
+    if named := os.environ.get(variable):
+        try:
+            return Choice(major, _obtain(engine, named, download), named, f"{variable}, {named}")
+        except SetupError as error:
+            raise _unfit(major, error) from None
+
+    official = testcontainers_config.hub_image_name_prefix + release(major).image
+    try:
+        return Choice(major, _obtain(engine, official, download), official, official)
+    except SetupError as error:
+        built = built_image(major)
+        if stand_in := engine.find(built):
+            return Choice(major, stand_in, built, f"{built}, in place of {official}")
+        command = f"{shlex.quote(sys.executable)} -m pytest_walshadow.versions.images {major}"
+        raise UnavailableError(
+            f"{error}; build {built} with versions/build-images (`{command}`), or set {variable}"
+        ) from None
+
+
+def _unfit(major: int, problem: object) -> SetupError:
+    """An image that nobody asked for only makes its major unavailable."""
+    variable = _VARIABLE.format(major)
+    message = f"{problem}; point {variable} at an image of PostgreSQL {major}"
+    if os.environ.get(variable):
+        return SetupError(f"{message}, or unset it")
+    return UnavailableError(message)
+
+
+def _obtain(engine: Engine, name: str, download: bool) -> Image:
+    if image := engine.find(name):
+        return image
+    if not download:
+        raise SetupError(f"the image {name} is not here, and downloads are off")
+    failure = engine.pull(name)
+    if image := engine.find(name):
+        return image
+    raise SetupError(f"the image {name} cannot be pulled ({failure})")

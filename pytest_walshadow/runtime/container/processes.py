@@ -1,0 +1,132 @@
+"""Handles on the processes in a container."""
+
+import contextlib
+import itertools
+import os
+import signal
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pytest_walshadow.errors import SetupError, WaitTimeout
+from pytest_walshadow.runtime.backend import Completed, Process
+from pytest_walshadow.runtime.container.instance import ROOT
+from pytest_walshadow.runtime.container.shell import ContainerLost, Shell, command
+from pytest_walshadow.runtime.waits import poll
+
+_JOBS = ROOT / ".jobs"
+_SIGNALLED = range(129, 129 + 64)  # a shell's status for a process that a signal ended
+_KILL_TIMEOUT = 5.0
+
+_serial = itertools.count(1)
+
+
+class _Entry(NamedTuple):
+    pid: int
+    parent: int
+    name: str
+    cwd: PurePosixPath
+
+
+class FoundProcess:
+    """A program that someone else started in one of our folders."""
+
+    def __init__(self, shell: Shell, pid: int, cwd: PurePosixPath | None) -> None:
+        self.pid = pid
+        self._shell = shell
+        self._cwd = cwd
+        self._status: int | None = None
+
+    def poll(self) -> int | None:
+        if self._status is None:
+            try:
+                self._status = self._ask_status()
+            except ContainerLost:
+                self._status = -signal.SIGKILL
+        return self._status
+
+    def _ask_status(self) -> int | None:
+        has_ended = self._shell.ask(f"[ -e /proc/{self.pid}/cwd ]").status
+        return 0 if has_ended else None  # only a parent learns the status
+
+    def signal(self, number: signal.Signals) -> None:
+        if self.poll() is None:
+            with contextlib.suppress(ContainerLost):
+                # By name, since the numbers differ between macOS and the container's Linux.
+                self._shell.ask(command("kill", "-s", number.name.removeprefix("SIG"), self.pid))
+
+    def kill_tree(self) -> None:
+        doomed = {self.pid} if self.poll() is None else set()
+
+        def kill_survivors() -> bool:
+            table = _process_table(self._shell)
+            doomed.update(entry.pid for entry in table if self._is_our_server(entry))
+            while children := {entry.pid for entry in table if entry.parent in doomed} - doomed:
+                doomed.update(children)
+            doomed.intersection_update(entry.pid for entry in table)
+            if doomed:
+                self._shell.ask(command("kill", "-s", "KILL", *sorted(doomed)))
+            return not doomed and self.poll() is not None
+
+        with contextlib.suppress(ContainerLost):
+            poll(kill_survivors, _KILL_TIMEOUT)
+
+    def _is_our_server(self, entry: _Entry) -> bool:
+        return bool(self._cwd and entry.name == "postgres" and entry.cwd.is_relative_to(self._cwd))
+
+
+class Job(FoundProcess):
+    """A program that we started. Without a `log`, `finish` returns its output."""
+
+    def __init__(
+        self,
+        shell: Shell,
+        words: Sequence[str],
+        cwd: PurePosixPath | None,
+        log: PurePosixPath | None = None,
+    ) -> None:
+        self._job = next(_serial)
+        self._program = words[0]
+        self._outputs = [log or _JOBS / f"{self._job}.{stream}" for stream in ("out", "err")]
+        reply = shell.ask(command("start_job", self._job, cwd or ROOT, *self._outputs, *words))
+        if not reply.output.isdigit():
+            raise SetupError(f"cannot run {words[0]}: {reply.output.decode(errors='replace')}")
+        # Ending a run must spare the server in whose folder it works.
+        super().__init__(shell, int(reply.output), cwd if log else None)
+
+    def _ask_status(self) -> int | None:
+        status = self._shell.status_of(self._job)
+        return 128 - status if status and status in _SIGNALLED else status
+
+    def finish(self, timeout: float) -> Completed:
+        """Wait for its end. Whatever interrupts that ends the program."""
+        try:
+            is_in_time = poll(lambda: self.poll() is not None, timeout)
+        finally:
+            if self.poll() is None:
+                self.kill_tree()
+        stdout, stderr = (
+            self._shell.ask(command("read_file", path, 0)).output for path in self._outputs
+        )
+        self._shell.ask(command("rm", "-f", *self._outputs))
+        done = Completed(self.poll() or 0, stdout, stderr)
+        if not is_in_time:
+            raise WaitTimeout(f"waited {timeout:g} s for {self._program} to finish\n{done.output}")
+        return done
+
+
+def find_process(shell: Shell, pid: int, cwd: PurePosixPath) -> Process | None:
+    with contextlib.suppress(ContainerLost):
+        if any(one.pid == pid and one.cwd.is_relative_to(cwd) for one in _process_table(shell)):
+            return FoundProcess(shell, pid, cwd)
+    return None
+
+
+def _process_table(shell: Shell) -> list[_Entry]:
+    fields = os.fsdecode(shell.ask("processes").output).split("\0")
+    table = []
+    for stat, cwd in zip(fields[0::2], fields[1::2], strict=False):
+        start, _, rest = stat.rpartition(") ")
+        pid, _, name = start.partition(" (")
+        table.append(_Entry(int(pid), int(rest.split()[1]), name, PurePosixPath(cwd)))
+    return table

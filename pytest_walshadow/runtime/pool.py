@@ -1,0 +1,109 @@
+"""Every server that a run can have, and the choice of back end for each major."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Literal
+
+from pytest_walshadow.errors import SetupError, UnavailableError
+from pytest_walshadow.majors import MAJORS, require_supported
+from pytest_walshadow.runtime.backend import Backend
+from pytest_walshadow.runtime.installs import find_install
+from pytest_walshadow.runtime.local import LocalBackend
+from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.scratch import Scratch
+from pytest_walshadow.runtime.waits import DEFAULT_TIMEOUT
+from pytest_walshadow.runtime.workspace import Workspace
+
+BackendChoice = Literal["auto", "local", "container"]
+
+
+def downloads_allowed() -> bool:
+    return os.environ.get("WALSHADOW_NO_DOWNLOAD", "").lower() in ("", "0", "false", "no", "off")
+
+
+class ServerPool:
+    """Starts nothing until asked, and leaves nothing once closed.
+
+    `scratch` is the folder under which local clusters go, for callers that need a real disk.
+    """
+
+    def __init__(
+        self,
+        backend: BackendChoice = "auto",
+        *,
+        download: bool = True,
+        timeout: float = DEFAULT_TIMEOUT,
+        scratch: Path | None = None,
+    ) -> None:
+        self._choice = backend
+        self._download = download and downloads_allowed()
+        self._timeout = timeout
+        self._scratch = Scratch(scratch)
+        self._outcomes: dict[int, Postgres | SetupError] = {}
+        self._exit_stack = contextlib.ExitStack()
+        self._exit_stack.callback(self._scratch.close)
+
+    def __enter__(self) -> "ServerPool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._exit_stack.close()
+
+    @property
+    def workspace(self) -> Workspace:
+        """The folder of the local clusters."""
+        return self._scratch.main
+
+    def get(self, major: int) -> Postgres:
+        """Raises UnavailableError if it cannot be had, another SetupError if it is set up wrong."""
+        if require_supported(major) not in self._outcomes:
+            try:
+                backend = self._open_backend(major)
+            except SetupError as error:
+                self._outcomes[major] = error
+            else:
+                self._exit_stack.callback(backend.close)
+                self._outcomes[major] = Postgres(major, backend, self._timeout)
+        outcome = self._outcomes[major]
+        if isinstance(outcome, SetupError):
+            raise outcome.with_traceback(None)
+        return outcome
+
+    def select(self, majors: tuple[int, ...] | None) -> tuple[list[Postgres], list[str]]:
+        """The servers asked for; or, for None, all that can be had and why the rest cannot."""
+        servers, reasons = [], []
+        for major in majors or MAJORS:
+            try:
+                servers.append(self.get(major))
+            except UnavailableError as error:
+                if majors:
+                    raise
+                reasons.append(str(error))
+        if not servers:
+            distinct = dict.fromkeys(reasons)  # a missing engine is every major's reason
+            raise SetupError("\n".join(["no PostgreSQL server can be had:", *distinct]))
+        return servers, reasons
+
+    def _open_backend(self, major: int) -> Backend:
+        if self._choice == "container":
+            return self._open_container(major)
+        try:
+            return LocalBackend(find_install(major, download=self._download), self._scratch)
+        except UnavailableError as no_programs:
+            if self._choice == "local":
+                raise
+            try:
+                return self._open_container(major)
+            except UnavailableError as no_container:
+                raise UnavailableError(
+                    f"{no_programs}. No container either: {no_container}"
+                ) from None
+
+    def _open_container(self, major: int) -> Backend:
+        from pytest_walshadow.runtime.container import open_backend
+
+        return open_backend(major, download=self._download)

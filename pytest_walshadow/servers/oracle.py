@@ -1,0 +1,5 @@
+"""The import path that 0.1.0 gave the oracle."""
+
+from pytest_walshadow.oracle import Answer, Oracle, Reading, disagreements
+
+__all__ = ["Answer", "Oracle", "Reading", "disagreements"]

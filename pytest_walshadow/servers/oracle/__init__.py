@@ -1,8 +1,0 @@
-"""A real server's verdict on a configuration, by the cheapest means that is sound."""
-
-from pytest_walshadow.servers.oracle.answer import Answer
-from pytest_walshadow.servers.oracle.comparison import disagreements
-from pytest_walshadow.servers.oracle.oracle import Oracle
-from pytest_walshadow.servers.oracle.reading import Reading
-
-__all__ = ["Answer", "Oracle", "Reading", "disagreements"]

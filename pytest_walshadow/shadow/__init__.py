@@ -1,0 +1,1 @@
+"""walshadow's pair, the source and the shadow, as presets over `Node`."""

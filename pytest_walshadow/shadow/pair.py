@@ -1,0 +1,76 @@
+"""Making a source, and a shadow of it."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+
+from pytest_walshadow.runtime.backend import run_checked
+from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.settings import Bridge, Settings, load_settings
+from pytest_walshadow.shadow.shadow import Shadow
+from pytest_walshadow.shadow.source import Source
+
+# An eighth of this is the least that a shadow's default shared_buffers can be.
+_SMALL_MEMORY_LIMIT = 1024**3
+
+
+@contextlib.contextmanager
+def start_source(
+    postgres: Postgres, settings: Mapping[str, object] | None = None
+) -> Iterator[Source]:
+    """A running primary."""
+    with postgres.cluster("source") as cluster:
+        source = Source(cluster, settings or {})
+        try:
+            source.start()
+            yield source
+        finally:
+            source._close()
+
+
+@contextlib.contextmanager
+def start_shadow(
+    postgres: Postgres,
+    source: Source,
+    settings: Settings,
+    *,
+    walsender: bool = True,
+    bridge: Bridge | None = None,
+) -> Iterator[Shadow]:
+    """A running hot standby of `source`."""
+    with postgres.empty_cluster("shadow") as cluster:
+        # The template is a base backup of any source that has hardly moved from it.
+        wal_files = postgres.backend.list_dir(source.data_dir / "pg_wal")
+        if not source._is_customized and wal_files == postgres._template_wal_files:
+            postgres._copy_template(cluster)
+        else:
+            args = ["--pgdata", str(cluster.data_dir), "--dbname", source._conninfo]
+            args += ["--checkpoint=fast", "--wal-method=fetch", "--no-sync", "--no-manifest"]
+            run_checked(postgres.backend, "pg_basebackup", args, timeout=postgres.timeout)
+        shadow = Shadow(cluster, source, settings, walsender=walsender, bridge=bridge)
+        try:
+            if walsender:
+                shadow._start_streaming()
+            else:
+                shadow.start()
+            yield shadow
+        finally:
+            shadow._close()
+
+
+def shadow_settings(
+    postgres: Postgres,
+    config: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    *,
+    policy: str = "strict",
+) -> Settings:
+    """Settings for a test's shadow: small buffers, and any name that this binary knows."""
+    return load_settings(
+        config,
+        version=postgres.major,
+        policy=policy,
+        overrides=overrides,
+        memory_limit=_SMALL_MEMORY_LIMIT,
+        allow_unknown=postgres.knows_setting,
+    )
