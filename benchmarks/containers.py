@@ -17,8 +17,8 @@ from testcontainers.core.container import DockerContainer
 
 from pytest_walshadow.runtime.container.engine import Engine
 from pytest_walshadow.runtime.container.images import choose_image
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.pool import ServerPool
-from pytest_walshadow.runtime.postgres import Postgres
 from pytest_walshadow.runtime.waits import wait_until
 from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
 
@@ -45,7 +45,7 @@ def measure() -> tuple[float, float]:
     return statistics.median(ours), statistics.median(peer)
 
 
-def our_pair(postgres: Postgres) -> None:
+def our_pair(postgres: ClusterFactory) -> None:
     with (
         start_source(postgres) as source,
         start_shadow(postgres, source, shadow_settings(postgres)) as shadow,

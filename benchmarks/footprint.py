@@ -23,7 +23,7 @@ def measure() -> tuple[int, int]:
                 reader.execute("select n from t")
                 postmasters = [psutil.Process(node.pid) for node in (source, shadow)]
                 memory = sum(map(_memory, postmasters))
-            files = Path(postgres.backend.root).rglob("*")
+            files = Path(postgres.runtime.root).rglob("*")
             return memory, sum(file.lstat().st_blocks * 512 for file in files)
 
 

@@ -19,8 +19,8 @@ from weakref import WeakSet
 
 from benchmarks.sandbox import MAJOR
 from pytest_walshadow.oracle import Answer, Oracle
-from pytest_walshadow.runtime.backend import run_checked
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.base import run_checked
+from pytest_walshadow.runtime.factory import ClusterFactory
 
 _TOTALS_FILE = "WALSHADOW_BENCHMARK_TOTALS"
 _VERDICTS_A_PEER_RUN = 150
@@ -47,13 +47,13 @@ def _timed(method: Callable[..., Any], account: str) -> Callable[..., Any]:
     return timed
 
 
-def _sample_the_peer(postgres: Postgres) -> None:
+def _sample_the_peer(postgres: ClusterFactory) -> None:
     if _totals["peer runs"] * _VERDICTS_A_PEER_RUN < _totals["verdicts"]:
         folder = postgres.new_folder("peer")
         before = time.perf_counter()
-        postgres.backend.write(folder, {"postgresql.conf": b"work_mem = 8MB\n"})
+        postgres.runtime.write(folder, {"postgresql.conf": b"work_mem = 8MB\n"})
         args = ["-C", "work_mem", "-D", str(folder)]
-        run_checked(postgres.backend, "postgres", args, timeout=postgres.timeout)
+        run_checked(postgres.runtime, "postgres", args, timeout=postgres.timeout)
         _totals["peer"] += time.perf_counter() - before
         _totals["peer runs"] += 1
 

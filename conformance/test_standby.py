@@ -8,7 +8,7 @@ import pytest
 from pytest_walshadow.conform import nested, spec
 from pytest_walshadow.harness.factory import ShadowFactory
 from pytest_walshadow.oracle import Oracle
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
 from pytest_walshadow.settings import Layout, shadow_files
 from pytest_walshadow.shadow import segments
@@ -58,8 +58,8 @@ def test_a_restart_rewrites_the_conf_and_its_siblings(shadow_factory: ShadowFact
 
 def test_awkward_folders_work(request: pytest.FixtureRequest, guc_oracle: Oracle) -> None:
     """This also holds the suite's own decoders to what a server and a shell really do."""
-    postgres: Postgres = request.getfixturevalue("_walshadow_postgres")
-    backend = postgres.backend
+    postgres: ClusterFactory = request.getfixturevalue("_walshadow_postgres")
+    backend = postgres.runtime
     with start_source(postgres) as source, postgres.cluster("shadow") as standby:
         folder = standby.endpoint.socket_dir / _AWKWARD_NAME
         backend.make_dir(folder)

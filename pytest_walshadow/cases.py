@@ -1,4 +1,4 @@
-"""Fixed cases: small configurations, each with what real servers did. See docs/cases.md."""
+"""Fixed cases: small configurations, each with what real servers did. See docs/reference/cases.md."""
 
 import json
 import os
@@ -89,7 +89,9 @@ def _load_file(path: Path) -> list[Case]:
         raise SetupError(f"cannot read {path}: {error.strerror}; check the path") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise SetupError(f"{path} is not a file of cases: {fault}; see docs/cases.md") from None
+        raise SetupError(
+            f"{path} is not a file of cases: {fault}; see docs/reference/cases.md"
+        ) from None
 
 
 def _load_case(case: Mapping[str, Any]) -> Case:

@@ -16,7 +16,7 @@ from psycopg import sql
 from pytest_walshadow.guc.catalogs import FORMAT
 from pytest_walshadow.guc.text import NAME_BYTES
 from pytest_walshadow.guc.traits import OPTIONAL_MEMBERS
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.shadow.pair import start_source
 
 Json = dict[str, Any]
@@ -62,9 +62,9 @@ def words_in(program: bytes) -> set[str]:
     return words - {""}
 
 
-def probe(postgres: Postgres, words: Collection[str] | None = None) -> Json:
+def probe(postgres: ClusterFactory, words: Collection[str] | None = None) -> Json:
     """A server's catalog. Without `words`, every word in its program is tried, which is slow."""
-    backend = postgres.backend
+    backend = postgres.runtime
     with (
         start_source(postgres, {"log_min_messages": "fatal"}) as source,
         source.connect() as connection,

@@ -10,7 +10,7 @@ from pytest_walshadow.bench.workloads import Workload
 from pytest_walshadow.lab import disks
 from pytest_walshadow.lab.sizes import MB, format_size
 from pytest_walshadow.nodes.sessions import Session
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.shadow.pair import start_source
 from pytest_walshadow.shadow.source import Source
 
@@ -49,7 +49,7 @@ class Backlog(NamedTuple):
 
 @contextlib.contextmanager
 def make_backlog(
-    site: Site, postgres: Postgres, workload: Workload, size: int
+    site: Site, postgres: ClusterFactory, workload: Workload, size: int
 ) -> Iterator[Backlog]:
     with start_source(postgres, _SOURCE_SETTINGS) as source:
         site.say(f"preparing the {workload.name} workload on PostgreSQL {postgres.version}")
@@ -58,7 +58,7 @@ def make_backlog(
         workload.prepare(source)
         source.stop()
         base = postgres.new_folder("base")
-        postgres.backend.copy_tree(source.data_dir, base)
+        postgres.runtime.copy_tree(source.data_dir, base)
         source.start()
         with source._control() as session:
             session.rows("select pg_create_physical_replication_slot('backlog', true)")

@@ -17,8 +17,8 @@ from pytest_walshadow.lab.backpressure import SHARES, Backpressure, cap_at
 from pytest_walshadow.lab.cgroups import Throttler
 from pytest_walshadow.lab.sizes import GB, KB, MB, format_size
 from pytest_walshadow.nodes.sessions import Session
-from pytest_walshadow.runtime.backend import Process
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.base import Process
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.shadow.pair import start_source
 from pytest_walshadow.shadow.source import Source
 
@@ -55,7 +55,7 @@ class _Sample(NamedTuple):
     wal_mb_per_second: float
 
 
-def run(site: Site, postgres: Postgres, plan: Plan) -> Document:
+def run(site: Site, postgres: ClusterFactory, plan: Plan) -> Document:
     workloads.require_pgbench(postgres)
     # Each WAL byte is in pg_wal, in the table and in the archive; the clients write on throughout.
     site.disk.require_room(2 * _RESERVE + 6 * plan.thresholds[-1] * _SEGMENT, "lower --thresholds")
@@ -92,7 +92,7 @@ def _load(source: Source, clients: int) -> Iterator[Process]:
     args = workloads.script_arguments(source, workloads.insert_document(_ROW))
     args += [f"--client={clients}", "--protocol=prepared", "--time=86400"]
     log = cluster.folder / "pgbench.log"
-    process = cluster.backend.spawn("pgbench", [*args, *workloads.address(source)], log=log)
+    process = cluster.runtime.spawn("pgbench", [*args, *workloads.address(source)], log=log)
     try:
         yield process
     finally:
@@ -178,7 +178,7 @@ class _Incident:
         self._site.disk.require_room(_RESERVE, "lower --thresholds or --max-seconds")
         if self._load.poll() is not None:
             cluster = self._source._cluster
-            said = (cluster.backend.read(cluster.folder / "pgbench.log") or b"").decode("latin-1")
+            said = (cluster.runtime.read(cluster.folder / "pgbench.log") or b"").decode("latin-1")
             raise ServerError(f"pgbench ended early:\n{said}{cluster.diagnosis()}")
 
 

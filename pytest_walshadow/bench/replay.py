@@ -24,7 +24,7 @@ from pytest_walshadow.lab.sizes import MB
 from pytest_walshadow.lab.write_cap import WriteCap
 from pytest_walshadow.lab.write_meter import WriteMeter
 from pytest_walshadow.nodes.sessions import Connection
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
 from pytest_walshadow.settings import Settings
 from pytest_walshadow.shadow.shadow import Shadow
@@ -45,7 +45,9 @@ class Plan:
     cold_cache: bool
 
 
-def run(site: Site, postgres: Postgres, compared: Mapping[str, Settings], plan: Plan) -> Document:
+def run(
+    site: Site, postgres: ClusterFactory, compared: Mapping[str, Settings], plan: Plan
+) -> Document:
     workload = _checked_workload(site, postgres, plan)
     throttler = Throttler(site.pool.workspace) if plan.write_cap else None
     machine = site.describe()
@@ -79,7 +81,7 @@ def run(site: Site, postgres: Postgres, compared: Mapping[str, Settings], plan: 
     }
 
 
-def _checked_workload(site: Site, postgres: Postgres, plan: Plan) -> Workload:
+def _checked_workload(site: Site, postgres: ClusterFactory, plan: Plan) -> Workload:
     workload: Workload = Toast()
     if plan.workload == Pgbench.name:
         require_pgbench(postgres)
@@ -92,11 +94,11 @@ def _checked_workload(site: Site, postgres: Postgres, plan: Plan) -> Workload:
 
 @contextlib.contextmanager
 def _fresh_shadow(
-    postgres: Postgres, backlog: Backlog, settings: Settings, plan: Plan
+    postgres: ClusterFactory, backlog: Backlog, settings: Settings, plan: Plan
 ) -> Iterator[Shadow]:
     """Running and open for reads, but not yet told where its source is."""
     with postgres.empty_cluster("shadow") as cluster:
-        postgres.backend.copy_tree(backlog.base, cluster.data_dir)
+        postgres.runtime.copy_tree(backlog.base, cluster.data_dir)
         disks.flush(cluster.data_dir)
         settings = settings.merged(_LOGGING)
         shadow = Shadow(cluster, backlog.source, settings, walsender=False, bridge=None)
@@ -150,7 +152,7 @@ def _stream(shadow: Shadow, reader: Connection, backlog: Backlog) -> tuple[float
         return int(position), is_streaming
 
     conf = guc.render({"primary_conninfo": backlog.source._conninfo})
-    cluster.backend.write(shadow.data_dir, {"postgresql.auto.conf": conf.encode()})
+    cluster.runtime.write(shadow.data_dir, {"postgresql.auto.conf": conf.encode()})
     cluster.signal(signal.SIGHUP)
     wait_until(
         lambda: read()[1],

@@ -12,8 +12,8 @@ from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.lab.disks import Disk
 from pytest_walshadow.lab.sizes import KB, format_size
 from pytest_walshadow.majors import MAJORS, release
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.pool import ServerPool
-from pytest_walshadow.runtime.postgres import Postgres
 from pytest_walshadow.runtime.workspace import disk_parent
 from pytest_walshadow.settings import Settings
 from pytest_walshadow.settings.memory import memory_limit
@@ -30,7 +30,7 @@ class Site(NamedTuple):
     say: Callable[[str], None]
     """Reports progress."""
 
-    def one_server(self, major: int | None) -> Postgres:
+    def one_server(self, major: int | None) -> ClusterFactory:
         """That major; or else the newest that can be had, released ones first."""
         if major is None:
             for candidate in sorted(MAJORS, key=lambda m: (bool(release(m).conda), m))[::-1]:

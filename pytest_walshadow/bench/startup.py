@@ -12,7 +12,7 @@ from pytest_walshadow.bench.site import Document, Site, require_memory
 from pytest_walshadow.errors import ServerError
 from pytest_walshadow.lab import disks
 from pytest_walshadow.lab.sizes import MB, parse_size
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.settings import Settings, load_settings
 from pytest_walshadow.settings.memory import memory_limit
 from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
@@ -31,7 +31,7 @@ class Plan:
     connections: int
 
 
-def run(site: Site, servers: Sequence[Postgres], plan: Plan) -> Document:
+def run(site: Site, servers: Sequence[ClusterFactory], plan: Plan) -> Document:
     site.disk.require_room(_ROOM_PER_MAJOR * len(servers), "name fewer majors")
     compared = _variants(servers, plan)
     machine = site.describe()
@@ -58,7 +58,7 @@ def run(site: Site, servers: Sequence[Postgres], plan: Plan) -> Document:
     }
 
 
-def _variants(servers: Sequence[Postgres], plan: Plan) -> dict[str, Settings]:
+def _variants(servers: Sequence[ClusterFactory], plan: Plan) -> dict[str, Settings]:
     fitting = [size for size in _USUAL_SIZES if parse_size(size) <= memory_limit() / 2]
     compared = {}
     for postgres in servers:
@@ -70,7 +70,7 @@ def _variants(servers: Sequence[Postgres], plan: Plan) -> dict[str, Settings]:
     return compared
 
 
-def _stopped_shadow(postgres: Postgres, stack: contextlib.ExitStack) -> Shadow:
+def _stopped_shadow(postgres: ClusterFactory, stack: contextlib.ExitStack) -> Shadow:
     source = stack.enter_context(start_source(postgres))
     shadow = stack.enter_context(
         start_shadow(postgres, source, shadow_settings(postgres), walsender=False)

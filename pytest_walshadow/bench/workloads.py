@@ -7,8 +7,8 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.lab.sizes import KB, MB
 from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER
-from pytest_walshadow.runtime.backend import run_checked
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.base import run_checked
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.shadow.source import Source
 
 # External storage keeps values uncompressed, so their content does not matter.
@@ -69,7 +69,7 @@ def insert_document(size: int) -> str:
 
 def pgbench(node: Node, args: Sequence[str]) -> str:
     cluster = node._cluster
-    return run_checked(cluster.backend, "pgbench", [*args, *address(node)], timeout=cluster.timeout)
+    return run_checked(cluster.runtime, "pgbench", [*args, *address(node)], timeout=cluster.timeout)
 
 
 def address(node: Node) -> list[str]:
@@ -80,12 +80,12 @@ def address(node: Node) -> list[str]:
 def script_arguments(node: Node, statement: str) -> list[str]:
     """The arguments that make pgbench run this one statement as its transaction."""
     cluster = node._cluster
-    cluster.backend.write(cluster.folder, {"script.sql": statement.encode()})
+    cluster.runtime.write(cluster.folder, {"script.sql": statement.encode()})
     return ["--no-vacuum", f"--file={cluster.folder / 'script.sql'}@1"]
 
 
-def require_pgbench(postgres: Postgres) -> None:
+def require_pgbench(postgres: ClusterFactory) -> None:
     try:
-        run_checked(postgres.backend, "pgbench", ["--version"], timeout=postgres.timeout)
+        run_checked(postgres.runtime, "pgbench", ["--version"], timeout=postgres.timeout)
     except SetupError as error:
         raise SetupError(f"{error}; install the pgbench of PostgreSQL {postgres.major}") from None

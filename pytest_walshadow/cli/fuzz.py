@@ -23,8 +23,8 @@ from pytest_walshadow.conform.fuzz.workers import Job, run_jobs
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc import units
 from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.pool import ServerPool
-from pytest_walshadow.runtime.postgres import Postgres
 
 _DEFAULT_SECONDS = 60.0
 _MOST_FINDINGS = 20
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     return _fuzz(args, versions)
 
 
-def _replay(args: argparse.Namespace, servers: list[Postgres]) -> int:
+def _replay(args: argparse.Namespace, servers: list[ClusterFactory]) -> int:
     cases = load_cases(args.replay)
     if not cases:
         raise SetupError(f"{args.replay} holds no cases; name a file or folder that --out wrote")

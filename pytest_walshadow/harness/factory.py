@@ -14,7 +14,7 @@ from pytest_walshadow.shadow.pair import start_shadow, start_source
 
 if TYPE_CHECKING:
     from pytest_walshadow.harness.run import Run
-    from pytest_walshadow.runtime.postgres import Postgres
+    from pytest_walshadow.runtime.factory import ClusterFactory
     from pytest_walshadow.settings import Bridge
     from pytest_walshadow.shadow.shadow import Shadow
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class ShadowFactory:
     """The type of the `shadow_factory` fixture. It takes the `shadow` marker's arguments."""
 
-    def __init__(self, run: Run, postgres: Postgres) -> None:
+    def __init__(self, run: Run, postgres: ClusterFactory) -> None:
         self._run = run
         self._postgres = postgres
         self._pid = os.getpid()

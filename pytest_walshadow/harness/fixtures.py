@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pytest_walshadow.harness.factory import ShadowFactory
     from pytest_walshadow.harness.run import Run
     from pytest_walshadow.oracle import Oracle
-    from pytest_walshadow.runtime.postgres import Postgres
+    from pytest_walshadow.runtime.factory import ClusterFactory
     from pytest_walshadow.shadow.shadow import Shadow
     from pytest_walshadow.shadow.source import Source
 
@@ -46,7 +46,7 @@ def _walshadow_run(pytestconfig: pytest.Config) -> Run:
 
 
 @pytest.fixture(scope="session")
-def _walshadow_postgres(_walshadow_run: Run, shadow_version: int) -> Postgres:
+def _walshadow_postgres(_walshadow_run: Run, shadow_version: int) -> ClusterFactory:
     return _walshadow_run.pool.get(shadow_version)
 
 
@@ -97,7 +97,7 @@ def shadow(
 
 
 @pytest.fixture(scope="session")
-def shadow_factory(_walshadow_run: Run, _walshadow_postgres: Postgres) -> ShadowFactory:
+def shadow_factory(_walshadow_run: Run, _walshadow_postgres: ClusterFactory) -> ShadowFactory:
     """`with shadow_factory(settings) as shadow:` gives a new pair. Usable under `@given`."""
     from pytest_walshadow.harness.factory import ShadowFactory
 
@@ -105,7 +105,7 @@ def shadow_factory(_walshadow_run: Run, _walshadow_postgres: Postgres) -> Shadow
 
 
 @pytest.fixture(scope="session")
-def guc_oracle(_walshadow_postgres: Postgres) -> Iterator[Oracle]:
+def guc_oracle(_walshadow_postgres: ClusterFactory) -> Iterator[Oracle]:
     """`guc_oracle.evaluate(text)` is the real server's verdict on a postgresql.conf."""
     from contextlib import closing
 

@@ -28,7 +28,7 @@ from pytest_walshadow.shadow.pair import shadow_settings
 
 if TYPE_CHECKING:
     from pytest_walshadow.guc import Problem
-    from pytest_walshadow.runtime.postgres import Postgres
+    from pytest_walshadow.runtime.factory import ClusterFactory
     from pytest_walshadow.settings import Settings
 
 _NAME = "walshadow-run"
@@ -70,11 +70,11 @@ class Run:
         """Local servers on a real disk, for the tests that throttle one."""
         return self._open_pool("local", disk_parent())
 
-    def postgres_for(self, request: pytest.FixtureRequest, major: int) -> Postgres:
+    def postgres_for(self, request: pytest.FixtureRequest, major: int) -> ClusterFactory:
         postgres = self.pool.get(major)
         if "_walshadow_real_disk" not in request.fixturenames:
             return postgres
-        if postgres.backend.kind != "local":
+        if postgres.runtime.kind != "local":
             pytest.skip(
                 "I/O faults need servers that are processes of this machine, not containers"
             )
@@ -86,7 +86,7 @@ class Run:
 
     def load_settings(
         self,
-        postgres: Postgres,
+        postgres: ClusterFactory,
         config: str | os.PathLike[str] | None,
         overrides: Mapping[str, object] | None,
         policy: str,
@@ -148,7 +148,7 @@ class Run:
             for item in items:
                 item.add_marker(pytest.mark.skip(reason=str(error)))
             return False
-        backend = postgres.backend
+        backend = postgres.runtime
         self._servers[label(major)] = f"{backend.version}, {backend.kind} ({backend.origin})"
         for item in items:
             item.user_properties += [

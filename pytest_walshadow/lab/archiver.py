@@ -31,7 +31,7 @@ class SlowArchiver:
 
     def __init__(self, source: Source, rate: Rate | None) -> None:
         self._source = require_source(source, "an archiver")
-        self._backend = source._cluster.backend
+        self._backend = source._cluster.runtime
         self._home = source._cluster.folder / "archiver"
         if rate is None:
             self.hold()
@@ -76,7 +76,7 @@ class SlowArchiver:
 
 
 def count_backlog(source: Source) -> int:
-    names = source._cluster.backend.list_dir(source.data_dir / "pg_wal" / "archive_status")
+    names = source._cluster.runtime.list_dir(source.data_dir / "pg_wal" / "archive_status")
     return sum(bool(re.fullmatch(rf"{_SEGMENT}\.ready", name)) for name in names)
 
 

@@ -72,7 +72,7 @@ class WriteMeter:
     def _counters(self, tasks: list[str]) -> Counter[str]:
         # As the server's account: root in a container may not read another user's counters.
         args = ["-c", 'grep -H write_bytes "$@"', "sh", *(f"/proc/{task}/io" for task in tasks)]
-        done = self._cluster.backend.run("sh", args, timeout=self._cluster.timeout)
+        done = self._cluster.runtime.run("sh", args, timeout=self._cluster.timeout)
         counts: Counter[str] = Counter()
         for task, cancelled, count in _COUNTER.findall(done.output):
             counts[task] += -int(count) if cancelled else int(count)

@@ -25,7 +25,7 @@ class Node(abc.ABC):
 
     def __repr__(self) -> str:
         state = f"pid {self.pid}" if self.pid else "stopped"
-        return f"<{type(self).__name__} on PostgreSQL {self._cluster.backend.version}, {state}>"
+        return f"<{type(self).__name__} on PostgreSQL {self._cluster.runtime.version}, {state}>"
 
     @property
     def dsn(self) -> str:

@@ -82,7 +82,7 @@ def reload(cluster: Cluster) -> None:
 
 def _value_at_start(cluster: Cluster, name: str) -> str:
     args = ["-C", name, "-D", str(cluster.data_dir)]
-    answer = cluster.backend.run("postgres", args, timeout=cluster.timeout)
+    answer = cluster.runtime.run("postgres", args, timeout=cluster.timeout)
     if answer.status:
         raise ServerError(f"{cluster.title} refuses the new conf:\n{mask_passwords(answer.output)}")
     return answer.stdout.decode(errors="replace").removesuffix("\n")

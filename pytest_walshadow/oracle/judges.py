@@ -9,7 +9,7 @@ from pytest_walshadow.oracle.live import Live
 from pytest_walshadow.oracle.routes import Means
 from pytest_walshadow.oracle.starter import Outcome, Starter
 from pytest_walshadow.oracle.tree import Tree
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.factory import ClusterFactory
 
 _REMEMBERED = 512
 
@@ -17,7 +17,7 @@ _Lines = tuple[tuple[str, str], ...]
 
 
 class Judges:
-    def __init__(self, postgres: Postgres) -> None:
+    def __init__(self, postgres: ClusterFactory) -> None:
         self._postgres = postgres
         self._live: Live | None = None
         self._starter: Starter | None = None

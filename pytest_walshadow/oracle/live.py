@@ -22,8 +22,8 @@ from pytest_walshadow.oracle.wire import (
     SessionLost,
     Wire,
 )
-from pytest_walshadow.runtime.backend import Process
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.base import Process
+from pytest_walshadow.runtime.factory import ClusterFactory
 
 _T = TypeVar("_T")
 
@@ -65,7 +65,7 @@ class Report(NamedTuple):
 
 
 class Live:
-    def __init__(self, postgres: Postgres) -> None:
+    def __init__(self, postgres: ClusterFactory) -> None:
         self._postgres = postgres
         self._stage: Stage | None = None
         self._wire: Wire | None = None
@@ -113,7 +113,7 @@ class Live:
             wire, stage = self._connected(), self._staged()
             self._clear(stage)
             wire.ask(b"select public.put($1)", Tree.of_lines([Entry(key, text)]).files[MAIN])
-            self._session = self._session or stage.backend.find_process(
+            self._session = self._session or stage.runtime.find_process(
                 wire.pid, stage.cluster.data_dir
             )
             if self._session is None:
@@ -154,7 +154,7 @@ class Live:
         else:
             self._clear(stage)
         try:
-            is_there = stage.backend.try_overwrite(stage.main_file, files[MAIN])
+            is_there = stage.runtime.try_overwrite(stage.main_file, files[MAIN])
             return wire.ask(_READ, None if is_there else files[MAIN]), True
         except QueryFailed:  # a check hook raised an error, so list the lines without checking any
             return wire.ask(_READ, files[MAIN] + f"\n{_UNKNOWN_NAME} = 1".encode()), False

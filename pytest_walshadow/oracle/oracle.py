@@ -18,7 +18,7 @@ from pytest_walshadow.oracle.routes import Means
 from pytest_walshadow.oracle.starter import Outcome
 from pytest_walshadow.oracle.tree import Tree
 from pytest_walshadow.oracle.values import LazyValues
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.factory import ClusterFactory
 
 Files = Mapping[str, str | bytes]
 
@@ -28,7 +28,7 @@ _UNKNOWN_RESOURCE = re.compile(r'"wal_consistency_checking".*Unrecognized key wo
 class Oracle:
     """Starts nothing until asked. Use it from one thread at a time."""
 
-    def __init__(self, postgres: Postgres) -> None:
+    def __init__(self, postgres: ClusterFactory) -> None:
         self.version = postgres.major
         self.release = postgres.version
         self._judges = Judges(postgres)

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Mapping
 
 from pytest_walshadow.oracle.tree import AUTO, MAIN, STAGE
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.factory import ClusterFactory
 
 
 class Stage:
-    def __init__(self, postgres: Postgres, role: str) -> None:
+    def __init__(self, postgres: ClusterFactory, role: str) -> None:
         self._exit_stack = contextlib.ExitStack()
         self.cluster = self._exit_stack.enter_context(postgres.cluster(role))
-        self.backend = postgres.backend
+        self.runtime = postgres.runtime
         self.files: Mapping[str, bytes] = {}
         """What was put last. Only the main file may be changed behind its back."""
         self.main_file = self.cluster.folder / MAIN
@@ -30,8 +30,8 @@ class Stage:
     def put(self, files: Mapping[str, bytes]) -> None:
         old, self.files = self.files, {**self.files, **files}  # true even if the write fails
         if old.keys() - files.keys() - {AUTO}:
-            self.backend.remove(self.cluster.folder / STAGE)
-        self.backend.write(self.cluster.folder, {AUTO: b"", **files} if AUTO in old else files)
+            self.runtime.remove(self.cluster.folder / STAGE)
+        self.runtime.write(self.cluster.folder, {AUTO: b"", **files} if AUTO in old else files)
         self.files = files
 
     def close(self) -> None:

@@ -15,9 +15,9 @@ from pytest_walshadow.oracle.routes import Means
 from pytest_walshadow.oracle.stage import Stage
 from pytest_walshadow.oracle.tree import Tree
 from pytest_walshadow.oracle.wire import Message, QueryFailed, SessionLost, Wire
-from pytest_walshadow.runtime.backend import Completed, run_checked
+from pytest_walshadow.runtime.base import Completed, run_checked
 from pytest_walshadow.runtime.cluster import Cluster
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.factory import ClusterFactory
 
 # The conf may have changed search_path. The second half is for what pg_settings leaves out.
 _SNAPSHOT = b"""
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 
 
 class Starter:
-    def __init__(self, postgres: Postgres, facts: Facts) -> None:
+    def __init__(self, postgres: ClusterFactory, facts: Facts) -> None:
         self._postgres = postgres
         self._facts = facts
         self._stage: Stage | None = None
@@ -132,7 +132,7 @@ class Starter:
         if self._last_print and self._last_print[0] == question:
             return self._last_print[1]
         with self._closing_on_error():
-            done = cluster.backend.run(
+            done = cluster.runtime.run(
                 "postgres", args, timeout=cluster.timeout, cwd=cluster.data_dir
             )
         self._last_print = question, done
@@ -181,7 +181,7 @@ class Starter:
         """unix_socket_permissions may have shut even its owner out."""
         cluster = self._staged().cluster
         script = ["-c", 'chmod u+rw "$0"/.s.PGSQL.*', str(cluster.endpoint.socket_dir)]
-        cluster.backend.run("sh", script, timeout=cluster.timeout)
+        cluster.runtime.run("sh", script, timeout=cluster.timeout)
 
     def _over_a_socket(self, keys: Sequence[str]) -> dict[str, Value]:
         """These describe the connection, so every back end must ask over the same kind."""
@@ -189,7 +189,7 @@ class Starter:
         self._open_socket()
         args = ["-XAt", "-h", str(cluster.endpoint.socket_dir), "-p", str(cluster.endpoint.port)]
         args += ["-U", SUPERUSER, "-d", DATABASE, *(f"--command=show {key}" for key in keys)]
-        shown = run_checked(cluster.backend, "psql", args, timeout=cluster.timeout).split()
+        shown = run_checked(cluster.runtime, "psql", args, timeout=cluster.timeout).split()
         return {key: Value(value, value) for key, value in zip(keys, shown, strict=True)}
 
 

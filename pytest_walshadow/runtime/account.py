@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from typing import IO, NamedTuple
 
 from pytest_walshadow.errors import SetupError, WaitTimeout
-from pytest_walshadow.runtime.backend import Completed
+from pytest_walshadow.runtime.base import Completed
 
 _ACCOUNTS_FOR_ROOT = ("postgres", "nobody")
 _SETPRIV = "/usr/bin/setpriv"

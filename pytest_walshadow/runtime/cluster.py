@@ -8,7 +8,7 @@ from typing import Literal
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
 from pytest_walshadow.masking import mask_passwords
-from pytest_walshadow.runtime.backend import Backend, Process
+from pytest_walshadow.runtime.base import Process, Runtime
 from pytest_walshadow.runtime.waits import poll, wait_until
 from pytest_walshadow.runtime.workspace import FREE_SHARED_MEMORY, OBSTACLES_TO_FREEING
 
@@ -23,10 +23,10 @@ _QUIT_TIMEOUT = 3.0
 
 class Cluster:
     def __init__(
-        self, backend: Backend, major: int, folder: PurePosixPath, title: str, timeout: float
+        self, backend: Runtime, major: int, folder: PurePosixPath, title: str, timeout: float
     ) -> None:
         self.major = major
-        self.backend = backend
+        self.runtime = backend
         self.folder = folder
         self.data_dir = folder / "data"
         self.title = title
@@ -57,13 +57,13 @@ class Cluster:
 
     def read(self, name: str) -> str:
         """The text of a file in the data directory; empty if there is none."""
-        return (self.backend.read(self.data_dir / name) or b"").decode(errors="surrogateescape")
+        return (self.runtime.read(self.data_dir / name) or b"").decode(errors="surrogateescape")
 
     def log(self, offset: int = 0) -> str:
-        parts = [self.backend.read(self._log_path, offset)]
+        parts = [self.runtime.read(self._log_path, offset)]
         for line in self.read("current_logfiles").splitlines():  # with logging_collector on
             if line.startswith("stderr "):
-                parts.append(self.backend.read(self.data_dir / line.removeprefix("stderr ")))
+                parts.append(self.runtime.read(self.data_dir / line.removeprefix("stderr ")))
         return b"".join(filter(None, parts)).decode(errors="replace")
 
     def log_since_start(self) -> str:
@@ -90,8 +90,8 @@ class Cluster:
         self._reap()
         settings = {**self.endpoint.server_options, **(options or {})}
         args = ["-D", str(self.data_dir), *(f"--{name}={text}" for name, text in settings.items())]
-        self._log_start += len(self.backend.read(self._log_path, self._log_start) or b"")
-        self._process = self.backend.spawn("postgres", args, log=self._log_path, cwd=self.data_dir)
+        self._log_start += len(self.runtime.read(self._log_path, self._log_start) or b"")
+        self._process = self.runtime.spawn("postgres", args, log=self._log_path, cwd=self.data_dir)
         for callback in self.on_spawn:
             callback()
 
@@ -116,13 +116,13 @@ class Cluster:
             raise
 
     def _pid_file(self) -> list[str]:
-        content = self.backend.peek(self.data_dir / "postmaster.pid") or b""
+        content = self.runtime.peek(self.data_dir / "postmaster.pid") or b""
         return content.decode(errors="replace").split("\n")
 
     def find_running(self) -> bool:
         """Whether a postmaster runs here. One that someone else started becomes ours."""
         if self.pid is None and (named := self._pid_file()[0]).isdigit():
-            self._process = self.backend.find_process(int(named), self.data_dir) or self._process
+            self._process = self.runtime.find_process(int(named), self.data_dir) or self._process
         return self.pid is not None
 
     def signal(self, number: signal.Signals) -> None:
@@ -164,7 +164,7 @@ class Cluster:
             self._process = None
 
     def _was_killed(self) -> bool:
-        return self.backend.peek(self.data_dir / "postmaster.pid") is not None
+        return self.runtime.peek(self.data_dir / "postmaster.pid") is not None
 
     def close(self) -> None:
         if self.is_closed:
@@ -172,20 +172,20 @@ class Cluster:
         if self.keeper:
             self.is_closed = True
             process = self._process if self.find_running() else None
-            self.keeper(self.backend.keep(self.folder, self.endpoint, process))
+            self.keeper(self.runtime.keep(self.folder, self.endpoint, process))
             return
         self.halt()
         if self._was_killed():
             self._free_shared_memory()
         self.is_closed = True
-        self.backend.remove(self.folder)
-        self.backend.close_endpoint(self.endpoint)
+        self.runtime.remove(self.folder)
+        self.runtime.close_endpoint(self.endpoint)
         for callback in self.on_close:
             callback()
 
     def _free_shared_memory(self) -> None:
         for name in OBSTACLES_TO_FREEING:
-            self.backend.remove(self.data_dir / name)
+            self.runtime.remove(self.data_dir / name)
         args = [*FREE_SHARED_MEMORY, str(self.data_dir)]
         with contextlib.suppress(WalshadowError):
-            self.backend.run("postgres", args, timeout=self.timeout, cwd=self.data_dir)
+            self.runtime.run("postgres", args, timeout=self.timeout, cwd=self.data_dir)

@@ -12,7 +12,7 @@ from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.majors import label, release
 from pytest_walshadow.runtime import cache
 from pytest_walshadow.runtime.account import finish, server_account
-from pytest_walshadow.runtime.backend import confirm_major
+from pytest_walshadow.runtime.base import confirm_major
 
 _PACKAGED_BINDIRS = (
     "/usr/lib/postgresql/{major}/bin",  # Debian and Ubuntu

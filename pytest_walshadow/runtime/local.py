@@ -15,7 +15,7 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import label
 from pytest_walshadow.runtime import cache
 from pytest_walshadow.runtime.account import finish, server_account
-from pytest_walshadow.runtime.backend import Completed, Endpoint, Process
+from pytest_walshadow.runtime.base import Completed, Endpoint, Process
 from pytest_walshadow.runtime.installs import Install
 from pytest_walshadow.runtime.local_process import ChildProcess, find_process
 from pytest_walshadow.runtime.scratch import Scratch, cannot_write, explained
@@ -32,7 +32,7 @@ _GNU_COPY = ("cp", "-R", "--preserve=timestamps", "--reflink=auto")
 _PORTABLE_COPY = ("cp", "-R")
 
 
-class LocalBackend:
+class LocalRuntime:
     kind = "local"
     password = None
 

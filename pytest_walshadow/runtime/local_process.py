@@ -7,7 +7,7 @@ import subprocess
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from pytest_walshadow.runtime.backend import Process
+from pytest_walshadow.runtime.base import Process
 from pytest_walshadow.runtime.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import Literal
 
 from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.majors import MAJORS, require_supported
-from pytest_walshadow.runtime.backend import Backend
+from pytest_walshadow.runtime.base import Runtime
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.installs import find_install
-from pytest_walshadow.runtime.local import LocalBackend
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.local import LocalRuntime
 from pytest_walshadow.runtime.scratch import Scratch
 from pytest_walshadow.runtime.waits import DEFAULT_TIMEOUT
 from pytest_walshadow.runtime.workspace import Workspace
@@ -40,7 +40,7 @@ class ServerPool:
         self._download = download and downloads_allowed()
         self._timeout = timeout
         self._scratch = Scratch(scratch)
-        self._outcomes: dict[int, Postgres | SetupError] = {}
+        self._outcomes: dict[int, ClusterFactory | SetupError] = {}
         self._exit_stack = contextlib.ExitStack()
         self._exit_stack.callback(self._scratch.close)
 
@@ -58,7 +58,7 @@ class ServerPool:
         """The folder of the local clusters."""
         return self._scratch.main
 
-    def get(self, major: int) -> Postgres:
+    def get(self, major: int) -> ClusterFactory:
         """Raises UnavailableError if it cannot be had, another SetupError if it is set up wrong."""
         if require_supported(major) not in self._outcomes:
             try:
@@ -67,13 +67,13 @@ class ServerPool:
                 self._outcomes[major] = error
             else:
                 self._exit_stack.callback(backend.close)
-                self._outcomes[major] = Postgres(major, backend, self._timeout)
+                self._outcomes[major] = ClusterFactory(major, backend, self._timeout)
         outcome = self._outcomes[major]
         if isinstance(outcome, SetupError):
             raise outcome.with_traceback(None)
         return outcome
 
-    def select(self, majors: tuple[int, ...] | None) -> tuple[list[Postgres], list[str]]:
+    def select(self, majors: tuple[int, ...] | None) -> tuple[list[ClusterFactory], list[str]]:
         """The servers asked for; or, for None, all that can be had and why the rest cannot."""
         servers, reasons = [], []
         for major in majors or MAJORS:
@@ -88,11 +88,11 @@ class ServerPool:
             raise SetupError("\n".join(["no PostgreSQL server can be had:", *distinct]))
         return servers, reasons
 
-    def _open_backend(self, major: int) -> Backend:
+    def _open_backend(self, major: int) -> Runtime:
         if self._choice == "container":
             return self._open_container(major)
         try:
-            return LocalBackend(find_install(major, download=self._download), self._scratch)
+            return LocalRuntime(find_install(major, download=self._download), self._scratch)
         except UnavailableError as no_programs:
             if self._choice == "local":
                 raise
@@ -103,7 +103,7 @@ class ServerPool:
                     f"{no_programs}. No container either: {no_container}"
                 ) from None
 
-    def _open_container(self, major: int) -> Backend:
+    def _open_container(self, major: int) -> Runtime:
         from pytest_walshadow.runtime.container import open_backend
 
         return open_backend(major, download=self._download)

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from pytest_walshadow.runtime import scram
-from pytest_walshadow.runtime.backend import Backend, run_checked
+from pytest_walshadow.runtime.base import Runtime, run_checked
 
 NAME = "cluster-2"  # a new recipe needs a new name: caches keep the old one
 
@@ -11,7 +11,7 @@ _INITDB_TIMEOUT = 300.0
 _SOCKET_ONLY_HBA = b"local all all trust\nlocal replication all trust\n"
 
 
-def build(backend: Backend, data_dir: PurePosixPath) -> None:
+def build(backend: Runtime, data_dir: PurePosixPath) -> None:
     args = ["--no-sync", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
     password_file = data_dir.with_name(f"{data_dir.name}.password")
     if backend.password:

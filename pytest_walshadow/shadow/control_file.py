@@ -22,7 +22,7 @@ _first_seen: dict[int, tuple[bytes | None, Floor]] = {}
 def read_floor(cluster: Cluster) -> Floor:
     if cluster.pid:  # the file may change under us
         return _ask_pg_controldata(cluster)
-    content = cluster.backend.read(cluster.data_dir / "global" / "pg_control")
+    content = cluster.runtime.read(cluster.data_dir / "global" / "pg_control")
     if cluster.major not in _first_seen:
         _first_seen[cluster.major] = content, _ask_pg_controldata(cluster)
     known_content, floor = _first_seen[cluster.major]
@@ -30,7 +30,7 @@ def read_floor(cluster: Cluster) -> Floor:
 
 
 def _ask_pg_controldata(cluster: Cluster) -> Floor:
-    report = cluster.backend.run("pg_controldata", [str(cluster.data_dir)], timeout=cluster.timeout)
+    report = cluster.runtime.run("pg_controldata", [str(cluster.data_dir)], timeout=cluster.timeout)
     found = dict(re.findall(r"^(\w+) setting: +([0-9]+)$", report.output, re.MULTILINE))
     if not found.keys() >= set(_LABELS.values()):
         raise ServerError(f"cannot read the pg_control of {cluster.title}: {report.output}")

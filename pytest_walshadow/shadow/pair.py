@@ -4,8 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 
-from pytest_walshadow.runtime.backend import run_checked
-from pytest_walshadow.runtime.postgres import Postgres
+from pytest_walshadow.runtime.base import run_checked
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.settings import Bridge, Settings, load_settings
 from pytest_walshadow.shadow.shadow import Shadow
 from pytest_walshadow.shadow.source import Source
@@ -16,7 +16,7 @@ _SMALL_MEMORY_LIMIT = 1024**3
 
 @contextlib.contextmanager
 def start_source(
-    postgres: Postgres, settings: Mapping[str, object] | None = None
+    postgres: ClusterFactory, settings: Mapping[str, object] | None = None
 ) -> Iterator[Source]:
     """A running primary."""
     with postgres.cluster("source") as cluster:
@@ -30,7 +30,7 @@ def start_source(
 
 @contextlib.contextmanager
 def start_shadow(
-    postgres: Postgres,
+    postgres: ClusterFactory,
     source: Source,
     settings: Settings,
     *,
@@ -40,13 +40,13 @@ def start_shadow(
     """A running hot standby of `source`."""
     with postgres.empty_cluster("shadow") as cluster:
         # The template is a base backup of any source that has hardly moved from it.
-        wal_files = postgres.backend.list_dir(source.data_dir / "pg_wal")
+        wal_files = postgres.runtime.list_dir(source.data_dir / "pg_wal")
         if not source._is_customized and wal_files == postgres._template_wal_files:
             postgres._copy_template(cluster)
         else:
             args = ["--pgdata", str(cluster.data_dir), "--dbname", source._conninfo]
             args += ["--checkpoint=fast", "--wal-method=fetch", "--no-sync", "--no-manifest"]
-            run_checked(postgres.backend, "pg_basebackup", args, timeout=postgres.timeout)
+            run_checked(postgres.runtime, "pg_basebackup", args, timeout=postgres.timeout)
         shadow = Shadow(cluster, source, settings, walsender=walsender, bridge=bridge)
         try:
             if walsender:
@@ -59,7 +59,7 @@ def start_shadow(
 
 
 def shadow_settings(
-    postgres: Postgres,
+    postgres: ClusterFactory,
     config: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, object] | None = None,
     *,

@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from pytest_walshadow.runtime.backend import run_checked
+from pytest_walshadow.runtime.base import run_checked
 from pytest_walshadow.shadow.source import Source
 
 # restore_command must never see half a segment, even if several threads ship at once.
@@ -21,7 +21,7 @@ def ship(source: Source, segment_dir: PurePosixPath) -> None:
     cluster = source._cluster
     with source._control() as session:
         finished = [name for (name,) in session.rows(_FINISHED_SEGMENTS)]
-    present = set(cluster.backend.list_dir(segment_dir))
+    present = set(cluster.runtime.list_dir(segment_dir))
     missing = [name for name in finished if name not in present]
     args = ["-c", _COPY_EACH, "sh", str(cluster.data_dir / "pg_wal"), str(segment_dir), *missing]
-    run_checked(cluster.backend, "sh", args, timeout=cluster.timeout)
+    run_checked(cluster.runtime, "sh", args, timeout=cluster.timeout)

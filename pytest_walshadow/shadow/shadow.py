@@ -57,7 +57,7 @@ class Shadow(Node):
             walsender=source._conninfo if walsender else None,
             bridge=bridge,
         )
-        cluster.backend.make_dir(self._segment_dir)
+        cluster.runtime.make_dir(self._segment_dir)
 
     @property
     def settings(self) -> Settings:
@@ -194,7 +194,7 @@ class Shadow(Node):
     @property
     def _is_promoted(self) -> bool:
         """By whatever means: the server removes this file when its recovery ends."""
-        peek = self._cluster.backend.peek
+        peek = self._cluster.runtime.peek
         return (
             self._has_started
             and peek(self.data_dir / "standby.signal") is None
@@ -215,7 +215,7 @@ class Shadow(Node):
         files = shadow_files(self._settings, self._layout)
         if self._is_promoted:
             del files["standby.signal"]
-        self._cluster.backend.write(self.data_dir, files)
+        self._cluster.runtime.write(self.data_dir, files)
 
     def _is_below_floor(self, session: Session) -> bool:
         return any(

@@ -26,7 +26,7 @@ class Source(Node):
     def __init__(self, cluster: Cluster, settings: Mapping[str, object]) -> None:
         super().__init__(cluster)
         self._is_customized = bool(settings)
-        cluster.backend.write(cluster.data_dir, {"postgresql.conf": self._render(settings)})
+        cluster.runtime.write(cluster.data_dir, {"postgresql.conf": self._render(settings)})
 
     def start(self) -> None:
         if not self._is_up():

@@ -8,7 +8,7 @@ from pytest_walshadow.runtime import pool
 
 @pytest.fixture
 def live(cli, one_postgres):
-    options = [f"--pg={one_postgres.major}", f"--backend={one_postgres.backend.kind}"]
+    options = [f"--pg={one_postgres.major}", f"--backend={one_postgres.runtime.kind}"]
     return lambda *args, **keywords: cli.json("check", "--live", *options, *args, **keywords)
 
 

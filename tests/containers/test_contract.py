@@ -44,15 +44,15 @@ def server(request):
 
 @pytest.fixture
 def backend(server):
-    return server.backend
+    return server.runtime
 
 
 @pytest.fixture
 def folder(server):
     made = server.new_folder("contract")
-    server.backend.make_dir(made)
+    server.runtime.make_dir(made)
     yield made
-    server.backend.remove(made)
+    server.runtime.remove(made)
 
 
 def sh(backend, script, *args, timeout=30, cwd=None):
@@ -169,7 +169,7 @@ def test_a_crash_ends_a_busy_child_too(server):
         source._cluster.signal(signal.SIGKILL)
         eventually(lambda: source.pid is None)
         source.start()
-        assert server.backend.find_process(busy, source.data_dir) is None
+        assert server.runtime.find_process(busy, source.data_dir) is None
         assert source.sql("select 1") == [(1,)]
 
 
@@ -190,8 +190,8 @@ def test_no_cluster_shows_what_an_earlier_one_did(server, damage):
     describe = "find . -type f -perm 600 -links 1 -exec cksum {} + | sort; find . -perm 700 | sort"
     describe += "; find . | wc -l"
     with server.cluster("first") as cluster:
-        before = sh(server.backend, describe, cwd=cluster.data_dir)
-        assert sh(server.backend, damage, cwd=cluster.data_dir).status == 0
-        assert sh(server.backend, describe, cwd=cluster.data_dir) != before
+        before = sh(server.runtime, describe, cwd=cluster.data_dir)
+        assert sh(server.runtime, damage, cwd=cluster.data_dir).status == 0
+        assert sh(server.runtime, describe, cwd=cluster.data_dir) != before
     with server.cluster("second") as cluster:
-        assert sh(server.backend, describe, cwd=cluster.data_dir) == before
+        assert sh(server.runtime, describe, cwd=cluster.data_dir) == before

@@ -17,7 +17,7 @@ from tests.support import eventually
 
 
 def sh(postgres, script):
-    return postgres.backend.run("sh", ["-c", script], timeout=60).stdout
+    return postgres.runtime.run("sh", ["-c", script], timeout=60).stdout
 
 
 def test_ports_are_published_on_loopback_only(engine, contained):
@@ -58,7 +58,7 @@ def test_another_container_needs_the_password(engine, contained):
 
 
 def test_the_password_is_nowhere_to_be_read(engine, contained):
-    password = contained.backend.password
+    password = contained.runtime.password
     with (
         start_source(contained) as source,
         start_shadow(contained, source, shadow_settings(contained)) as shadow,
@@ -87,7 +87,7 @@ def test_an_interrupted_call_does_not_confuse_the_next(contained):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    shell = contained.backend._fleet.main.shell
+    shell = contained.runtime._fleet.main.shell
     previous = signal.signal(signal.SIGALRM, interrupt)
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.1)
@@ -135,6 +135,6 @@ def test_a_full_container_is_one_clear_error(open_postgres, monkeypatch):
             with pytest.raises(SetupError, match=r"(?i)no space left"), start_source(postgres):
                 pass
             with pytest.raises(SetupError, match=r"cannot write .* memory"):
-                postgres.backend.write(postgres.backend.root, {"file": b"text"})
+                postgres.runtime.write(postgres.runtime.root, {"file": b"text"})
             sh(postgres, "rm filler")
         replay_one_row(postgres)

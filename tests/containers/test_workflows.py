@@ -13,7 +13,9 @@ from tests.test_docs import FENCE
 WORKFLOWS = {path.name: path.read_text() for path in sorted(REPO.glob(".github/workflows/*.yml"))}
 [WORKFLOWS["recipe"]] = [
     text
-    for kind, _, text in FENCE.findall((REPO / "docs/ci.md").read_text(encoding="utf-8"))
+    for kind, _, text in FENCE.findall(
+        (REPO / "docs/how-to/version-matrix.md").read_text(encoding="utf-8")
+    )
     if kind == "yaml"
 ]
 each_workflow = pytest.mark.parametrize("text", WORKFLOWS.values(), ids=WORKFLOWS)

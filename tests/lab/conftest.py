@@ -13,7 +13,7 @@ def throttler(_walshadow_real_disk):
 @pytest.fixture
 def major(one_postgres):
     """One major whose servers are processes of this machine."""
-    if one_postgres.backend.kind != "local":
+    if one_postgres.runtime.kind != "local":
         pytest.skip("the lab needs local servers")
     return one_postgres.major
 

@@ -78,7 +78,7 @@ def test_a_shadow_that_someone_else_started_is_adopted(shadow, postgres):
     options = {**shadow._cluster.endpoint.server_options, "work_mem": "11MB"}
     args = ["start", "-D", str(shadow.data_dir), "-l", str(shadow.data_dir / "by-hand.log")]
     args += ["-o", " ".join(f"'--{name}={value}'" for name, value in options.items())]
-    assert postgres.backend.run("pg_ctl", args, timeout=60).status == 0
+    assert postgres.runtime.run("pg_ctl", args, timeout=60).status == 0
     shadow.start()
     assert shadow.show("work_mem") == "11MB"
     shadow.restart()

@@ -43,7 +43,7 @@ DISRUPTIVE = re.compile(
 def pending_after_reload(shadow, conf):
     """What the server itself says must wait for a restart."""
     cluster = shadow._cluster
-    cluster.backend.write(cluster.data_dir, {"postgresql.conf": conf.encode()})
+    cluster.runtime.write(cluster.data_dir, {"postgresql.conf": conf.encode()})
     reloads.reload(cluster)
     pending = shadow.sql("select lower(name) from pg_settings where pending_restart")
     # A line that the command line overrides is pending for ever.

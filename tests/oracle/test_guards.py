@@ -148,7 +148,7 @@ def test_an_unforeseen_lock_out_still_has_an_answer(oracle, monkeypatch):
 
 @pytest.mark.parametrize("victim", ["session", "postmaster"])
 def test_a_killed_server_is_replaced(oracle, one_postgres, victim):
-    if one_postgres.backend.kind != "local":
+    if one_postgres.runtime.kind != "local":
         pytest.skip("the server's processes are in a container")
     answer = oracle.evaluate("work_mem = 8MB\n")
     session = psutil.Process(oracle._judges.live._connected().pid)

@@ -83,7 +83,7 @@ def test_bad_calls_say_what_is_wrong(factory):
 def test_a_fork_gets_the_truth_or_a_refusal(factory, one_postgres):
     with start_source(one_postgres) as source:
         assert in_a_fork(lambda: source.sql("select 1")) == "[(1,)]"
-        is_local = one_postgres.backend.kind == "local"
+        is_local = one_postgres.runtime.kind == "local"
         assert (str(source.pid) if is_local else "a forked process") in in_a_fork(
             lambda: source.pid
         )

@@ -126,7 +126,7 @@ def shared_memory_of(pid):
 
 @needs_proc
 def test_a_killed_server_leaves_no_shared_memory_and_no_busy_child(one_postgres):
-    if one_postgres.backend.kind != "local":
+    if one_postgres.runtime.kind != "local":
         pytest.skip("looks at this machine's processes")
     with start_source(one_postgres) as source:
         pid = source.pid

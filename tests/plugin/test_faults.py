@@ -125,7 +125,7 @@ def as_account(name):
 
 @needs_root
 def test_another_account_can_neither_connect_nor_plant_files(one_postgres):
-    if one_postgres.backend.kind != "local":
+    if one_postgres.runtime.kind != "local":
         pytest.skip("looks at this machine's files")
     stranger = "nobody" if server_account().name != "nobody" else "daemon"
     psql = installs.find_install(one_postgres.major, download=True).bindir / "psql"

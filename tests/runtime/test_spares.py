@@ -24,7 +24,7 @@ def snapshot(top):
 
 
 def test_a_reused_cluster_is_byte_for_byte_a_fresh_one(one_postgres, reachable_dir):
-    if one_postgres.backend.kind != "local":
+    if one_postgres.runtime.kind != "local":
         pytest.skip("only the local back end reuses clusters")
     with (
         one_postgres.cluster("a") as first,
@@ -57,7 +57,7 @@ def test_a_reused_cluster_is_byte_for_byte_a_fresh_one(one_postgres, reachable_d
 
 
 def check_that_a_straggler_cannot_reach_the_next_test(postgres):
-    backend = postgres.backend
+    backend = postgres.runtime
     with postgres.cluster("a") as used:
         script = "while :; do true >late; sleep 0.01; done"
         log = used.folder / "straggler.log"

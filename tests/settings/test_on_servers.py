@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow import Bridge, Layout, SettingsError, materialize
-from pytest_walshadow.runtime.backend import run_checked
+from pytest_walshadow.runtime.base import run_checked
 from pytest_walshadow.settings import write_shadow_files
 from tests.settings.helpers import load
 
@@ -13,7 +13,7 @@ AWKWARD = """ it's "a" \\n %p %% $HOME `x` é;# """
 
 @pytest.fixture
 def cluster(postgres):
-    if postgres.backend.kind != "local":
+    if postgres.runtime.kind != "local":
         pytest.skip("these tests reach the server by a socket of their own choosing")
     with postgres.cluster("layout") as cluster:
         yield cluster
@@ -21,7 +21,7 @@ def cluster(postgres):
 
 def shell(cluster, script, *args):
     arguments = ["-c", script, "sh", *map(str, args)]
-    run_checked(cluster.backend, "sh", arguments, timeout=cluster.timeout)
+    run_checked(cluster.runtime, "sh", arguments, timeout=cluster.timeout)
 
 
 def ask(folder, query):
@@ -64,9 +64,9 @@ def test_a_floor_is_refused_exactly_where_the_server_refuses_it(postgres):
     with postgres.cluster("floor") as cluster:
 
         def starts(text):
-            postgres.backend.write(cluster.data_dir, {"postgresql.conf": text.encode()})
+            postgres.runtime.write(cluster.data_dir, {"postgresql.conf": text.encode()})
             args = ["-D", str(cluster.data_dir), "-C", "shared_memory_size"]
-            return postgres.backend.run("postgres", args, timeout=cluster.timeout).status == 0
+            return postgres.runtime.run("postgres", args, timeout=cluster.timeout).status == 0
 
         assert starts(conf)
         assert not starts(conf.replace("'96'", "'97'"))

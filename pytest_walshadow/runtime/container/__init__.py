@@ -2,15 +2,15 @@
 
 import contextlib
 
-from pytest_walshadow.runtime.backend import Backend
+from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.container.discovery import require_possible_engine
 
 
-def open_backend(major: int, *, download: bool) -> Backend:
+def open_backend(major: int, *, download: bool) -> Runtime:
     """Raises UnavailableError if there is no engine or no image, SetupError for a wrong image."""
     require_possible_engine()
 
-    from pytest_walshadow.runtime.container.backend import ContainerBackend
+    from pytest_walshadow.runtime.container.backend import ContainerRuntime
     from pytest_walshadow.runtime.container.engine import Engine
     from pytest_walshadow.runtime.container.images import choose_image
     from pytest_walshadow.runtime.container.leftovers import sweep
@@ -18,6 +18,6 @@ def open_backend(major: int, *, download: bool) -> Backend:
     with contextlib.ExitStack() as on_failure:
         engine = on_failure.enter_context(contextlib.closing(Engine()))
         sweep(engine)
-        backend = ContainerBackend(engine, choose_image(engine, major, download=download))
+        backend = ContainerRuntime(engine, choose_image(engine, major, download=download))
         on_failure.pop_all()
     return backend

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.runtime.backend import Completed, Endpoint, Process, confirm_major
+from pytest_walshadow.runtime.base import Completed, Endpoint, Process, confirm_major
 from pytest_walshadow.runtime.container.copies import Copies
 from pytest_walshadow.runtime.container.engine import Engine
 from pytest_walshadow.runtime.container.fleet import Fleet
@@ -23,7 +23,7 @@ _VERSION_TIMEOUT = 60.0
 _COPY_TIMEOUT = 600.0
 
 
-class ContainerBackend:
+class ContainerRuntime:
     kind = "container"
     root = ROOT
 

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pytest_walshadow.errors import SetupError, WaitTimeout
-from pytest_walshadow.runtime.backend import Completed, Process
+from pytest_walshadow.runtime.base import Completed, Process
 from pytest_walshadow.runtime.container.instance import ROOT
 from pytest_walshadow.runtime.container.shell import ContainerLost, Shell, command
 from pytest_walshadow.runtime.waits import poll

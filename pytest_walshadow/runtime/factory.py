@@ -8,46 +8,46 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from pytest_walshadow.runtime import template
-from pytest_walshadow.runtime.backend import Backend
+from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.cluster import Cluster
 
 
-class Postgres:
-    def __init__(self, major: int, backend: Backend, timeout: float) -> None:
+class ClusterFactory:
+    def __init__(self, major: int, backend: Runtime, timeout: float) -> None:
         self.major = major
-        self.backend = backend
+        self.runtime = backend
         self.timeout = timeout
         self._serial = itertools.count(1)
         self._template_lock = threading.Lock()
 
     @property
     def version(self) -> str:
-        return self.backend.version
+        return self.runtime.version
 
     def new_folder(self, role: str) -> PurePosixPath:
         """An unused path in the scratch folder."""
-        return self.backend.root / f"{role}-{self.major}-{next(self._serial)}"
+        return self.runtime.root / f"{role}-{self.major}-{next(self._serial)}"
 
     @cached_property
     def _template(self) -> PurePosixPath:
-        return self.backend.template(template.NAME, lambda path: template.build(self.backend, path))
+        return self.runtime.template(template.NAME, lambda path: template.build(self.runtime, path))
 
     @cached_property
     def _template_wal_files(self) -> list[str]:
-        return self.backend.list_dir(self._template / "pg_wal")
+        return self.runtime.list_dir(self._template / "pg_wal")
 
     def _copy_template(self, cluster: Cluster) -> None:
         with self._template_lock:
             original = self._template
-        self.backend.copy_tree(original, cluster.data_dir)
+        self.runtime.copy_tree(original, cluster.data_dir)
 
     @contextlib.contextmanager
     def empty_cluster(self, role: str) -> Iterator[Cluster]:
         """A cluster whose data directory is yet to be made."""
         title = f"the {role} (PostgreSQL {self.version})"
-        cluster = Cluster(self.backend, self.major, self.new_folder(role), title, self.timeout)
+        cluster = Cluster(self.runtime, self.major, self.new_folder(role), title, self.timeout)
         with contextlib.closing(cluster):
-            self.backend.make_dir(cluster.folder)
+            self.runtime.make_dir(cluster.folder)
             yield cluster
 
     @contextlib.contextmanager
@@ -60,4 +60,4 @@ class Postgres:
     def knows_setting(self, name: str) -> bool:
         """Whether this very binary has the setting, which a fork or a newer minor may add."""
         args = ["-C", name, "-D", "/", "-c", "config_file=/dev/null"]
-        return self.backend.run("postgres", args, timeout=self.timeout).status == 0
+        return self.runtime.run("postgres", args, timeout=self.timeout).status == 0

@@ -56,7 +56,7 @@ class Process(Protocol):
         """SIGKILL it and its descendants, also those that it left behind, and wait for them."""
 
 
-class Backend(Protocol):
+class Runtime(Protocol):
     """One major's programs and a private scratch folder. Methods may be called from any thread.
 
     Programs run as the server's account, in the C locale, without the caller's PG* variables.
@@ -149,7 +149,7 @@ def confirm_major(answer: Completed, major: int, *, source: str) -> str:
     return version
 
 
-def run_checked(backend: Backend, program: str, args: Sequence[str], *, timeout: float) -> str:
+def run_checked(backend: Runtime, program: str, args: Sequence[str], *, timeout: float) -> str:
     """Run a program that must succeed, and return its standard output."""
     done = backend.run(program, args, timeout=timeout)
     if done.status:
