@@ -17,7 +17,7 @@ _CONNECTION_STAGES = ("receipt", "authentication", "authorization", "setup_durat
 _CONNECTION_SWITCHES = ("on", "off", "true", "false", "yes", "no", "1", "0")
 _DATE_STYLES = {"iso": "ISO", "sql": "SQL", "german": "German"}
 _DATE_ORDERS = {"ymd": "YMD", "dmy": "DMY", "mdy": "MDY", "us": "MDY"}
-_DATE_PREFIXES = {"postgres": "ClusterFactory", "euro": "DMY", "noneuro": "MDY"}
+_DATE_PREFIXES = {"postgres": "Postgres", "euro": "DMY", "noneuro": "MDY"}
 
 
 def _blanks(state: State) -> str:
