@@ -1,4 +1,4 @@
-"""The supported PostgreSQL majors: one folder each under versions/."""
+"""The supported PostgreSQL majors: one directory each under versions/."""
 
 import json
 import os
@@ -11,6 +11,10 @@ from pytest_walshadow.errors import SetupError
 VERSIONS_DIR = os.path.realpath(os.path.join(os.path.dirname(__file__), "versions"))
 
 MAJORS = tuple(sorted(int(name[4:]) for name in os.listdir(VERSIONS_DIR) if name[:4] == "REL_"))
+"""Every supported major: what `all` means, and what may be asked for by number."""
+
+DEFAULT_MAJORS = (16, 17, 18, 19)
+"""What runs when none is asked for. Adding one here changes users' runs and baselines."""
 
 _MAJOR = r"(?:REL_)?([0-9]{1,3})(?:_STABLE)?"
 
@@ -21,6 +25,16 @@ class Release(NamedTuple):
     image: str
     conda: str | None = None
     debian: tuple[str, ...] = ()
+
+
+class Version(NamedTuple):
+    """A major, or one of its minor releases. With no minor, it means the newest that is known."""
+
+    major: int
+    minor: int | None = None
+
+    def __str__(self) -> str:
+        return str(self.major) if self.minor is None else f"{self.major}.{self.minor}"
 
 
 def label(major: int) -> str:
@@ -63,3 +77,14 @@ def parse_majors(text: str) -> tuple[int, ...]:
         first, last = (require_supported(int(end)) for end in (match[1], match[2] or match[1]))
         chosen.update(major for major in MAJORS if first <= major <= last)
     return tuple(sorted(chosen))
+
+
+def parse_versions(text: str) -> tuple[Version, ...]:
+    """Read what `parse_majors` does, and minor releases too: `17.4`, or `16.9,18-19`."""
+    chosen: set[Version] = set()
+    for part in text.split(","):
+        if match := re.fullmatch(r"([0-9]{1,3})\.([0-9]{1,3})", part.strip()):
+            chosen.add(Version(require_supported(int(match[1])), int(match[2])))
+        else:
+            chosen.update(map(Version, parse_majors(part)))
+    return tuple(sorted(chosen, key=lambda each: (each.major, each.minor is None, each.minor)))
