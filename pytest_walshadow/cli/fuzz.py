@@ -11,14 +11,16 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from pytest_walshadow.cases import load_cases, save_cases
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, INTERRUPTED
 from pytest_walshadow.cli.arguments import add_backend, add_format, add_pg
 from pytest_walshadow.conform.fuzz import report
-from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, replay
-from pytest_walshadow.conform.fuzz.tally import Tally
+from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, replay, run_random
+from pytest_walshadow.conform.fuzz.exhaustive import run_chunk
+from pytest_walshadow.conform.fuzz.spaces import Chunk, chunks
 from pytest_walshadow.conform.fuzz.workers import Job, run_jobs
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc import units
@@ -27,15 +29,30 @@ from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.pool import ServerPool
 
 _DEFAULT_SECONDS = 60.0
-_MOST_FINDINGS = 20
+_MAX_FINDINGS = 20
+_MAX_LENGTH = 8
+_CONFLICTS = {"exhaustive": ("time", "inputs", "seed", "replay")}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_pg(parser, default_help="every major that can be had")
+    add_pg(parser, default_help="every major that is available")
     add = parser.add_argument
     add("--time", type=_seconds, help="stop after this long: 90s, 10min, 2h (default: 1min)")
     add("--inputs", type=_count, metavar="N", help=f"stop after N inputs, in {BATCH_SIZE}s")
     add("--seed", type=int, help="repeat the inputs of an earlier run (default: a new seed)")
+    add(
+        "--exhaustive",
+        type=_length,
+        metavar="N",
+        help="in place of random inputs, try every text of up to N characters",
+    )
+    add(
+        "--shard",
+        type=_shard,
+        default=(1, 1),
+        metavar="I/N",
+        help="run the Ith of N parts that share no batch, as in 2/4",
+    )
     add("--jobs", type=_count, metavar="N", help="processes to use (default: one a core)")
     add(
         "--out",
@@ -62,7 +79,30 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _length(text: str) -> int:
+    if _count(text) > _MAX_LENGTH:
+        raise argparse.ArgumentTypeError(
+            f"each character takes some 19 times as long; the most is {_MAX_LENGTH}"
+        )
+    return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch("([0-9]+)/([0-9]+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is no shard; write 1/4, 2/4, 3/4 or 4/4")
+    return int(match[1]), int(match[2])
+
+
+def _refuse_conflicts(args: argparse.Namespace) -> None:
+    for option, others in _CONFLICTS.items():
+        for other in others:
+            if getattr(args, option) is not None and getattr(args, other) is not None:
+                raise SetupError(f"--{other} has no meaning with --{option}; leave one out")
+
+
 def run(args: argparse.Namespace) -> int:
+    _refuse_conflicts(args)
     with ServerPool(args.backend) as pool:
         servers, reasons = pool.select(args.pg)
         for reason in reasons:
@@ -76,7 +116,7 @@ def run(args: argparse.Namespace) -> int:
 def _replay(args: argparse.Namespace, servers: list[ClusterFactory]) -> int:
     cases = load_cases(args.replay)
     if not cases:
-        raise SetupError(f"{args.replay} holds no cases; name a file or folder that --out wrote")
+        raise SetupError(f"{args.replay} holds no cases; name a file or directory that --out wrote")
     findings = []
     for server in servers:
         with closing(Oracle(server)) as oracle:
@@ -96,12 +136,21 @@ def _replay(args: argparse.Namespace, servers: list[ClusterFactory]) -> int:
 
 
 def _fuzz(args: argparse.Namespace, versions: Mapping[int, str]) -> int:
+    majors, workers = list(versions), args.jobs or _cores()
     seed = secrets.randbelow(10**9) if args.seed is None else args.seed
-    workers = args.jobs or _cores()
+    expected = None
+    if args.exhaustive:
+        expected = len(majors) * sum(chunk.size for chunk in _chunks(args))
+        if not expected:
+            raise SetupError(f"--exhaustive {args.exhaustive} is too short for so many shards")
+        jobs: Iterator[Job] = (partial(run_chunk, majors, chunk) for chunk in _chunks(args))
+    else:
+        jobs = _random_jobs(args, seed, majors)
+    what = f"{expected:,} inputs" if expected else f"seed {seed}"
     names = ", ".join(versions.values())
-    print(f"seed {seed}: fuzzing PostgreSQL {names} with --jobs {workers}", file=sys.stderr)
-    tally, progress = Tally(), report.Progress()
-    jobs = _jobs(args, seed, list(versions), tally)
+    print(f"{what}: fuzzing PostgreSQL {names} with --jobs {workers}", file=sys.stderr)
+    tally, progress = report.Tally(), report.FuzzProgress(expected)
+    jobs = itertools.takewhile(lambda _: len(tally.findings) < _MAX_FINDINGS, jobs)
     status = FINE
     try:
         with closing(run_jobs(jobs, workers=workers, backend=args.backend)) as batches:
@@ -114,7 +163,13 @@ def _fuzz(args: argparse.Namespace, versions: Mapping[int, str]) -> int:
         status = INTERRUPTED
     finally:
         progress.finish()
-    outcome = {"format": 1, "seed": seed, "seconds": round(progress.elapsed, 1)}
+    outcome: dict[str, object] = {"format": 1, "seconds": round(progress.elapsed, 1)}
+    outcome["shard"] = "{}/{}".format(*args.shard)
+    if expected:
+        passed = tally.count("accepted") + tally.count("refused")
+        outcome |= {"exhaustive": args.exhaustive, "expected": expected, "passed": passed}
+    else:
+        outcome |= {"seed": seed, "distinct_passed": tally.distinct}
     outcome |= report.summary(tally, versions, args.out)
     if args.format == "json":
         print(json.dumps(outcome, indent=2))
@@ -127,13 +182,19 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _jobs(args: argparse.Namespace, seed: int, majors: list[int], tally: Tally) -> Iterator[Job]:
-    """A batch depends on the seed, its major and its round alone, not on who runs it."""
+def _chunks(args: argparse.Namespace) -> Iterator[Chunk]:
+    shard, shards = args.shard
+    return itertools.islice(chunks(args.exhaustive), shard - 1, None, shards)
+
+
+def _random_jobs(args: argparse.Namespace, seed: int, majors: list[int]) -> Iterator[Job]:
+    """A batch depends on the seed, its major and its round alone. Shards take rounds in turn."""
+    shard, shards = args.shard
     deadline = time.monotonic() + (args.time or (math.inf if args.inputs else _DEFAULT_SECONDS))
     for number in itertools.count():
-        round_number, turn = divmod(number, len(majors))
-        is_late = round_number and time.monotonic() > deadline
-        is_enough = number * BATCH_SIZE >= (args.inputs or math.inf)
-        if is_late or is_enough or len(tally.findings) >= _MOST_FINDINGS:
+        rounds, turn = divmod(number, len(majors))
+        is_late = rounds and time.monotonic() > deadline
+        if is_late or number * BATCH_SIZE >= (args.inputs or math.inf):
             return
-        yield majors[turn], f"{seed}/{majors[turn]}/{round_number}"
+        major = majors[turn]
+        yield partial(run_random, major, f"{seed}/{major}/{rounds * shards + shard - 1}")

@@ -1,17 +1,15 @@
 import json
 from collections import Counter
-from contextlib import closing
 from random import Random
 
 import pytest
 
-from pytest_walshadow import Oracle, guc
+from pytest_walshadow import guc
 from pytest_walshadow.cases import load_cases, save_cases
 from pytest_walshadow.cli import main
-from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, Batch, run_batch
+from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, Batch, FuzzServers, run_random, shrink
 from pytest_walshadow.conform.fuzz.inputs import Generator, Input
-from pytest_walshadow.conform.fuzz.shrinking import shrink
-from pytest_walshadow.conform.fuzz.tally import Tally
+from pytest_walshadow.conform.fuzz.report import Tally
 from pytest_walshadow.guc import lexer
 
 
@@ -52,17 +50,18 @@ def test_an_input_counts_once():
     assert tally.distinct == 3
 
 
-def test_the_model_passes_a_batch(guc_oracle):
-    batch = run_batch(guc_oracle, "tests")
+def test_the_model_passes_a_batch(_walshadow_postgres):
+    with FuzzServers(lambda _: _walshadow_postgres) as servers:
+        [batch] = run_random(_walshadow_postgres.major, "tests", servers)
     assert batch.findings == []
     assert len(batch.agreed) > 0.9 * BATCH_SIZE
 
 
 def test_a_broken_rule_is_found_shrunk_and_replayed(one_postgres, monkeypatch, tmp_path, capsys):
     replay = ["fuzz", f"--pg={one_postgres.major}", "--replay", str(tmp_path / "found.json")]
-    with monkeypatch.context() as patch, closing(Oracle(one_postgres)) as oracle:
+    with monkeypatch.context() as patch, FuzzServers(lambda _: one_postgres) as servers:
         patch.setitem(lexer._CONTROL_BYTES, b"n", b"n")
-        case = run_batch(oracle, "tests").findings[0].case
+        case = run_random(one_postgres.major, "tests", servers)[0].findings[0].case
         assert "\\n" in case.conf
         assert len(case.conf) < 50
         save_cases(tmp_path / "found.json", [case])

@@ -1,23 +1,42 @@
-"""One batch: draw inputs from a seed, and put each to the model and to one real server."""
+"""Put inputs to the model and to a real server, and cut each disagreement down to a case."""
 
 import hashlib
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import cache
 from random import Random
 from typing import NamedTuple
 
 from pytest_walshadow import guc
 from pytest_walshadow.cases import Case, Recorded
 from pytest_walshadow.conform.fuzz.inputs import Generator, Input
-from pytest_walshadow.conform.fuzz.shrinking import shrink
 from pytest_walshadow.guc.reader import MAIN_FILE
+from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.oracle import Answer, Oracle, disagreements
+from pytest_walshadow.oracle.bulk import BulkProbe
+from pytest_walshadow.runtime.factory import ClusterFactory
 
 BATCH_SIZE = 250
-_MOST_FINDINGS = 2  # shrinking is slow, and one broken rule tends to show many times
+MAX_FINDINGS = 2  # of a batch: shrinking is slow, and one broken rule tends to show many times
+_MAX_ATTEMPTS = 400
 
 
-class Finding(NamedTuple):
+class FuzzServers(ExitStack):
+    """One process's servers, by major. Each starts when it is first used."""
+
+    def __init__(self, factory_of: Callable[[int], ClusterFactory]) -> None:
+        super().__init__()
+        self.oracle: Callable[[int], Oracle] = cache(
+            lambda major: self.enter_context(closing(Oracle(factory_of(major))))
+        )
+        self.bulk: Callable[[int], BulkProbe] = cache(
+            lambda major: self.enter_context(closing(BulkProbe(factory_of(major))))
+        )
+
+
+class Disagreement(NamedTuple):
     major: int
     case: Case
     """Its `about` says how the two disagree, and its answer is the server's."""
@@ -25,72 +44,102 @@ class Finding(NamedTuple):
 
 @dataclass
 class Batch:
+    """What came of some inputs on one major."""
+
     major: int
     agreed: list[int] = field(default_factory=list)
-    """A digest of each input that both sides judged, and judged alike."""
+    """A digest of each random input that both sides judged, and judged alike."""
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By kind of input, then by `accepted`, `refused`, `undecided` or `disagreed`."""
     settings: set[str] = field(default_factory=set)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Disagreement] = field(default_factory=list)
 
 
-def run_batch(oracle: Oracle, seed: str) -> Batch:
-    catalog = guc.catalog(oracle.version)
+class Comparison(NamedTuple):
+    outcome: str
+    differences: list[str]
+    answer: Answer
+
+
+def run_random(major: int, seed: str, servers: FuzzServers) -> list[Batch]:
+    oracle, catalog = servers.oracle(major), guc.catalog(major)
     generator = Generator(catalog, Random(seed), oracle.is_quick)
-    inputs = [generator.draw() for _ in range(BATCH_SIZE)]
-    batch = Batch(oracle.version)
-    for drawn, answer in zip(inputs, _ask(oracle, inputs), strict=True):
-        outcome, _ = _compare(drawn, answer, oracle)
+    batch = Batch(major)
+    for drawn in [generator.draw() for _ in range(BATCH_SIZE)]:
+        outcome, _, answer = compare(drawn, oracle)
         batch.outcomes[drawn.kind, outcome] += 1
         if outcome in ("accepted", "refused"):
             batch.agreed.append(_digest(drawn))
             batch.settings.update(catalog.key(entry.name) for entry in answer.entries)
-        elif outcome == "disagreed" and len(batch.findings) < _MOST_FINDINGS:
-            batch.findings.append(_finding(drawn, oracle))
+        elif outcome == "disagreed" and len(batch.findings) < MAX_FINDINGS:
+            batch.findings.append(minimal_case(drawn, oracle, "the disagreement did not recur"))
     batch.settings &= catalog.settings.keys()
-    return batch
+    return [batch]
 
 
 def replay(case: Case, oracle: Oracle) -> list[str]:
     """How the model and this server disagree on a saved case today."""
-    return _differences(Input("replay", {**case.files, MAIN_FILE: case.conf}), oracle)
+    return compare(Input("replay", {**case.files, MAIN_FILE: case.conf}), oracle).differences
 
 
-def _ask(oracle: Oracle, inputs: list[Input]) -> list[Answer]:
-    return [oracle.evaluate(drawn.conf, files=drawn.siblings or None) for drawn in inputs]
-
-
-def _compare(drawn: Input, answer: Answer, oracle: Oracle) -> tuple[str, list[str]]:
+def compare(drawn: Input, oracle: Oracle) -> Comparison:
+    answer = oracle.evaluate(drawn.conf, files=drawn.siblings or None)
+    traits = oracle.traits
     try:
         result = guc.evaluate(
-            drawn.conf, version=oracle.version, traits=oracle.traits, files=drawn.siblings
+            drawn.conf, version=oracle.version, traits=traits, files=drawn.siblings
         )
     except Exception as error:  # a crash of the model is a finding like any other
-        return "disagreed", [f"the model raised {error!r}"]
+        return Comparison("disagreed", [f"the model raised {error!r}"], answer)
     if differences := disagreements(result, answer):
-        return "disagreed", differences
+        return Comparison("disagreed", differences, answer)
     if not result.ok:
-        return "refused", []
-    return "undecided" if result.undecided else "accepted", []
+        return Comparison("refused", [], answer)
+    return Comparison("undecided" if result.undecided else "accepted", [], answer)
 
 
-def _differences(drawn: Input, oracle: Oracle) -> list[str]:
-    return _compare(drawn, _ask(oracle, [drawn])[0], oracle)[1]
-
-
-def _finding(drawn: Input, oracle: Oracle) -> Finding:
-    least = shrink(drawn, lambda candidate: bool(_differences(candidate, oracle)))
-    [answer] = _ask(oracle, [least])
+def minimal_case(drawn: Input, oracle: Oracle, otherwise: str) -> Disagreement:
+    """`otherwise` describes the finding if the two now agree on this input."""
+    least = shrink(drawn, lambda candidate: bool(compare(candidate, oracle).differences))
+    _, differences, answer = compare(least, oracle)
     name = answer.entries[-1].name if answer.entries else None
     case = Case(
         id=f"fuzz/{_digest(least):016x}",
         conf=least.conf,
         files=least.siblings,
         name=name,
-        about="; ".join(_differences(least, oracle)) or "the disagreement did not recur",
+        about="; ".join(differences) or otherwise,
         answers={oracle.version: Recorded.of(answer, name)},
     )
-    return Finding(oracle.version, case)
+    return Disagreement(oracle.version, case)
+
+
+def shrink(found: Input, still_fails: Callable[[Input], bool]) -> Input:
+    candidates = _smaller(found)
+    for _ in range(_MAX_ATTEMPTS):
+        candidate = next(candidates, None)
+        if candidate is None:
+            break
+        if still_fails(candidate):
+            found, candidates = candidate, _smaller(candidate)
+    return found
+
+
+def _smaller(found: Input) -> Iterator[Input]:
+    """Inputs with one file, line or run of characters less, the larger cuts first."""
+    for name in found.siblings:
+        yield found._replace(files={n: text for n, text in found.files.items() if n != name})
+    for name, text in found.files.items():
+        lines = text.split("\n")
+        for index in range(len(lines) - 1):
+            rest = "\n".join(lines[:index] + lines[index + 1 :])
+            yield found._replace(files={**found.files, name: rest})
+    if found.siblings or "include" in found.conf.lower():  # a cut path could lead anywhere
+        return
+    for size in (8, 3, 1):
+        for start in reversed(range(0, len(found.conf.rstrip("\n")), size)):
+            rest = found.conf[:start] + found.conf[start + size :]
+            yield found._replace(files={MAIN_FILE: decode(encode(rest))})
 
 
 def _digest(drawn: Input) -> int:

@@ -1,21 +1,58 @@
-"""What a run says while it goes and when it ends. The text is made from the JSON."""
+"""What a run has covered and found, and how it says so. The text is made from the JSON."""
 
 import shlex
 import sys
 import time
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.fuzz.tally import OUTCOMES, Tally
+from pytest_walshadow.conform.fuzz.batches import Batch, Disagreement
 from pytest_walshadow.masking import visible
 
+OUTCOMES = ("accepted", "refused", "undecided", "disagreed")
 
-class Progress:
+_SEEN_BITS = 2**29  # 64 MB, however long the run
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.distinct = 0
+        """Different inputs that passed. Two can share a bit of the table, so this errs low."""
+        self.by_kind: dict[str, Counter[str]] = defaultdict(Counter)
+        self.by_major: Counter[int] = Counter()
+        self.settings: dict[int, set[str]] = defaultdict(set)
+        self.findings: dict[str, Disagreement] = {}
+        self._seen = bytearray(_SEEN_BITS // 8)
+
+    @property
+    def inputs(self) -> int:
+        return self.by_major.total()
+
+    def count(self, outcome: str) -> int:
+        return sum(outcomes[outcome] for outcomes in self.by_kind.values())
+
+    def add(self, batch: Batch) -> list[Disagreement]:
+        """Take a batch in. Returns those of its findings that are new."""
+        self.by_major[batch.major] += batch.outcomes.total()
+        self.settings[batch.major] |= batch.settings
+        for (kind, outcome), count in batch.outcomes.items():
+            self.by_kind[kind][outcome] += count
+        for digest in batch.agreed:
+            index, bit = divmod(digest % _SEEN_BITS, 8)
+            self.distinct += not self._seen[index] >> bit & 1
+            self._seen[index] |= 1 << bit
+        return [new for new in batch.findings if self.findings.setdefault(new.case.id, new) is new]
+
+
+class FuzzProgress:
     """One line on standard error: redrawn on a terminal, and added now and then to a log."""
 
-    def __init__(self) -> None:
+    def __init__(self, expected: int | None) -> None:
+        """`expected` is the number of inputs in an exhaustive run."""
+        self._expected = expected
         self._start = time.monotonic()
         self._is_terminal = sys.stderr.isatty()
         self._due = 0.0
@@ -28,9 +65,12 @@ class Progress:
         if self.elapsed < self._due:
             return
         self._due = self.elapsed + (0.5 if self._is_terminal else 10)
+        done = f"{tally.distinct:,} distinct passed"
+        if self._expected:
+            done = f"{tally.inputs * 100 // self._expected}% done"
         line = (
             f"{self.elapsed:5.0f} s  {tally.inputs:,} inputs ({tally.inputs / self.elapsed:,.0f}/s)"
-            f", {tally.distinct:,} distinct passed, {len(tally.findings)} findings"
+            f", {done}, {len(tally.findings)} findings"
         )
         print(f"\r{line}\x1b[K" if self._is_terminal else f"{line}\n", end="", file=sys.stderr)
 
@@ -39,18 +79,17 @@ class Progress:
             print(file=sys.stderr)
 
 
-def case_file(folder: Path, case_id: str) -> Path:
-    return folder / f"{case_id.replace('/', '-')}.json"
+def case_file(directory: Path, case_id: str) -> Path:
+    return directory / f"{case_id.replace('/', '-')}.json"
 
 
 def describe(case_id: str, major: int, conf: str, about: str, file: Path) -> dict[str, Any]:
     return {"id": case_id, "major": major, "conf": conf, "about": about, "file": str(file)}
 
 
-def summary(tally: Tally, versions: Mapping[int, str], folder: Path) -> dict[str, Any]:
+def summary(tally: Tally, versions: Mapping[int, str], directory: Path) -> dict[str, Any]:
     return {
         "inputs": tally.inputs,
-        "distinct_passed": tally.distinct,
         **{outcome: tally.count(outcome) for outcome in OUTCOMES},
         "kinds": {
             kind: {outcome: counts[outcome] for outcome in OUTCOMES}
@@ -66,7 +105,7 @@ def summary(tally: Tally, versions: Mapping[int, str], folder: Path) -> dict[str
             for major, version in versions.items()
         },
         "findings": [
-            describe(case.id, major, case.conf, case.about, case_file(folder, case.id))
+            describe(case.id, major, case.conf, case.about, case_file(directory, case.id))
             for major, case in tally.findings.values()
         ],
     }
@@ -78,13 +117,20 @@ def print_report(report: Mapping[str, Any]) -> None:
         print(f"{kind:18}" + "".join(f"{count:11,}" for count in counts.values()))
     print()
     for row in report["majors"].values():
-        reach = f"{row['settings_reached']} of {row['settings']} settings"
-        print(f"PostgreSQL {row['server']}: {row['inputs']:,} inputs, {reach}")
+        reach = f", {row['settings_reached']} of {row['settings']} settings"
+        print(f"PostgreSQL {row['server']}: {row['inputs']:,} inputs{reach * ('seed' in report)}")
     print_findings(report["findings"])
+    shard = "" if report["shard"] == "1/1" else f", shard {report['shard']}"
+    if "seed" in report:
+        run, passed = f"seed {report['seed']}", f"{report['distinct_passed']:,} distinct"
+    else:
+        run, passed = f"up to {report['exhaustive']} characters", f"{report['passed']:,}"
     print(
-        f"seed {report['seed']}: {report['inputs']:,} inputs in {report['seconds']:.0f} s, "
-        f"{report['distinct_passed']:,} distinct passed, {report['disagreed']:,} disagreed"
+        f"{run}{shard}: {report['inputs']:,} inputs in {report['seconds']:.0f} s, "
+        f"{passed} passed, {report['disagreed']:,} disagreed"
     )
+    if left := report.get("expected", report["inputs"]) - report["inputs"]:
+        print(f"INCOMPLETE: the run stopped with {left:,} inputs untried")
 
 
 def print_findings(findings: list[dict[str, Any]]) -> None:

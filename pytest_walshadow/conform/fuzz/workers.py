@@ -2,18 +2,17 @@
 
 import multiprocessing
 import signal
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from pytest_walshadow.conform.fuzz.batches import Batch, run_batch
+from pytest_walshadow.conform.fuzz.batches import Batch, FuzzServers
 from pytest_walshadow.errors import ServerError, WaitTimeout, WalshadowError
-from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.runtime.pool import BackendChoice, ServerPool
 
-Job = tuple[int, str]
-"""A major and a seed."""
+Job = Callable[[FuzzServers], list[Batch]]
+"""It travels to another process, so it must be a module's function or a `partial` of one."""
 
 _BATCH_TIMEOUT = 600.0
 _EXIT_TIMEOUT = 30.0
@@ -37,7 +36,7 @@ def run_jobs(
                 raise WaitTimeout(f"waited {_BATCH_TIMEOUT:g} s for a batch of the fuzzer's inputs")
             idle.append(next(line for line in busy if line in ready))
             busy.remove(idle[-1])
-            yield _receive(idle[-1])
+            yield from _receive(idle[-1])
 
 
 def _start_worker(backend: BackendChoice, stack: ExitStack) -> Connection:
@@ -57,9 +56,9 @@ def _stop_worker(process: BaseProcess, line: Connection) -> None:
     process.join()
 
 
-def _receive(line: Connection) -> Batch:
+def _receive(line: Connection) -> list[Batch]:
     try:
-        reply: Batch | WalshadowError = line.recv()
+        reply: list[Batch] | WalshadowError = line.recv()
     except (EOFError, ConnectionError):
         raise ServerError("a fuzzing process died; the system may be short of memory") from None
     if isinstance(reply, WalshadowError):
@@ -70,13 +69,14 @@ def _receive(line: Connection) -> Batch:
 def _work(line: Connection, backend: BackendChoice) -> None:
     """Serve jobs until the other end closes, which it also does by dying."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    oracles: dict[int, Oracle] = {}
-    with suppress(EOFError, ConnectionError), ServerPool(backend) as pool, ExitStack() as stack:
+    with (
+        suppress(EOFError, ConnectionError),
+        ServerPool(backend) as pool,
+        FuzzServers(pool.get) as servers,
+    ):
         while True:
-            major, seed = line.recv()
+            job: Job = line.recv()
             try:
-                if major not in oracles:
-                    oracles[major] = stack.enter_context(closing(Oracle(pool.get(major))))
-                line.send(run_batch(oracles[major], seed))
+                line.send(job(servers))
             except WalshadowError as error:
-                line.send(ServerError(f"in the batch with seed {seed}: {error}"))
+                line.send(ServerError(str(error)))
