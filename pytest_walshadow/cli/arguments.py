@@ -1,16 +1,43 @@
 """Arguments that several subcommands share."""
 
 import argparse
+from collections.abc import Callable
+from typing import TypeVar
 
+from pytest_walshadow.durations import parse_seconds
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import parse_majors
 
+_T = TypeVar("_T")
 
-def majors(text: str) -> tuple[int, ...]:
-    try:
-        return parse_majors(text)
-    except SetupError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+
+def argument_type(parse: Callable[[str], _T]) -> Callable[[str], _T]:
+    """A `type=` for argparse, from a parser that raises `SetupError`."""
+
+    def parse_argument(text: str) -> _T:
+        try:
+            return parse(text)
+        except SetupError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_argument
+
+
+majors = argument_type(parse_majors)
+seconds = argument_type(parse_seconds)
+
+
+def one_major(text: str) -> int:
+    major, *more = majors(text)
+    if more:
+        raise argparse.ArgumentTypeError(f"name one major, such as {major}, not {text!r}")
+    return major
+
+
+def positive_integer(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 19 and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
 
 
 def add_pg(parser: argparse.ArgumentParser, *, default_help: str) -> None:
@@ -38,4 +65,18 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
         choices=("auto", "local", "container"),
         default="auto",
         help="where servers run (default: auto, which prefers local programs)",
+    )
+
+
+def add_policy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--policy",
+        choices=("strict", "postgres"),
+        default="strict",
+        help="for [shadow]: strict also wants lower-case names and some units (default: strict)",
+    )
+    parser.add_argument(
+        "--allow-unknown",
+        action="store_true",
+        help="let names through that PostgreSQL does not know, as a fork may",
     )

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from pytest_walshadow import guc
 from pytest_walshadow.check.inputs import Input, find_inputs
 from pytest_walshadow.cli.describing import default_of, range_of
-from pytest_walshadow.cli.output import print_json
 from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.masking import mask_passwords, mask_problem, visible
+from pytest_walshadow.output import print_json
 
 _HEADINGS = {
     "refused": "Values now refused",

@@ -3,8 +3,8 @@
 import argparse
 
 from pytest_walshadow.cli import FINE, arguments
+from pytest_walshadow.cli.arguments import one_major
 from pytest_walshadow.cli.changes import changes, changes_for, print_changes
-from pytest_walshadow.cli.shadow_arguments import one_major
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

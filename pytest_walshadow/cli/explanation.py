@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from pytest_walshadow import guc
 from pytest_walshadow.cli.describing import default_of, range_of
-from pytest_walshadow.cli.output import print_json, span, without_major
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.masking import mask_passwords, mask_problem, mask_value, visible
+from pytest_walshadow.output import print_json, span, without_major
 from pytest_walshadow.settings.owned import ownership
 
 _TAKES_EFFECT = {

@@ -2,7 +2,9 @@
 
 import argparse
 
+from pytest_walshadow import guc
 from pytest_walshadow.cli import FINE, arguments
+from pytest_walshadow.cli.arguments import add_policy, one_major
 from pytest_walshadow.cli.rendering import (
     load_input,
     print_conf,
@@ -10,7 +12,8 @@ from pytest_walshadow.cli.rendering import (
     write_conf,
     write_data_dir,
 )
-from pytest_walshadow.cli.shadow_arguments import add_policy, memory_size, one_major
+from pytest_walshadow.guc.problems import Refused, Undecided
+from pytest_walshadow.guc.values import parse
 from pytest_walshadow.majors import MAJORS
 
 
@@ -29,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=memory_size,
         metavar="SIZE",
         help="size the default shared_buffers for this much, such as 16GB (default: this host's)",
+    )
+    parser.add_argument(
+        "--show-secrets", action="store_true", help="print passwords and keys as they are"
     )
     target = parser.add_mutually_exclusive_group()
     target.add_argument("-o", "--output", metavar="CONF", help="write the conf to this file")
@@ -52,5 +58,14 @@ def run(args: argparse.Namespace) -> int:
     elif args.output not in (None, "-", "/dev/stdout"):
         write_conf(args.output, settings, layout, origins=args.origins)
     else:
-        print_conf(settings, layout, args.format, origins=args.origins)
+        print_conf(settings, layout, args)
     return FINE
+
+
+def memory_size(text: str) -> int:
+    """Bytes, from a size as PostgreSQL spells it."""
+    size = guc.Setting("size", "integer", "user", unit="B", min=1, max=2**62)
+    try:
+        return int(parse(size, text, guc.Traits()))
+    except (Refused, Undecided):
+        raise argparse.ArgumentTypeError(f"write a size such as 16GB, not {text!r}") from None

@@ -7,13 +7,14 @@ import sys
 from dataclasses import replace
 
 from pytest_walshadow import guc
+from pytest_walshadow.atomic import replace_file
 from pytest_walshadow.check.floor import floor_of, primary_problems
 from pytest_walshadow.check.inputs import find_conf, find_inputs
 from pytest_walshadow.check.shadow import read_tables
-from pytest_walshadow.cli.output import print_json, shown
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.text import encode
-from pytest_walshadow.masking import mask_value, visible
+from pytest_walshadow.masking import MASK, holds_secret, visible
+from pytest_walshadow.output import print_json, shown
 from pytest_walshadow.settings import (
     Floor,
     Layout,
@@ -23,7 +24,6 @@ from pytest_walshadow.settings import (
     materialize,
     write_shadow_files,
 )
-from pytest_walshadow.settings.atomic import replace_file
 from pytest_walshadow.settings.loading import from_tables, make_rules
 
 _MAX_LAYOUT_BYTES = 1024 * 1024
@@ -76,38 +76,44 @@ def write_conf(path: str, settings: Settings, layout: Layout, *, origins: bool) 
     replace_file(os.path.realpath(path), encode(materialize(settings, layout, origins=origins)))
 
 
-def write_data_dir(folder: str, settings: Settings, layout: Layout) -> None:
+def write_data_dir(directory: str, settings: Settings, layout: Layout) -> None:
     """Write every file, unless that would turn a primary into a standby."""
-    if not os.path.isdir(folder):
-        raise SetupError(f"{shown(folder)}: there is no such folder")
+    if not os.path.isdir(directory):
+        raise SetupError(f"{shown(directory)}: there is no such directory")
     has = {
-        name: os.path.exists(os.path.join(folder, name))
+        name: os.path.exists(os.path.join(directory, name))
         for name in ("PG_VERSION", "standby.signal")
     }
     if has["PG_VERSION"] and not has["standby.signal"]:
         raise SetupError(
-            f"{shown(folder)} holds a primary, whose conf and pg_hba.conf would be lost; "
+            f"{shown(directory)} holds a primary, whose conf and pg_hba.conf would be lost; "
             "if it is to be a shadow, create standby.signal in it first"
         )
-    write_shadow_files(folder, settings, layout)
+    write_shadow_files(directory, settings, layout)
 
 
-def print_conf(settings: Settings, layout: Layout, style: str, *, origins: bool) -> None:
-    conf = materialize(settings, layout, origins=origins)
+def print_conf(settings: Settings, layout: Layout, args: argparse.Namespace) -> None:
+    """Secrets are masked on a terminal. Elsewhere a masked conf could be taken for a real one."""
+    conf = materialize(settings, layout, origins=args.origins)
     lines, records, hidden = conf.split("\n"), [], []
     for name, value, _, line, _ in guc.evaluate(conf, version=settings.version).entries:
-        masked = mask_value(name, value)
+        masked = MASK if holds_secret(name, value) and not args.show_secrets else value
         if line and masked != value:
             lines[line - 1] = lines[line - 1].replace(guc.quote(value), guc.quote(masked), 1)
             hidden.append(name)
         origin = settings.origin(name) if name in settings else "<walshadow>"
         records.append({"name": name, "value": masked, "origin": origin})
-    if style == "json":
+    if hidden and not sys.stdout.isatty():
+        raise SetupError(
+            f"nothing was printed, because there is a secret in {visible(', '.join(hidden))}; "
+            "write the conf with --output FILE, or add --show-secrets"
+        )
+    if args.format == "json":
         print_json({"major": settings.version, "conf": "\n".join(lines), "settings": records})
     elif sys.stdout.isatty():
         print(*map(visible, lines), sep="\n", end="")
     else:  # exact bytes, whatever the locale
         sys.stdout.buffer.write(encode("\n".join(lines)))
     if hidden:
-        note = f"a password is masked in {', '.join(hidden)}; --output writes the real one"
+        note = f"a secret is masked in {', '.join(hidden)}; --output writes the real one"
         print(f"walshadow-conf: {visible(note)}", file=sys.stderr)

@@ -1,9 +1,10 @@
-"""What a shadow runs with when its [shadow] table is silent."""
+"""What a shadow runs with where its [shadow] table sets nothing."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
 
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.settings import memory
 
 _MB = 1024 * 1024
 _BUFFERS_SHARE, _MIN_BUFFERS_MB, _MAX_BUFFERS_MB = 8, 256, 8192
@@ -22,8 +23,6 @@ LEGACY_DEFAULTS: Mapping[str, str] = MappingProxyType(
 def default_settings(memory_limit: int | None = None) -> dict[str, str]:
     """The defaults under a limit in bytes, which is this process's own unless given."""
     if memory_limit is None:
-        from pytest_walshadow.settings import memory  # `check` never needs it
-
         memory_limit = memory.memory_limit()
     if type(memory_limit) is not int or memory_limit <= 0:
         raise SetupError(f"memory_limit is a positive number of bytes, not {memory_limit!r}")

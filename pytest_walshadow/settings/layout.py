@@ -1,12 +1,25 @@
-"""What walshadow derives for a shadow, as opposed to what an operator sets."""
+"""What walshadow derives for a shadow, as opposed to what an operator sets, and its limits."""
 
+import dataclasses
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc import Problem
+from pytest_walshadow.guc.text import encode
 from pytest_walshadow.masking import mask_passwords
+from pytest_walshadow.settings.table import Origin, why_uncarriable
+
+LAYOUT = Origin("<layout>")
+
+_MAX_SOCKET_BYTES = 103 if sys.platform == "darwin" else 107
+_MAX_NAME_BYTES = 63
+_MAX_CONNINFO_BYTES = 1023  # MAXCONNINFO: a walreceiver silently drops the rest
+
+_Fault = tuple[str, str, str]  # the field, what would happen, the fix
 
 
 @dataclass(frozen=True)
@@ -53,7 +66,7 @@ class Layout:
     socket_dir: str = "."
     port: int = 5432
     segment_dir: str = "segments"
-    floor: Floor = field(default_factory=Floor)
+    floor: Floor = dataclasses.field(default_factory=Floor)
     walsender: str | None = None
     bridge: Bridge | None = None
 
@@ -106,3 +119,77 @@ def _require(record: Floor | Bridge | Layout, kind: type, *names: str) -> None:
                 f"{type(record).__name__}.{name} must be {kind.__name__}, "
                 f"not {type(value).__name__}"
             )
+
+
+def layout_problems(layout: Layout) -> list[Problem]:
+    """The fields that the grammars nested in the conf (lists, paths, a conninfo) cannot hold."""
+    faults = list(_text_faults(layout)) or [
+        *_socket_faults(layout),
+        *_walsender_faults(layout.walsender or ""),
+        *(_bridge_faults(layout.bridge) if layout.bridge else ()),
+    ]
+    return [LAYOUT.error("layout", *fault) for fault in faults]
+
+
+def _text_faults(layout: Layout) -> Iterator[_Fault]:
+    texts = [
+        (field, getattr(layout, field)) for field in ("socket_dir", "segment_dir", "walsender")
+    ]
+    if bridge := layout.bridge:
+        texts += [("bridge.socket_path", bridge.socket_path)]
+        texts += [("bridge.library_dir", bridge.library_dir)]
+        texts += [("bridge.databases", name) for name in bridge.databases]
+    for field, text in texts:
+        if text == "":
+            yield field, "an empty text names nothing", "give it a value"
+        elif text and (reason := why_uncarriable(text)):
+            yield field, reason, "remove that character"
+
+
+def _socket_faults(layout: Layout) -> Iterator[_Fault]:
+    directory = layout.socket_dir
+    reasons = {
+        "holds a comma, which every libpq client reads as a list of hosts": "," in directory,
+        "holds a newline, which would break postmaster.pid": "\n" in directory,
+        "starts with @, so the socket would be abstract and open to all": directory[0] == "@",
+    }
+    for reason, applies in reasons.items():
+        if applies:
+            yield "socket_dir", f'"{directory}" {reason}', "choose another directory"
+    yield from _socket_length_faults(
+        "socket_dir", f"{directory.rstrip('/')}/.s.PGSQL.{layout.port}"
+    )
+
+
+def _socket_length_faults(field: str, path: str) -> Iterator[_Fault]:
+    if (size := len(encode(path))) > _MAX_SOCKET_BYTES:
+        message = (
+            f'the socket "{path}" takes {size} bytes, and the system allows {_MAX_SOCKET_BYTES}'
+        )
+        yield field, message, "choose a shorter path"
+
+
+def _walsender_faults(conninfo: str) -> Iterator[_Fault]:
+    if len(encode(conninfo)) > _MAX_CONNINFO_BYTES:
+        message = f"PostgreSQL would cut this conninfo to {_MAX_CONNINFO_BYTES} bytes"
+        yield "walsender", message, "move some of it to a service file"
+
+
+def _bridge_faults(bridge: Bridge) -> Iterator[_Fault]:
+    yield from _socket_length_faults("bridge.socket_path", bridge.socket_path)
+    directory = bridge.library_dir
+    if directory and ":" in directory:
+        message = f'dynamic_library_path would split "{directory}" at its colon, and has no escape'
+        yield "bridge.library_dir", message, "choose another directory, or link to this one"
+    elif directory and not directory.startswith("/"):
+        message = f'PostgreSQL would refuse the relative path "{directory}" in dynamic_library_path'
+        yield "bridge.library_dir", message, "give an absolute path"
+    for name in bridge.databases:
+        if len(encode(name)) > _MAX_NAME_BYTES:
+            message = f'PostgreSQL would cut "{name}" to {_MAX_NAME_BYTES} bytes'
+            yield "bridge.databases", message, "give the name as pg_database has it"
+    if len(set(bridge.databases)) < len(bridge.databases):
+        yield "bridge.databases", "a database is named twice", "name each once"
+    for field, least in (("workers", 1), ("io_timeout_ms", 0), ("lock_timeout_ms", 0)):
+        if not least <= getattr(bridge, field) < 2**31:
+            yield f"bridge.{field}", "it is out of range", f"give {least} to {2**31 - 1}"

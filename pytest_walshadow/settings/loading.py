@@ -11,12 +11,16 @@ from pytest_walshadow.guc.text import fold
 from pytest_walshadow.majors import require_supported
 from pytest_walshadow.masking import mask_problem, mask_value
 from pytest_walshadow.settings.defaults import default_settings
-from pytest_walshadow.settings.entries import Entry, Table, from_mapping
-from pytest_walshadow.settings.faults import SettingsError
 from pytest_walshadow.settings.layout import Layout
-from pytest_walshadow.settings.rules import POLICIES, Rules
+from pytest_walshadow.settings.table import SettingsError, Table, TableEntry, from_mapping
 from pytest_walshadow.settings.toml_files import read_config
-from pytest_walshadow.settings.validation import judge, judge_alone, merge
+from pytest_walshadow.settings.validation import (
+    POLICIES,
+    TableRules,
+    judge,
+    judge_without_layout,
+    merge,
+)
 
 AllowUnknown = bool | Collection[str] | Callable[[str], bool]
 
@@ -29,7 +33,7 @@ class Settings(Mapping[str, str]):
     """
 
     def __init__(
-        self, rules: Rules, defaults: Mapping[str, Entry], given: Mapping[str, Entry]
+        self, rules: TableRules, defaults: Mapping[str, TableEntry], given: Mapping[str, TableEntry]
     ) -> None:
         self._rules, self._defaults, self._given = rules, defaults, given
         self._entries = dict(sorted({**defaults, **given}.items()))
@@ -77,17 +81,17 @@ class Settings(Mapping[str, str]):
         given, problems = merge(self._given, [table], self._rules)
         return _validated(Settings(self._rules, self._defaults, given), problems)
 
-    def _entry(self, name: str) -> Entry:
+    def _entry(self, name: str) -> TableEntry:
         if isinstance(name, str) and (entry := self._entries.get(self._rules.name_of(name))):
             return entry
         raise KeyError(name)
 
 
-class Review(NamedTuple):
+class LoadResult(NamedTuple):
     """The outcome of a load. Unless `problems` is free of errors, `settings` is not valid."""
 
     settings: Settings
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, TableEntry]
     problems: list[guc.Problem]
 
 
@@ -122,11 +126,13 @@ def load_settings(
     return from_tables(tables, defaults, rules)
 
 
-def from_tables(tables: Iterable[Table], defaults: Mapping[str, object], rules: Rules) -> Settings:
+def from_tables(
+    tables: Iterable[Table], defaults: Mapping[str, object], rules: TableRules
+) -> Settings:
     return _validated(*_assemble(tables, defaults, rules))
 
 
-def review(tables: Iterable[Table], rules: Rules) -> Review:
+def review(tables: Iterable[Table], rules: TableRules) -> LoadResult:
     """Load without raising, for a report. The default buffers are the least, on any host."""
     return _review(*_assemble(tables, default_settings(memory_limit=1), rules))
 
@@ -139,10 +145,10 @@ def layout_errors(settings: Settings, layout: Layout) -> list[guc.Problem]:
 
 def make_rules(
     version: int, policy: str, allow_unknown: AllowUnknown, traits: guc.Traits | None
-) -> Rules:
+) -> TableRules:
     if policy not in POLICIES:
         raise SetupError(f"there is no policy {policy!r}; choose from {', '.join(POLICIES)}")
-    return Rules(require_supported(version), policy, _as_test(allow_unknown), traits)
+    return TableRules(require_supported(version), policy, _as_test(allow_unknown), traits)
 
 
 def _as_test(allowed: AllowUnknown) -> Callable[[str], bool]:
@@ -161,17 +167,17 @@ def _mapping_table(mapping: object, role: str, *, removable: bool = False) -> Ta
 
 
 def _assemble(
-    tables: Iterable[Table], defaults: Mapping[str, object], rules: Rules
+    tables: Iterable[Table], defaults: Mapping[str, object], rules: TableRules
 ) -> tuple[Settings, list[guc.Problem]]:
     beneath, problems = merge({}, [_mapping_table(defaults, "defaults")], rules)
     given, more_problems = merge({}, tables, rules)
     return Settings(rules, beneath, given), problems + more_problems
 
 
-def _review(settings: Settings, problems: list[guc.Problem]) -> Review:
-    found, settings._undecided = judge_alone(settings._entries, settings._rules)
+def _review(settings: Settings, problems: list[guc.Problem]) -> LoadResult:
+    found, settings._undecided = judge_without_layout(settings._entries, settings._rules)
     problems = sorted(problems + found, key=_place)
-    return Review(settings, settings._entries, problems)
+    return LoadResult(settings, settings._entries, problems)
 
 
 def _validated(settings: Settings, problems: list[guc.Problem]) -> Settings:
@@ -183,6 +189,6 @@ def _validated(settings: Settings, problems: list[guc.Problem]) -> Settings:
 
 
 def _place(problem: guc.Problem) -> tuple[int, str, int]:
-    """A base file before its fragments, which lie one folder deeper."""
+    """A base file before its fragments, which lie one directory deeper."""
     file = problem.file or ""
     return file.count(os.sep), file, problem.line or 0

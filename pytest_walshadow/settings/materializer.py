@@ -3,15 +3,14 @@
 import os
 
 from pytest_walshadow import guc
+from pytest_walshadow.atomic import replace_file
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.text import encode
 from pytest_walshadow.masking import visible
 from pytest_walshadow.settings import owned
-from pytest_walshadow.settings.atomic import replace_file
-from pytest_walshadow.settings.faults import SettingsError
-from pytest_walshadow.settings.layout import Layout
-from pytest_walshadow.settings.layout_rules import layout_problems
+from pytest_walshadow.settings.layout import Layout, layout_problems
 from pytest_walshadow.settings.loading import Settings, layout_errors
+from pytest_walshadow.settings.table import SettingsError
 
 _HEADER = "# Rewritten at every start. To change a setting, edit [shadow] in ch-config.toml.\n"
 _SIBLINGS = {

@@ -15,9 +15,9 @@ def memory_limit(proc: Path = Path("/proc/self")) -> int:
 def _cgroup_limits(proc: Path) -> Iterator[int]:
     for mount_point, inner, is_v2 in own_cgroups("memory", proc):
         limit_file = "memory.max" if is_v2 else "memory.limit_in_bytes"
-        for folder in (inner, *inner.parents):
+        for directory in (inner, *inner.parents):
             # v2 spells "no limit" as max, and v1 as a number above any host's memory.
-            text = _read(mount_point / folder / limit_file).strip()
+            text = _read(mount_point / directory / limit_file).strip()
             if text.isdecimal():
                 yield int(text)
         # v1 also tells the lowest limit of the ancestors that lie outside a container's mount.

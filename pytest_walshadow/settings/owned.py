@@ -27,8 +27,8 @@ def sections(layout: Layout) -> dict[str, dict[str, str]]:
 
 
 def _standby(layout: Layout) -> dict[str, str]:
-    folder = layout.socket_dir
-    is_plain = folder == folder.strip() and '"' not in folder
+    directory = layout.socket_dir
+    is_plain = directory == directory.strip() and '"' not in directory
     return {
         "hot_standby": "on",
         "wal_level": "replica",
@@ -36,7 +36,7 @@ def _standby(layout: Layout) -> dict[str, str]:
         "fsync": "on",
         "full_page_writes": "on",
         "listen_addresses": "",
-        "unix_socket_directories": folder if is_plain else _list_item(folder),
+        "unix_socket_directories": directory if is_plain else _list_item(directory),
         "port": str(layout.port),
     }
 
@@ -49,12 +49,12 @@ def _floor(layout: Layout) -> dict[str, str]:
 
 
 def _recovery(layout: Layout) -> dict[str, str]:
-    folder = layout.segment_dir
-    if folder.startswith("-"):  # or cp would take it for an option
-        folder = f"./{folder}"
+    directory = layout.segment_dir
+    if directory.startswith("-"):  # or cp would take it for an option
+        directory = f"./{directory}"
     # The server expands % first, and then hands the command to a shell.
     values = {
-        "restore_command": f"cp {shlex.quote(folder).replace('%', '%%')}/%f %p",
+        "restore_command": f"cp {shlex.quote(directory).replace('%', '%%')}/%f %p",
         "recovery_target_timeline": "latest",
         "wal_retrieve_retry_interval": "100ms",
     }
@@ -64,9 +64,9 @@ def _recovery(layout: Layout) -> dict[str, str]:
 
 
 def _bridge(bridge: Bridge) -> dict[str, str]:
-    folder = bridge.library_dir
+    directory = bridge.library_dir
     return {
-        **({} if folder is None else {"dynamic_library_path": f"{folder}:$libdir"}),
+        **({} if directory is None else {"dynamic_library_path": f"{directory}:$libdir"}),
         "shared_preload_libraries": "walshadow",
         "walshadow.socket_path": bridge.socket_path,
         "walshadow.databases": ",".join(map(_list_item, bridge.databases)),

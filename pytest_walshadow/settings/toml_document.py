@@ -1,23 +1,70 @@
-"""Read the [shadow] table out of one TOML file, with the line of each key."""
+"""Read the [shadow] table out of one TOML file, and name the cause when TOML refuses a line."""
 
-import codecs
 import re
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from typing import Any
 
 import tomli
 
 from pytest_walshadow import guc
-from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.settings.entries import Table, flatten
-from pytest_walshadow.settings.faults import Origin, SettingsError
+from pytest_walshadow.majors import DEFAULT_MAJORS
+from pytest_walshadow.masking import MASK
 from pytest_walshadow.settings.owned import ownership
-from pytest_walshadow.settings.toml_causes import encoding_cause, syntax_cause
-from pytest_walshadow.settings.toml_outline import Keys, PastLimit, places
+from pytest_walshadow.settings.table import Origin, SettingsError, Table, flatten
+from pytest_walshadow.settings.toml_outline import Keys, OutlineLimitError, places
 
 # tomli stops at its first error, so each further one costs a pass over the text.
 _MAX_PASSES, _MAX_REPARSED_BYTES = 100, 1024 * 1024
-_LONGEST_SHOWN = 2000
+_MAX_SHOWN_LINE = 2000
+
+_PAIR = r"^\s*[^=\s][^=]*=\s*"
+_PLAIN_VALUE = rf"{_PAIR}([^\s\"'\[{{#][^#]*)"
+
+# The first pattern that matches the refused line names the cause. \1 is the value.
+_CAUSES = [
+    (r"\r", "lines end in a bare carriage return (CR)", "save it with LF or CRLF line endings"),
+    (r"\ufeff", "a byte order mark (BOM) stands in the middle of the file", "remove it"),
+    (r"[\x00-\x08\x0b-\x1f\x7f]", "the line holds a control character", "remove it"),
+    (
+        r"^[^\"'#]*[‘’‚“”„«»]|^[^#=]*=\s*[\"'][^\"']*[‘’“”]\s*$",
+        "curly quotes are not quotes in TOML",
+        'type straight ones: "',
+    ),
+    (
+        r"""^(?:[^"'#]|"[^"]*"|'[^']*')*?[\xa0\u2000-\u200f\u202f\u2060\u3000]""",
+        "the line holds a no-break or invisible space",
+        "type a plain space",
+    ),
+    (r"^\s*(?:```|~~~)", "this is a Markdown code fence", "remove the line"),
+    (r"^(?:<{7}|={7}|>{7})", "this is a merge conflict marker", "finish the merge"),
+    (r"^\s*(?:;|//|--)", "a comment in TOML starts with #", "write # instead"),
+    (rf"{_PAIR}(?:#|$)", "the key has no value", 'give it one, or write "" for an empty text'),
+    (
+        rf"{_PAIR}[-+]?[1-9]\d{{0,2}}(?:,\d{{3}})+(?!\d)",
+        "neither a thousands separator nor a decimal comma is TOML",
+        "leave the comma out, or write a point if a fraction is meant",
+    ),
+    (rf"{_PAIR}([-+]?\d+),(\d+)\s*(?:#|$)", "a decimal comma is not TOML", r"write \1.\2"),
+    (
+        rf"{_PAIR}([-+]?\d+),(\d+ ?[A-Za-z]+)\s*(?:#|$)",
+        "a decimal comma is not TOML, and a number with a unit needs quotes",
+        r'write "\1.\2"',
+    ),
+    (r"""["'\d]\s*([;,])\s*$""", r'a line of TOML does not end with "\1"', "remove it"),
+    (rf"{_PAIR}[-+]?0\d+\s*(?:#|$)", "a number in TOML has no leading zero", "put it in quotes"),
+    (
+        rf"{_PAIR}\"[^\"]*\\[^btnfr\"\\]",
+        "a backslash in double quotes starts an escape",
+        "use single quotes, in which a backslash stands for itself",
+    ),
+    (
+        rf"{_PAIR}'[^']*''",
+        "TOML has no doubled quote",
+        "put a text that holds ' in double quotes",
+    ),
+    (r"^\s*[\w.]+(?:\s*:|\s+[^\s=])[^=]*$", "TOML needs = after a key", "write key = value"),
+]
 
 
 class _Document:
@@ -33,7 +80,7 @@ class _Document:
                 self.line_of.setdefault(keys[:1], line)
                 self.line_of.setdefault(keys, line)
                 self.has_tables |= is_header
-        except PastLimit as limit:
+        except OutlineLimitError as limit:
             hint = "is this the right file?"
             problem = Origin(file, limit.line).error("limit", None, limit.message, hint)
             raise SettingsError([problem]) from None
@@ -41,7 +88,7 @@ class _Document:
     def at(self, line: int | None) -> Origin:
         text = self.lines[line - 1] if line else ""
         # One line can hold a whole table, and each of its faults would repeat it.
-        return Origin(self.file, line, text if 0 < len(text) <= _LONGEST_SHOWN else None)
+        return Origin(self.file, line, text if 0 < len(text) <= _MAX_SHOWN_LINE else None)
 
     def locate(self, *keys: str) -> Origin:
         return self.at(self.line_of.get(keys))
@@ -49,11 +96,13 @@ class _Document:
 
 def read_document(content: bytes, file: str) -> Table | None:
     """The file's [shadow] table; None if it has none and nothing is wrong with it."""
-    content = content.removeprefix(codecs.BOM_UTF8)
-    if cause := encoding_cause(content):
-        line, message, hint = cause
-        return Table(problems=(Origin(file, line).error("encoding", None, message, hint),))
-    document = _Document(content.decode(), file)
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        return _not_utf8(error.object, error.start, file)
+    if "\0" in text:  # valid UTF-8, yet no text: one message is better than one for every line
+        return _not_utf8(content, content.index(0), file)
+    document = _Document(text, file)
     parsed, problems = _parse(document, passes=_MAX_REPARSED_BYTES // (len(content) + 1) + 1)
     problems += _misplaced(parsed, document)
     shadow = parsed.get("shadow")
@@ -61,6 +110,14 @@ def read_document(content: bytes, file: str) -> Table | None:
         return Table(problems=tuple(problems)) if problems else None
     table = flatten(shadow, lambda keys: document.locate("shadow", *keys))
     return Table(table.entries, (*problems, *table.problems, *_windows_paths(table)))
+
+
+def _not_utf8(content: bytes, offset: int, file: str) -> Table:
+    origin = Origin(file, content.count(b"\n", 0, offset) + 1)
+    column = offset - content.rfind(b"\n", 0, offset)
+    message = f"the file is not UTF-8 text: byte {column} of this line is 0x{content[offset]:02X}"
+    hint = "save it as UTF-8, not as UTF-16 or Windows-1252"
+    return Table(problems=(origin.error("encoding", None, message, hint),))
 
 
 def _parse(document: _Document, passes: int) -> tuple[dict[str, Any], list[guc.Problem]]:
@@ -74,8 +131,13 @@ def _parse(document: _Document, passes: int) -> tuple[dict[str, Any], list[guc.P
             line, complaint = error.lineno, error.msg
         keys = document.key_on.get(line, ())
         key = ".".join(keys[1:] if keys[:1] == ("shadow",) else keys) or None
-        code, message, hint = syntax_cause(lines[line - 1], complaint)
-        problems.append(document.at(line).error(code, key, message, hint))
+        code, message, hint = _syntax_cause(lines[line - 1], complaint)
+        origin = document.at(line)
+        if "=" in lines[line - 1] and len(keys) > 1 and keys[0] != "shadow":
+            # The daemon's other tables hold credentials, under names that we do not know.
+            origin = origin._replace(text=f"{lines[line - 1].partition('=')[0]}= {MASK}")
+            hint = "put it in quotes" if hint.startswith(("put it in quotes", "write ")) else hint
+        problems.append(origin.error(code, key, message, hint))
         if not lines[line - 1] or not _stands_alone(lines[line - 1]):
             break
         lines[line - 1] = ""
@@ -88,7 +150,7 @@ def _stands_alone(line: str) -> bool:
 
 
 def _misplaced(parsed: dict[str, Any], document: _Document) -> Iterator[guc.Problem]:
-    """What was probably meant for [shadow], and would be lost without a word."""
+    """What was probably meant for [shadow], and would be ignored silently."""
     for key, value in parsed.items():
         origin = document.locate(key)
         if key == "shadow":
@@ -111,19 +173,13 @@ def _misplaced(parsed: dict[str, Any], document: _Document) -> Iterator[guc.Prob
 
 
 def _is_tunable(key: str) -> bool:
-    return guc.catalog(MAJORS[-1]).find(key) is not None and not ownership(key)
+    return guc.catalog(DEFAULT_MAJORS[-1]).find(key) is not None and not ownership(key)
 
 
 def _resembles_shadow(key: str) -> bool:
     """Whether `key` is `shadow` but for case, blanks, invisible characters and one slip."""
     word = "".join(filter(str.isprintable, key.partition(".")[0].strip().lower()))
-    if len(word) == len("shadow"):
-        return bool(_one_short(word) & _one_short("shadow"))
-    return word in _one_short("shadow") or (len(word) == 7 and "shadow" in _one_short(word))
-
-
-def _one_short(word: str) -> set[str]:
-    return {word[:index] + word[index + 1 :] for index in range(len(word))}
+    return SequenceMatcher(a=word, b="shadow").ratio() > 0.82
 
 
 def _windows_paths(table: Table) -> Iterator[guc.Problem]:
@@ -132,3 +188,19 @@ def _windows_paths(table: Table) -> Iterator[guc.Problem]:
             message = "TOML read a backslash in this path as the start of a control character"
             hint = "use single quotes, in which a backslash stands for itself"
             yield origin.warning("escape", key, message, hint)
+
+
+def _syntax_cause(line: str, complaint: str) -> tuple[str, str, str]:
+    """The code, the cause and the fix for a line of which tomli made this complaint."""
+    if re.search("overwrite|twice|Duplicate", complaint):
+        return "duplicate", "TOML allows a key or a table only once in a file", "keep one of them"
+    line = line[:1000]  # enough to tell, and it keeps the patterns quick
+    for pattern, message, hint in _CAUSES:
+        if match := re.search(pattern, line):
+            return "toml", match.expand(message), match.expand(hint)
+    if match := re.search(_PLAIN_VALUE, line):
+        message = "an unquoted value in TOML must be a plain number, true or false"
+        value = match[1].rstrip()
+        is_simple = re.fullmatch(r"[\w .,%/+*-]+", value)
+        return "toml", message, f'put it in quotes: "{value}"' if is_simple else "put it in quotes"
+    return "toml", f"this is not valid TOML: {complaint}", "check its quotes and brackets"

@@ -4,8 +4,7 @@ import os
 import stat
 
 from pytest_walshadow.guc import Problem
-from pytest_walshadow.settings.entries import Table
-from pytest_walshadow.settings.faults import Origin, SettingsError
+from pytest_walshadow.settings.table import Origin, SettingsError, Table
 from pytest_walshadow.settings.toml_document import read_document
 
 BASE_NAME = "ch-config.toml"
@@ -18,12 +17,12 @@ def read_config(path: str) -> list[Table]:
 
     A file that cannot be read gives a table with a problem; a limit raises `SettingsError`.
     """
-    base, folder = locate(path)
+    base, directory = locate(path)
     if not exists(path):
-        message = f"there is no such file, and no folder {folder} of fragments"
+        message = f"there is no such file, and no directory {directory} of fragments"
         message = message if base.endswith(".toml") else "there is no such file"
         return [Table(problems=(Origin(base).error("file", None, message, "check the path"),))]
-    fragments, problems = _list_fragments(folder) if os.path.lexists(folder) else ([], [])
+    fragments, problems = _list_fragments(directory) if os.path.lexists(directory) else ([], [])
     contents, room = {}, MAX_BYTES
     for file in [base] * os.path.lexists(base) + fragments:
         try:
@@ -34,7 +33,9 @@ def read_config(path: str) -> list[Table]:
         if room < 0:
             break
     if not contents and not problems:
-        message = f"there is no such file, and no fragment in {folder}, so only the defaults apply"
+        message = (
+            f"there is no such file, and no fragment in {directory}, so only the defaults apply"
+        )
         problems.append(Origin(base).warning("no-table", None, message, "check the path"))
     return [Table(problems=tuple(problems)), *read_contents(contents)]
 
@@ -55,19 +56,21 @@ def read_contents(contents: dict[str, bytes]) -> list[Table]:
 
 
 def locate(path: str) -> tuple[str, str]:
-    """The base file and its folder of fragments, from either of them or from their parent."""
+    """The base file and its directory of fragments, from either of them or from their parent."""
     if os.path.isdir(path):
-        folder = path.rstrip(os.sep)
-        path = f"{folder[:-2]}.toml" if folder.endswith(".d") else os.path.join(path, BASE_NAME)
+        directory = path.rstrip(os.sep)
+        path = (
+            f"{directory[:-2]}.toml" if directory.endswith(".d") else os.path.join(path, BASE_NAME)
+        )
     return path, f"{os.path.splitext(path)[0]}.d"
 
 
 def base_of(path: str) -> str:
     """The base file that would bring `path` as a fragment, or else `path` itself."""
-    folder, name = os.path.split(path)
-    if not folder.endswith(".d") or not _is_fragment_name(name):
+    directory, name = os.path.split(path)
+    if not directory.endswith(".d") or not _is_fragment_name(name):
         return path
-    base = locate(folder)[0]
+    base = locate(directory)[0]
     return base if os.path.basename(base) == BASE_NAME or os.path.lexists(base) else path
 
 
@@ -77,24 +80,24 @@ def _is_fragment_name(name: str) -> bool:
 
 def exists(path: str) -> bool:
     """Whether there is anything to load. A base file may be absent, but not misnamed."""
-    base, folder = locate(path)
-    return os.path.lexists(base) or (base.endswith(".toml") and os.path.lexists(folder))
+    base, directory = locate(path)
+    return os.path.lexists(base) or (base.endswith(".toml") and os.path.lexists(directory))
 
 
-def _list_fragments(folder: str) -> tuple[list[str], list[Problem]]:
+def _list_fragments(directory: str) -> tuple[list[str], list[Problem]]:
     paths = []
     try:
-        with os.scandir(folder) as listing:
+        with os.scandir(directory) as listing:
             for item in listing:
                 if item.name.lower().endswith(".toml"):
                     paths.append(item.path)
                 if len(paths) > MAX_FRAGMENTS:
                     message = f"it holds more than the limit of {MAX_FRAGMENTS} fragments"
                     raise SettingsError(
-                        [Origin(folder).error("limit", None, message, "merge some")]
+                        [Origin(directory).error("limit", None, message, "merge some")]
                     )
     except OSError as error:
-        return [], [_unreadable(folder, error)]
+        return [], [_unreadable(directory, error)]
     fragments, problems = [], []
     for path in sorted(paths, key=os.fsencode):
         if _is_fragment_name(os.path.basename(path)) and not os.path.isdir(path):
@@ -108,7 +111,7 @@ def _list_fragments(folder: str) -> tuple[list[str], list[Problem]]:
 def _read_regular_file(path: str, most: int) -> bytes:
     # Merely opening a FIFO waits for a writer, and opening a device can act on it.
     if not stat.S_ISREG(os.stat(path).st_mode):
-        raise OSError(None, "it is a device, a pipe or a folder, not a regular file")
+        raise OSError(None, "it is a device, a pipe or a directory, not a regular file")
     with open(path, "rb") as file:
         return file.read(most)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tomli
 
-from pytest_walshadow.settings.entries import MAX_NESTING
+from pytest_walshadow.settings.table import MAX_NESTING
 
 MAX_TOKENS = 600_000
 MAX_UNQUOTED = 1000
@@ -38,7 +38,7 @@ class Place(NamedTuple):
     is_header: bool
 
 
-class PastLimit(Exception):
+class OutlineLimitError(Exception):
     def __init__(self, line: int, message: str) -> None:
         self.line, self.message = line, message
 
@@ -47,14 +47,16 @@ def places(text: str) -> Iterator[Place]:
     """Every header and key of `text`, with its full path. On invalid TOML this is a best effort."""
     if text.count("\\") + text.count('"') > MAX_TOKENS:  # each costs memory, even inside a string
         message = f"the TOML has more than the limit of {MAX_TOKENS:,} quotes and backslashes"
-        raise PastLimit(1, message)
+        raise OutlineLimitError(1, message)
     scanner = _Scanner()
     tokens = _TOKEN.finditer(text)
     for match in islice(tokens, MAX_TOKENS):
         if place := scanner.take(match):
             yield place
     if next(tokens, None):
-        raise PastLimit(scanner.line, f"the TOML has more than the limit of {MAX_TOKENS:,} tokens")
+        raise OutlineLimitError(
+            scanner.line, f"the TOML has more than the limit of {MAX_TOKENS:,} tokens"
+        )
 
 
 class _Scanner:
@@ -86,7 +88,7 @@ class _Scanner:
             self._require_depth(len(self._words))
         elif is_bare and len(word) > MAX_UNQUOTED:
             message = f"an unquoted value is longer than the limit of {MAX_UNQUOTED} characters"
-            raise PastLimit(self.line, message)
+            raise OutlineLimitError(self.line, message)
 
     def _mark(self, mark: str) -> Place | None:
         words, self._words = self._words, ()
@@ -110,7 +112,9 @@ class _Scanner:
 
     def _require_depth(self, depth: int) -> None:
         if depth > MAX_NESTING:
-            raise PastLimit(self.line, f"the TOML nests past the limit of {MAX_NESTING} levels")
+            raise OutlineLimitError(
+                self.line, f"the TOML nests past the limit of {MAX_NESTING} levels"
+            )
 
 
 def _unquote(string: str) -> str:

@@ -38,11 +38,28 @@ def test_flags_lie_over_the_layout_file(cli, config):
 
 
 @pytest.mark.parametrize("style", ["text", "json"])
-def test_printing_masks_a_password_and_says_so(cli, config, style):
+def test_a_terminal_gets_a_masked_password_and_a_note(cli, config, style, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     outcome = cli("render", config, "--walsender", WALSENDER, "--format", style)
-    assert "primary_conninfo = 'host=a password=******** user=b'" in outcome.out
+    assert "primary_conninfo = '********'" in outcome.out
     assert "hunter" not in outcome.out
     assert "--output writes the real one" in outcome.err
+
+
+@pytest.mark.parametrize("target", [(), ("--format=json",), ("-o", "-"), ("-o", "/dev/stdout")])
+def test_a_pipe_gets_the_real_password_or_nothing(cli, config, target):
+    status, out, err = cli("render", config, "--walsender", WALSENDER, *target)
+    assert (status, out) == (2, "")
+    assert "secret in primary_conninfo" in err
+    assert "hunter" not in err
+    shown = cli("render", config, "--walsender", WALSENDER, "--show-secrets", *target)
+    assert (shown.status, "hunter 2" in shown.out) == (0, True)
+
+
+def test_a_pipe_gets_commands_and_paths_that_hold_no_secret(cli):
+    config = cli.write("ch-config.toml", '[shadow]\narchive_command = "pgbackrest --stanza=a %p"')
+    outcome = cli("render", config, "--walsender", "host=a passfile=/pgpass")
+    assert (outcome.status, "********" in outcome.out) == (0, False)
 
 
 def test_a_file_gets_the_password(cli, config):

@@ -109,10 +109,11 @@ def test_harmless_differences_load_as_the_clean_file(config, content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (CLEAN.encode("utf-16"), "UTF-16"),
-        (CLEAN.encode("utf-16-be"), "UTF-16"),
-        (CLEAN.encode("utf-32"), "UTF-32"),
-        (CLEAN.encode("latin-1"), "ch-config.toml:3: byte 0xE9 is not UTF-8"),
+        (CLEAN.encode("utf-16"), "ch-config.toml:1: the file is not UTF-8 text: byte 1 "),
+        (CLEAN.encode("utf-16-be"), "is not UTF-8 text"),
+        (CLEAN.encode("utf-32"), "is not UTF-8 text"),
+        (CLEAN.encode("latin-1"), ":3: the file is not UTF-8 text: byte 20 of this line is 0xE9"),
+        ("[shadow]\n".encode("utf-16-le"), ":1: the file is not UTF-8 text: byte 2 "),
         (CLEAN.replace("\n", "\r"), "carriage return"),
         (f"```toml\n{CLEAN}```", "Markdown"),
         ("[shadow]\nwork_mem = “8MB”", "curly quotes"),
@@ -233,3 +234,13 @@ def test_a_refusal_shows_no_password(config):
     error = refusal(config(text))
     assert len(error.problems) == 2
     assert "hunter" not in f"{error} {error!r} {error.problems}"
+
+
+def test_toml_1_1_is_read_as_walshadow_reads_it(config):
+    text = 'shadow = {\n  work_mem = "8MB",\n  "app.note" = "\\x41\\e",\n}\n'
+    assert load(config(text))["app.note"] == "A\x1b"
+
+
+def test_a_refused_line_of_another_table_does_not_show_its_value(config):
+    (problem,) = refusal(config("[shadow]\n[clickhouse]\nlogin = correct horse\n")).problems
+    assert (problem.line, "horse" in repr(problem)) == (3, False)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from pytest_walshadow.masking import mask_passwords, visible
+from pytest_walshadow.masking import MASK, mask_line, mask_passwords, mask_value, visible
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,13 @@ from pytest_walshadow.masking import mask_passwords, visible
         ("postgresql://me:hunter2@db:5432/x", "postgresql://me:*@db:5432/x"),
         ("'postgres://me@corp:p@ss/w:rd@db/x'", "'postgres://me@corp:*@db/x'"),
         ("postgresql://db/x?password=a%20b&user=me", "postgresql://db/x?password=*&user=me"),
+        ("postgresql://me:12345/x@db/x", "postgresql://me:*@db/x"),
+        ("create role a PASSWORD 'it''s' login", "create role a PASSWORD * login"),
+        (r"alter role a password E'a\'b';", "alter role a password *;"),
+        ("alter role a password\n\t$x$a'b$x$;", "alter role a password\n\t*;"),
+        ("options (user 'a', password 'b')", "options (user 'a', password *)"),
+        ("AWS_SECRET_ACCESS_KEY=abc wal-g", "AWS_SECRET_ACCESS_KEY=* wal-g"),
+        ("tool --password abc -v", "tool --password * -v"),
     ],
 )
 def test_masks(text, masked):
@@ -49,6 +56,50 @@ def test_masks(text, masked):
 )
 def test_leaves_the_rest(text):
     assert mask_passwords(text) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("app.db_password", "zz"),
+        ("app.API_KEY", "zz"),
+        ("pgrst.jwt_secret", "zz"),
+        ("app.stripe", "sk_live_zz51Habc"),
+        ("app.url", "amqp://me:zz@broker"),
+        ("archive_command", "mysql -pzz"),
+        ("archive_comman", "curl -u me:zz"),
+        ("restore_command", "WALG_X=zz wal-g wal-fetch %f %p"),
+        ("ssl_passphrase_command", "echo zz"),
+        ("primary_conninfo", "postgresql://db/x?pass%77ord=zz"),
+        ("primary_conninfo", r"host=a pass\167ord=zz"),
+        ("primary_conninf", "postgresql://u:12345/zz@db/x"),
+        ("cluster_name", "password=zz"),
+    ],
+)
+def test_a_doubtful_value_is_hidden_however_its_line_is_written(name, value):
+    assert mask_value(name, value) == MASK
+    for form in ("{} = '{}'", "{} {}", '  {}: "{}', "- -c {}={}", "alter system set {} to '{}';"):
+        line = form.format(name, value)
+        assert "zz" not in mask_line(line)
+        assert line.startswith(mask_line(line).removesuffix(MASK))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("password_encryption", "md5"),
+        ("ssl_key_file", "server.key"),
+        ("authentication_timeout", "1min"),
+        ("tcp_keepalives_idle", "60"),
+        ("archive_command", "test ! -f /wal/%f && cp %p /wal/%f"),
+        ("primary_conninfo", "host=a user=b passfile=/etc/pgpass"),
+        ("auto_explain.log_min_duration", "250000ms"),
+        ("pg_stat_statements.track", "all"),
+    ],
+)
+def test_an_ordinary_value_is_shown(name, value):
+    assert mask_value(name, value) == value
+    assert mask_line(f"{name} = '{value}'") == f"{name} = '{value}'"
 
 
 def test_a_reports_closing_mark_is_no_part_of_a_password():

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from pytest_walshadow import Bridge, Floor, Layout, SettingsError, SetupError, guc, materialize
+from pytest_walshadow.atomic import replace_file
 from pytest_walshadow.settings import LEGACY_DEFAULTS, shadow_files, write_shadow_files
-from pytest_walshadow.settings.atomic import replace_file
 from tests.settings.helpers import load
 
 FULL = Layout(
