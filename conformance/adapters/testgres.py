@@ -11,7 +11,7 @@ from testgres.operations.local_ops import LocalOperations
 from pytest_walshadow.subjects import Refused
 
 
-class _Folder(PostgresNode):  # type: ignore[misc]
+class _DataDirectory(PostgresNode):  # type: ignore[misc]
     """A node that is only a data directory: a real one wants programs and a port."""
 
     data_dir = ""
@@ -25,14 +25,14 @@ class Testgres:
     name = f"testgres {metadata.version('testgres')}"
 
     def write(self, settings: Mapping[str, str], *, version: int) -> str:
-        with tempfile.TemporaryDirectory() as folder:
-            _Folder(Path(folder)).append_conf(**settings)
-            return Path(folder, "postgresql.conf").read_bytes().decode()
+        with tempfile.TemporaryDirectory() as directory:
+            _DataDirectory(Path(directory)).append_conf(**settings)
+            return Path(directory, "postgresql.conf").read_bytes().decode()
 
     def edit(
         self, path: Path, *, set: Mapping[str, str], unset: Sequence[str], version: int
     ) -> None:
         try:
-            _Folder(path.parent).set_auto_conf(set, config=path.name, rm_options=unset)
+            _DataDirectory(path.parent).set_auto_conf(set, config=path.name, rm_options=unset)
         except (ValueError, AssertionError) as error:
             raise Refused(f"{type(error).__name__}: {error}") from None
