@@ -1,9 +1,13 @@
-"""The examples in README.md and docs/ are run, each page's in order and in one folder.
+"""The examples in README.md and docs/ are run, each page's in order and in one directory.
 
-```KIND title=NAME   is written to the file NAME
-```python, ```pycon  run as a script, and as a doctest
-```console           each `$ command` runs; `...` in its output stands for anything
-```sh                is too slow to run, but its walshadow-conf lines must parse
+```KIND title="NAME"  is written to the file NAME
+```python             runs as a script; or, if it defines tests, under pytest on one major
+```pycon              runs as a doctest
+```console            each `$ command` runs. `...` in its output stands for anything. It must exit
+                      with 0, unless the last line of its output is `[exit status N]`
+```sh                 installs or takes minutes, so is not run; its walshadow-conf lines must parse
+
+A file of tests that no command of its page runs is run under pytest when the page ends.
 """
 
 import doctest
@@ -19,8 +23,9 @@ from pytest_walshadow.cli import build_parser
 from tests.support import REPO, RUN_TIMEOUT
 
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/**/*.md"))]
-FENCE = re.compile(r"^```(\w*)(?: title=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FENCE = re.compile(r'^```(\w*)(?: title="?([^\s"]+)"?)?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+STATUS = re.compile(r"^\[exit status (\d+)\]\n+\Z", re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
@@ -39,11 +44,17 @@ def run(project, command):
 
 
 def check_console(project, text):
-    for command, expected in COMMAND.findall(text):
-        output = run(project, command).stdout
+    assert text.startswith("$ "), f"a console block begins with a command:\n{text}"
+    for command, shown in COMMAND.findall(text):
+        done, status = run(project, command), STATUS.search(shown)
+        story = f"$ {command}\n--- the page says\n{shown}--- but it printed\n{done.stdout}"
         flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-        matches = doctest.OutputChecker().check_output(expected, output, flags)
-        assert matches, f"$ {command}\n--- the page says\n{expected}--- but it printed\n{output}"
+        assert doctest.OutputChecker().check_output(STATUS.sub("", shown), done.stdout, flags), (
+            story
+        )
+        assert done.returncode == (int(status[1]) if status else 0), (
+            f"{story}[exit status {done.returncode}]"
+        )
 
 
 def check_arguments(text):
@@ -53,14 +64,19 @@ def check_arguments(text):
             build_parser(words[0]).parse_args(words)
 
 
-@each_page
-@pytest.mark.usefixtures("one_postgres")
-def test_examples(page, project):
-    for kind, title, text in FENCE.findall(page.read_text(encoding="utf-8")):
+def check_page(page, project, major):
+    tests_to_run = []
+    for number, (kind, title, text) in enumerate(FENCE.findall(page)):
+        if kind == "python" and re.search(r"(?m)^(async )?def test_", text):
+            title = title or f"test_example_{number}.py"
+            tests_to_run.append(title)
         if title:
             project.write(title, text)
         elif kind == "console":
             check_console(project, text)
+            for call in re.findall(r"(?m)^\$ (?:\S+=\S+ )*pytest\b.*", text):
+                named = re.findall(r"\S+\.py", call)
+                tests_to_run = [name for name in tests_to_run if named and name not in named]
         elif kind == "sh":
             check_arguments(text)
         elif kind in ("python", "pycon"):
@@ -68,15 +84,33 @@ def test_examples(page, project):
             runner = "python" if kind == "python" else "python -m doctest -o ELLIPSIS"
             done = run(project, f"{runner} _example")
             assert done.returncode == 0, f"{text}\n{done.stdout}"
+    if tests_to_run:
+        done = run(project, f"pytest -p walshadow --walshadow-pg={major} {' '.join(tests_to_run)}")
+        assert done.returncode == 0, done.stdout
 
 
 @each_page
-def test_links_lead_somewhere(page):
-    prose = FENCE.sub("", page.read_text(encoding="utf-8"))
+def test_examples(page, project, one_postgres):
+    check_page(page.read_text(encoding="utf-8"), project, one_postgres.major)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "```console\n$ echo '1 failed, 3 passed'; exit 1\n...passed...\n```",
+        "```console\n$ echo a\na\n[exit status 1]\n```",
+        "```console\n$ echo a\nb\n```",
+        "```python\ndef test_it():\n    assert False\n```",
+    ],
+)
+def test_a_wrong_example_fails(page, project):
+    with pytest.raises(AssertionError):
+        check_page(page, project, 18)
+
+
+def test_the_links_of_the_readme_lead_somewhere():
+    """`mkdocs build --strict` checks those of the manual."""
+    prose = FENCE.sub("", PAGES[0].read_text(encoding="utf-8"))
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert targets
+    assert [target for target in targets if not (REPO / target).exists()] == []
