@@ -1,71 +1,84 @@
-"""Fetching a server from conda-forge into the cache."""
+"""The program that unpacks conda packages. `fetch.unpack_conda` runs it.
 
+It has a process of its own because py-rattler is slow to import, needs an event loop, and starts
+threads that never end. It exits when its standard input closes, so it cannot outlive its caller.
+"""
+
+import argparse
 import asyncio
-import contextlib
 import os
 import sys
-from collections.abc import Coroutine
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import rattler
+from rattler.exceptions import SolverError
+from rattler.install import InstallerReporter
 
-from pytest_walshadow.errors import UnavailableError
-from pytest_walshadow.majors import release
-from pytest_walshadow.runtime.installs import Install, add_to_cache, cache_entry
+from pytest_walshadow.runtime.fetch import NO_SUCH_PACKAGE, say
 
-_FETCH_TIMEOUT = 600.0
-
-
-def fetch(major: int) -> Install:
-    def build(tree: Path) -> None:
-        unpack(major, tree, prefix=cache_entry(major))
-
-    return add_to_cache(major, build, source="conda-forge", bindir="bin")
+MAX_RETRIES = 3
+PROGRESS_STEPS = 4
 
 
-def unpack(major: int, tree: Path, *, prefix: PurePath) -> None:
-    """Create `tree` with a server that will run from `prefix`. Its parent is scratch space."""
-    try:
-        _run(asyncio.wait_for(_install(major, tree, prefix), _FETCH_TIMEOUT))
-    except Exception as error:  # rattler's errors share no base class
-        is_late = isinstance(error, asyncio.TimeoutError)
-        reason = f"no end after {_FETCH_TIMEOUT:g} s" if is_late else " ".join(str(error).split())
-        raise UnavailableError(
-            f"PostgreSQL {major} could not be fetched from conda-forge ({reason}); check the "
-            f"network and the free space and run again, or set WALSHADOW_PG{major}_BINDIR"
-        ) from None
+class LineReporter(InstallerReporter):
+    """Progress for a log, where a bar cannot be redrawn: a line for each quarter downloaded."""
+
+    def __init__(self, sizes: dict[str, int]) -> None:
+        self._sizes = sizes
+        self._names: dict[int, str] = {}
+        self._done = 0
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        self._names[operation] = package_name
+        return operation
+
+    def on_populate_cache_complete(self, cache_entry: int) -> None:
+        total, before = sum(self._sizes.values()) or 1, self._done
+        self._done += self._sizes[self._names[cache_entry]]
+        if self._done * PROGRESS_STEPS // total > before * PROGRESS_STEPS // total:
+            say(f"downloaded {self._done / total:.0%}")
 
 
-def _run(work: Coroutine[object, object, None]) -> None:
-    """`asyncio.run` would leave the tests no current event loop, but only on a cold cache."""
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
-        task = loop.create_task(work)
-        try:
-            loop.run_until_complete(task)
-        finally:  # after Ctrl-C, the download must end before its folder is removed
-            task.cancel()
-            loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
-
-
-async def _install(major: int, tree: Path, prefix: PurePath) -> None:
-    _say(f"looking for PostgreSQL {major} on conda-forge")
-    packages = await rattler.solve(
-        [os.environ.get("WALSHADOW_CONDA_CHANNEL") or "conda-forge"],
-        [str(release(major).conda)],
-        gateway=rattler.Gateway(cache_dir=tree.with_name("index")),
+async def unpack(args: argparse.Namespace) -> None:
+    asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 1)
+    # This client retries, reads .netrc, and honours the proxy variables.
+    client = rattler.Client.default_client(max_retries=MAX_RETRIES)
+    solution = await rattler.solve(
+        [args.channel],
+        args.specs,
+        gateway=rattler.Gateway(cache_dir=args.scratch / "index", client=client),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    megabytes = sum(package.size or 0 for package in packages) / 1e6
-    _say(f"fetching {len(packages)} packages ({megabytes:.0f} MB) into {prefix}")
+    packages = [one for one in solution if args.only in (None, one.name.normalized)]
+    sizes = {one.name.normalized: one.size or 0 for one in packages}
+    count = f"{len(packages)} packages" if packages[1:] else "1 package"
+    say(f"fetching {count} ({sum(sizes.values()) / 1e6:.1f} MB) for {args.prefix}")
     await rattler.install(
         packages,
-        tree,
-        cache_dir=tree.with_name("packages"),
-        alternative_target_prefix=prefix,
+        args.tree,
+        cache_dir=args.scratch / "packages",
+        client=client,
+        alternative_target_prefix=args.prefix,
         execute_link_scripts=False,
-        show_progress=sys.stderr.isatty(),
+        reporter=None if sys.stderr.isatty() else LineReporter(sizes),
     )
 
 
-def _say(message: str) -> None:
-    print(f"walshadow: {message}", file=sys.stderr, flush=True)
+def main() -> int:
+    """Progress goes to standard error, and the reason for a failure to standard output."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--channel")
+    parser.add_argument("--only")
+    for name in ("tree", "prefix", "scratch"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("specs", nargs="+")
+    try:
+        asyncio.run(unpack(parser.parse_args()))
+    except Exception as error:  # rattler's errors share no base class
+        print(error, flush=True)
+        return NO_SUCH_PACKAGE if isinstance(error, SolverError) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    os._exit(main())  # rattler's threads may still call into Python while it shuts down

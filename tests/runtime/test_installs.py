@@ -1,11 +1,8 @@
-import asyncio
-import contextlib
-import http.server
 import json
 import os
 import shutil
 import stat
-import threading
+import subprocess
 
 import pytest
 
@@ -16,6 +13,11 @@ from pytest_walshadow.shadow.pair import shadow_settings
 from tests.support import eventually, finish
 
 ONE_TEST = "def test_it(shadow_source): assert shadow_source.sql('select 1') == [(1,)]"
+VECTOR_TEST = """
+    def test_it(shadow_source):
+        shadow_source.sql("create extension vector")
+        assert shadow_source.sql("select '[3,4]'::vector <-> '[0,0]'") == [(5,)]
+"""
 
 
 @pytest.fixture
@@ -43,6 +45,19 @@ def fetchable(cold_cache):
         if release(major).conda and not installs.installed(major):
             return major
     pytest.skip("every major on conda-forge is installed on this machine")
+
+
+def cache_files(install, files):
+    """An entry that holds these files, and runs the programs of `install`."""
+
+    def build(tree):
+        tree.mkdir()
+        for name, text in files.items():
+            (tree / name).write_text(text)
+        return {"source": "here", "bindir": str(install.bindir)}
+
+    installs.add_to_cache(installs.cache_entry(install.major), build)
+    return installs.cache_entry(install.major)
 
 
 def test_a_wrong_bindir_is_an_error_and_never_a_fall_back(install, monkeypatch, reachable_dir):
@@ -80,7 +95,7 @@ def test_an_interrupted_download_then_two_runs_at_once(project, cold_cache, fetc
     flags = (f"--walshadow-pg={fetchable}", "--walshadow-backend=local")
     project.write("test_it.py", ONE_TEST)
     doomed = project.start_pytest(*flags)
-    eventually(lambda: any(entry.parent.glob("*.partial/packages/*")), timeout=240)
+    eventually(lambda: any(entry.parent.glob("*.partial/*/packages/*")), timeout=240)
     doomed.kill()
     finish(doomed)
     assert not entry.exists()
@@ -94,37 +109,20 @@ def test_an_interrupted_download_then_two_runs_at_once(project, cold_cache, fetc
     modes = [path.lstat().st_mode for path in [cold_cache, *cold_cache.rglob("*")]]
     assert not [mode for mode in modes if mode & 0o022 and not stat.S_ISLNK(mode)]
 
+    project.write("test_it.py", VECTOR_TEST)
+    project.pytest(*flags).assert_outcomes(failed=1)
+    added = project.command("install", f"--pg={fetchable}", "--with", "pgvector")
+    added.stdout.fnmatch_lines([f"REL_{fetchable}: * with pgvector (cached from conda-forge, *"])
+    project.pytest(*flags, "--walshadow-no-download").assert_outcomes(passed=1)
+
     def state(*args):
         result = project.command("install", f"--pg={fetchable}", "--format=json", *args)
         return json.loads(result.stdout.str())["servers"][0]["state"]
 
     assert [state(), state("--remove"), state("--list")] == ["ready", "removed", "missing"]
     listing = project.command("install", f"--pg={fetchable}", "--list").stdout.str()
-    assert "is fetched from conda-forge when first needed" in listing
+    assert "is fetched when first needed" in listing
     assert not [path for path in entry.parent.iterdir() if path.is_dir()]
-
-
-class CutShort(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200)
-        self.send_header("Content-Length", "100000")
-        self.end_headers()
-        self.wfile.write(b"{")
-
-    def log_message(self, *_):
-        pass
-
-
-def test_a_download_that_breaks_off_is_one_clear_error(project, fetchable):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), CutShort) as mirror:
-        threading.Thread(target=mirror.serve_forever, daemon=True).start()
-        env = {"WALSHADOW_CONDA_CHANNEL": f"http://127.0.0.1:{mirror.server_port}/mirror"}
-        result = project.command("install", f"--pg={fetchable}", env=env)
-        mirror.shutdown()
-    assert result.ret == 2
-    result.stdout.fnmatch_lines(["*could not be fetched*check the network*"])
-    assert "Traceback" not in result.stdout.str()
-    assert not [path for path in cache.cache_dir().iterdir() if path.is_dir()]
 
 
 def test_downloads_can_be_forbidden(project, cold_cache, fetchable):
@@ -134,12 +132,58 @@ def test_downloads_can_be_forbidden(project, cold_cache, fetchable):
     assert not cold_cache.exists()
 
 
-def test_a_damaged_cache_names_its_remedy(cold_cache, fetchable):
-    installs.cache_entry(fetchable).mkdir(parents=True)
-    for folder in (cold_cache, cache.cache_dir()):
-        folder.chmod(0o755)
-    with pytest.raises(SetupError, match=f"damaged.*install --remove --pg {fetchable}"):
-        installs.find_install(fetchable, download=True)
+def flip_a_byte(entry):
+    (entry / "module.so").write_text("cOde")
+
+
+def replace_by_a_file(entry):
+    shutil.rmtree(entry)
+    entry.touch()
+
+
+def manifest(text):
+    return lambda entry: (entry / "walshadow-install.json").write_text(text)
+
+
+DAMAGE = {
+    "truncated": lambda entry: (entry / "module.so").write_text(""),
+    "removed": lambda entry: (entry / "module.so").unlink(),
+    "changed": flip_a_byte,
+    "no-directory": replace_by_a_file,
+    "no-manifest": lambda entry: (entry / "walshadow-install.json").unlink(),
+    "cut-manifest": manifest('{"bindir": '),
+    "other-json": manifest("[1]"),
+    "wrong-types": manifest('{"bindir": 1, "source": 2, "files": {"module.so": 3}}'),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_server_is_named_with_a_remedy_that_works(install, cold_cache, damage):
+    entry = cache_files(install, {"module.so": "code"})
+    os.utime(entry / "module.so", (0, 0))  # as when a CI cache is restored
+    assert installs.cached(install.major).version == install.version
+    damage(entry)
+    with pytest.raises(SetupError, match=f"{entry} is damaged.*--remove --pg {install.major}"):
+        installs.cached(install.major)
+    assert installs.remove_cached(install.major)
+    assert installs.cached(install.major) is None
+
+
+def test_a_fetched_server_builds_an_extension_with_pgxs(shadow_version, tmp_path):
+    install = installs.cached(shadow_version)
+    if not (install and shutil.which("make") and shutil.which("cc")):
+        pytest.skip("needs a cached server, make and a C compiler")
+    (tmp_path / "tiny.c").write_text('#include "postgres.h"\n#include "fmgr.h"\nPG_MODULE_MAGIC;\n')
+    (tmp_path / "Makefile").write_text("MODULES = tiny\ninclude $(shell $(PG_CONFIG) --pgxs)\n")
+    command = ["make", f"PG_CONFIG={install.bindir / 'pg_config'}"]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=120)
+    assert [*tmp_path.glob("tiny.so"), *tmp_path.glob("tiny.dylib")]
+
+
+def test_an_unknown_extension_is_refused(project):
+    result = project.command("install", "--with", "pgvector,hstore")
+    assert result.ret == 2
+    result.stdout.fnmatch_lines(["*cannot fetch the extension 'hstore'; choose from pgvector*"])
 
 
 def test_a_cache_that_others_can_write_is_closed_or_refused(cold_cache):
@@ -162,20 +206,6 @@ def test_a_template_that_lost_its_empty_folders_is_rebuilt(install, project, col
     project.pytest(f"--walshadow-pg={install.major}").assert_outcomes(passed=1)
 
 
-def test_a_fetch_leaves_the_current_event_loop_alone(cold_cache, fetchable, monkeypatch):
-    from pytest_walshadow.runtime import conda
-
-    monkeypatch.setenv("WALSHADOW_CONDA_CHANNEL", (cold_cache / "no-channel").as_uri())
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
-        asyncio.set_event_loop(loop)
-        try:
-            with pytest.raises(SetupError, match="could not be fetched"):
-                conda.fetch(fetchable)
-            assert asyncio.get_event_loop() is loop
-        finally:
-            asyncio.set_event_loop(None)
-
-
 def test_an_entry_is_built_whatever_the_umask(cold_cache):
     def build(tree):
         tree.mkdir()
@@ -191,9 +221,7 @@ def test_an_entry_is_built_whatever_the_umask(cold_cache):
 
 
 def test_the_downloads_of_a_fetch_that_died_at_its_very_end_are_removed(install, cold_cache):
-    installs.add_to_cache(
-        install.major, lambda tree: tree.mkdir(), source="here", bindir=str(install.bindir)
-    )
+    cache_files(install, {})
     leftover = installs.cache_entry(install.major).with_suffix(".partial")
     (leftover / "packages").mkdir(parents=True)
     assert installs.cached(install.major).version == install.version

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from docker.models.images import Image
@@ -12,7 +13,10 @@ from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.majors import release
 from pytest_walshadow.runtime.container.engine import Engine
 
+EXTENSIONS_LABEL = "pytest-walshadow.extensions"
+
 _VARIABLE = "WALSHADOW_PG{}_IMAGE"
+_EXTENSION_IMAGES = {"pgvector": "pgvector/pgvector:pg{}"}  # the official image, with it added
 
 
 class Choice(NamedTuple):
@@ -29,8 +33,10 @@ def built_image(major: int) -> str:
     return f"walshadow-postgres:{major}"
 
 
-def choose_image(engine: Engine, major: int, *, download: bool) -> Choice:
-    """The image that the user named, else the official one, else the one built here."""
+def choose_image(
+    engine: Engine, major: int, *, download: bool, extensions: Sequence[str] = ()
+) -> Choice:
+    """The image that the user named, else the public one, else the one built here."""
     variable = _VARIABLE.format(major)
     if named := os.environ.get(variable):
         try:
@@ -38,12 +44,18 @@ def choose_image(engine: Engine, major: int, *, download: bool) -> Choice:
         except SetupError as error:
             raise _unfit(major, error) from None
 
-    official = testcontainers_config.hub_image_name_prefix + release(major).image
+    tag = _EXTENSION_IMAGES[extensions[0]].format(major) if extensions else release(major).image
+    official = testcontainers_config.hub_image_name_prefix + tag
     try:
         return Choice(major, _obtain(engine, official, download), official, official)
     except SetupError as error:
         built = built_image(major)
         if stand_in := engine.find(built):
+            present = stand_in.labels.get(EXTENSIONS_LABEL, "").split()
+            if missing := [name for name in extensions if name not in present]:
+                raise UnavailableError(
+                    f"{error}, and {built} lacks {missing[0]}; set {variable} to an image with it"
+                ) from None
             return Choice(major, stand_in, built, f"{built}, in place of {official}")
         command = f"{shlex.quote(sys.executable)} -m pytest_walshadow.versions.images {major}"
         raise UnavailableError(
