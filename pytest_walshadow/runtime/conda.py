@@ -60,7 +60,7 @@ async def unpack(args: argparse.Namespace) -> None:
         client=client,
         alternative_target_prefix=args.prefix,
         execute_link_scripts=False,
-        reporter=None if sys.stderr.isatty() else LineReporter(sizes),
+        reporter=None if sys.stderr.isatty() else LineReporter(sizes),  # type: ignore[abstract]
     )
 
 

@@ -49,6 +49,7 @@ APT::Update::Error-Mode "any";
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
 """
+_WARNING = re.compile(r" -W(?!all\b|[alp],)\S+")
 _PREFER_EXPERIMENTAL = "Package: src:{source}\nPin: release a=experimental\nPin-Priority: 990\n"
 
 
@@ -232,15 +233,21 @@ def _use_own_libraries(tree: Path, bindir: Path, prefix: PurePath) -> None:
 
 
 def _use_host_compiler(tree: Path) -> None:
-    """PGXS names the tools of the packager's machine. Let it build extensions with this one's."""
+    """PGXS describes the packager's machine. Let it build extensions with this one's tools."""
     tools = {"CC": "cc", "CXX": "c++", "CPP": "cc -E", "AR": "ar", "STRIP": "strip"}
     tools |= {"BISON": "bison", "FLEX": "flex", "with_llvm": "no"}
-    for path in tree.glob("**/pgxs/src/Makefile.global"):
-        text = path.read_text(encoding="utf-8", errors="surrogateescape")
-        for name, tool in tools.items():
-            text = re.sub(rf"(?m)^{name}\s*=.*$", f"{name} = {tool}", text)
-        path.unlink()  # it may be a hard link into a package cache
-        path.write_text(text, encoding="utf-8", errors="surrogateescape")
+    for makefile in tree.glob("**/pgxs/src/Makefile.global"):
+        _substitute(makefile, rf"^({'|'.join(tools)})\s*=.*", lambda m: f"{m[1]} = {tools[m[1]]}")
+        # An older compiler refuses warning options that it does not know.
+        _substitute(makefile, r"^C(XX)?FLAGS =.*", lambda m: _WARNING.sub("", m[0]))
+    if sys.platform == "linux":  # conda-forge builds on glibc 2.17; 2.26 dropped xlocale.h
+        for header in tree.glob("include/**/pg_config.h"):
+            _substitute(header, r"^#define HAVE_XLOCALE_H .*", lambda _: "")
+
+
+def _substitute(path: Path, pattern: str, replace: Callable[[re.Match[str]], str]) -> None:
+    text = re.sub(pattern, replace, path.read_text("latin-1"), flags=re.MULTILINE)
+    path.write_text(text, "latin-1")
 
 
 def run(*command: str | PurePath, cwd: Path | None = None) -> str:
