@@ -1,21 +1,24 @@
-"""Each major's settings, as versions/record_catalogs.py recorded them from a real server."""
+"""The settings of each major, minor and extension, as recorded from real servers."""
 
+import copy
 import json
-from collections.abc import Mapping, Sequence
-from functools import cache
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.text import fold
-from pytest_walshadow.majors import data_file, require_supported
+from pytest_walshadow.majors import MAJORS, VERSIONS_DIR, data_file, require_supported
 
 FORMAT = 1
+EXTENSIONS_FILE = os.path.join(VERSIONS_DIR, "extensions.json")
 _NOTHING: Mapping[str, str] = MappingProxyType({})
 
 
 class Setting(NamedTuple):
-    """A built-in setting. `min`, `max` and `default` are in its base `unit`."""
+    """A setting. `min`, `max` and `default` are in its base `unit`."""
 
     name: str
     type: Literal["bool", "integer", "real", "string", "enum"]
@@ -42,22 +45,39 @@ class Setting(NamedTuple):
         return "NO_SHOW_ALL" in self.flags
 
 
+class Extension(NamedTuple):
+    """A library that defines settings."""
+
+    library: str
+    settings: Mapping[str, Setting]
+    preload: Literal["shared", "any"] | None = None
+    """The list that must name it: shared_preload_libraries, or any. None if it loads on use."""
+    versions: Sequence[str] = ()
+    """Those that were recorded. Empty if it ships with PostgreSQL, so that the major decides."""
+    aliases: Sequence[str] = ()
+    """The names of its package and its SQL extension, which are not the library's."""
+
+
 class Catalog:
-    def __init__(self, major: int, recorded: Mapping[str, Any]) -> None:
+    """The settings of one major, as of one minor or else of the newest that was recorded."""
+
+    def __init__(self, major: int, recorded: Mapping[str, Any], minor: int | None = None) -> None:
         self.major = major
+        self.minor = minor
         self.release: str = recorded["release"]
-        self.settings: Mapping[str, Setting] = MappingProxyType(
-            {key: Setting(**fields) for key, fields in recorded["settings"].items()}
-        )
+        """The newest release of the major that was recorded."""
+        self.settings: Mapping[str, Setting] = _settings(recorded["settings"])
         self.old_names: Mapping[str, str] = recorded["old_names"]
         self.rules = frozenset[str](recorded["rules"])
         self.least_autovacuum_work_mem: int = recorded["least_autovacuum_work_mem"]
         self.process_types: Sequence[str] = recorded["process_types"]
         self.encodings: Mapping[str, str] = recorded["encodings"]
         self.abbreviations: Mapping[str, str] = recorded["abbreviations"]
+        self._recorded = recorded
 
     def __repr__(self) -> str:
-        return f"<Catalog of PostgreSQL {self.release}: {len(self.settings)} settings>"
+        release = self.release if self.minor is None else f"{self.major}.{self.minor}"
+        return f"<Catalog of PostgreSQL {release}: {len(self.settings)} settings>"
 
     def key(self, name: str) -> str:
         """The one spelling that stands for all of a setting's: lower case, and the current name."""
@@ -65,8 +85,76 @@ class Catalog:
         return self.old_names.get(folded, folded)
 
     def find(self, name: str) -> Setting | None:
-        """Look a setting up as the server does: in any case, and by an old name."""
+        """Look a setting up as find_option does: in any case, and by an old name."""
         return self.settings.get(self.key(name))
+
+    def at_minor(self, minor: int | None) -> "Catalog":
+        """The built-in settings of one minor release. None stands for the newest recorded."""
+        return _load(self.major) if minor is None else _at_minor(self.major, minor)
+
+    def with_extensions(self, libraries: Iterable[str] | None = None) -> "Catalog":
+        """This catalog with the settings of some libraries added, or of all that are known."""
+        known = self.extensions.keys()
+        return _extended(self, frozenset(known if libraries is None else known & set(libraries)))
+
+    def with_settings(self, settings: Mapping[str, Setting]) -> "Catalog":
+        """These rules with exactly the settings of one server, so that no name is in doubt."""
+        exact = copy.copy(self)
+        exact.settings = MappingProxyType(dict(settings))
+        exact.minor = None
+        vars(exact).update(arrivals={}, back_patched={})
+        return exact
+
+    @property
+    def is_past_the_record(self) -> bool:
+        """Whether the minor is newer than any recorded, and so may have settings of its own."""
+        return self.minor is not None and self.minor > minor_of(self.release)
+
+    @cached_property
+    def arrivals(self) -> Mapping[str, tuple[int, int]]:
+        """For each setting that a minor added: the last recorded without it, and the next."""
+        found = {}
+        newer = minor_of(self.release)
+        for minor, changes in self._recorded.get("older", {}).items():
+            for key, fields in changes.get("settings", {}).items():
+                if fields is None:
+                    found[key] = int(minor), newer
+            newer = int(minor)
+        return found
+
+    @cached_property
+    def back_patched(self) -> Mapping[str, str]:
+        """Settings that a newer minor may have, because a minor of a later major added them."""
+        if self.minor is not None and not self.is_past_the_record:
+            return {}
+        later = [_load(major) for major in reversed(MAJORS) if major > self.major]
+        return {
+            key: f"{other.major}.{first}"
+            for other in later
+            for key, (_, first) in other.arrivals.items()
+            if key not in self.settings
+        }
+
+    @property
+    def fetched_minor(self) -> int | None:
+        """The newest minor on conda-forge, which `install` fetches. It may lag behind `release`."""
+        minor: int | None = self._recorded.get("fetched_minor")
+        return minor
+
+    @cached_property
+    def time_zones(self) -> Mapping[str, str]:
+        """The zones of the recorded server, by their lower-case names. A host may have others."""
+        return {fold(name): name for name in self._recorded.get("time_zones", "").split()}
+
+    @property
+    def extensions(self) -> Mapping[str, Extension]:
+        """The known libraries that define settings."""
+        return _libraries(self.major)[0]
+
+    @property
+    def shipped_libraries(self) -> frozenset[str]:
+        """The libraries that come with this major, whether or not they define settings."""
+        return _libraries(self.major)[1]
 
 
 def catalog(version: int) -> Catalog:
@@ -74,19 +162,74 @@ def catalog(version: int) -> Catalog:
     return _load(require_supported(version))
 
 
-@cache
-def _load(major: int) -> Catalog:
-    path = data_file(major, "catalog.json")
+def canonical_name(name: str, *, version: int) -> str:
+    """The spelling on which two names agree exactly when they name one setting."""
+    return catalog(version).key(name)
+
+
+def minor_of(release: str) -> int:
+    """4 for `17.4`, and -1 for a beta or a release candidate."""
+    return int(release.partition(".")[2] or -1)
+
+
+def as_of_minor(recorded: Mapping[str, Any], minor: int) -> dict[str, Any]:
+    """Undo what the minors after `minor` changed. An unrecorded one counts as the next newer."""
+    older = dict(recorded)
+    for number, changes in recorded.get("older", {}).items():
+        if int(number) >= minor:
+            settings = {**older["settings"], **changes.get("settings", {})}
+            older.update(changes, settings={key: row for key, row in settings.items() if row})
+    return older
+
+
+def read_record(path: str) -> dict[str, Any]:
     with open(path, "rb") as file:
-        recorded = json.load(file)
+        recorded: dict[str, Any] = json.load(file)
     if recorded.get("format") != FORMAT:
         raise SetupError(
             f"{path} has format {recorded.get('format')!r}, and this version reads {FORMAT}; "
             "reinstall pytest-walshadow"
         )
-    return Catalog(major, recorded)
+    return recorded
 
 
-def canonical_name(name: str, *, version: int) -> str:
-    """The spelling on which two names agree exactly when they name one setting."""
-    return catalog(version).key(name)
+def _settings(rows: Mapping[str, Any]) -> Mapping[str, Setting]:
+    return MappingProxyType({key: Setting(**fields) for key, fields in rows.items()})
+
+
+@cache
+def _load(major: int) -> Catalog:
+    return Catalog(major, read_record(data_file(major, "catalog.json")))
+
+
+@cache
+def _at_minor(major: int, minor: int) -> Catalog:
+    return Catalog(major, as_of_minor(_load(major)._recorded, minor), minor)
+
+
+@lru_cache(64)
+def _extended(base: Catalog, libraries: frozenset[str]) -> Catalog:
+    extended = copy.copy(base)
+    settings = dict(base.settings)
+    for library in sorted(libraries):
+        settings.update(base.extensions[library].settings)
+    extended.settings = MappingProxyType(settings)
+    return extended
+
+
+@cache
+def _libraries(major: int) -> tuple[Mapping[str, Extension], frozenset[str]]:
+    recorded = read_record(data_file(major, "contrib.json"))
+    return {**_extensions(recorded), **_third_party()}, frozenset(recorded["libraries"].split())
+
+
+@cache
+def _third_party() -> dict[str, Extension]:
+    return _extensions(read_record(EXTENSIONS_FILE))
+
+
+def _extensions(recorded: Mapping[str, Any]) -> dict[str, Extension]:
+    return {
+        library: Extension(library, **{**fields, "settings": _settings(fields["settings"])})
+        for library, fields in recorded["extensions"].items()
+    }

@@ -1,19 +1,16 @@
 """Change settings in place, leaving every other byte as it is."""
 
 import os
-import stat
-import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
 
+from pytest_walshadow.atomic import rewrite_files
 from pytest_walshadow.guc.catalogs import catalog
-from pytest_walshadow.guc.evaluation import check_value, read_from_disk
+from pytest_walshadow.guc.evaluation import check_value
 from pytest_walshadow.guc.hooks import ORDER_MATTERS
-from pytest_walshadow.guc.lexer import match_statement
 from pytest_walshadow.guc.problems import ConfError, Entry, problem_at
-from pytest_walshadow.guc.reader import Reader
-from pytest_walshadow.guc.text import encode, excerpt
-from pytest_walshadow.guc.writer import Scalar, as_entries, quote, require_writable
+from pytest_walshadow.guc.reader import Config
+from pytest_walshadow.guc.text import decode, encode, excerpt
+from pytest_walshadow.guc.writer import Scalar, as_entries, quote, require_writable, rewrite_line
 
 
 def edit(
@@ -30,14 +27,15 @@ def edit(
     cannot parse.
     """
     wanted = _requests(set or {}, [unset] if isinstance(unset, str) else unset, version)
-    reader = read_from_disk(path)
-    if reader.faults:
-        code, entry, message, _ = reader.faults[0]
+    config = Config()
+    config.read_path(path)
+    if config.faults:
+        code, entry, message, *_ = config.faults[0]
         raise ConfError(problem_at(entry, code, message, "correct that before editing the file"))
-    draft = _Draft(reader, version)
+    draft = _Draft(config, version)
     for key, request in wanted.items():
         draft.change(key, request)
-    _replace_files(draft.changed_files())
+    rewrite_files(draft.changed_files())
 
 
 def _requests(
@@ -60,17 +58,17 @@ def _requests(
 class _Draft:
     """The tree's lines while they are changed. Files are known by their real paths."""
 
-    def __init__(self, reader: Reader, version: int) -> None:
+    def __init__(self, config: Config, version: int) -> None:
         self._version = version
-        self._real_paths = {path: os.path.realpath(path) for path in reader.files}
-        self._before = {self._real_paths[path]: data for path, data in reader.files.items()}
+        self._real_paths = {path: os.path.realpath(path) for path in config.files}
+        self._before = {self._real_paths[path]: data for path, data in config.files.items()}
         self._lines = {path: data.split(b"\n") for path, data in self._before.items()}
         self._main = next(iter(self._before))
         self._assignments: dict[str, list[Entry]] = {}
         key = catalog(version).key
-        for entry in reader.entries:
+        for entry in config.entries:
             self._assignments.setdefault(key(entry.name), []).append(entry)
-        self._in_auto_file = {key(entry.name) for entry in reader.entries[reader.auto_start :]}
+        self._in_auto_file = {key(entry.name) for entry in config.auto_entries}
 
     def change(self, key: str, request: Entry | None) -> None:
         entries = self._assignments.get(key, [])
@@ -81,7 +79,7 @@ class _Draft:
         for path, index in places:
             line = self._lines[path][index]
             if request and (path, index) == winner:
-                self._lines[path][index] = _with_value(line, request.value)
+                self._lines[path][index] = encode(rewrite_line(decode(line), value=request.value))
             else:
                 self._lines[path][index] = b"#" + line
         if request and winner not in places:
@@ -114,41 +112,3 @@ class _Draft:
             lines[-1] += ending
             lines.append(b"")
         lines.insert(-1, line + ending)
-
-
-def _with_value(line: bytes, value: str) -> bytes:
-    match = match_statement(line)
-    assert match
-    return line[: match.start("value")] + encode(quote(value)) + line[match.end("value") :]
-
-
-def _replace_files(files: Mapping[str, bytes]) -> None:
-    """Write every new file before moving any into place, so that a full disk changes nothing."""
-    with ExitStack() as cleanup:
-        copies = {path: _write_beside(path, data, cleanup) for path, data in files.items()}
-        for path, copy in copies.items():
-            os.replace(copy, path)
-
-
-def _write_beside(path: str, data: bytes, cleanup: ExitStack) -> str:
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise ConfError(problem_at(Entry("", "", path), "unwritable", "it is not a regular file"))
-    try:
-        # include_dir passes over names that start with a dot.
-        handle, copy = tempfile.mkstemp(prefix=".", dir=os.path.dirname(path))
-        cleanup.callback(_remove_if_there, copy)
-        with open(handle, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fchown(handle, status.st_uid, status.st_gid)
-            os.fchmod(handle, stat.S_IMODE(status.st_mode))
-            os.fsync(handle)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None
-    return copy
-
-
-def _remove_if_there(path: str) -> None:
-    with suppress(FileNotFoundError):
-        os.remove(path)

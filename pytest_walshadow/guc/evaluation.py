@@ -1,21 +1,48 @@
-"""The entrances: a text, a file, or one value."""
+"""A server's start, from a configuration to the verdict on it."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
 
-from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc import automatic, host, startup
-from pytest_walshadow.guc.assignments import apply_all
-from pytest_walshadow.guc.catalogs import catalog
-from pytest_walshadow.guc.problems import ConfError, Entry, Problem
-from pytest_walshadow.guc.reader import MAIN_FILE, Reader
-from pytest_walshadow.guc.result import Result
-from pytest_walshadow.guc.session import spell
-from pytest_walshadow.guc.sources import Disk, Memory
-from pytest_walshadow.guc.state import State
-from pytest_walshadow.guc.traits import Traits
-from pytest_walshadow.guc.writer import require_writable
+from pytest_walshadow.guc import advice, lint, startup
+from pytest_walshadow.guc.catalogs import Catalog, Setting, catalog
+from pytest_walshadow.guc.extensions import extension_of, load_libraries
+from pytest_walshadow.guc.hooks import check_hook
+from pytest_walshadow.guc.lexer import is_valid_name, match_statement
+from pytest_walshadow.guc.outcome import StartOutcome
+from pytest_walshadow.guc.problems import (
+    Change,
+    ConfError,
+    Diagnostic,
+    Entry,
+    Fault,
+    InvalidValue,
+    Problem,
+    Span,
+    Undecided,
+    problem_at,
+    removal,
+)
+from pytest_walshadow.guc.reader import Config, unwritable_name
+from pytest_walshadow.guc.state import State, settle, spell, visible_value
+from pytest_walshadow.guc.syntax_advice import explain_syntax, one_fault_for_each_wide_file
+from pytest_walshadow.guc.text import decode, encode, excerpt, fold
+from pytest_walshadow.guc.traits import DEVELOPER_SETTINGS, Traits
+from pytest_walshadow.guc.values import Value, parse
+from pytest_walshadow.guc.writer import require_writable, rewrite_line
+
+# Finding the best hint costs up to a millisecond, and nobody reads this many.
+_MAX_HINTS = 300
+_NO_START = "; the server would not start"
+_NOT_ALTERED = "; ALTER SYSTEM would fail"
+_ABOUT_THE_NAME = (
+    *("unknown-setting", "read-only", "overridden", "no-effect"),
+    *("extension-setting", "not-preloaded"),
+)
+# valid_custom_variable_name, which is more lenient than a file's grammar.
+_CUSTOM_NAME = r"{0}(?:\.{0})+".format(r"[^\x00-@\[-^`{-\x7f][^\x00-#%-/:-@\[-^`{-\x7f]*")
 
 
 class Verdict(NamedTuple):
@@ -28,10 +55,82 @@ class Verdict(NamedTuple):
     problems: Sequence[Problem]
 
 
+class Result(StartOutcome):
+    """What one major does with a configuration when it starts."""
+
+    def __init__(self, config: Config, state: State, entries: list[Entry], *, plain: bool) -> None:
+        self.config = config
+        self.state = state
+        self._entries = entries
+        self._plain = plain
+
+    def __repr__(self) -> str:
+        errors = "".join(f"; {problem}" for problem in self.errors[:3])
+        undecided = f"; undecided: {', '.join(sorted(self.undecided))}" if self.undecided else ""
+        return f"<Result on {self.version}: {'ok' if self.ok else 'refused'}{errors}{undecided}>"
+
+    @property
+    def version(self) -> int:
+        return self.state.catalog.major
+
+    @property
+    def ok(self) -> bool:
+        """False only when the server is certain to refuse to start."""
+        return not self.state.faults
+
+    @property
+    def reasons(self) -> Mapping[str, str]:
+        """The reason for each undecided setting."""
+        return dict(self.state.undecided)
+
+    @cached_property
+    def problems(self) -> Sequence[Problem]:
+        """Every error and warning, by file and line."""
+        return tuple(self._findings)
+
+    @cached_property
+    def diagnostics(self) -> Sequence[Diagnostic]:
+        """For each of `problems`, the columns at fault and the remedy."""
+        return tuple(_diagnose(*finding, self.config) for finding in self._findings.items())
+
+    @cached_property
+    def entries(self) -> Sequence[Entry]:
+        """Every assignment in the order in which the server meets it, overridden ones too."""
+        return tuple(self._entries)
+
+    @cached_property
+    def _findings(self) -> dict[Problem, Fault]:
+        config, state = self.config, self.state
+        warnings = [
+            *state.warnings,
+            *lint.value_warnings(config, state, every_bare_number=self._plain),
+            *lint.behaviour_warnings(config, state),
+            *lint.file_warnings(config, self._entries, state),
+        ]
+        found = _problems(one_fault_for_each_wide_file(state.faults, config), warnings, state)
+        rank = {config.shown(path): index for index, path in enumerate(config.files)}
+
+        def place(problem: Problem) -> tuple[int, int]:
+            return rank.get(problem.file or "", len(rank)), problem.line or 0
+
+        return {problem: found[problem] for problem in sorted(found, key=place)}
+
+    def _key(self, name: str) -> str:
+        return self.state.catalog.key(name.replace("-", "_") if self.config.arguments else name)
+
+    def _spellings(self, name: str) -> tuple[str | None, str | None]:
+        key = self._key(name)
+        value = visible_value(key, self.state) if self.ok else None
+        if value is None:
+            return None, None
+        return spell(key, self.state.catalog.settings.get(key), value)
+
+
 def evaluate(
     text: str | bytes,
     *,
     version: int,
+    minor: int | None = None,
     traits: Traits | None = None,
     files: Mapping[str, str | bytes] | None = None,
 ) -> Result:
@@ -40,59 +139,275 @@ def evaluate(
     `files` holds the rest of the data directory by relative name, postgresql.auto.conf included.
     Without it, includes are undecided.
     """
-    state = State(catalog(version), traits)
-    reader = Reader(Memory({**(files or {}), MAIN_FILE: text}, complete=files is not None))
-    reader.read_tree(MAIN_FILE)
-    return _start(reader, state)
+    known = catalog(version).at_minor(minor)
+    return evaluate_config(Config.from_memory(text, files), known, traits, plain=True)
 
 
 def evaluate_file(
-    path: str | os.PathLike[str], *, version: int, traits: Traits | None = None
+    path: str | os.PathLike[str],
+    *,
+    version: int,
+    minor: int | None = None,
+    traits: Traits | None = None,
 ) -> Result:
     """Evaluate a file or a data directory, with its includes and postgresql.auto.conf."""
-    state = State(catalog(version), traits)
-    return _start(read_from_disk(path), state)
+    known, config = catalog(version).at_minor(minor), Config()
+    config.read_path(path)
+    return evaluate_config(config, known, traits, plain=True)
 
 
-def read_from_disk(path: str | os.PathLike[str]) -> Reader:
-    main = os.path.join(path, MAIN_FILE) if os.path.isdir(path) else os.fspath(path)
-    reader = Reader(Disk())
-    try:
-        reader.read_tree(main)
-    except OSError as error:
-        raise SetupError(f"cannot read {main}: {error.strerror}; check the path") from None
-    return reader
+def evaluate_config(
+    config: Config, catalog: Catalog, traits: Traits | None = None, *, plain: bool = False
+) -> Result:
+    """What a server with this catalog does when it is started with `config`.
 
-
-def _start(reader: Reader, state: State) -> Result:
-    """Unlike the server, go on after a phase has failed: the later ones may have more to say."""
-    state.faults += reader.faults
-    state.undecided.update(reader.undecided)
-    state.refused.update(map(state.catalog.key, reader.garbled_names()))
-    apply_all(reader.entries, state)
+    Unlike the server, this goes on after a phase has failed, so that it finds every problem.
+    `plain` assumes less: the values of preloaded extensions stay undecided, as do the settings of
+    a minor that `install` does not fetch yet, and every bare number gets a warning.
+    """
+    state = State(catalog, traits)
+    state.faults += config.faults
+    state.undecided.update(config.undecided)
+    for fault in config.faults:
+        if fault.code == "syntax":  # the line's first word may name a setting
+            words = (fault.entry.name or fault.entry.text or "").replace("=", " ").split(maxsplit=1)
+            state.refused.update(map(catalog.key, words[:1]))
+    in_files = config.conf_entries + _altered_auto_file(config, state)
+    for entry in config.arguments:  # PostmasterMain applies these before it reads a file
+        apply_entry(entry, state, is_placeholder=entry in config.placeholders)
+    apply_entries(in_files, state, set(map(state.key, config.arguments)), config.placeholders)
+    if plain:
+        _doubt_the_newest_settings(state)
     if state.values:  # the defaults break no rule and ask nothing of the host
-        startup.check_rules(state)
-        host.note_demands(state)
-    automatic.settle(state)
-    return Result(reader, state)
+        startup.check_rules(state, partial=config.partial)
+        startup.note_host_demands(state)
+        load_libraries(config, state, define=not plain)
+    settle(state)
+    return Result(config, state, in_files + config.arguments, plain=plain)
 
 
-def check_value(name: str, value: str, *, version: int, traits: Traits | None = None) -> Verdict:
+def check_value(
+    name: str, value: str, *, version: int, minor: int | None = None, traits: Traits | None = None
+) -> Verdict:
     """Judge one value by its setting's type, range and check hook.
 
     `value` is the value itself, without a file's quoting. Rules between settings are left out.
     """
-    from pytest_walshadow.guc.advice import value_problems
+    return evaluate_value(name, value, catalog(version).at_minor(minor), traits)
 
-    state = State(catalog(version), traits)
+
+def evaluate_value(name: str, value: str, catalog: Catalog, traits: Traits | None) -> Verdict:
+    """`check_value` on any catalog."""
+    state = State(catalog, traits)
     entry = Entry(name, value)
     try:
         require_writable(entry)
     except ConfError as error:
         return Verdict(False, None, None, None, (error.problem,))
-    apply_all([entry], state)
-    key = state.catalog.key(name)
-    problems = value_problems(state)
+    apply_entry(entry, state)
+    _doubt_the_newest_settings(state)
+    key = state.key(entry)
+    warnings = list(lint.value_warnings(Config(), state, every_bare_number=True))
+    problems = tuple(_problems(state.faults, warnings, state))
     if state.faults or state.undecided:
         return Verdict(not state.faults, state.undecided.get(key), None, None, problems)
     return Verdict(True, None, *spell(key, state.catalog.settings.get(key), state[key]), problems)
+
+
+def apply_entries(
+    entries: Sequence[Entry],
+    state: State,
+    on_command_line: Collection[str] = (),
+    placeholders: Collection[Entry] = (),
+) -> None:
+    """ProcessConfigFileInternal: check every name, and apply the values in order.
+
+    A line escapes the value checks only if a later one spells its name byte for byte alike.
+    """
+    last = {entry.name: index for index, entry in enumerate(entries)}
+    for index, entry in enumerate(entries):
+        if last[entry.name] == index or not state.catalog.find(entry.name):
+            is_beaten = bool(on_command_line) and state.key(entry) in on_command_line
+            is_placeholder = bool(placeholders) and entry in placeholders
+            apply_entry(entry, state, assign=not is_beaten, is_placeholder=is_placeholder)
+
+
+def apply_entry(
+    entry: Entry, state: State, *, assign: bool = True, is_placeholder: bool = False
+) -> None:
+    """set_config_option: check one assignment and, if `assign`, make it."""
+    key = state.key(entry)
+    setting = state.catalog.settings.get(key)
+    value: Value | None = entry.value
+    if setting is None and not re.fullmatch(_CUSTOM_NAME, key):
+        _refuse_name(key, entry, state)
+        return
+    if setting and setting.context == "internal":
+        message = f"{setting.name} reports a fact of the server and cannot be set"
+        remedy = removal(entry, certain=True)
+        state.faults.append(Fault("read-only", entry, message, "remove the line", remedy))
+        return
+    if is_placeholder:
+        if assign:
+            state.undecided[key] = "a template fills in its value"
+            state.values.pop(key, None)
+            state.origins.pop(key, None)
+        return
+    if setting:
+        value = _checked_value(key, setting, entry, state)
+    if assign and value is not None:
+        state.assign(key, value, entry)
+
+
+def _checked_value(key: str, setting: Setting, entry: Entry, state: State) -> Value | None:
+    last_without, first_with = state.catalog.arrivals.get(key, (0, 0))
+    if last_without < (state.catalog.minor or 0) < first_with:
+        state.undecided[key] = _arrival(key, state.catalog)
+    value = None
+    try:
+        if key == "debug_discard_caches" and state.traits.developer is not False:
+            if parse(setting._replace(max=5), entry.value, state.traits):
+                raise Undecided("it needs a build with assertions")
+            return 0
+        value = parse(setting, entry.value, state.traits)
+        return check_hook(setting, value, state)
+    except Undecided as doubt:
+        state.undecided[key] = str(doubt)
+        return value
+    except InvalidValue as refusal:
+        message = f"{setting.name} cannot be {excerpt(entry.value)}: {refusal.reason}"
+        state.faults.append(Fault(refusal.code, entry, message, refusal.hint))
+        state.refused.add(key)
+        return None
+
+
+def _refuse_name(key: str, entry: Entry, state: State) -> None:
+    """An unknown name is an error, unless another build or a newer minor may know it."""
+    known = state.catalog
+    newer = f"a minor newer than {known.release}, the newest recorded, may have it"
+    if key in DEVELOPER_SETTINGS and state.traits.developer is not False:
+        state.undecided[key] = "it exists only in builds with a debugging switch"
+    elif key in known.back_patched:
+        state.undecided[key] = f"{newer}, as {known.back_patched[key]} does"
+    elif known.is_past_the_record and advice.may_be_new(key, known):
+        state.undecided[key] = newer
+    else:
+        message = f"PostgreSQL {known.major} has no setting {excerpt(entry.name)}"
+        state.faults.append(Fault("unknown-setting", entry, message))
+
+
+def _doubt_the_newest_settings(state: State) -> None:
+    known = state.catalog
+    if known.minor is None and known.fetched_minor is not None:
+        for key, (_, first_with) in known.arrivals.items():
+            if key in state.values and first_with > known.fetched_minor:
+                state.undecided[key] = _arrival(key, known)
+
+
+def _arrival(key: str, known: Catalog) -> str:
+    last_without, first_with = (f"{known.major}.{minor}" for minor in known.arrivals[key])
+    return f"it depends on the minor: {last_without} lacks it, and {first_with} has it"
+
+
+def _altered_auto_file(config: Config, state: State) -> list[Entry]:
+    """postgresql.auto.conf after the ALTER SYSTEM statements: replace_auto_config_value."""
+    if not config.alterations:
+        return config.auto_entries
+    kept = {fold(entry.name) for entry in config.auto_entries}
+    running = State(state.catalog, state.traits)
+    apply_entries(config.entries, running)
+    written: dict[str, Entry] = {}
+    for statement in config.alterations:
+        if statement is None:
+            kept.clear()
+            written.clear()
+        elif isinstance(statement, str):
+            kept.discard(fold(statement))
+            written.pop(fold(statement), None)
+        elif _passes_alter_system(statement, config, running, state):
+            kept.discard(fold(statement.name))
+            if replaced := written.pop(fold(statement.name), None):
+                state.warnings += lint.overridden(config, [replaced, statement], state)
+            written[fold(statement.name)] = statement
+    older = [entry for entry in config.auto_entries if fold(entry.name) in kept]
+    return [*older, *written.values()]
+
+
+def _passes_alter_system(entry: Entry, config: Config, running: State, state: State) -> bool:
+    """AlterSystemSetConfigFile, on a server that runs with the files' settings."""
+    known, key = state.catalog, state.key(entry)
+    setting = known.settings.get(key)
+    if not is_valid_name(entry.name) and re.fullmatch(_CUSTOM_NAME, entry.name):
+        state.faults.append(unwritable_name(entry))  # it is written, and the next start fails
+        return False
+    alone = State(known, state.traits)
+    settle(alone)  # a running server has its time zone abbreviations
+    apply_entry(entry, alone, is_placeholder=entry in config.placeholders)
+    faults = alone.faults
+    is_new_name = "." in key and key not in running.values and not extension_of(key, known)
+    if "-" in entry.name and not faults:
+        faults.append(unwritable_name(entry))
+    elif running.values.get("allow_alter_system") is False:
+        faults.append(Fault("alter-system", entry, "allow_alter_system is off", "edit the conf"))
+    elif setting and "DISALLOW_IN_AUTO_FILE" in setting.flags and not faults:
+        message = f"{setting.name} cannot be changed in this way"
+        faults.append(Fault("alter-system", entry, message, "remove the statement"))
+    elif "\n" in entry.value and entry not in config.placeholders:
+        message = f"the value of {entry.name} holds a line break"
+        faults.append(Fault("alter-system", entry, message, "write it on one line"))
+    elif is_new_name and "alter_system_needs_known_names" in known.rules:
+        message = f"ALTER SYSTEM fails unless a library or the session has defined {entry.name}"
+        state.warnings.append(Fault("alter-system", entry, message, "SET it first"))
+    state.faults += (fault._replace(consequence=_NOT_ALTERED) for fault in faults)
+    return not faults
+
+
+def _problems(errors: list[Fault], warnings: list[Fault], state: State) -> dict[Problem, Fault]:
+    found: dict[Problem, Fault] = {}
+    groups: dict[Literal["error", "warning"], list[Fault]] = {"error": errors, "warning": warnings}
+    for severity, faults in groups.items():
+        for count, bare in enumerate(dict.fromkeys(faults)):
+            fault = _explained(bare, state) if count < _MAX_HINTS else bare
+            message = fault.message + (bare.consequence or (_NO_START if faults is errors else ""))
+            found[problem_at(fault.entry, fault.code, message, fault.hint, severity)] = fault
+    return found
+
+
+def _explained(fault: Fault, state: State) -> Fault:
+    if fault.code == "syntax" and not fault.hint:
+        return explain_syntax(fault, state)
+    if fault.code == "unknown-setting":
+        return advice.explain_name(fault, state)
+    if fault.code in ("invalid-value", "out-of-range", "extension-value"):
+        return advice.explain_value(fault, state)
+    return fault
+
+
+def _diagnose(problem: Problem, fault: Fault, config: Config) -> Diagnostic:
+    entry, remedy = fault.entry, fault.remedy
+    part: Literal["name", "value", "line"] = "name" if fault.code in _ABOUT_THE_NAME else "value"
+    if fault.code == "syntax" or not entry.name:
+        part = "line" if config.is_conf_line(entry) or not entry.name else "name"
+    if remedy:
+        remedy = remedy._replace(changes=tuple(_with_text(each, config) for each in remedy.changes))
+    span = _span(entry.text, part) if entry.text and config.is_conf_line(entry) else None
+    return Diagnostic(problem, entry, part, span, remedy)
+
+
+def _span(text: str, part: str) -> Span:
+    line = encode(text)
+    if part == "line" or not (match := match_statement(line)):
+        return len(text) - len(text.lstrip(" \t")) + 1, len(text.rstrip(" \t")) + 1
+    start, end = (len(decode(line[:offset])) + 1 for offset in match.span(part))
+    return start, end
+
+
+def _with_text(change: Change, config: Config) -> Change:
+    entry, name, value, text = change
+    if text is not None or entry.text is None or not config.is_conf_line(entry):
+        return change
+    if name is None:
+        code = entry.text.lstrip(" \t")
+        return change._replace(text=f"{entry.text.removesuffix(code)}#{code}")
+    text = rewrite_line(entry.text, name, None if value == entry.value else value)
+    return change._replace(text=text)

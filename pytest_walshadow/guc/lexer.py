@@ -1,4 +1,4 @@
-"""The grammar of a configuration file, on bytes. No files and no settings are known here."""
+"""The grammar of a conf (guc-file.l), on bytes. No files and no settings are known here."""
 
 import re
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ def match_statement(line: bytes) -> re.Match[bytes] | None:
 
 
 def mask_inner_quotes(line: bytes) -> bytes:
-    """Blot out what does not end a string. A pattern for this would need memory for each escape."""
+    """Replace escaped quotes and backslashes by `__`. A regex would need memory for each."""
     head, quote, rest = line.partition(b"'")
     if not quote:
         return line
@@ -63,7 +63,7 @@ def mask_inner_quotes(line: bytes) -> bytes:
 
 
 def read_value(token: bytes) -> bytes:
-    """The bytes that a value token stands for."""
+    """The bytes that a value token stands for: DeescapeQuotedString."""
     if token[:1] != b"'":
         return token
     # The server drops the last byte before the first NUL, taking it for the closing quote.

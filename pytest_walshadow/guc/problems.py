@@ -16,6 +16,10 @@ class Entry(NamedTuple):
     text: str | None = None
 
 
+Span = tuple[int, int]
+"""Columns of a line, counted in characters from 1. The end is exclusive."""
+
+
 class Problem(NamedTuple):
     """An error stops the server. A warning is about something that starts but surprises."""
 
@@ -38,13 +42,63 @@ def _place(problem: Problem) -> str:
     return f"{':'.join(parts)}: " if parts else ""
 
 
+class Change(NamedTuple):
+    """`entry` is to become `name = value`, or to be removed if `name` is None."""
+
+    entry: Entry
+    name: str | None
+    value: str | None
+    text: str | None = None
+    """For a line of a conf: the whole new line, with its comment and layout kept."""
+
+
+class Remedy(NamedTuple):
+    """How to put a problem right on one major. Unless `certain`, it is a guess at the intent."""
+
+    kind: Literal["rename", "value", "remove", "merge", "rewrite"]
+    changes: tuple[Change, ...]
+    certain: bool
+
+
+def rename(entry: Entry, name: str, value: str | None = None, *, certain: bool) -> Remedy:
+    return Remedy(
+        "rename", (Change(entry, name, entry.value if value is None else value),), certain
+    )
+
+
+def new_value(entry: Entry, value: str, *, certain: bool) -> Remedy:
+    return Remedy("value", (Change(entry, entry.name, value),), certain)
+
+
+def removal(entry: Entry, *, certain: bool) -> Remedy:
+    return Remedy("remove", (Change(entry, None, None),), certain)
+
+
+class Diagnostic(NamedTuple):
+    """A problem with what a checker needs besides: where to point, and how to fix it."""
+
+    problem: Problem
+    entry: Entry
+    part: Literal["name", "value", "line"]
+    span: Span | None
+    remedy: Remedy | None
+
+
 class Fault(NamedTuple):
-    """An error as evaluation finds it. Advice is slow, so it is added only when someone looks."""
+    """A problem as a rule finds it. Hints are slow to work out, so most are added on demand."""
 
     code: str
     entry: Entry
     message: str
     hint: str | None = None
+    remedy: Remedy | None = None
+    consequence: str = ""
+    """The end of the message, unless it is that the server would not start."""
+
+
+def no_entry(file: str | None = None, line: int | None = None, text: str | None = None) -> Entry:
+    """A place that holds no assignment."""
+    return Entry("", "", file, line, text)
 
 
 class ConfError(WalshadowError, ValueError):
@@ -55,21 +109,24 @@ class ConfError(WalshadowError, ValueError):
         self.problem = problem
 
     def __str__(self) -> str:
-        story = "; ".join(filter(None, (self.problem.message, self.problem.hint)))
-        return _place(self.problem) + story
+        text = "; ".join(filter(None, (self.problem.message, self.problem.hint)))
+        return _place(self.problem) + text
 
 
 class LimitError(ConfError):
     """The input is more than this library will read. That is no verdict of the server's."""
 
 
-class Refused(Exception):
+class InvalidValue(Exception):
     """The server is certain to refuse this value."""
 
     def __init__(self, reason: str, hint: str | None = None, code: str = "invalid-value") -> None:
         self.reason = reason
         self.hint = hint
         self.code = code
+
+
+Refused = InvalidValue  # TEMPORARY ALIAS
 
 
 class Undecided(Exception):

@@ -6,13 +6,10 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc.assignments import apply_all
-from pytest_walshadow.guc.automatic import settle
+from pytest_walshadow.guc.evaluation import Result, apply_entries
 from pytest_walshadow.guc.hooks.replication import RECOVERY_TARGETS
 from pytest_walshadow.guc.problems import Entry, Fault, Problem, problem_at
-from pytest_walshadow.guc.result import Result
-from pytest_walshadow.guc.session import spell, visible_value
-from pytest_walshadow.guc.state import State
+from pytest_walshadow.guc.state import State, settle, spell, visible_value
 from pytest_walshadow.guc.text import Names
 from pytest_walshadow.guc.values import Value
 
@@ -46,7 +43,7 @@ class _Server:
     """What a postmaster holds, from its start through its reloads."""
 
     def __init__(self, started: Result) -> None:
-        self.state = state = _copy(started._state)
+        self.state = state = _copy(started.state)
         self.unparsed = {
             key: entry.value
             for key in state.undecided
@@ -116,7 +113,7 @@ class _Server:
         state = self.state
         doubt = state.undecided.pop(key, None)
         state.origins.pop(key, None)
-        apply_all([entry], state)
+        apply_entries([entry], state)
         if state.faults:
             if doubt:
                 state.undecided[key] = doubt
@@ -132,7 +129,7 @@ class _Server:
         if self.context(key) != "postmaster" or key in self.unparsed:
             return False
         alone = State(self.state.catalog, self.state.traits)
-        apply_all([self.state.origins[key]], alone)
+        apply_entries([self.state.origins[key]], alone)
         return alone.values.get(key) in (-1, 0) and alone.values[key] != self.state[key]
 
 
@@ -222,7 +219,7 @@ class Reload:
             if self._key(fault.entry.name) == key:
                 yield SettingChange(name, "refused", live, fault.entry.value, fault.entry)
         is_empty_placeholder = setting is None and entry is None
-        can_start = key not in self._new._state.refused
+        can_start = key not in self._new.state.refused
         if can_start and not is_empty_placeholder and after.value(key) != restarted.value(key):
             yield SettingChange(name, "restart", live, restarted.spelled(key), entry, reason)
 

@@ -1,11 +1,15 @@
 """The server works on bytes. Here they travel in `str`, with surrogates for what is not UTF-8."""
 
-from pytest_walshadow.guc.problems import ConfError, Entry, problem_at
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pytest_walshadow.guc.problems import ConfError, no_entry, problem_at
 from pytest_walshadow.masking import visible
 
 BLANKS = " \t\n\v\f\r"
 NAME_BYTES = 63
-_LONGEST_EXCERPT = 200
+_MAX_EXCERPT = 200
+_MAX_COMPARED = 80
 
 
 def encode(text: str | bytes) -> bytes:
@@ -15,7 +19,7 @@ def encode(text: str | bytes) -> bytes:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError as error:
         message = f"the lone surrogate {text[error.start]!a} stands for no bytes"
-        raise ConfError(problem_at(Entry("", ""), "unwritable", message, "remove it")) from None
+        raise ConfError(problem_at(no_entry(), "unwritable", message, "remove it")) from None
 
 
 def decode(data: bytes) -> str:
@@ -23,7 +27,7 @@ def decode(data: bytes) -> str:
 
 
 def fold(text: str) -> str:
-    """Lower case as the server knows it: ASCII letters only."""
+    """Lower case for ASCII letters only, as in guc_name_compare."""
     if text.isascii():
         return text.lower()
     return text.encode("utf-8", "surrogatepass").lower().decode("utf-8", "surrogatepass")
@@ -37,11 +41,22 @@ class Names(frozenset[str]):
 
 
 def cut_to_name(text: str) -> str:
-    """Keep the bytes that fit an identifier, even if that splits a character."""
+    """truncate_identifier before an encoding is known, so it may split a character."""
     return decode(encode(text)[:NAME_BYTES])
 
 
 def excerpt(text: str) -> str:
     """Quote a user's text for a message: on one line, bounded, with nothing invisible."""
-    shown = visible(text[:_LONGEST_EXCERPT])
-    return f'"{shown}..."' if len(text) > _LONGEST_EXCERPT else f'"{shown}"'
+    shown = visible(text[:_MAX_EXCERPT])
+    return f'"{shown}..."' if len(text) > _MAX_EXCERPT else f'"{shown}"'
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
+    """The known word that is most like `word`, if any is alike enough."""
+    return next(iter(get_close_matches(word[:_MAX_COMPARED], list(known), 1, cutoff)), None)
+
+
+def misspelt(word: str, known: Iterable[str]) -> str | None:
+    """The known word from which `word` differs by a slip or two. Stricter than `nearest`."""
+    alike = (each for each in known if each[:1] == word[:1] and abs(len(each) - len(word)) <= 2)
+    return nearest(word, alike, 0.85)

@@ -83,3 +83,13 @@ class Traits(NamedTuple):
             trait: any(accepts(line + "\n") for line in lines) for trait, lines in _PROBES.items()
         }
         return cls(**found, time_zones=None if time_zones is None else frozenset(time_zones))
+
+
+def is_macos(traits: Traits) -> bool:
+    """Of the Unix builds, only those for macOS have wal_sync_method = fsync_writethrough."""
+    return bool(traits.fsync_writethrough and not traits.windows)
+
+
+def lacks_prefetch(traits: Traits, major: int) -> bool:
+    """Before 18, read-ahead settings must be off without posix_fadvise (USE_PREFETCH)."""
+    return major < 18 and (is_macos(traits) or bool(traits.windows))

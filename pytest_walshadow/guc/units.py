@@ -30,7 +30,7 @@ def rint(value: float) -> float:
 
 
 def to_base(value: float, unit: str, base: str) -> float:
-    """Convert, rounding on the way to a whole number of the next smaller unit."""
+    """convert_to_base_unit, which first rounds to a whole number of the next smaller unit."""
     table = factors(base)
     converted = value * table[unit]
     smaller = next((factor for factor in table.values() if factor < table[unit]), None)
@@ -38,7 +38,7 @@ def to_base(value: float, unit: str, base: str) -> float:
 
 
 def with_unit(value: float, base: str) -> str:
-    """A positive amount, in the largest unit in which it is whole."""
+    """A positive amount in the largest unit in which it is whole: convert_int_from_base_unit."""
     for unit, factor in factors(base).items():
         amount = value / factor
         if isinstance(value, int):

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from pytest_walshadow.guc.lexer import INCLUDES, is_valid_name
+from pytest_walshadow.guc.lexer import INCLUDES, is_valid_name, match_statement
 from pytest_walshadow.guc.problems import ConfError, Entry, problem_at
-from pytest_walshadow.guc.text import encode, excerpt, fold
+from pytest_walshadow.guc.text import decode, encode, excerpt, fold
 
 Scalar = str | bool | int | float
 
@@ -21,6 +21,18 @@ def quote(value: str) -> str:
     """A value as a quoted string of the conf grammar."""
     _require_carried(Entry("", value))
     return f"'{value.translate(_ESCAPES)}'"
+
+
+def rewrite_line(line: str, name: str | None = None, value: str | None = None) -> str:
+    """A valid line with another name or value. Its layout and its comment are kept."""
+    data = encode(line)
+    match = match_statement(data)
+    assert match
+    if value is not None:
+        data = data[: match.start("value")] + encode(quote(value)) + data[match.end("value") :]
+    if name is not None:
+        data = data[: match.start("name")] + encode(name) + data[match.end("name") :]
+    return decode(data)
 
 
 def as_entries(settings: Mapping[str, Scalar]) -> list[Entry]:

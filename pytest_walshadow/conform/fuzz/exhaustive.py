@@ -14,9 +14,8 @@ from pytest_walshadow.conform.fuzz.batches import (
 from pytest_walshadow.conform.fuzz.inputs import Input
 from pytest_walshadow.conform.fuzz.spaces import Chunk, Space
 from pytest_walshadow.guc import values
-from pytest_walshadow.guc.problems import Refused, Undecided
-from pytest_walshadow.guc.reader import MAIN_FILE, Reader
-from pytest_walshadow.guc.sources import Memory
+from pytest_walshadow.guc.problems import InvalidValue, Undecided
+from pytest_walshadow.guc.reader import MAIN_FILE, Config, Memory
 from pytest_walshadow.guc.text import decode
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.oracle.bulk import TextBatch
@@ -81,8 +80,8 @@ def _model_reading(batch: TextBatch) -> tuple[set[int], dict[int, tuple[str, str
     return syntax_errors, entries, crashed
 
 
-def _read(content: bytes) -> Reader:
-    reader = Reader(Memory({MAIN_FILE: content}, complete=True))
+def _read(content: bytes) -> Config:
+    reader = Config(Memory({MAIN_FILE: content}, complete=True))
     reader.read_tree(MAIN_FILE)
     return reader
 
@@ -103,7 +102,7 @@ def _compare_values(
     def outcome(text: bytes, theirs: str | None) -> str:
         try:
             ours = values.display(setting, values.parse(setting, decode(text), traits))
-        except Refused:
+        except InvalidValue:
             return "refused" if theirs is None else "disagreed"
         except Undecided:
             return "undecided"

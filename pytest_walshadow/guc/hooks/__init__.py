@@ -1,7 +1,7 @@
 """Check hooks: what single settings demand beyond their type, and how they rewrite a value.
 
 A hook takes the parsed value and the state so far. It returns the value to keep, or raises
-Refused or Undecided.
+InvalidValue or Undecided. Unless it says otherwise, a hook mirrors the server's `check_<setting>`.
 """
 
 import posixpath
@@ -10,18 +10,29 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pytest_walshadow.guc import automatic
-from pytest_walshadow.guc.hooks import lists, replication, zones
-from pytest_walshadow.guc.problems import Refused, Undecided
-from pytest_walshadow.guc.state import State
+from pytest_walshadow.guc.catalogs import Setting
+from pytest_walshadow.guc.hooks import lists, replication, timestamps, zones
+from pytest_walshadow.guc.hooks.replication import RECOVERY_TARGETS as RECOVERY_TARGETS
+from pytest_walshadow.guc.problems import InvalidValue, Undecided
+from pytest_walshadow.guc.state import (
+    AUTOMATIC_SLRU_BUFFERS,
+    IO_CONCURRENCY,
+    PROCESS_COUNTS,
+    SLRU_BANK,
+    STACK_DEPTH,
+    State,
+    require_room_for_processes,
+    wal_buffers,
+)
 from pytest_walshadow.guc.text import cut_to_name, encode, excerpt, fold
+from pytest_walshadow.guc.traits import lacks_prefetch
 from pytest_walshadow.guc.values import Value, require_trait
 
 Hook = Callable[[Any, State], Value]
 
 STAGE_STATS = ("log_parser_stats", "log_planner_stats", "log_executor_stats")
 SLRU_BUFFERS = (
-    *automatic.SLRU_BUFFERS,
+    *AUTOMATIC_SLRU_BUFFERS,
     *("multixact_member_buffers", "multixact_offset_buffers"),
     *("notify_buffers", "serializable_buffers"),
 )
@@ -29,17 +40,28 @@ SLRU_BUFFERS = (
 ORDER_MATTERS = frozenset(
     {
         *STAGE_STATS,
-        *automatic.PROCESS_COUNTS,
-        *replication.RECOVERY_TARGETS,
+        *PROCESS_COUNTS,
+        *RECOVERY_TARGETS,
         *("datestyle", "log_statement_stats", "timezone", "timezone_abbreviations", "wal_buffers"),
     }
 )
 
 
+def check_hook(setting: Setting, value: Value, state: State) -> Value:
+    """Run a setting's hook. An extension's string setting may have its keywords recorded."""
+    if hook := HOOKS.get(fold(setting.name)):
+        return hook(value, state)
+    if setting.type == "string" and setting.values:
+        is_list = "LIST_INPUT" in setting.flags
+        words = lists.split_words(str(value), state) if is_list else [str(value)]
+        lists.require_keywords(words, setting.values)
+    return value
+
+
 def _only_if(accepts: Callable[[Any], object], reason: str, hint: str) -> Hook:
     def check(value: Value, state: State) -> Value:
         if not accepts(value):
-            raise Refused(reason, hint)
+            raise InvalidValue(reason, hint)
         return value
 
     return check
@@ -55,17 +77,19 @@ def _needs(trait: str) -> Hook:
 
 
 def _escape_unprintable(text: str, state: State) -> str:
+    """pg_clean_ascii."""
     return "".join(chr(byte) if 32 <= byte < 127 else f"\\x{byte:02x}" for byte in encode(text))
 
 
 def _tidy_path(text: str, state: State) -> str:
+    """canonicalize_path."""
     return text and posixpath.normpath(re.sub("^/+", "/", text))
 
 
 def _check_client_encoding(text: str, state: State) -> str:
     encoding = state.catalog.encodings.get(re.sub("[^a-z0-9]", "", fold(cut_to_name(text))))
     if encoding is None:
-        raise Refused("it is not an encoding's name", "write UTF8, LATIN1 or the like")
+        raise InvalidValue("it is not an encoding's name", "write UTF8, LATIN1 or the like")
     return text if text == "UNICODE" else encoding
 
 
@@ -76,39 +100,43 @@ def _check_locale(text: str, state: State) -> str:
 
 
 def _check_message_locale(text: str, state: State) -> str:
+    """check_locale_messages."""
     if not text:
-        raise Refused("only its default may be empty", "remove the line, or write 'C'")
+        raise InvalidValue("only its default may be empty", "remove the line, or write 'C'")
     return _check_locale(text, state)
 
 
 def _check_stack_depth(kilobytes: int, state: State) -> int:
-    if kilobytes > automatic.STACK_DEPTH:
+    if kilobytes > STACK_DEPTH:
         raise Undecided("it must be 512kB below the host's stack limit (ulimit -s)")
     return kilobytes
 
 
 def _check_conforming_strings(value: bool, state: State) -> bool:
     if not value and "strings_always_conform" in state.catalog.rules:
-        raise Refused("it can no longer be turned off", "remove the line")
+        raise InvalidValue("it can no longer be turned off", "remove the line")
     return value
 
 
 def _check_stats(rivals: tuple[str, ...], value: bool, state: State) -> bool:
+    """check_log_stats and check_stage_log_stats."""
     for rival in rivals:
         if value and state[rival]:
-            raise Refused(f"it cannot be on while {rival} is", "turn one of them off", "conflict")
+            raise InvalidValue(
+                f"it cannot be on while {rival} is", "turn one of them off", "conflict"
+            )
     return value
 
 
 def _check_process_count(key: str, count: int, state: State) -> int:
     if "processes_are_summed_by_line" in state.catalog.rules:
-        automatic.require_room_for_processes(state, count - state.number(key))
+        require_room_for_processes(state, count - state.number(key))
     return count
 
 
 def _check_wal_buffers(blocks: int, state: State) -> int:
     if blocks == -1:  # once a line has given a size, -1 is worked out on the spot
-        return blocks if state["wal_buffers"] == -1 else automatic.wal_buffers(state)
+        return blocks if state["wal_buffers"] == -1 else wal_buffers(state)
     return max(blocks, 4)
 
 
@@ -116,10 +144,12 @@ def _check_autovacuum_work_mem(kilobytes: int, state: State) -> int:
     return -1 if kilobytes == -1 else max(kilobytes, state.catalog.least_autovacuum_work_mem)
 
 
-def _check_timestamp(text: str, state: State) -> str:
-    from pytest_walshadow.guc.hooks.timestamps import check_timestamp  # large, and seldom needed
-
-    return check_timestamp(text, state)
+def _check_prefetch(value: Value, state: State) -> Value:
+    """check_effective_io_concurrency, check_maintenance_io_concurrency, check_recovery_prefetch."""
+    if value not in (0, "off", "try") and lacks_prefetch(state.traits, state.catalog.major):
+        hint = "write try" if value == "on" else "write 0, or remove the line"
+        raise InvalidValue("this platform has no posix_fadvise", hint)
+    return value
 
 
 def _when_text(hook: Hook, key: str) -> Hook:
@@ -135,7 +165,7 @@ _TARGET_CHECKS = {
     "recovery_target": replication.check_immediate,
     "recovery_target_lsn": replication.check_lsn,
     "recovery_target_name": replication.check_restore_point,
-    "recovery_target_time": _check_timestamp,
+    "recovery_target_time": timestamps.check_timestamp,
     "recovery_target_xid": replication.check_xid,
 }
 
@@ -190,15 +220,16 @@ HOOKS: dict[str, Hook] = {
     ),
     "wal_buffers": _check_wal_buffers,
     "wal_consistency_checking": lists.check_resource_managers,
+    **dict.fromkeys((*IO_CONCURRENCY, "recovery_prefetch"), _check_prefetch),
     **dict.fromkeys(STAGE_STATS, partial(_check_stats, ("log_statement_stats",))),
     **dict.fromkeys(
         SLRU_BUFFERS,
         _only_if(
-            lambda blocks: blocks % automatic.SLRU_BANK == 0,
-            f"it is not a multiple of {automatic.SLRU_BANK} blocks",
+            lambda blocks: blocks % SLRU_BANK == 0,
+            f"it is not a multiple of {SLRU_BANK} blocks",
             "use a multiple of 128kB",
         ),
     ),
-    **{key: partial(_check_process_count, key) for key in automatic.PROCESS_COUNTS},
+    **{key: partial(_check_process_count, key) for key in PROCESS_COUNTS},
     **{key: replication.recovery_target(key, check) for key, check in _TARGET_CHECKS.items()},
 }

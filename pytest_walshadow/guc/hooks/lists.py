@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from functools import cache
 
-from pytest_walshadow.guc.problems import Refused, Undecided
+from pytest_walshadow.guc.problems import InvalidValue, Undecided
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import BLANKS, cut_to_name, encode, excerpt, fold
 from pytest_walshadow.guc.values import require_trait
@@ -43,21 +43,24 @@ def _items(text: str, state: State, *, inner_blanks: bool = False) -> list[tuple
         if not comma:
             return items
         position = match.end()
-    raise Refused(
+    raise InvalidValue(
         "it is not a well-formed list",
         'put one comma between items, and "double quotes" around an item that holds a blank',
     )
 
 
 def split_words(text: str, state: State) -> list[str]:
+    """SplitGUCList."""
     return [item for item, _ in _items(text, state)]
 
 
 def split_identifiers(text: str, state: State) -> list[str]:
+    """SplitIdentifierString."""
     return [cut_to_name(item if quoted else fold(item)) for item, quoted in _items(text, state)]
 
 
 def split_paths(text: str, state: State) -> list[str]:
+    """SplitDirectoriesString."""
     return [item for item, _ in _items(text, state, inner_blanks=True)]
 
 
@@ -66,14 +69,14 @@ def items_if_well_formed(
 ) -> list[str]:
     try:
         return split(state.text(key), state)
-    except Refused:
+    except InvalidValue:
         return []
 
 
 def require_keywords(words: list[str], known: Collection[str]) -> None:
     for word in words:
         if fold(word) not in known:
-            raise Refused(
+            raise InvalidValue(
                 f"{excerpt(word)} is not one of its keywords", f"choose from {', '.join(known)}"
             )
 
@@ -100,6 +103,7 @@ def check_log_destination(text: str, state: State) -> str:
 
 
 def check_resource_managers(text: str, state: State) -> str:
+    """check_wal_consistency_checking."""
     if not {*map(fold, split_words(text, state))}.issubset(MASKABLE_RESOURCES):
         raise Undecided("a preloaded library may add the resource manager that it names")
     return text
@@ -110,8 +114,10 @@ def check_log_connections(text: str, state: State) -> str:
     if len(words) != 1 or fold(words[0]) not in _CONNECTION_SWITCHES:
         try:
             require_keywords(words, _CONNECTION_STAGES)
-        except Refused as refusal:
-            raise Refused(refusal.reason, f"write on or off alone, or {refusal.hint}") from None
+        except InvalidValue as refusal:
+            raise InvalidValue(
+                refusal.reason, f"write on or off alone, or {refusal.hint}"
+            ) from None
     return text
 
 
@@ -124,14 +130,16 @@ def check_log_min_messages(text: str, state: State) -> str:
     require_keywords(types, state.catalog.process_types)
     require_keywords(general + [word.partition(":")[2] for word in specific], levels)
     if len(general) != 1:
-        raise Refused("it needs exactly one level without a process type", "write 'warning, ...'")
+        raise InvalidValue(
+            "it needs exactly one level without a process type", "write 'warning, ...'"
+        )
     if len(set(types)) < len(types):
-        raise Refused("it names a process type twice", "keep one level for each type")
+        raise InvalidValue("it names a process type twice", "keep one level for each type")
     return ", ".join(general + sorted(specific, key=lambda word: encode(word.partition(":")[0])))
 
 
 def check_date_style(text: str, state: State) -> str:
-    """A half that the text leaves out keeps the value that it has so far."""
+    """check_datestyle: a half that the text leaves out keeps the value that it has so far."""
     current_style, current_order = state.text("datestyle").split(", ")
     styles: set[str] = set()
     orders: set[str] = set()
@@ -145,7 +153,9 @@ def check_date_style(text: str, state: State) -> str:
         if meaning == "German":
             implied_order = "DMY"
     if len(styles) > 1 or len(orders) > 1:
-        raise Refused("its keywords conflict", "give one style and one order, as in 'ISO, MDY'")
+        raise InvalidValue(
+            "its keywords conflict", "give one style and one order, as in 'ISO, MDY'"
+        )
     return f"{min(styles, default=current_style)}, {min(orders, default=implied_order)}"
 
 

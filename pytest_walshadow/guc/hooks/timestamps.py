@@ -1,16 +1,21 @@
-"""recovery_target_time: a timestamp's fields, which may come in almost any order, and its words."""
+"""The grammar of recovery_target_time, whose fields may come in almost any order (datetime.c)."""
 
 import re
 from collections.abc import Iterator
 
-from pytest_walshadow.guc.hooks.moments import Moment, malformed, number
 from pytest_walshadow.guc.hooks.zones import is_abbreviation, is_zone
-from pytest_walshadow.guc.problems import Refused, Undecided
+from pytest_walshadow.guc.problems import InvalidValue, Undecided
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import BLANKS, excerpt, fold
+from pytest_walshadow.guc.values import decimal_digits
 
-_MOST_FIELDS = 25
-_MOST_BYTES = 153  # of all the fields, and one more for each
+_DATE = ("year", "month", "day")
+_MAX_NUMBER = 2**31 - 1
+_MAX_OFFSET_HOURS = 15
+_MONTH_LENGTHS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+_FIRST_YEAR, _LAST_YEAR = -4713, 294276
+_MAX_FIELDS = 25
+_MAX_BYTES = 153  # of all the fields, and one more for each
 _LAST_SAFE_JULIAN_DAY = 109_203_500
 
 _MONTH_NAMES = (
@@ -37,7 +42,7 @@ _PARTS_OF_WORDS: dict[str, dict[str, int]] = {
     "at": {},
     "on": {},
 }
-# Each of these says what the next number is. Only the first four are of any use.
+# Each of these says what the next number is. Only the first four are accepted in a timestamp.
 _LABELS = (
     *("t", "j", "jd", "julian"),
     *("y", "m", "d", "h", "mm", "s", "dow", "doy", "isodow", "isoyear"),
@@ -60,36 +65,40 @@ _FIELD = rf"""(?x)
 
 
 def check_timestamp(text: str, state: State) -> str:
+    """check_recovery_target_time."""
     if text in _RELATIVE:
-        raise malformed("a recovery target cannot be relative to the present")
-    reading = _Reading(state)
+        raise _malformed("a recovery target cannot be relative to the present")
+    decoder = _Decoder(state)
     for kind, field in list(_fields(fold(text))):
-        reading.take(kind, field)
-    reading.finish()
+        decoder.take(kind, field)
+    decoder.finish()
     return text
 
 
 def _fields(text: str) -> Iterator[tuple[str, str]]:
+    """ParseDateTime: the kind and text of each field."""
     count = size = 0
     for match in re.finditer(_FIELD, text):
         if match.lastgroup is None:
-            raise malformed()
+            raise _malformed()
         if match.lastgroup != "blank":
             field = "".join(match[0].split())
             count, size = count + 1, size + len(field) + 1
             yield match.lastgroup, field
-        if size > _MOST_BYTES or (count == _MOST_FIELDS and text[match.end() :].strip(BLANKS)):
-            raise malformed("it is too long")
+        if size > _MAX_BYTES or (count == _MAX_FIELDS and text[match.end() :].strip(BLANKS)):
+            raise _malformed("it is too long")
 
 
-class _Reading:
+class _Decoder:
+    """DecodeDateTime: what a field means depends on the fields before it."""
+
     def __init__(self, state: State) -> None:
         self._state = state
-        self._moment = Moment(state.text("datestyle")[-3:])
+        self._moment = _Moment(state.text("datestyle")[-3:])
         self._label = ""
         self._month_is_named = False
         self._doubt: Undecided | None = None
-        """Kept to the end, since another field may settle the matter."""
+        """Raised only at the end, since a later field may be refused for certain."""
 
     def take(self, kind: str, field: str) -> None:
         if kind == "word":
@@ -111,7 +120,7 @@ class _Reading:
 
     def finish(self) -> None:
         if self._label:
-            raise malformed()
+            raise _malformed()
         self._moment.check()
         if {"present", "half of the day"} <= self._moment.parts.keys():
             raise Undecided("it depends on the time of day")
@@ -123,7 +132,7 @@ class _Reading:
         if label.startswith("j") and kind != "clock":
             self._take_julian_day(field)
         elif label != "t" or kind == "name":
-            raise malformed()
+            raise _malformed()
         elif kind == "clock":
             self._moment.take_clock(field)
         elif kind == "date":
@@ -133,14 +142,14 @@ class _Reading:
 
     def _take_julian_day(self, field: str) -> None:
         match = re.fullmatch(r"([0-9]+)(\.[0-9]+)?", field)
-        if not match or not 8 < number(match[1]) < _LAST_SAFE_JULIAN_DAY:
+        if not match or not 8 < _number(match[1]) < _LAST_SAFE_JULIAN_DAY:
             raise Undecided("only plain Julian days are modelled")
         self._moment.give(**_TODAY, **{"time": int(float(match[2]) * 24)} if match[2] else {})
 
     def _take_time_and_offset(self, field: str) -> None:
         time, dash, offset = field.partition("-")
         if not dash:
-            raise malformed()
+            raise _malformed()
         if not time.isdigit() or offset[:1] in ("", "-"):
             raise Undecided("only plain offsets are modelled after a time without colons")
         self._moment.take_packed(time)
@@ -160,26 +169,26 @@ class _Reading:
             moment.take_number(field, month_is_named=self._month_is_named)
 
     def _take_date(self, field: str) -> None:
-        """Runs of letters or digits. The character after each is dropped, whatever it is."""
+        """DecodeDate: runs of letters or digits. The character after each is dropped."""
         if not re.fullmatch(r"(?:[^a-z0-9]*(?:[a-z]+(?![a-z])|[0-9]+(?![0-9]))(?:.|$))+", field):
-            raise malformed()
+            raise _malformed()
         pieces = re.findall(r"([a-z]+|[0-9]+).?", field)
         names = [piece for piece in pieces if piece.isalpha()]
         if not _MONTHS.keys() >= set(names):
-            raise malformed()
+            raise _malformed()
         for name in names:
             self._moment.give(month=_MONTHS[name])
         for piece in filter(str.isdigit, pieces):
             self._moment.take_number(piece, month_is_named=bool(names))
         others = self._moment.parts.keys() - {*self._moment.date_parts, "ordinal", "zone"}
         if others or not self._moment.has_date:
-            raise malformed()
+            raise _malformed()
 
     def _take_word(self, word: str) -> None:
         moment = self._moment
         if self._is_abbreviation(word):
             moment.give(zone=0)
-            if not moment.has_date:  # one of summer time would spoil a date that follows
+            if not moment.has_date:  # the server refuses a date after a summer-time abbreviation
                 self._doubt = Undecided("an abbreviation before the date is not modelled")
         elif word in _PARTS_OF_WORDS:
             moment.give(**_PARTS_OF_WORDS[word])
@@ -187,10 +196,10 @@ class _Reading:
             self._take_month(_MONTHS[word])
         elif word in _LABELS:
             if self._label or (word == "t" and not moment.has_date):
-                raise malformed()
+                raise _malformed()
             self._label = word
         elif word in _NOT_MOMENTS:
-            raise malformed(f"{excerpt(word)} is no moment that recovery could reach")
+            raise _malformed(f"{excerpt(word)} is no moment that recovery could reach")
         elif word == "dst":
             raise Undecided("DST after a zone is not modelled")
         else:
@@ -230,4 +239,132 @@ class _Reading:
         reason = f"{excerpt(name.upper())} is not a zone's name"
         if name.isalpha() and not self._state.text("timezone_abbreviations"):
             reason += ", and abbreviations are not loaded when this line is read"
-        raise Refused(reason, "give a numeric offset, such as +00")
+        raise InvalidValue(reason, "give a numeric offset, such as +00")
+
+
+def _malformed(reason: str = "it is not a timestamp") -> InvalidValue:
+    return InvalidValue(reason, "write it like '2024-01-02 03:04:05+00'")
+
+
+def _number(digits: str) -> int:
+    if (value := decimal_digits(digits)) > _MAX_NUMBER:
+        raise _malformed("a number in it is too large")
+    return value
+
+
+class _Moment:
+    """The parts of a date and time that have been given so far. No part may be given twice."""
+
+    def __init__(self, order: str) -> None:
+        self.parts: dict[str, int] = {}
+        self._order = order
+        self._year_is_short = False
+
+    def give(self, **parts: int) -> None:
+        for part in parts:
+            if part in self.parts:
+                raise _malformed(f"it gives the {part} twice")
+        self.parts.update(parts)
+
+    @property
+    def date_parts(self) -> tuple[str, ...]:
+        return tuple(part for part in _DATE if part in self.parts)
+
+    @property
+    def has_date(self) -> bool:
+        return self.date_parts == _DATE
+
+    def take_number(self, digits: str, *, month_is_named: bool) -> None:
+        """DecodeNumber: the first part of the date that it can be. A fraction is ignored."""
+        value, given = _number(digits.partition(".")[0]), self.date_parts
+        if self.has_date:
+            self.take_packed_time(digits)
+        elif given == ("year",) and len(digits) == 3 and 1 <= value <= 366:
+            self.give(month=1, day=1, ordinal=value)
+        elif given == ("year", "month") and month_is_named and self._year_is_short and digits[2:]:
+            self.give(day=self.parts["year"])  # 02 Jan 2024 under YMD
+            self.parts["year"], self._year_is_short = value, False
+        else:
+            part = self._next_part(len(digits) > 2, month_is_named)
+            self.give(**{part: value})
+            if part == "year":
+                self._year_is_short = len(digits) <= 2
+
+    def _next_part(self, is_long: bool, month_is_named: bool) -> str:
+        given = self.date_parts
+        is_open = not given or (given == ("month",) and month_is_named)
+        if is_open and (is_long or self._order == "YMD"):
+            return "year"
+        if not given:
+            return "day" if self._order == "DMY" else "month"
+        if given == ("year", "day"):
+            raise _malformed()
+        return next(part for part in ("month", "day", "year") if part not in given)
+
+    def take_packed(self, digits: str) -> None:
+        """DecodeNumberField: 20240102 while the date is incomplete, and otherwise 030405."""
+        if self.has_date or len(digits) < 6:
+            self.take_packed_time(digits)
+            return
+        if decimal_digits(digits[:-4]) > _MAX_NUMBER:
+            raise Undecided("what so long a year comes to depends on the C library")
+        self.give(year=int(digits[:-4]), month=int(digits[-4:-2]), day=int(digits[-2:]))
+        self._year_is_short = len(digits) == 6
+
+    def take_packed_time(self, text: str) -> None:
+        """The server does not check the range of these."""
+        if not re.fullmatch(r"([0-9]{4}|[0-9]{6})(\.[0-9]+)?", text):
+            raise _malformed()
+        self.give(time=int(text[:2]))
+
+    def take_clock(self, text: str) -> None:
+        """DecodeTime."""
+        match = re.fullmatch(r"([0-9]+):([0-9]*)(?::([0-9]*))?(\.[0-9]*)?", text)
+        if not match:
+            raise _malformed()
+        hour, minute, second = (_number(digits or "0") for digits in match.groups()[:3])
+        if match[4] and match[3] is None:  # 03:04.5 is minutes and seconds
+            hour, minute, second = 0, hour, minute
+        microseconds = second * 10**6 + round(float(f"0{match[4] or ''}") * 10**6)
+        is_past_midnight = (hour * 60 + minute) * 60 * 10**6 + microseconds > 86400 * 10**6
+        if minute > 59 or second > 60 or is_past_midnight:
+            raise _malformed("there is no such time of day")
+        self.give(time=hour)
+
+    def take_offset(self, text: str) -> None:
+        """DecodeTimezone."""
+        match = re.fullmatch(r"[+-]([0-9]+)(?::(-0+|[0-9]*)(?::(-0+|[0-9]*))?)?", text)
+        if not match:
+            raise _malformed()
+        hours, *smaller = (_number((digits or "0").lstrip("-")) for digits in match.groups())
+        if match[2] is None and len(match[1]) > 2:
+            hours, *smaller = divmod(hours, 100)
+        if hours > _MAX_OFFSET_HOURS or max(smaller) > 59:
+            raise _malformed("its offset from UTC is out of range")
+        self.give(zone=0)
+
+    def check(self) -> None:
+        """Once every field is taken: whether this is a moment that the server can hold."""
+        if not self.has_date:
+            raise _malformed("it holds no whole date")
+        if "half of the day" in self.parts and self.parts.get("time", 0) > 12:
+            raise _malformed("there is no such time of day")
+        if "counted date" not in self.parts:
+            self._check_date()
+
+    def _check_date(self) -> None:
+        """ValidateDate, and the range check of tm2timestamp."""
+        written, month, day = (self.parts[part] for part in _DATE)
+        is_bc = self.parts.get("era")
+        is_recent = self._year_is_short and not is_bc
+        year = 1 - written if is_bc else written + 2000 * is_recent  # 19xx has the same leap years
+        is_leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+        days = _MONTH_LENGTHS[month - 1] + (is_leap and month == 2) if 1 <= month <= 12 else 0
+        if not (written or is_recent) or not 1 <= day <= days:
+            raise _malformed(f"there is no day {day} of month {month} in the year {written}")
+        if not _FIRST_YEAR < year < _LAST_YEAR and "ordinal" in self.parts:
+            raise Undecided("a day counted from so distant a year is not modelled")
+        if not (_FIRST_YEAR, 11, 1) <= (year, month, day) <= (_LAST_YEAR + 1, 1, 8):
+            raise _malformed("it is outside the years 4714 BC to 294276")
+        if not (_FIRST_YEAR, 12, 2) <= (year, month, day) <= (_LAST_YEAR, 12, 18):
+            raise Undecided("so near the end of the calendar, it depends on the time zone")

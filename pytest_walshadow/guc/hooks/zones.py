@@ -4,15 +4,15 @@ import math
 import re
 from functools import cache
 
-from pytest_walshadow.guc.cnumbers import decimal_digits, strtod
-from pytest_walshadow.guc.problems import Refused, Undecided
+from pytest_walshadow.guc.problems import InvalidValue, Undecided
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import BLANKS, decode, encode, excerpt, fold
+from pytest_walshadow.guc.values import decimal_digits, strtod
 
 _ALWAYS_INSTALLED = {name.lower(): name for name in ("UTC", "GMT", "Etc/UTC", "Etc/GMT")}
 # The only abbreviations that the IANA database also has as names of zones.
 _ZONES_NAMED_AS_ABBREVIATIONS = ("cet", "eet", "est", "hst", "met", "mst", "uct", "wet", "zulu")
-_LONGEST_ZONE = 255
+_MAX_ZONE_BYTES = 255
 _HOURS_IN_A_WEEK = 168
 _HINT = "use a name such as 'Europe/Berlin' or 'UTC'"
 
@@ -32,6 +32,7 @@ _SECONDS_IN = {
 
 
 def check_time_zone(text: str, state: State) -> str:
+    """check_timezone: an interval, a number of hours, or what log_timezone takes."""
     if fold(text[:8]) == "interval":
         return _zone_at(_interval_seconds(text[8:].lstrip(BLANKS)))
     hours, end = strtod(text)
@@ -41,8 +42,9 @@ def check_time_zone(text: str, state: State) -> str:
 
 
 def _zone_at(seconds_east: float) -> str:
+    """pg_tzset_offset."""
     if abs(seconds_east) >= _HOURS_IN_A_WEEK * 3600:
-        raise Refused(f"an offset must be less than {_HOURS_IN_A_WEEK} hours", _HINT)
+        raise InvalidValue(f"an offset must be less than {_HOURS_IN_A_WEEK} hours", _HINT)
     minutes, seconds = divmod(int(abs(seconds_east)), 60)
     offset = f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     offset = offset.removesuffix(":00").removesuffix(":00")
@@ -52,7 +54,7 @@ def _zone_at(seconds_east: float) -> str:
 def _interval_seconds(literal: str) -> float:
     match = re.fullmatch(r"'([^']*)'", literal)
     if not match:
-        raise Refused("the interval is not in single quotes", "write 'interval ''2 hours'''")
+        raise InvalidValue("the interval is not in single quotes", "write 'interval ''2 hours'''")
     body = fold(match[1]).strip(" ")
     if clock := re.fullmatch(r"([+-]?)([0-9]{1,4}):([0-5][0-9])(?::([0-5][0-9]))?", body):
         seconds = int(clock[2]) * 3600 + int(clock[3]) * 60 + int(clock[4] or 0)
@@ -61,19 +63,19 @@ def _interval_seconds(literal: str) -> float:
     if amount and _SECONDS_IN.get(amount[3]):
         return float(amount[1] + (amount[2] or "")) * _SECONDS_IN[amount[3]]
     if amount and amount[3] in _SECONDS_IN and int(amount[1]):
-        raise Refused("the interval may not hold days or months", _HINT)
+        raise InvalidValue("the interval may not hold days or months", _HINT)
     if re.fullmatch(r"(?: {0,9}[0-9]{1,5} {1,9}[a-z]+\b){2,3}", body):  # 5 hours 30 minutes
         terms = [(int(n), _SECONDS_IN.get(unit)) for n, unit in re.findall(r"(\d+) +(\w+)", body)]
         if len({size for _, size in terms if size}) == len(terms):
             return sum(count * size for count, size in terms if size)
     if re.fullmatch(r"(?!p)[a-z ]*", body):
-        raise Refused("it is not a finite interval", _HINT)
+        raise InvalidValue("it is not a finite interval", _HINT)
     raise Undecided("only the common spellings of an interval are modelled")
 
 
 def check_named_zone(text: str, state: State) -> str:
-    """The server looks for a file first, and then reads the text as a POSIX rule."""
-    if len(encode(text)) <= _LONGEST_ZONE:
+    """pg_tzset looks for a file first, and then reads the text as a POSIX rule."""
+    if len(encode(text)) <= _MAX_ZONE_BYTES:
         rule = decode(encode(text).upper())
         offsets = None if text.startswith(":") else _posix_offsets(rule)
         if installed := _find_zone(text.removeprefix(":"), state, is_rule=offsets is not None):
@@ -81,11 +83,11 @@ def check_named_zone(text: str, state: State) -> str:
         if offsets is not None:
             _require_whole_minutes(offsets)
             return rule
-    raise Refused("it is neither a time zone's name nor a POSIX rule", _HINT)
+    raise InvalidValue("it is neither a time zone's name nor a POSIX rule", _HINT)
 
 
 def is_zone(name: str, state: State) -> bool:
-    """Whether a timestamp may end in it. There, a rule may be off by odd seconds."""
+    """Whether a timestamp may end in it. There, an offset need not be whole minutes."""
     return _posix_offsets(name.upper()) is not None or _find_zone(name, state) is not None
 
 
@@ -115,7 +117,7 @@ def is_abbreviation(word: str, abbreviation_set: str, state: State) -> bool:
 
 
 def _posix_offsets(rule: str) -> list[str] | None:
-    """The offsets of a valid rule such as EST5EDT,M3.2.0,M11.1.0."""
+    """tzparse: the offsets of a valid rule such as EST5EDT,M3.2.0,M11.1.0."""
     match = re.fullmatch(_POSIX_RULE, rule)
     if not match:
         return None
@@ -136,18 +138,21 @@ def _within(numbers: str, *bounds: tuple[int, int]) -> bool:
 
 
 def _require_whole_minutes(offsets: list[str]) -> None:
-    """The server takes odd seconds on 1 January 2000 for a sign of leap seconds."""
+    """pg_tz_acceptable takes an offset with seconds for a sign of leap seconds."""
     odd = [offset.count(":") == 2 and int(offset.split(":")[2]) % 60 != 0 for offset in offsets]
     if all(odd):
-        raise Refused("its offset is not a whole number of minutes", _HINT)
+        raise InvalidValue("its offset is not a whole number of minutes", _HINT)
     if any(odd):
         raise Undecided("summer time that shifts by odd seconds is not modelled")
 
 
 def check_abbreviations(text: str, state: State) -> str:
+    """load_tzoffsets."""
     if text in state.catalog.abbreviations:
         return text
     if text.isascii() and not text.isalpha():
         known = ", ".join(state.catalog.abbreviations)
-        raise Refused("a set of abbreviations is named by letters alone", f"choose from {known}")
-    raise Undecided(f"{excerpt(text)} must be a file in the host's timezonesets folder")
+        raise InvalidValue(
+            "a set of abbreviations is named by letters alone", f"choose from {known}"
+        )
+    raise Undecided(f"{excerpt(text)} must be a file in the host's timezonesets directory")

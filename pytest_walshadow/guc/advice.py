@@ -1,0 +1,341 @@
+"""Find what a refused name or value was meant to be. Only what the server takes is suggested."""
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from pytest_walshadow.guc import units
+from pytest_walshadow.guc.catalogs import Catalog, Setting, catalog
+from pytest_walshadow.guc.hooks import check_hook
+from pytest_walshadow.guc.lexer import INCLUDES
+from pytest_walshadow.guc.problems import (
+    Entry,
+    Fault,
+    InvalidValue,
+    Remedy,
+    Undecided,
+    new_value,
+    removal,
+    rename,
+)
+from pytest_walshadow.guc.state import OCTAL, State
+from pytest_walshadow.guc.text import excerpt, fold, misspelt, nearest
+from pytest_walshadow.guc.values import parse
+from pytest_walshadow.majors import MAJORS
+
+_MAX_VALUE = 100
+_UNIT_SPELLINGS = {
+    "B": "b|bytes?",
+    "kB": "k|ki?b|ki|kilobytes?",
+    "MB": "m|mi?b|mi|megabytes?",
+    "GB": "g|gi?b|gi|gigabytes?",
+    "TB": "t|ti?b|ti|terabytes?",
+    "us": "[uµμ]s|usecs?|microseconds?",
+    "ms": "ms|msecs?|millis(econds?)?",
+    "s": "s|secs?|seconds?",
+    "min": "m|mins?|minutes?",
+    "h": "h|hrs?|hours?",
+    "d": "d|days?",
+}
+_SWITCH_WORDS = {"on": "enabled?|t|y|true|yes", "off": "disabled?|none|f|n|of|false|no"}
+
+# Characters that editors and web pages put in, and that the server takes for letters.
+_STRAYS = (
+    (
+        "\ufeff",
+        "it has a UTF-8 byte order mark (BOM), which PostgreSQL takes for part of a name",
+        "save the file as UTF-8 without a BOM",
+    ),
+    (
+        "[\u00a0\u2007\u202f]|\udca0",
+        "it has a no-break space, which PostgreSQL takes for a letter",
+        "replace it with an ordinary space",
+    ),
+    (
+        "[\u2000-\u200d\u2060\u3000\u00ad]",
+        "it has an invisible or unusual space character, which PostgreSQL takes for a letter",
+        "retype the line",
+    ),
+    (
+        "[\u2018\u2019\u201c\u201d\u201e\u00b4\udc91-\udc94]",
+        "it has curly quotes, which PostgreSQL takes for letters",
+        "use straight single quotes (')",
+    ),
+    (
+        "[\u2010-\u2015\u2212]",
+        "it has a typographic dash, which PostgreSQL takes for a letter",
+        "use the ASCII minus sign (-)",
+    ),
+    (
+        "[\uff01-\uff5e]",
+        "it has full-width characters, which PostgreSQL takes for letters",
+        "retype them in ASCII",
+    ),
+    (
+        "[\x85\u2028\u2029]",
+        "it has a Unicode line separator, and only a line feed ends a line",
+        "save the file with LF or CRLF line endings",
+    ),
+)
+_PLAIN_CHARACTERS = str.maketrans(
+    {
+        **dict.fromkeys("\ufeff\u200b\u200c\u200d\u2060\u00ad", ""),
+        **dict.fromkeys("\u00a0\u2007\u2009\u202f\u3000\udca0", " "),
+        **dict.fromkeys("\u2018\u2019\u201c\u201d\u201e", "'"),
+        **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"),
+    }
+)
+
+# From the release notes: the major that removed a setting, and what to do instead.
+_REMOVED = {
+    "add_missing_from": ("9.0", None),
+    "regex_flavor": ("9.0", None),
+    "custom_variable_classes": ("9.2", None),
+    "silent_mode": ("9.2", None),
+    "wal_sender_delay": ("9.2", None),
+    "max_fsm_pages": ("8.4", None),
+    "max_fsm_relations": ("8.4", None),
+    "replication_timeout": ("9.3", "use wal_sender_timeout"),
+    "unix_socket_directory": ("9.3", "use unix_socket_directories"),
+    "krb_srvname": ("9.4", None),
+    "checkpoint_segments": ("9.5", "use max_wal_size, at about 48MB for each segment"),
+    "min_parallel_relation_size": ("10", "use min_parallel_table_scan_size"),
+    "sql_inheritance": ("10", None),
+    "replacement_sort_tuples": ("11", None),
+    "standby_mode": ("12", "create the file standby.signal in the data directory"),
+    "trigger_file": ("12", "promote with pg_ctl promote or pg_promote()"),
+    "wal_keep_segments": ("13", "use wal_keep_size, at 16MB for each segment"),
+    "operator_precedence_warning": ("14", None),
+    "vacuum_cleanup_index_scale_factor": ("14", None),
+    "stats_temp_directory": ("15", None),
+    "force_parallel_mode": ("16", "use debug_parallel_query"),
+    "lc_collate": ("16", "choose it with initdb or CREATE DATABASE"),
+    "lc_ctype": ("16", "choose it with initdb or CREATE DATABASE"),
+    "promote_trigger_file": ("16", "promote with pg_ctl promote or pg_promote()"),
+    "vacuum_defer_cleanup_age": ("16", "use hot_standby_feedback or a replication slot"),
+    "trace_recovery_messages": ("17", "use log_min_messages"),
+    "io_workers": ("19", "use io_min_workers and io_max_workers"),
+}
+# The successors that mean the same, and how many MB stand for each one of the old unit.
+_SUCCESSORS = {
+    "force_parallel_mode": ("debug_parallel_query", None),
+    "min_parallel_relation_size": ("min_parallel_table_scan_size", None),
+    "replication_timeout": ("wal_sender_timeout", None),
+    "unix_socket_directory": ("unix_socket_directories", None),
+    "wal_keep_segments": ("wal_keep_size", 16),
+    "checkpoint_segments": ("max_wal_size", 48),
+}
+
+
+class Repair(NamedTuple):
+    """A valid value in place of a refused one."""
+
+    value: str
+    certain: bool
+
+
+def stray_character(text: str) -> tuple[str, str] | None:
+    """The cause and the fix, if `text` holds such a character."""
+    if text.isascii():
+        return None
+    return next(((cause, fix) for pattern, cause, fix in _STRAYS if re.search(pattern, text)), None)
+
+
+def without_strays(text: str) -> str:
+    return text.translate(_PLAIN_CHARACTERS)
+
+
+def explain_name(fault: Fault, state: State) -> Fault:
+    """An unknown name's fault, with its cause, a hint and perhaps a remedy."""
+    detail, hint, remedy = _study_name(fault.entry, state)
+    message = f"{fault.message}: {detail}" if detail else fault.message
+    return fault._replace(message=message, hint=hint, remedy=remedy)
+
+
+def may_be_new(key: str, known: Catalog) -> bool:
+    """Whether an unknown name is neither a slip nor the name of a setting of another major."""
+    is_elsewhere = key in _REMOVED or any(catalog(major).find(key) for major in MAJORS)
+    return key.isascii() and not is_elsewhere and not misspelt(key, known.settings)
+
+
+def _study_name(entry: Entry, state: State) -> tuple[str | None, str, Remedy | None]:
+    key, known = state.key(entry), state.catalog.with_extensions()
+    letters = _letters(key)
+    same = next((name for name in known.settings if _letters(name) == letters), None)
+    respelt = _renamed(entry, same, entry.value, state) if same else None
+    if stray := stray_character(key):
+        return *stray, respelt
+    if key in _REMOVED and float(_REMOVED[key][0]) <= known.major:
+        major, instead = _REMOVED[key]
+        remedy = _to_successor(entry, key, state) or removal(entry, certain=not instead)
+        return f"it was removed in {major}", instead or "remove the line", remedy
+    if key in known.arrivals:
+        last, first = (f"{known.major}.{minor}" for minor in known.arrivals[key])
+        hint = f"upgrade to {first} or later, or remove the line"
+        return f"it arrived after {last}", hint, removal(entry, certain=False)
+    having = [major for major in MAJORS if catalog(major).find(key)]
+    if having and having[-1] < known.major:
+        return (
+            f"it was removed in {having[-1] + 1}",
+            "remove the line",
+            removal(entry, certain=True),
+        )
+    if having:
+        detail = f"PostgreSQL {having[0]} is the first to have it"
+        for old, new in catalog(having[0]).old_names.items():
+            if new == key and known.find(old):
+                return detail, f"use {old}", rename(entry, old, certain=False)
+        return detail, "remove it on this major", removal(entry, certain=False)
+    close = same or nearest(key, [*state.catalog.settings, *INCLUDES])
+    if not same and not (close and misspelt(key, [close])):
+        close = misspelt(key, known.settings) or close
+    if close:
+        name = known.settings[close].name if close in known.settings else close
+        return None, f'did you mean "{name}"?', respelt or rename(entry, name, certain=False)
+    hint = "remove the line; a setting of your own needs a dot in its name, as in app.name"
+    return None, hint, removal(entry, certain=False)
+
+
+def _letters(name: str) -> str:
+    """What workMem, work.mem and work_mem have in common, once in lower case."""
+    return without_strays(name).replace("_", "").replace(".", "").strip()
+
+
+def _renamed(entry: Entry, key: str, value: str, state: State) -> Remedy:
+    """Certain if the value suits the new name, and no other line sets that."""
+    setting = state.catalog.with_extensions().settings[key]
+    certain = key not in state.origins and accepts(setting, value, state)
+    return rename(entry, setting.name, value, certain=certain)
+
+
+def _to_successor(entry: Entry, key: str, state: State) -> Remedy | None:
+    successor, megabytes = _SUCCESSORS.get(key, ("", None))
+    if not successor or successor in state.origins:
+        return None
+    if megabytes is None:
+        return _renamed(entry, successor, entry.value, state)
+    if not re.fullmatch("0|[1-9][0-9]{0,8}", entry.value):
+        return rename(entry, successor, certain=False)
+    remedy = _renamed(entry, successor, f"{int(entry.value) * megabytes}MB", state)
+    # The release notes call their formula for max_wal_size approximate.
+    return remedy._replace(certain=False) if key == "checkpoint_segments" else remedy
+
+
+def explain_value(fault: Fault, state: State) -> Fault:
+    """A refused value's fault, with its cause, a hint and perhaps a remedy."""
+    entry = fault.entry
+    key = state.key(entry)
+    setting = state.catalog.find(key) or state.catalog.with_extensions().find(key)
+    if setting is None or len(entry.value) > _MAX_VALUE:
+        return fault
+    cause, hint = (
+        stray_character(entry.value) or _numeric_cause(setting, entry.value) or (None, fault.hint)
+    )
+    remedy = None
+    if better := repair(setting, entry.value, state):
+        hint = f"did you mean {excerpt(better.value)}?"
+        remedy = new_value(entry, better.value, certain=better.certain)
+    elif hint is None:
+        example = "30s" if setting.unit in units.TIME else "64MB"
+        hint = (
+            f"write a number, with a unit such as {example}" if setting.unit else "write a number"
+        )
+    elif hint.startswith("remove the line"):
+        remedy = removal(entry, certain=False)
+    elif bound := re.fullmatch(r"use at (?:least|most) (\S+)", hint):
+        remedy = new_value(entry, bound[1], certain=False)
+    message = f"{fault.message} ({cause})" if cause else fault.message
+    return fault._replace(message=message, hint=hint, remedy=remedy)
+
+
+def _numeric_cause(setting: Setting, value: str) -> tuple[str, str] | None:
+    if setting.type not in ("integer", "real"):
+        return None
+    if re.match(r"[+-]?[0-9]+,[0-9]", value):
+        return "a decimal comma or thousands separator ends the number", "leave the comma out"
+    is_mode = fold(setting.name) in OCTAL
+    if setting.type == "integer" and not is_mode and re.match(r"[+-]?0+(?:[89]|[1-7][0-9])", value):
+        return "a leading zero makes it octal", "drop the leading zero"
+    return None
+
+
+def repair(setting: Setting, value: str, state: State) -> Repair | None:
+    """A valid value that `value` was probably meant to be, unless it is valid itself."""
+    if len(value) > _MAX_VALUE or accepts(setting, value, state):
+        return None
+    tidy = without_strays(value).strip().removesuffix(";")
+    if re.fullmatch(r"""(["'])[^"']*\1""", tidy):
+        tidy = tidy[1:-1]
+    guesses = _guesses(setting, tidy, state)
+    return next((guess for guess in guesses if accepts(setting, guess.value, state)), None)
+
+
+def accepts(setting: Setting, value: str, state: State) -> bool:
+    """False if the server is certain to refuse the value."""
+    try:
+        check_hook(setting, parse(setting, value, state.traits), state)
+    except InvalidValue:
+        return False
+    except Undecided:
+        pass
+    return setting.context != "internal"
+
+
+def is_usual_mode(mode: int) -> bool:
+    """Whether owner, group and others may each read, or write too, and none more than the last."""
+    owner, group, others = mode >> 6, mode >> 3 & 7, mode & 7
+    return {owner, group, others} <= {0, 4, 5, 6, 7} and owner >= group >= others
+
+
+def _guesses(setting: Setting, value: str, state: State) -> Iterator[Repair]:
+    key = fold(setting.name)
+    yield Repair(value, bool(value))
+    if setting.type in ("integer", "real"):
+        yield from _number_guesses(setting, value)
+        return
+    for word, forms in _SWITCH_WORDS.items():
+        if re.fullmatch(forms, fold(value)) and key == "password_encryption":
+            yield Repair("scram-sha-256", False)  # before 14, `on` stood for md5
+        elif re.fullmatch(forms, fold(value)) and key != "timezone":
+            yield Repair(word, setting.type != "string" or key == "log_connections")
+    if key == "synchronous_standby_names":
+        yield Repair(re.sub(r'"[^"]*"|[\w$]+(?:[-.][\w$]+)+', _in_double_quotes, value), True)
+    elif key in ("timezone", "log_timezone"):
+        if zone := nearest_zone(value, state.catalog):
+            yield Repair(zone, False)
+    elif value:
+        yield Repair(fold(value), key != "primary_slot_name")
+    for word in get_close_matches(fold(value), [*setting.spellings, *setting.needs], 3):
+        yield Repair(word, False)
+
+
+def _in_double_quotes(name: re.Match[str]) -> str:
+    return name[0] if name[0].startswith('"') else f'"{name[0]}"'
+
+
+def nearest_zone(name: str, known: Catalog) -> str | None:
+    """The zone of the same city, or else the one that is spelled most alike."""
+    folded = fold(name).replace(" ", "_")
+    city = "/" + folded.rpartition("/")[2]
+    same_city = [zone for zone in known.time_zones if zone.endswith(city)]
+    close = nearest(folded, same_city, 0) or nearest(folded, known.time_zones, 0.8)
+    return known.time_zones[close] if close else None
+
+
+def _number_guesses(setting: Setting, value: str) -> Iterator[Repair]:
+    if fold(setting.name) in OCTAL and (mode := re.fullmatch("(?:0o)?([0-7]{3})", value)):
+        yield Repair("0" + mode[1], is_usual_mode(int(mode[1], 8)))
+    # 1,500 is a thousand and a half or one and a half, unless the setting is a count.
+    is_count = setting.type == "integer" and not setting.unit
+    certain = is_count or not re.search(r"[1-9][0-9]*,[0-9]{3}(?![0-9])", value)
+    value = re.sub(r"(?<=[0-9])[,_\s](?=[0-9]{3}(?![0-9]))", "", re.sub("^0,", "0.", value))
+    match = re.fullmatch(r"(-?)0*([0-9]+(?:[.,][0-9]+)?)\s*(\w*)", value)
+    if not match or fold(setting.name) in OCTAL:
+        return
+    number = match[1] + match[2].replace(",", ".")
+    if not match[3] and (setting.type == "real" or "." not in number):
+        yield Repair(number, certain)
+    for unit in units.factors(setting.unit) if setting.unit else ():
+        if re.fullmatch(_UNIT_SPELLINGS[unit], match[3].lower()):
+            yield Repair(number + unit, certain)
