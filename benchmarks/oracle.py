@@ -41,7 +41,7 @@ def _timed(method: Callable[..., Any], account: str) -> Callable[..., Any]:
             _totals[account] += time.perf_counter() - before
             if account == "judging":
                 _totals["verdicts"] += len(outcome) if isinstance(outcome, list) else 1
-                _sample_the_peer(self._judges._postgres)
+                _sample_the_peer(self.factory)
         return outcome
 
     return timed

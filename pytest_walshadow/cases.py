@@ -1,18 +1,16 @@
-"""Fixed cases: small configurations, each with what real servers did. See docs/reference/cases.md."""
+"""Recorded cases: small configurations, each with what real servers did when started with it."""
 
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc.outcome import StartOutcome
 from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.majors import VERSIONS_DIR
-
-if TYPE_CHECKING:
-    from pytest_walshadow.oracle import Answer
 
 __all__ = ["SHIPPED", "Case", "Recorded", "load_cases", "save_cases"]
 
@@ -32,19 +30,22 @@ class Recorded(NamedTuple):
     """Its first complaint, for people. The wording is no part of the verdict."""
 
     @classmethod
-    def of(cls, answer: "Answer", name: str | None) -> "Recorded":
+    def of(cls, answer: StartOutcome, name: str | None) -> "Recorded":
+        """The record of an oracle's answer, with the value of the setting `name`."""
         values = (answer.setting(name), answer.show(name)) if name else (None, None)
         entries = tuple((entry.name, entry.value) for entry in answer.entries)
-        error = answer.problems[0].message if answer.problems else None
-        return cls(answer.ok, *values, entries if answer.reading.ok else None, error)
+        error = answer.errors[0].message if answer.errors else None
+        return cls(answer.ok, *values, entries if answer.is_readable else None, error)
 
 
 @dataclass(frozen=True)
 class Case:
+    """A configuration, and each major's answer to it."""
+
     id: str
     conf: str
     files: Mapping[str, str] = field(default_factory=dict)
-    """The rest of the data directory, by relative name. `name/` is an empty folder."""
+    """The rest of the data directory, by relative name. `name/` is an empty directory."""
     name: str | None = None
     """The setting whose value is recorded."""
     about: str = ""
@@ -54,11 +55,12 @@ class Case:
 
     @property
     def topic(self) -> str:
+        """The part of the id before its slash."""
         return self.id.partition("/")[0]
 
 
 def load_cases(path: str | os.PathLike[str] | None = None) -> list[Case]:
-    """The cases in a file, or in a folder's files; by default, those that ship."""
+    """The cases in a file, or in a directory's files; by default, those that ship."""
     where = SHIPPED if path is None else Path(path)
     files = sorted(where.glob("*.json")) if where.is_dir() else [where]
     return [case for file in files for case in _load_file(file)]

@@ -1,8 +1,10 @@
-"""A real server's verdict on a configuration, by the cheapest means that is sound."""
+"""A real server's verdict on a configuration, by the cheapest probe that is sound.
 
-from pytest_walshadow.oracle.answer import Answer
-from pytest_walshadow.oracle.comparison import disagreements
+Nothing here may use the model's rules: a fault there must not reach its judge.
+"""
+
+from pytest_walshadow.oracle.answers import Answer, Reading, ReloadAnswer
+from pytest_walshadow.oracle.comparison import disagreements  # TEMPORARY ALIAS
 from pytest_walshadow.oracle.oracle import Oracle
-from pytest_walshadow.oracle.reading import Reading
 
-__all__ = ["Answer", "Oracle", "Reading", "disagreements"]
+__all__ = ["Answer", "Oracle", "Reading", "ReloadAnswer", "disagreements"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from pytest_walshadow import guc
-from pytest_walshadow.oracle.answer import Answer
+from pytest_walshadow.oracle.answers import Answer
 
 # What a server refuses under these codes is a fault of one line, whatever the others say.
 _OF_ONE_LINE = ("syntax", "unknown-setting", "read-only", "out-of-range", "invalid-value")

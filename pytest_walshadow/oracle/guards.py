@@ -5,7 +5,7 @@ Its command line overrides these names. The server still checks the file's value
 
 from collections.abc import Collection, Iterable, Mapping
 
-from pytest_walshadow.oracle.facts import Facts
+from pytest_walshadow.oracle.answers import ServerCatalog
 
 
 def names(text: str) -> frozenset[str]:
@@ -24,6 +24,14 @@ _HARMLESS_STRINGS = names("""
     temp_tablespaces timezone timezone_abbreviations wal_consistency_checking
 """)
 _HARMFUL_OTHERS = names("bonjour logging_collector max_files_per_process port")
+
+# Held back from a start, but only the postmaster, a new session or a helper process acts on them.
+INERT_IN_A_SESSION = names("""
+    archive_cleanup_command archive_library krb_server_keyfile local_preload_libraries log_directory
+    log_filename oauth_validator_libraries primary_conninfo recovery_end_command restore_command
+    session_preload_libraries ssl_ca_file ssl_cert_file ssl_crl_dir ssl_crl_file ssl_dh_params_file
+    ssl_key_file ssl_passphrase_command
+""")
 
 _EFFECTS = (
     (("_command",), "run the command"),
@@ -54,7 +62,7 @@ MUTED = {
     "transaction_timeout": "0",
 }
 
-# Where the default will not do. No WAL sender suits any wal_level, no reserve any max_connections.
+# Overrides other than the default. The zeros are valid with any wal_level and max_connections.
 _NEUTRAL = {
     "external_pid_file": "external.pid",
     "max_wal_senders": "0",
@@ -72,25 +80,27 @@ SIZES = names("""
     shared_buffers subtransaction_buffers superuser_reserved_connections
     track_activity_query_size transaction_buffers wal_buffers wal_decode_buffer_size
 """)
+# The other integers that only a start sets.
 NOT_SIZES = names("""
     autovacuum_freeze_max_age autovacuum_multixact_freeze_max_age max_files_per_process
     max_notify_queue_pages port unix_socket_permissions
 """)
-# A start touches all of its shared memory but the buffers' pages.
-MOST_BUFFERS_MB = 8192
-MOST_OTHER_MEMORY_MB = 768
+# A start writes to all of its shared memory except the buffers, so those may be larger.
+MAX_BUFFERS_MB = 8192
+MAX_OTHER_MEMORY_MB = 768
 
 
-def is_hazard(key: str, facts: Facts) -> bool:
-    fact = facts.listed.get(key)
-    if fact is None or fact.context == "internal":
+def is_hazard(key: str, catalog: ServerCatalog) -> bool:
+    """Whether a start that acted on this setting could reach outside its scratch cluster."""
+    setting = catalog.listed.get(key)
+    if setting is None or setting.context == "internal":
         return False
-    return key not in _HARMLESS_STRINGS if fact.type == "string" else key in _HARMFUL_OTHERS
+    return key not in _HARMLESS_STRINGS if setting.type == "string" else key in _HARMFUL_OTHERS
 
 
-def held_back(keys: Collection[str], facts: Facts, *, is_on_disk: bool) -> dict[str, str]:
+def held_back(keys: Collection[str], catalog: ServerCatalog, *, is_on_disk: bool) -> dict[str, str]:
     """Of the names that a configuration sets, those that no start may act on, and why."""
-    held = {key: _reason(key) for key in keys if is_hazard(key, facts)}
+    held = {key: _reason(key) for key in keys if is_hazard(key, catalog)}
     if "ssl" in keys and (is_on_disk or any(key.startswith("ssl_") for key in held)):
         held["ssl"] = "the server was not allowed to load the certificate and key"
     if "wal_consistency_checking" in keys and "shared_preload_libraries" in held:
@@ -103,9 +113,8 @@ def _reason(key: str) -> str:
     return f"the value was read, but the server was not allowed to {effect}"
 
 
-def overrides(keys: Iterable[str], facts: Facts) -> Mapping[str, str]:
+def overrides(keys: Iterable[str], catalog: ServerCatalog) -> Mapping[str, str]:
     """Command-line values that keep the file's values for `keys` from taking effect."""
-    chosen = {
-        key: _NEUTRAL.get(key, facts.listed[key].default) for key in keys if key in facts.listed
-    }
-    return chosen | {key: value for key, value in MUTED.items() if key in facts.listed}
+    known = (key for key in keys if key in catalog.listed)
+    chosen = {key: _NEUTRAL.get(key, catalog.listed[key].default or "") for key in known}
+    return chosen | {key: value for key, value in MUTED.items() if key in catalog.listed}

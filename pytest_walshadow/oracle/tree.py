@@ -1,9 +1,10 @@
-"""A configuration's files, laid out for a scratch cluster.
+"""A configuration's files, and the scratch cluster in which a server reads a copy of them.
 
 The caller reads them, so the server needs no access to the originals and sees nothing else. An
 include line is rewritten only where the server would not find the copy by itself.
 """
 
+import contextlib
 import errno
 import os
 import posixpath
@@ -11,8 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc import Entry, LimitError
-from pytest_walshadow.guc.problems import Undecided, problem_at
+from pytest_walshadow.guc.problems import Entry, LimitError, Undecided, problem_at
 from pytest_walshadow.guc.reader import (
     AUTO_FILE,
     MAIN_FILE,
@@ -22,14 +22,15 @@ from pytest_walshadow.guc.reader import (
 )
 from pytest_walshadow.guc.sources import Disk, Memory, NotAFile, Source
 from pytest_walshadow.guc.text import decode, encode, fold
+from pytest_walshadow.runtime.factory import ClusterFactory
 
-# Places, relative to a cluster's folder.
-STAGE = "conf"
-MAIN = f"{STAGE}/given/{MAIN_FILE}"
+# A place is the path of a copy, relative to the scratch cluster's directory.
+_COPIES = "conf"
+MAIN = f"{_COPIES}/given/{MAIN_FILE}"
 AUTO = f"data/{AUTO_FILE}"
-_GIVEN, _WORKING, _ROOT = (f"{STAGE}/{name}/" for name in ("given", "working", "root"))
-_UP = "%up"
-_FOLDER_MARK = ".folder"
+_GIVEN, _WORKING, _ROOT = (f"{_COPIES}/{name}/" for name in ("given", "working", "root"))
+_UP = "%up"  # stands for `..`, so that no copy lies outside _COPIES
+_KEEP = ".keep"  # makes an empty directory exist
 
 _NAMES_A_PATH = re.compile(rb"^[ \t\r]*(?:include|data_directory)", re.IGNORECASE | re.MULTILINE)
 _NEEDS_ESCAPE = re.compile(rb"[^ -&(-\[\]-~]")
@@ -38,35 +39,35 @@ _TOO_MUCH = f"it is over {MAX_BYTES >> 20} MB or {MAX_INCLUDES:,} includes"
 Lexer = Callable[[bytes], Sequence[Entry]]
 
 
-class Tree:
-    """Files by place, and the way back to the names that the caller knows."""
+class ConfTree:
+    """Each file's content by its place, and the name by which the caller knows it."""
 
     def __init__(self, text: bytes, name: str = MAIN_FILE) -> None:
         self.files = {MAIN: text}
         self.names = {MAIN: name}
         self.originals = {name: text}
         self.unreadable: dict[str, str] = {}
-        """Why a file or folder could not be copied, by name."""
+        """Why a file or directory could not be copied, by name."""
         self.is_on_disk = False
 
     @classmethod
-    def of_lines(cls, entries: Iterable[Entry]) -> "Tree":
+    def of_lines(cls, entries: Iterable[Entry]) -> "ConfTree":
         return cls(b"".join(_line(entry.name, entry.value) + b"\n" for entry in entries))
 
     @classmethod
-    def in_memory(cls, text: bytes, files: Mapping[str, str | bytes], lex: Lexer) -> "Tree":
+    def in_memory(cls, text: bytes, files: Mapping[str, str | bytes], lex: Lexer) -> "ConfTree":
         tree = cls(text)
         if files or _NAMES_A_PATH.search(text):
             given = {**files, MAIN_FILE: text}
             copier = _Copier(tree, Memory(given, complete=True), _GIVEN, lex)
             for name, content in given.items():
-                marked = name + _FOLDER_MARK if name.endswith("/") else name
+                marked = name + _KEEP if name.endswith("/") else name
                 tree.files[copier.place(marked)] = encode(content)
             copier.copy_all(MAIN_FILE)
         return tree
 
     @classmethod
-    def on_disk(cls, path: str | os.PathLike[str], lex: Lexer) -> "Tree":
+    def on_disk(cls, path: str | os.PathLike[str], lex: Lexer) -> "ConfTree":
         main = os.path.join(path, MAIN_FILE) if os.path.isdir(path) else os.fspath(path)
         tree = cls(b"", main)
         tree.is_on_disk = True
@@ -76,11 +77,11 @@ class Tree:
         return tree
 
     def name_of(self, place: str) -> str:
-        return self.names.get(place) or _unplace(place)
+        return self.names.get(place) or _callers_path(place)
 
-    def in_callers_terms(self, message: str, folder: str) -> str:
-        """Put the caller's names for the paths under a cluster's folder."""
-        paths = re.escape(f"{folder}/") + r'([^"]*)'
+    def in_callers_terms(self, message: str, directory: str) -> str:
+        """Put the caller's names for the paths under a cluster's directory."""
+        paths = re.escape(f"{directory}/") + r'([^"]*)'
         return re.sub(paths, lambda found: self.name_of(found[1]), message)
 
     def line(self, name: str | None, number: int | None) -> str | None:
@@ -98,7 +99,42 @@ class Tree:
         return None
 
 
-def _unplace(place: str) -> str:
+class ScratchCluster:
+    """A cluster whose configuration is whichever files were last put there."""
+
+    def __init__(self, factory: ClusterFactory, role: str) -> None:
+        self._exit_stack = contextlib.ExitStack()
+        self.cluster = self._exit_stack.enter_context(factory.cluster(role))
+        self.runtime = factory.runtime
+        self.directory = self.cluster.folder
+        self.files: Mapping[str, bytes] = {}
+        """What was put last. A caller may overwrite the main file without telling."""
+        self.main_file = self.directory / MAIN
+        endpoint, data_dir = self.cluster.endpoint, self.cluster.data_dir
+        self.own_options = {
+            "config_file": str(self.main_file),
+            "data_directory": str(data_dir),
+            "hba_file": str(data_dir / "pg_hba.conf"),
+            "ident_file": str(data_dir / "pg_ident.conf"),
+            "listen_addresses": "",
+            "port": str(endpoint.port),
+            "unix_socket_directories": f'"{endpoint.socket_dir}"',
+            **endpoint.server_options,
+        }
+        """For the command line: they keep the server in its own files and on its own socket."""
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        old, self.files = self.files, {**self.files, **files}  # either may remain if a write fails
+        if old.keys() - files.keys() - {AUTO}:
+            self.runtime.remove(self.directory / _COPIES)
+        self.runtime.write(self.directory, {AUTO: b"", **files} if AUTO in old else files)
+        self.files = files
+
+    def close(self) -> None:
+        self._exit_stack.close()
+
+
+def _callers_path(place: str) -> str:
     for prefix, meaning in ((_GIVEN, ""), (_WORKING, ""), (_ROOT, "/")):
         if f"{place}/".startswith(prefix):
             return meaning + place[len(prefix) :].replace(_UP, "..") or "."
@@ -111,9 +147,9 @@ def _line(name: str, value: str) -> bytes:
 
 
 class _Copier:
-    """Walks the includes as often as the server will, to refuse a tree that multiplies."""
+    """Copies a file and its includes. Each use of a file counts against the limits."""
 
-    def __init__(self, tree: Tree, source: Source, base: str, lex: Lexer) -> None:
+    def __init__(self, tree: ConfTree, source: Source, base: str, lex: Lexer) -> None:
         self._tree = tree
         self._source = source
         self._base = base
@@ -157,7 +193,7 @@ class _Copier:
         except NotAFile:
             raise _limit(path, "it is a device, pipe or socket, which may never end") from None
         except IsADirectoryError:
-            self._tree.files[f"{place}/{_FOLDER_MARK}"] = b""
+            self._tree.files[f"{place}/{_KEEP}"] = b""
             return ()
         except (OSError, Undecided) as error:
             self._note_unreadable(path, error)
@@ -170,15 +206,15 @@ class _Copier:
         entries = self._find_path_lines(path, lines)
         for entry in entries:
             if entry.line and (target := _target(entry, path)):
-                folder, copy = posixpath.dirname(place), self.place(target)
-                if posixpath.normpath(posixpath.join(folder, entry.value)) != copy:
-                    way = posixpath.relpath(f"/{copy}", f"/{folder}")
+                directory, copy = posixpath.dirname(place), self.place(target)
+                if posixpath.normpath(posixpath.join(directory, entry.value)) != copy:
+                    way = posixpath.relpath(f"/{copy}", f"/{directory}")
                     lines[entry.line - 1] = _line(entry.name, way)
         self._tree.files[place] = b"\n".join(lines)
         return entries
 
     def _find_path_lines(self, path: str, lines: Sequence[bytes]) -> Sequence[Entry]:
-        """The server's lexer reads them, one by one, under names that it will not act on."""
+        """Have the server lex each line that names a path, with an `x` before it to disarm it."""
         numbers = [number for number, line in enumerate(lines, 1) if _NAMES_A_PATH.match(line)]
         if len(numbers) > MAX_INCLUDES:
             raise _limit(path, _TOO_MUCH)
@@ -188,15 +224,15 @@ class _Copier:
             for entry in self._lex(b"x" + lines[number - 1].lstrip(b" \t\r"))
         ]
 
-    def _list(self, folder: str) -> list[str]:
+    def _list(self, directory: str) -> list[str]:
         try:
-            names = self._source_of(folder).conf_files(folder)
+            names = self._source_of(directory).conf_files(directory)
         except (OSError, Undecided) as error:
-            self._note_unreadable(folder, error)
+            self._note_unreadable(directory, error)
             return []
-        self._spend(folder, 0)
-        self._tree.files[f"{self.place(folder)}/{_FOLDER_MARK}"] = b""
-        paths = [posixpath.normpath(posixpath.join(folder, name)) for name in sorted(names)]
+        self._spend(directory, 0)
+        self._tree.files[f"{self.place(directory)}/{_KEEP}"] = b""
+        paths = [posixpath.normpath(posixpath.join(directory, name)) for name in sorted(names)]
         for path in paths:  # one that cannot be read must still stop the server
             self._tree.files.setdefault(self.place(path), _line("include", f"{_UP}/unreadable"))
         return paths
@@ -207,7 +243,9 @@ class _Copier:
 
     def _note_unreadable(self, path: str, error: Exception) -> None:
         reason = getattr(error, "strerror", None) or os.strerror(errno.ENOENT)
-        culprit = decode(encode(getattr(error, "filename", None) or path))  # may be a folder's file
+        culprit = decode(
+            encode(getattr(error, "filename", None) or path)
+        )  # may be a directory's file
         self._tree.unreadable[path] = reason if culprit == path else f"{culprit}: {reason}"
 
 

@@ -16,15 +16,15 @@ from pytest_walshadow.runtime.cluster import Cluster
 Row = list[str | None]
 
 
-class Message(NamedTuple):
+class ServerMessage(NamedTuple):
     text: str
     detail: str | None = None
     hint: str | None = None
 
 
-class Reply(NamedTuple):
+class QueryReply(NamedTuple):
     rows: list[Row]
-    complaints: list[Message]
+    complaints: list[ServerMessage]
     """What a reload would have logged. A session gets that at debug level."""
 
 
@@ -44,7 +44,7 @@ class Wire:
         self._libpq = self._connection.pgconn
         self._libpq.nonblocking = 0
         self._libpq.notice_handler = self._note
-        self._complaints: list[Message] = []
+        self._complaints: list[ServerMessage] = []
         self._prepared: dict[bytes, bytes] = {}
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._libpq.socket, selectors.EVENT_READ)
@@ -57,10 +57,10 @@ class Wire:
     def rows(self, query: bytes, *params: bytes) -> list[Row]:
         return self.ask(query, *params).rows
 
-    def ask(self, query: bytes, *params: bytes | None) -> Reply:
+    def ask(self, query: bytes, *params: bytes | None) -> QueryReply:
         """Run one statement, or several if there are no parameters."""
         result = self._run(query, params)
-        return Reply(_rows(result), self._complaints)
+        return QueryReply(_rows(result), self._complaints)
 
     def heading(self, query: bytes) -> str:
         """The name of the answer's first column."""
@@ -108,7 +108,9 @@ class Wire:
         if has_fault and field(DiagnosticField.SEVERITY_NONLOCALIZED) == "DEBUG":
             text = field(DiagnosticField.MESSAGE_PRIMARY) or ""
             detail = field(DiagnosticField.MESSAGE_DETAIL)
-            self._complaints.append(Message(text, detail, field(DiagnosticField.MESSAGE_HINT)))
+            self._complaints.append(
+                ServerMessage(text, detail, field(DiagnosticField.MESSAGE_HINT))
+            )
 
 
 def _rows(result: PGresult) -> list[Row]:

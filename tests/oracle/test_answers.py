@@ -5,7 +5,7 @@ import pytest
 from pytest_walshadow import guc
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.oracle import Oracle, disagreements
-from pytest_walshadow.oracle.starter import Starter
+from pytest_walshadow.oracle.startup import StartupProbe
 
 
 @pytest.mark.parametrize(
@@ -96,8 +96,8 @@ def test_answers_outlive_later_questions(oracle):
 
 
 def test_common_questions_start_no_process(oracle, monkeypatch):
-    monkeypatch.delattr(Starter, "judge")
-    monkeypatch.delattr(Starter, "printed")
+    monkeypatch.delattr(StartupProbe, "judge")
+    monkeypatch.delattr(StartupProbe, "printed")
     answer = oracle.evaluate("sort_mem = 1024\ncheckpoint_timeout = 120\na.b = c\n")
     assert [answer.show(entry.name) for entry in answer.entries] == ["1MB", "2min", "c"]
     assert not oracle.evaluate("shared_buffers = 4gb\n").ok

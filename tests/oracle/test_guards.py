@@ -9,7 +9,7 @@ import pytest
 from pytest_walshadow import guc
 from pytest_walshadow.nodes.sessions import Session
 from pytest_walshadow.oracle import guards
-from pytest_walshadow.oracle.starter import Starter
+from pytest_walshadow.oracle.startup import StartupProbe
 from tests.support import eventually, is_alive
 
 
@@ -23,14 +23,14 @@ def bait(reachable_dir):
 @pytest.fixture
 def while_running(monkeypatch):
     """Calls the functions put in this list with each cluster that a question has started."""
-    checks, snapshot = [], Starter._snapshot
+    checks, snapshot = [], StartupProbe._snapshot
 
-    def checked_snapshot(starter, *args):
+    def checked_snapshot(probe, *args):
         for check in checks:
-            check(starter._stage.cluster)
-        return snapshot(starter, *args)
+            check(probe._cluster)
+        return snapshot(probe, *args)
 
-    monkeypatch.setattr(Starter, "_snapshot", checked_snapshot)
+    monkeypatch.setattr(StartupProbe, "_snapshot", checked_snapshot)
     return checks
 
 
@@ -151,7 +151,7 @@ def test_a_killed_server_is_replaced(oracle, one_postgres, victim):
     if one_postgres.runtime.kind != "local":
         pytest.skip("the server's processes are in a container")
     answer = oracle.evaluate("work_mem = 8MB\n")
-    session = psutil.Process(oracle._judges.live._connected().pid)
+    session = psutil.Process(oracle._probes.running._connected().pid)
     postmaster = session.parent()
     family = [postmaster, *postmaster.children()]
     (session if victim == "session" else postmaster).kill()
@@ -177,6 +177,6 @@ def test_an_interrupted_start_leaves_no_server(oracle, while_running):
 
 
 def test_memory_that_the_lexer_overwrote_is_not_used_again(oracle):
-    before = oracle._judges.live._connected().pid
+    before = oracle._probes.running._connected().pid
     oracle.read("not.remembered = '\0'\n")
-    assert oracle._judges.live._connected().pid != before
+    assert oracle._probes.running._connected().pid != before

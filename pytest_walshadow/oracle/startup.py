@@ -1,0 +1,263 @@
+"""A stopped cluster, on which each question is a new `postgres` process."""
+
+import contextlib
+import signal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from pytest_walshadow.errors import ServerError, WaitTimeout
+from pytest_walshadow.guc.text import decode, fold
+from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, NodeUnreachable
+from pytest_walshadow.oracle import guards
+from pytest_walshadow.oracle.answers import ReloadAnswer, ServerCatalog, Shown, refusals
+from pytest_walshadow.oracle.routes import ProbeLevel
+from pytest_walshadow.oracle.tree import ConfTree, ScratchCluster
+from pytest_walshadow.oracle.wire import QueryFailed, ServerMessage, SessionLost, Wire
+from pytest_walshadow.runtime.base import Completed, run_checked
+from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.runtime.waits import poll, wait_until
+
+# The conf may have changed search_path. The second half is for what pg_settings leaves out.
+_SNAPSHOT = b"""
+    select name, setting, pg_catalog.current_setting(name), pending_restart
+    from pg_catalog.pg_settings
+    union all
+    select name, null, pg_catalog.current_setting(name, true), false
+    from pg_catalog.string_to_table($1, ' ') as name
+"""
+_HIDDEN = "default_with_oids is_superuser role seed session_authorization ssl_renegotiation_limit"
+_BLOCKS_PER_MB = 128
+_NO_SESSION = (NodeUnreachable, QueryFailed, SessionLost)
+
+
+class ProbeResult(NamedTuple):
+    refusals: Sequence[ServerMessage] = ()
+    too_large: str | None = None
+    """The shared memory that the conf asks for, if that is more than a start is allowed."""
+    values: Mapping[str, Shown] | None = None
+    """What a session saw, after a real start."""
+    overridden: Collection[str] = ()
+    """The names whose `values` come from the oracle's command line, not from the conf."""
+
+
+class StartupProbe:
+    """In its methods, `keys` are all that a conf sets, and `held` those not to be acted on."""
+
+    def __init__(self, factory: ClusterFactory, catalog: ServerCatalog) -> None:
+        self._factory = factory
+        self._catalog = catalog
+        self._scratch_cluster: ScratchCluster | None = None
+        self._last_print: tuple[object, Completed] | None = None
+
+    def close(self) -> None:
+        if self._scratch_cluster:
+            self._scratch_cluster.close()
+            self._scratch_cluster = None
+
+    def judge(
+        self, tree: ConfTree, level: ProbeLevel, keys: Collection[str], held: Collection[str]
+    ) -> ProbeResult:
+        result = self._judge(tree, level, keys, held)
+        self._cluster.signal(signal.SIGINT)  # only the next question waits for the shutdown
+        return result
+
+    def printed(self, tree: ConfTree, key: str, held: Collection[str]) -> str | None:
+        """A value as `postgres -C` prints it: in base units, before anything acts on it."""
+        self._put(tree)
+        options = self._options(held)
+        options.pop(key, None)
+        done = self._print(key, options)
+        return None if done.status else decode(done.stdout.removesuffix(b"\n"))
+
+    def reloads(
+        self, trees: Sequence[ConfTree], keys: Collection[str], held: Collection[str]
+    ) -> tuple[ProbeResult, list[ReloadAnswer]]:
+        """Start with the first tree, and reload each of the others while the server runs.
+
+        A reload acts on no value that the command line overrides, so `held` guards it too.
+        """
+        started = self._judge(trees[0], ProbeLevel.START, keys, held)
+        answers: list[ReloadAnswer] = []
+        with self._closing_on_error():
+            for tree in trees[1:]:
+                if self._cluster.pid is not None:
+                    answers.append(self._reload(tree, keys, started.overridden))
+        self._cluster.signal(signal.SIGINT)
+        return started, answers
+
+    def _judge(
+        self, tree: ConfTree, level: ProbeLevel, keys: Collection[str], held: Collection[str]
+    ) -> ProbeResult:
+        """After a real start, the server is left running."""
+        self._put(tree)
+        options = self._options(held)
+        if level is ProbeLevel.PARSE:
+            done = self._print(self._name_to_print(keys, options), options)
+            return self._refusal(decode(done.stderr), tree) if done.status else ProbeResult()
+        too_large = None
+        sizes = {key for key in keys if self._may_be_a_size(key)}
+        if level is ProbeLevel.CHECK or sizes:
+            done = self._print("shared_memory_size", options)
+            if done.status:
+                return self._refusal(decode(done.stderr), tree)
+            if not self._fits(int(done.stdout), options):
+                too_large = f"{int(done.stdout):,} MB"
+                options = self._options({*held, *guards.SIZES, *sizes})
+        result = ProbeResult() if level is ProbeLevel.CHECK else self._start(options, tree, keys)
+        return result._replace(too_large=too_large)
+
+    def _name_to_print(self, keys: Collection[str], options: Mapping[str, str]) -> str:
+        """`postgres -C` must print something. A lone setting's value is often the next question."""
+        setting = self._catalog.listed.get(key := min(keys, default=""))
+        is_printable = setting and setting.context != "internal" and key not in options
+        return key if len(keys) == 1 and is_printable else "work_mem"
+
+    def _may_be_a_size(self, key: str) -> bool:
+        """Any integer that only a start sets may be one, unless it is known not to be."""
+        setting = self._catalog.listed.get(key)
+        is_fixed = setting and (setting.type, setting.context) == ("integer", "postmaster")
+        return key in guards.SIZES or (bool(is_fixed) and key not in guards.NOT_SIZES)
+
+    def _fits(self, megabytes: int, options: Mapping[str, str]) -> bool:
+        if megabytes <= guards.MAX_OTHER_MEMORY_MB:
+            return True
+        buffers = int(self._print("shared_buffers", options).stdout) // _BLOCKS_PER_MB
+        others = megabytes - buffers
+        return buffers <= guards.MAX_BUFFERS_MB and others <= guards.MAX_OTHER_MEMORY_MB
+
+    @property
+    def _scratch(self) -> ScratchCluster:
+        if self._scratch_cluster is None:
+            self._scratch_cluster = ScratchCluster(self._factory, "scratch server")
+        return self._scratch_cluster
+
+    @property
+    def _cluster(self) -> Cluster:
+        return self._scratch.cluster
+
+    @contextlib.contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        """A cluster in an unknown state is not asked again."""
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    def _put(self, tree: ConfTree) -> None:
+        with self._closing_on_error():
+            self._cluster.stop()
+        if self._scratch.files is not tree.files:
+            self._scratch.put(tree.files)
+
+    def _options(self, held: Collection[str]) -> dict[str, str]:
+        return {**guards.overrides(held, self._catalog), **self._scratch.own_options}
+
+    def _print(self, key: str, options: Mapping[str, str]) -> Completed:
+        cluster = self._cluster
+        args = ["-C", key, "-D", str(cluster.data_dir)]
+        args += [f"--{name}={value}" for name, value in options.items()]
+        question = args, self._scratch.files
+        if self._last_print and self._last_print[0] == question:
+            return self._last_print[1]
+        with self._closing_on_error():
+            done = cluster.runtime.run(
+                "postgres", args, timeout=cluster.timeout, cwd=cluster.data_dir
+            )
+        self._last_print = question, done
+        return done
+
+    def _refusal(self, log: str, tree: ConfTree) -> ProbeResult:
+        return ProbeResult(refusals(tree.in_callers_terms(log, str(self._scratch.directory))))
+
+    def _start(
+        self, options: Mapping[str, str], tree: ConfTree, keys: Collection[str]
+    ) -> ProbeResult:
+        cluster = self._cluster
+        with self._closing_on_error():
+            cluster.spawn(options)
+            if not _becomes_ready(cluster):
+                return self._refusal(cluster.log_since_start(), tree)
+            try:
+                return ProbeResult(values=self._snapshot(keys)[0], overridden=frozenset(options))
+            except _NO_SESSION:
+                # It started, but has locked sessions out in a way that no override foresaw.
+                return ProbeResult(values={}, overridden=self._catalog.listed.keys())
+
+    def _reload(
+        self, tree: ConfTree, keys: Collection[str], overridden: Collection[str]
+    ) -> ReloadAnswer:
+        cluster = self._cluster
+        offset = len(cluster.log_since_start())
+
+        def log() -> str:
+            return cluster.log_since_start()[offset:]
+
+        self._scratch.put(tree.files)
+        cluster.signal(signal.SIGHUP)
+        # The postmaster logs this first, and accepts no connection until it has finished.
+        wait_until(
+            lambda: "received SIGHUP" in log(),
+            timeout=cluster.timeout,
+            what=f"{cluster.title} to reload",
+            diagnose=cluster.diagnosis,
+        )
+        try:
+            values, pending = self._snapshot(keys)
+        except _NO_SESSION:
+            if "FATAL:" not in log() or not poll(lambda: cluster.pid is None, cluster.timeout):
+                raise
+            text = log()
+            self.close()  # the postmaster has left its children and its shared memory behind
+            return ReloadAnswer(False, False, {}, frozenset(), text)
+        values = {key: value for key, value in values.items() if key not in overridden}
+        text = tree.in_callers_terms(log(), str(self._scratch.directory))
+        is_applied = "contains errors; no changes were applied" not in text
+        return ReloadAnswer(is_applied, True, values, pending.difference(overridden), text)
+
+    def _snapshot(self, keys: Collection[str]) -> tuple[dict[str, Shown], frozenset[str]]:
+        """What a new session shows, and which names are pending a restart."""
+        custom = (key for key in keys if "." in key and key.isprintable())  # a query is UTF-8
+        with contextlib.closing(self._connect()) as wire:
+            rows = wire.rows(_SNAPSHOT, " ".join([_HIDDEN, *custom]).encode())
+        values: dict[str, Shown] = {}
+        for name, setting, shown, _ in rows:
+            if shown is not None:
+                values.setdefault(fold(str(name)), Shown(setting or shown, shown))
+        if not self._cluster.endpoint.client["host"].startswith("/"):
+            values |= self._over_a_socket([key for key in values if key.startswith("tcp_")])
+        return values, frozenset(fold(str(row[0])) for row in rows if row[3] == "t")
+
+    def _connect(self) -> Wire:
+        try:
+            return Wire(self._cluster, "UTF8")
+        except NodeUnreachable:
+            self._open_socket()
+            return Wire(self._cluster, "UTF8")
+
+    def _open_socket(self) -> None:
+        """unix_socket_permissions may have shut even the socket's owner out."""
+        cluster = self._cluster
+        script = ["-c", 'chmod u+rw "$0"/.s.PGSQL.*', str(cluster.endpoint.socket_dir)]
+        cluster.runtime.run("sh", script, timeout=cluster.timeout)
+
+    def _over_a_socket(self, keys: Sequence[str]) -> dict[str, Shown]:
+        """These settings describe the connection, so a container is asked over a socket too."""
+        cluster = self._cluster
+        self._open_socket()
+        args = ["-XAt", "-h", str(cluster.endpoint.socket_dir), "-p", str(cluster.endpoint.port)]
+        args += ["-U", SUPERUSER, "-d", DATABASE, *(f"--command=show {key}" for key in keys)]
+        shown = run_checked(cluster.runtime, "psql", args, timeout=cluster.timeout).split()
+        return {key: Shown(value, value) for key, value in zip(keys, shown, strict=True)}
+
+
+def _becomes_ready(cluster: Cluster) -> bool:
+    try:
+        cluster.await_ready()
+    except WaitTimeout:
+        raise
+    except ServerError:
+        cluster.halt()
+        return False
+    return True
