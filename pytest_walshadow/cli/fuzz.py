@@ -16,14 +16,19 @@ from pathlib import Path
 
 from pytest_walshadow.cases import load_cases, save_cases
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, INTERRUPTED
-from pytest_walshadow.cli.arguments import add_backend, add_format, add_pg
+from pytest_walshadow.cli.arguments import (
+    add_backend,
+    add_format,
+    add_pg,
+    positive_integer,
+    seconds,
+)
 from pytest_walshadow.conform.fuzz import report
 from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, replay, run_random
 from pytest_walshadow.conform.fuzz.exhaustive import run_chunk
 from pytest_walshadow.conform.fuzz.spaces import Chunk, chunks
 from pytest_walshadow.conform.fuzz.workers import Job, run_jobs
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc import units
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.pool import ServerPool
@@ -37,8 +42,13 @@ _CONFLICTS = {"exhaustive": ("time", "inputs", "seed", "replay")}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_pg(parser, default_help="every major that is available")
     add = parser.add_argument
-    add("--time", type=_seconds, help="stop after this long: 90s, 10min, 2h (default: 1min)")
-    add("--inputs", type=_count, metavar="N", help=f"stop after N inputs, in {BATCH_SIZE}s")
+    add("--time", type=seconds, help="stop after this long: 90s, 10min, 2h (default: 1min)")
+    add(
+        "--inputs",
+        type=positive_integer,
+        metavar="N",
+        help=f"stop after N inputs, rounded up to a multiple of {BATCH_SIZE}",
+    )
     add("--seed", type=int, help="repeat the inputs of an earlier run (default: a new seed)")
     add(
         "--exhaustive",
@@ -53,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="I/N",
         help="run the Ith of N parts that share no batch, as in 2/4",
     )
-    add("--jobs", type=_count, metavar="N", help="processes to use (default: one a core)")
+    add("--jobs", type=positive_integer, metavar="N", help="processes to use (default: one a core)")
     add(
         "--out",
         type=Path,
@@ -66,21 +76,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_format(parser)
 
 
-def _seconds(text: str) -> float:
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(s|min|h|d|)", text)
-    if not match or not float(match[1]):
-        raise argparse.ArgumentTypeError(f"cannot read {text!r} as a time; write 90s, 10min or 2h")
-    return float(match[1]) * units.factors("s")[match[2] or "s"]
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch("[1-9][0-9]*", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
-
-
 def _length(text: str) -> int:
-    if _count(text) > _MAX_LENGTH:
+    if positive_integer(text) > _MAX_LENGTH:
         raise argparse.ArgumentTypeError(
             f"each character takes some 19 times as long; the most is {_MAX_LENGTH}"
         )

@@ -1,72 +1,113 @@
-"""How every shipped property is run."""
+"""Running Hypothesis so that its examples depend on a seed alone, and no file is left behind.
 
+Hypothesis's own engine mixes in literals from whichever local modules are imported, and caches
+them on disk. Its `fuzz_one_input` entrance does neither: it draws from the bytes that it is given.
+"""
+
+import contextlib
 import functools
-import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Any
-from unittest import mock
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from random import Random
+from typing import Any, TypeVar
 
 import hypothesis
-from hypothesis import HealthCheck, Phase, configuration, core
+from hypothesis import HealthCheck, Phase
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture.providers import HypothesisProvider
+from hypothesis.database import InMemoryExampleDatabase
+from hypothesis.errors import Unsatisfiable
 
+T = TypeVar("T")
 Test = Callable[..., None]
+
+without_local_constants = contextlib.nullcontext  # TEMPORARY ALIAS
+
+_BYTES_PER_EXAMPLE = 8192
+_MAX_ATTEMPTS_PER_EXAMPLE = 20
+
+
+def draw_examples(strategy: st.SearchStrategy[T], seed: str, count: int) -> list[T]:
+    """The same seed gives the same examples, and a larger count only adds to them."""
+    drawn: list[T] = []
+    _search(lambda example: drawn.append(example), {"example": strategy}, seed, count)
+    return drawn
 
 
 def forall(
-    *positional: st.SearchStrategy[Any], scale: float = 1, **named: st.SearchStrategy[Any]
+    *,
+    scale: float = 1,
+    examples: Iterable[Mapping[str, Any]] = (),
+    **strategies: st.SearchStrategy[Any],
 ) -> Callable[[Test], Test]:
-    """`hypothesis.given`, drawing the same examples on every run and leaving no file behind.
+    """Like `hypothesis.given`, for a pytest test that draws the same examples on every run.
 
-    The number of examples is `scale` times the profile's, so `--hypothesis-profile` resizes every
-    property, and `--hypothesis-seed` draws others.
+    It draws `scale` times the profile's number, so `--hypothesis-profile` resizes every property,
+    and `--hypothesis-seed` draws others. `examples` are keyword arguments that are always tried.
     """
+    examples = list(examples)
 
     def decorate(test: Test) -> Test:
-        profile = hypothesis.settings()
-        settings = hypothesis.settings(
-            max_examples=max(1, round(profile.max_examples * scale)),
-            derandomize=False,  # it would overrule --hypothesis-seed
-            database=None,
-            deadline=None,
-            phases=[phase for phase in profile.phases if phase is not Phase.explain],
-            report_multiple_bugs=False,
-            suppress_health_check=[HealthCheck.too_slow],
+        signature = inspect.signature(test)
+        fixtures = [name for name in signature.parameters if name not in strategies]
+
+        @functools.wraps(test)
+        def run(**given: Any) -> None:
+            __tracebackhide__ = True
+            bound = functools.partial(test, **{name: given[name] for name in fixtures})
+            for example in examples:
+                bound(**example)
+            seed = given["pytestconfig"].getoption("hypothesis_seed", None) or 0
+            count = max(1, round(hypothesis.settings().max_examples * scale))
+            _search(bound, strategies, f"{seed} {test.__name__}", count, test.__name__)
+
+        run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)
+                for name in dict.fromkeys([*fixtures, "pytestconfig"])
+            ]
         )
-        seed = hypothesis.seed(f"{core.global_force_seed or 0} {test.__name__}")
-        prop = seed(settings(hypothesis.given(*positional, **named)(test)))
-
-        # Unmarked, or Hypothesis's pytest plugin would scan for literals during collection.
-        @functools.wraps(prop, updated=())
-        def run(*args: Any, **kwargs: Any) -> None:
-            with without_local_constants():
-                prop(*args, **kwargs)
-
         return run
 
     return decorate
 
 
-def without_local_constants() -> AbstractContextManager[object]:
-    """Make the examples depend on the seed alone, and keep `.hypothesis/` from being written.
+def _search(
+    test: Test, strategies: Mapping[str, Any], seed: str, count: int, name: str = "draw"
+) -> None:
+    """Call `test` with `count` examples. Hypothesis's engine then shrinks the first that fails."""
+    __tracebackhide__ = True
 
-    Hypothesis mixes in literals from whichever local modules happen to be imported, and caches
-    them on disk. It has no setting for that.
-    """
-    _load_unicode_tables()
-    return mock.patch.object(HypothesisProvider, "_maybe_draw_constant", _no_constant, create=True)
+    last: list[tuple[str, object]] = []
 
+    def call(**drawn: Any) -> None:
+        __tracebackhide__ = True
+        last[:] = drawn.items()
+        test(**drawn)
 
-def _no_constant(*args: object, **kwargs: object) -> None:
-    return None
-
-
-@functools.cache
-def _load_unicode_tables() -> None:
-    """Have Hypothesis build them while it cannot save them to `.hypothesis/`."""
-    nowhere = Path(os.devnull)
-    with mock.patch.object(configuration, "__hypothesis_home_directory", nowhere, create=True):
-        st.characters().validate()
+    call.__name__ = name
+    prop: Any = hypothesis.settings(
+        database=InMemoryExampleDatabase(),  # it carries the failure to the engine
+        deadline=None,
+        derandomize=False,
+        max_examples=max(count, 1),
+        # Under --hypothesis-seed the engine reads no database, and must find the failure again.
+        phases={Phase.reuse, Phase.generate} | {Phase.shrink} & set(hypothesis.settings().phases),
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )(hypothesis.given(**strategies)(call))
+    random, left = Random(seed), count
+    for _ in range(count * _MAX_ATTEMPTS_PER_EXAMPLE):
+        try:
+            left -= prop.hypothesis.fuzz_one_input(random.randbytes(_BYTES_PER_EXAMPLE)) is not None
+        except Exception as error:
+            failure, example = error, dict(last)
+            break
+        if not left:
+            return
+    else:
+        if count and left == count:
+            raise Unsatisfiable(f"{name}: the strategies' filters refused every example")
+        return
+    prop()
+    print(f"This example failed, and Hypothesis could not shrink it: {example!a}")
+    raise failure

@@ -504,3 +504,29 @@ DATABASE_LISTS = (
     *(("x", "y"), ("y", "x"), ("y", "z", "x"), ("x", "X"), ("X",), ("postgres",), ("x" * 63,)),
     *((f"x{char}x",) for char in " '\\\",é"),
 )
+
+# Only random search draws from the tables below, so a change to one alters no baseline.
+
+MORE_NEAR_NUMBERS = _words("09 089 0xg 0o17 0b2 0x1p4 +0 0e999 4294967297 1e309 1e999 1e-999 ١")
+DOUBTFUL_LINES = (
+    *("= {1}", "{0} == {1}", "{0}: {1}", "{0} = '{1}' 'x'", "{0} = '{1}'x'", "{0} = '{1}\n'"),
+    *("{0} = '{1}\\\n'", "; {0} = {1}", "[{0}]", "{0} = {1}\r{0} = {1}", "{0} = ‘{1}’"),
+    *("\f{0} = {1}", "{0} = {1}\xa0", "{0}\xa0= {1}", "\ufeff{0} = {1}", "{0} = '{1}\0'"),
+    "{0} = '{1}1\0x'",
+)
+"""Like BROKEN_LINES, but the server reads a few of them, in ways that surprise."""
+ZONE_NAMES = _words("""
+    UTC GMT Etc/UTC Europe/Berlin America/New_York Asia/Kolkata EST EST5EDT CET PST CEST Z Zulu
+    Etc/GMT+5 GMT+0 :UTC Europe Mars/Olympus abc Japan
+""")
+RELATED_SETTINGS: tuple[Mapping[str, str], ...] = (
+    {"wal_level": "minimal replica", "max_wal_senders": "0 1", "archive_mode": "off on"},
+    {"max_connections": "3 4 5 10", "superuser_reserved_connections": "0 3 4 100"},
+    {"reserved_connections": "1 96 97", "superuser_reserved_connections": "3 4"},
+    {"min_wal_size": "31MB 32MB 1GB", "max_wal_size": "31MB 32MB 2"},
+    {"log_statement_stats": "on off", "log_parser_stats": "on off", "log_planner_stats": "on"},
+    {"recovery_target": "immediate", "recovery_target_name": "a", "recovery_target_xid": "3"},
+    {"DateStyle": "sql,dmy german ymd", "datestyle": "iso mdy default"},
+    {"shared_buffers": "128kB 1MB 64MB", "wal_buffers": "-1 0 3 4"},
+)
+"""Settings that are judged together, each with values on either side of the rule."""

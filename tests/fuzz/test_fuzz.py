@@ -7,14 +7,21 @@ import pytest
 from pytest_walshadow import guc
 from pytest_walshadow.cases import load_cases, save_cases
 from pytest_walshadow.cli import main
-from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, Batch, FuzzServers, run_random, shrink
-from pytest_walshadow.conform.fuzz.inputs import Generator, Input
+from pytest_walshadow.conform.fuzz.batches import (
+    BATCH_SIZE,
+    Batch,
+    FuzzServers,
+    run_random,
+    smaller,
+)
+from pytest_walshadow.conform.fuzz.inputs import Input, InputGenerator
 from pytest_walshadow.conform.fuzz.report import Tally
+from pytest_walshadow.conform.shrinking import shrink
 from pytest_walshadow.guc import lexer
 
 
 def draws(seed, count):
-    generator = Generator(guc.catalog(19), Random(seed), lambda name: True)
+    generator = InputGenerator(guc.catalog(19), Random(seed), lambda name: True)
     return [generator.draw() for _ in range(count)]
 
 
@@ -34,13 +41,13 @@ def test_each_kind_is_both_accepted_and_refused_and_every_problem_has_a_hint():
 
 def test_shrinking_leaves_only_what_matters():
     found = Input("test", {"postgresql.conf": "a = 1\nx.y = 'abc\\777def'\n", "a.conf": "b = 2\n"})
-    least = shrink(found, lambda candidate: "\\777" in candidate.conf)
+    least = shrink(found, smaller, lambda candidate: "\\777" in candidate.conf)
     assert least.files == {"postgresql.conf": "\\777"}
 
 
 def test_shrinking_never_cuts_into_an_includes_path():
     found = Input("test", {"postgresql.conf": "a = 1\ninclude './a'\n"})
-    assert shrink(found, lambda candidate: "/" in candidate.conf).conf == "include './a'\n"
+    assert shrink(found, smaller, lambda candidate: "/" in candidate.conf).conf == "include './a'\n"
 
 
 def test_an_input_counts_once():
@@ -50,9 +57,9 @@ def test_an_input_counts_once():
     assert tally.distinct == 3
 
 
-def test_the_model_passes_a_batch(_walshadow_postgres):
-    with FuzzServers(lambda _: _walshadow_postgres) as servers:
-        [batch] = run_random(_walshadow_postgres.major, "tests", servers)
+def test_the_model_passes_a_batch(postgres):
+    with FuzzServers(lambda _: postgres) as servers:
+        [batch] = run_random(postgres.major, "tests", servers)
     assert batch.findings == []
     assert len(batch.agreed) > 0.9 * BATCH_SIZE
 

@@ -49,18 +49,17 @@ SMALLEST = {
         "quote": "'",
         "backslash": "\\",
         "newline": "\n",
-        "non-ASCII": "\x80",
+        "non-ASCII": "é",
         "leading blank": " ",
-        "very long": "a" * 1025,
-        "like a number": "0",
+        "very long": "a" * 1001,
         "like a quoted string": "''",
     },
     "text_values with more": {"NUL": "\0"},
     "number_spellings": {"sign": "-1", "blank at an edge": " 0"},
     "unit_spellings": {"gap": "0 MB", "wrong case": "0mb", "two dots": "1.2.3MB"},
-    "conf_files": {"CRLF": "\r\n", "flaw": "a.b =\n"},
+    "conf_files": {"CRLF": "\r\n", "flaw": "a.b\n"},
     "include_trees": {"include_dir": {"postgresql.conf": "include_dir 'conf.d'\n", "conf.d/": ""}},
-    "layouts": {"'%' in a path": Layout(socket_dir="/a", segment_dir="/%")},
+    "layouts": {"',' in a path": Layout(socket_dir="/a", segment_dir="/,")},
 }
 
 

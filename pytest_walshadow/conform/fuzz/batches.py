@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 from pytest_walshadow import guc
 from pytest_walshadow.cases import Case, Recorded
-from pytest_walshadow.conform.fuzz.inputs import Generator, Input
+from pytest_walshadow.conform.agreement import disagreements
+from pytest_walshadow.conform.fuzz.inputs import Input, InputGenerator
+from pytest_walshadow.conform.shrinking import cuts, shrink
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.guc.text import decode, encode
-from pytest_walshadow.oracle import Answer, Oracle, disagreements
+from pytest_walshadow.oracle import Answer, Oracle
 from pytest_walshadow.oracle.bulk import BulkProbe
 from pytest_walshadow.runtime.factory import ClusterFactory
 
 BATCH_SIZE = 250
 MAX_FINDINGS = 2  # of a batch: shrinking is slow, and one broken rule tends to show many times
-_MAX_ATTEMPTS = 400
 
 
 class FuzzServers(ExitStack):
@@ -63,7 +64,7 @@ class Comparison(NamedTuple):
 
 def run_random(major: int, seed: str, servers: FuzzServers) -> list[Batch]:
     oracle, catalog = servers.oracle(major), guc.catalog(major)
-    generator = Generator(catalog, Random(seed), oracle.is_quick)
+    generator = InputGenerator(catalog, Random(seed), oracle.is_quick)
     batch = Batch(major)
     for drawn in [generator.draw() for _ in range(BATCH_SIZE)]:
         outcome, _, answer = compare(drawn, oracle)
@@ -100,7 +101,7 @@ def compare(drawn: Input, oracle: Oracle) -> Comparison:
 
 def minimal_case(drawn: Input, oracle: Oracle, otherwise: str) -> Disagreement:
     """`otherwise` describes the finding if the two now agree on this input."""
-    least = shrink(drawn, lambda candidate: bool(compare(candidate, oracle).differences))
+    least = shrink(drawn, smaller, lambda candidate: bool(compare(candidate, oracle).differences))
     _, differences, answer = compare(least, oracle)
     name = answer.entries[-1].name if answer.entries else None
     case = Case(
@@ -114,18 +115,7 @@ def minimal_case(drawn: Input, oracle: Oracle, otherwise: str) -> Disagreement:
     return Disagreement(oracle.version, case)
 
 
-def shrink(found: Input, still_fails: Callable[[Input], bool]) -> Input:
-    candidates = _smaller(found)
-    for _ in range(_MAX_ATTEMPTS):
-        candidate = next(candidates, None)
-        if candidate is None:
-            break
-        if still_fails(candidate):
-            found, candidates = candidate, _smaller(candidate)
-    return found
-
-
-def _smaller(found: Input) -> Iterator[Input]:
+def smaller(found: Input) -> Iterator[Input]:
     """Inputs with one file, line or run of characters less, the larger cuts first."""
     for name in found.siblings:
         yield found._replace(files={n: text for n, text in found.files.items() if n != name})
@@ -136,10 +126,9 @@ def _smaller(found: Input) -> Iterator[Input]:
             yield found._replace(files={**found.files, name: rest})
     if found.siblings or "include" in found.conf.lower():  # a cut path could lead anywhere
         return
-    for size in (8, 3, 1):
-        for start in reversed(range(0, len(found.conf.rstrip("\n")), size)):
-            rest = found.conf[:start] + found.conf[start + size :]
-            yield found._replace(files={MAIN_FILE: decode(encode(rest))})
+    for start, end in cuts(len(found.conf.rstrip("\n"))):
+        rest = found.conf[:start] + found.conf[end:]
+        yield found._replace(files={MAIN_FILE: decode(encode(rest))})
 
 
 def _digest(drawn: Input) -> int:

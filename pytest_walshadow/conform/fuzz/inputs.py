@@ -12,32 +12,21 @@ from pytest_walshadow.guc.hooks import HOOKS, STAGE_STATS
 from pytest_walshadow.guc.hooks.replication import RECOVERY_TARGETS
 from pytest_walshadow.guc.reader import AUTO_FILE, MAIN_FILE
 from pytest_walshadow.guc.text import decode, encode, fold
+from pytest_walshadow.strategies import vocabulary
 
 _SLOW_SHARE = 0.005
 
 _FRAGMENTS = (
-    *"aAbeExX_019 .-+:/=#'\\\",;$\t\r\n\f\v\0\x1a\x7fé\xa0\ufeff\u2028\udcff",
-    *(
-        "''",
-        "\\'",
-        "\\\\",
-        "\\n",
-        "\\b",
-        "\\0",
-        "\\101",
-        "\\400",
-        "\\777",
-        "\\8",
-        "0x",
-        "a.b",
-        "kB",
-    ),
+    *"aAbEX9\0\x1a\x7fé\xa0\ufeff\u2028\udcff",
+    *(*vocabulary.MARKS, *vocabulary.TOKEN_ALPHABET, *vocabulary.ESCAPE_LIKE),
+    *("\\b", "\\400", "\\777", "\\8", "0x", "a.b", "kB"),
 )
+_WORD_CHARACTERS = f"{vocabulary.TOKEN_ALPHABET}abX09.é"
 _INCLUDED = ("a.conf", "b.conf", "d/1.conf", "d/B.conf", "d/a.conf", "d/.h.conf", "d/x.txt")
 _TARGETS = "a.conf b.conf ./a.conf d/a.conf d/1.conf x/../b.conf a.conf/ missing.conf d"
 
 # Settings whose rules look at one another.
-_CIRCLES = (
+_RELATED_NAMES = (
     ("log_statement_stats", *STAGE_STATS),
     RECOVERY_TARGETS,
     ("datestyle", "timezone", "timezone_abbreviations", "recovery_target_time"),
@@ -62,7 +51,7 @@ class Input(NamedTuple):
         return {name: text for name, text in self.files.items() if name != MAIN_FILE}
 
 
-class Generator:
+class InputGenerator:
     def __init__(self, catalog: Catalog, random: Random, is_quick: Callable[[str], bool]) -> None:
         """A setting that is not quick to judge comes up less often, by about what it costs."""
         self._is_quick = is_quick
@@ -96,20 +85,20 @@ class Generator:
     def _chance(self, probability: float) -> bool:
         return self._random.random() < probability
 
-    def _soup(self, most: int) -> str:
+    def _noise(self, most: int) -> str:
         return "".join(self._random.choices(_FRAGMENTS, k=self._random.randint(0, most)))
 
     def _mutate(self, text: str) -> str:
         start = self._random.randint(0, len(text))
         end = start + self._random.choice((0, 0, 1, 1, 2))
-        return text[:start] + self._soup(2) + text[end:]
+        return text[:start] + self._noise(2) + text[end:]
 
     def _tokens(self) -> dict[str, str]:
         """A custom setting takes any value, so nothing but the lexer judges these."""
         random = self._random
-        word = "".join(random.choices("abe_xX0019..-+:/é", k=random.randint(1, 7)))
+        word = "".join(random.choices(_WORD_CHARACTERS, k=random.randint(1, 7)))
         value = random.choice(
-            (word, word, self._soup(5), f"'{self._soup(8)}'", f"'{self._soup(8)}'")
+            (word, word, self._noise(5), f"'{self._noise(8)}'", f"'{self._noise(8)}'")
         )
         name = self._mutate("x.y") if self._chance(0.15) else "x.y"
         return {MAIN_FILE: self._statement(name, value)}
@@ -117,10 +106,10 @@ class Generator:
     def _statement(self, name: str, token: str) -> str:
         if self._chance(0.5):
             return f"{name} = {token}\n"
-        indent = self._random.choice(("", "", " ", "\t", "\r", "\n", "# '\n"))
-        equals = self._random.choice(("=", " = ", " ", "\t=\t", " =\r"))
-        ending = self._random.choice(("\n", "\r\n", " \n", "#\n", " # it's\n", "\n\n"))
-        return f"{indent}{name}{equals}{token}{ending}"
+        indent = self._random.choice(("", "", *vocabulary.INDENTS, "\n", "# '\n"))
+        equals = self._random.choice(vocabulary.GAPS)
+        ending = self._random.choice(vocabulary.ENDINGS).removesuffix("\n")
+        return f"{indent}{name}{equals}{token}{ending}\n"
 
     def _assignment(self, setting: Setting, name: str | None = None) -> str:
         value = values.value_for(self._random, setting, self._catalog)
@@ -150,12 +139,14 @@ class Generator:
         return self._statement(name, str(self._random.randint(20, 999)))
 
     def _related(self) -> dict[str, str]:
-        names = self._random.choices(self._random.choice(_CIRCLES), k=self._random.randint(2, 4))
+        names = self._random.choices(
+            self._random.choice(_RELATED_NAMES), k=self._random.randint(2, 4)
+        )
         settings = ((self._catalog.find(name), name) for name in names)
         return {MAIN_FILE: "".join(self._assignment(s, name) for s, name in settings if s)}
 
     def _tree(self) -> dict[str, str]:
-        """Targets are never mutated: an include must not lead the server out of its folder."""
+        """Targets are never mutated: an include must not lead the server out of its directory."""
         random = self._random
         names = random.sample((*_INCLUDED, AUTO_FILE), random.randint(3, len(_INCLUDED)))
         files = {name: self._lines(random.randint(0, 1)) for name in (MAIN_FILE, *names)}

@@ -73,8 +73,13 @@ class Space(NamedTuple):
         return len(self.frames) * texts
 
 
-def _values(frames: str) -> list[bytes]:
-    return [b"x.y = %b\n" % frame.replace("?", "%b").encode() for frame in frames.split()]
+def _frames(words: str, around: bytes = b"%b") -> list[bytes]:
+    """In each word, `?` marks the place of the text."""
+    return [around % word.encode().replace(b"?", b"%b") for word in words.split()]
+
+
+def _values(words: str) -> list[bytes]:
+    return _frames(words, b"x.y = %b\n")
 
 
 # Between them, the frames of a list tell any two of its classes apart.
@@ -83,10 +88,7 @@ LEXER_FRAMES = (
     *_values("? ?1 1? a? a?a a.a? ?x1 0?a1 0x?1 1.? 1.?1 1.e?1 1?! ?a' '?' 'a?' 'a?a' '?''"),
 )
 STRING_FRAMES = _values(r"'a?a' '\?' 'a\?a' '\1?a' 'a\0?a' 'a\10?' 'a'? 'a'?! '?''")
-NUMBER_FRAMES = [
-    frame.replace("?", "%b").encode()
-    for frame in "? ?1 1? 0? 1?1 0?1 0b? 0x? ?x1 0x1.?1 1e?1 ?nf i?f in? n?n 1?B 1k? 1?s".split()
-]
+NUMBER_FRAMES = _frames("? ?1 1? 0? 1?1 0?1 0b? 0x? ?x1 0x1.?1 1e?1 ?nf i?f in? n?n 1?B 1k? 1?s")
 
 _ALL_BYTES = bytes(range(0x100))
 _AMOUNT = b" -015.ex"  # enough of a number to put every kind of it before a unit

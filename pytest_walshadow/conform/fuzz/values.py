@@ -1,40 +1,21 @@
 """Random values for a setting: mostly near the edge between valid and not."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from random import Random
 
 from pytest_walshadow.guc import Catalog, Setting, units
+from pytest_walshadow.strategies import vocabulary
 
-BLANKS = ("", "", "", "", "", " ", " ", "  ", "\t", "\n", "\v", "\f", "\r")
-
-_ODD_NUMBERS = """
-    . -. .e5 1e 1e+ 0x 0x. 0xg 08 09.5 08e0 1_000 1,5 0o17 0b 0b2 -0 +0 inf -inf Infinity nan
-    nan(1) 1e400 1e-400 1e-310 0e999 5e-324 0x1p-1074 0x1.8p-1074 2.2250738585072014e-308
-    2.2250738585072012e-308 1.7976931348623157e308 1.7976931348623159e308 2147483647.4
-    2147483647.5 -2147483648.5 9223372036854775807 9223372036854775808 0x10000000000000000p-60
-"""
-_ODD_UNITS = "b kb KB k mb M gb GiB sec m S MS µs mins e E d5 kB5"
-_SWITCHES = "on off true false yes no 1 0"
-_OTHER_WORDS = "2 01 +1 default auto none debug info archive hot_standby lz4 zstd enable"
-
-_KEYWORDS = {
-    "backtrace_functions": "a b_1 A9 a-b é",
-    "createrole_self_grant": "set inherit admin",
-    "datestyle": "iso sql german postgres postgresql ymd dmy mdy us euro european noneuro default",
-    "debug_io_direct": "data wal wal_init init",
-    "log_connections": f"receipt authentication authorization setup_durations all {_SWITCHES} t",
-    "log_destination": "stderr csvlog jsonlog syslog eventlog",
-    "restrict_nonsystem_relation_kind": "view foreign-table table",
-    "search_path": "public $user a é a.b a-b",
-    "synchronized_standby_slots": f"a B a_1 a-b pg_conflict_detection é {'s' * 63}-",
-    "temp_tablespaces": "pg_default a é",
-    "wal_consistency_checking": "all heap heap2 btree hash gin gist sequence spgist brin generic",
-}
-_ZONES = """
-    UTC GMT Etc/UTC Europe/Berlin America/New_York Asia/Kolkata EST EST5EDT CET PST CEST Z Zulu
-    Etc/GMT+5 GMT+0 :UTC Europe Mars/Olympus abc Japan
-"""
-_TEXT = "abAB019 _-./:,=#%$\"'\\\t\n\ré€😀\udcff\udcc3"
+_BLANKS = (*[""] * 6, " ", "  ", *vocabulary.BLANKS)
+_ODD_NUMBERS = (
+    *chain(*vocabulary.NUMBERS.values(), *vocabulary.NEAR_NUMBERS.values()),
+    *vocabulary.MORE_NEAR_NUMBERS,
+)
+_ANY_UNITS = (*chain(*vocabulary.UNITS.values(), *vocabulary.WRONG_UNITS.values()), *"eE")
+_OTHER_WORDS = (*chain(*vocabulary.BOOLEANS), *vocabulary.KEYWORDS)
+_ENUM_WORDS = ("debug", "info", "archive", "hot_standby", "lz4", "zstd")
+_TEXT = (*"abAB019_-/:é€😀", *vocabulary.MARKS, *vocabulary.NOT_UTF8)
 
 
 def pick(random: Random, words: str) -> str:
@@ -48,7 +29,7 @@ def recase(random: Random, text: str) -> str:
     return text.upper() if style else "".join(random.choice((c.lower(), c.upper())) for c in text)
 
 
-def text(random: Random) -> str:
+def _text(random: Random) -> str:
     length = random.choice((0, 1, 2, 3, 5, 8, 13, random.randint(55, 70)))
     return "".join(random.choices(_TEXT, k=length))
 
@@ -58,11 +39,12 @@ def value_for(random: Random, setting: Setting, catalog: Catalog) -> str:
     if setting.type in ("integer", "real"):
         return _quantity(random, setting)
     if setting.type != "string":
-        own = list(setting.spellings) or _SWITCHES.split()
-        word = random.choice(random.choice((own, own, own, f"{_SWITCHES} {_OTHER_WORDS}".split())))
+        own = list(setting.spellings) or vocabulary.BOOLEANS.likely
+        word = random.choice(random.choice((*[own] * 6, _OTHER_WORDS, _ENUM_WORDS)))
         return recase(random, word[: random.choice((None, None, None, -1, 1, 2))])
-    if key in _KEYWORDS:
-        return _list(random, _KEYWORDS[key].split())
+    if members := vocabulary.LIST_MEMBERS.get(key):
+        text = _list(random, (*members.likely * 2, *members.doubtful))
+        return random.choice(vocabulary.LIST_FAULTS).format(text) if random.random() < 0.1 else text
     if key == "log_min_messages":
         return _levels(random, catalog)
     if key == "client_encoding":
@@ -70,7 +52,10 @@ def value_for(random: Random, setting: Setting, catalog: Catalog) -> str:
         return "".join(
             letter + random.choice(("", "", "", "", "-", "_", " ")) for letter in letters
         )
-    return _GRAMMARS.get(key, text)(random)
+    listed = vocabulary.SETTING_VALUES.get(key)
+    if listed and (key not in _GRAMMARS or random.random() < 0.2):
+        return recase(random, random.choice(random.choice(listed)))
+    return _GRAMMARS.get(key, _text)(random)
 
 
 def _quantity(random: Random, setting: Setting) -> str:
@@ -86,17 +71,17 @@ def _quantity(random: Random, setting: Setting) -> str:
         unit, factor = random.choice(list(units.factors(setting.unit).items()))
         target /= factor
     if random.random() < 0.04:
-        unit = pick(random, f"{_ODD_UNITS} {' '.join((*units.MEMORY, *units.TIME))}")
+        unit = random.choice(_ANY_UNITS)
     number = _number(random, target)
     if random.random() < 0.7:
         return number + unit
-    before, between, after = random.choices(BLANKS, k=3)
+    before, between, after = random.choices(_BLANKS, k=3)
     return f"{before}{number}{between}{unit}{after}"
 
 
 def _number(random: Random, target: float) -> str:
     if random.random() < 0.06:
-        return pick(random, _ODD_NUMBERS)
+        return random.choice(_ODD_NUMBERS)
     size, whole, digits = abs(float(target)), abs(round(target)), random.randrange(8)
     spellings = (
         *(str(whole), str(whole), str(whole), f"{whole}.", f"0{whole}", f"0{whole:o}"),
@@ -113,7 +98,8 @@ def _list(random: Random, words: Sequence[str]) -> str:
 def _join(random: Random, words: Sequence[str]) -> str:
     def item(word: str) -> str:
         quote = random.choice(("", "", "", "", '"'))
-        return f"{random.choice(BLANKS)}{quote}{recase(random, word)}{quote}{random.choice(BLANKS)}"
+        before, after = random.choices(_BLANKS, k=2)
+        return f"{before}{quote}{recase(random, word)}{quote}{after}"
 
     return ",".join(map(item, words))
 
@@ -130,7 +116,7 @@ def _standbys(random: Random) -> str:
     names = _list(random, ["a", "b_1", "*", "1", "a$", "é", "any", "a-b", "s2", ""])
     count = pick(random, "0 1 1 2 2 10 2147483647 2147483648 4294967297 99999999999999999999")
     method = recase(random, random.choice(("", "any ", "first ")))
-    return random.choice((names, f"{method}{count}{random.choice(BLANKS)}({names})"))
+    return random.choice((names, f"{method}{count}{random.choice(_BLANKS)}({names})"))
 
 
 def _offset(random: Random) -> str:
@@ -152,12 +138,12 @@ def _zone(random: Random) -> str:
     span = pick(random, "hours hour h min minutes s seconds day days mon junk")
     return random.choice(
         (
-            recase(random, pick(random, _ZONES)),
+            recase(random, random.choice(vocabulary.ZONE_NAMES)),
             _number(random, random.uniform(-170, 170)),
             name() + _offset(random),
             name() + _offset(random) + summer,
             f"{name()}{_offset(random)}{summer},{date()},{date()}",
-            f"{recase(random, 'interval')}{random.choice(BLANKS)}'{amount} {span}'",
+            f"{recase(random, 'interval')}{random.choice(_BLANKS)}'{amount} {span}'",
             f"interval '{_offset(random)}'",
         )
     )
@@ -175,8 +161,9 @@ def _timestamp(random: Random) -> str:
         *(f"{word} {day}, {year}", f"{day} {word} {year}", pick(random, "now Today epoch junk")),
     )
     seconds = random.choice(("", f":{field(61)}", f":{field(61)}.{random.randrange(1000)}"))
+    named = random.choice((*vocabulary.ZONE_NAMES, "bc", "dst", "t"))
     half = random.choice(("", "", "", "", " pm", "AM"))
-    zone = random.choice(("", _offset(random), "+0530", pick(random, f"{_ZONES} bc dst t")))
+    zone = random.choice(("", _offset(random), "+0530", named))
     clock = f"{random.choice(' T')}{field(25)}:{field(60)}{seconds}{half}"
     return random.choice(dates) + random.choice(
         ("", *[clock + random.choice(("", " ")) + zone] * 4)
@@ -198,25 +185,14 @@ def _path(random: Random) -> str:
     return "/".join(random.choices(("a", "b", ".", "..", "", "é", "..."), k=random.randint(1, 6)))
 
 
-def _one_of(*choices: str) -> Callable[[Random], str]:
-    return lambda random: recase(random, random.choice(choices))
-
-
 _GRAMMARS: dict[str, Callable[[Random], str]] = {
     "external_pid_file": _path,
     "log_directory": _path,
     "log_timezone": _zone,
-    "primary_slot_name": _one_of("", "a", "a_1", "a-b", "pg_conflict_detection", "s" * 63),
-    "recovery_target": _one_of("", "immediate"),
     "recovery_target_lsn": _position,
     "recovery_target_time": _timestamp,
     "recovery_target_timeline": _identifier_number,
     "recovery_target_xid": _identifier_number,
-    "role": _one_of("none", "postgres"),
     "synchronous_standby_names": _standbys,
     "timezone": _zone,
-    "timezone_abbreviations": _one_of("Default", "Australia", "India", "", "a.b"),
-    **dict.fromkeys(
-        ("lc_messages", "lc_monetary", "lc_numeric", "lc_time"), _one_of("C", "POSIX", "")
-    ),
 }

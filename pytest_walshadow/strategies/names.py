@@ -7,30 +7,29 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from pytest_walshadow import guc
-from pytest_walshadow.majors import MAJORS
+from pytest_walshadow.majors import DEFAULT_MAJORS
 from pytest_walshadow.settings.owned import ownership
-from pytest_walshadow.strategies._choices import (
+from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.strategies.common import (
     cached,
     evenly,
     joined,
+    known,
+    majors,
+    old_names,
     recased,
     strings_of,
+    unusual,
     varied,
+    weighted,
     words,
 )
-from pytest_walshadow.strategies._majors import known, old_names
 
 Kind = Literal["known", "custom", "old", "owned", "mixed-case", "unknown", "malformed"]
 
-_PLAIN_WORDS = words("a b x z9 _ a_b a1 _0 my_app x_1_")
-# Words that a careless reader takes for a directive, a number, a Boolean or an owned prefix.
-_LOADED_WORDS = words(
-    "app s3 include includer include_dir e1 x0 on primary recovery walshadow2 work_mem port"
-)
-# Every byte from 0x80 up is a letter, and only ASCII has case.
-_WIDE_WORDS = strings_of(
-    ["é", "É", "a", "ß", "İ", "\u212a", "日", "😀", "\xa0", "\u2028"], min_size=1
-)
+_PLAIN_WORDS = st.sampled_from(vocabulary.PLAIN_WORDS)
+_LOADED_WORDS = st.sampled_from(vocabulary.LOADED_WORDS)
+_WIDE_WORDS = strings_of([*vocabulary.WIDE_LETTERS, "a"], min_size=1)
 _LONG_WORDS = st.sampled_from([31, 64, 300]).map("a".__mul__)
 _IDENTIFIERS = st.one_of(_PLAIN_WORDS, _LOADED_WORDS, _WIDE_WORDS | _LONG_WORDS)
 
@@ -76,7 +75,7 @@ def _by_kind(version: int | None) -> dict[Kind, st.SearchStrategy[str]]:
     built_in = st.sampled_from(list(known(version)))
     old = st.sampled_from(list(old_names(version)))
     owned = st.sampled_from([name for name in known(version) if ownership(name)]) | st.one_of(
-        words("include include_if_exists include_dir"),
+        st.sampled_from(vocabulary.DIRECTIVES),
         joined(words("walshadow. primary_ recovery_"), _PLAIN_WORDS),
     )
     foldable = evenly(built_in, PLAIN_CUSTOM_NAMES.map("a{}".format), old, owned)
@@ -87,12 +86,12 @@ def _by_kind(version: int | None) -> dict[Kind, st.SearchStrategy[str]]:
         "owned": owned,
         "mixed-case": recased(foldable).filter(lambda name: name != name.lower()),
         "unknown": _unknown_names(version),
-        "malformed": _MALFORMED_NAMES,
+        "malformed": _MALFORMED_NAMES | unusual(st.sampled_from(vocabulary.INVALID_NAMES)),
     }
 
 
 def _unknown_names(version: int | None) -> st.SearchStrategy[str]:
-    catalogs = [guc.catalog(major) for major in MAJORS]
+    catalogs = [guc.catalog(major) for major in {*DEFAULT_MAJORS, *majors(version)}]
     mine = catalogs if version is None else [guc.catalog(version)]
 
     def is_unknown(name: str) -> bool:
@@ -100,7 +99,40 @@ def _unknown_names(version: int | None) -> st.SearchStrategy[str]:
 
     elsewhere = {name for catalog in catalogs for name in catalog.settings if is_unknown(name)}
     misspelt = st.sampled_from(list(known(version))).map(lambda name: name[:-1])
-    # U+212A and U+017F turn into ASCII letters under Unicode's rules of case.
-    lookalikes = ["workmem", "wor\u212a_mem", "\u017fsl", "\ufeffwork_mem", "work_mem\xa0"]
-    others = st.sampled_from([*lookalikes, *sorted(elsewhere)])
+    others = st.sampled_from([*vocabulary.UNKNOWN_NAMES, *sorted(elsewhere)])
     return st.one_of(_PLAIN_WORDS, misspelt, others).filter(is_unknown)
+
+
+# So few that a file often sets one of them twice.
+_FAMILIAR = "work_mem a.b statement_timeout enable_seqscan datestyle random_page_cost"
+_HARMLESS_STRINGS = ("application_name", "cluster_name", "log_line_prefix", "search_path")
+# Valid alone, or within their range, and yet likely to stop a start.
+_TOUCHY = frozenset(
+    """
+    autovacuum_max_workers log_statement_stats max_stack_depth max_wal_size min_wal_size ssl ssl_sni
+    ssl_renegotiation_limit standard_conforming_strings timing_clock_source
+    """.split()  # noqa: SIM905
+)
+
+
+@cached
+def everyday_names(version: int | None) -> st.SearchStrategy[str]:
+    """The names that files and tables are built from: together, they almost always start."""
+    tame = [
+        name
+        for name, setting in known(version).items()
+        if name in _HARMLESS_STRINGS
+        or not (
+            setting.type == "string"
+            or setting.context in ("internal", "postmaster")
+            or name in _TOUCHY
+            or setting.hidden
+        )
+    ]
+    old = [name for name, current in old_names(version).items() if current in tame]
+    return weighted(
+        (3, words(_FAMILIAR)),
+        (3, st.sampled_from(tame)),
+        (2, CUSTOM_NAMES),
+        (1, st.sampled_from(old)),
+    )
