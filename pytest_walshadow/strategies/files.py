@@ -60,8 +60,8 @@ def _sound_lines(version: int | None, allow_non_utf8: bool) -> st.SearchStrategy
         tricky.append(st.sampled_from([*(f"a.b = '{text}'" for text in NOT_UTF8), "a.\udce9 = 1"]))
         remarks += [f"# {text}" for text in NOT_UTF8]
     return weighted(
-        (5, _spelled(everyday_names(version), version)),
         (2, st.sampled_from(remarks)),
+        (5, _spelled(everyday_names(version), version)),
         (2, st.one_of(tricky)),
     )
 

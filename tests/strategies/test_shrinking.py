@@ -59,7 +59,7 @@ SMALLEST = {
     "unit_spellings": {"gap": "0 MB", "wrong case": "0mb", "two dots": "1.2.3MB"},
     "conf_files": {"CRLF": "\r\n", "flaw": "a.b\n"},
     "include_trees": {"include_dir": {"postgresql.conf": "include_dir 'conf.d'\n", "conf.d/": ""}},
-    "layouts": {"',' in a path": Layout(socket_dir="/a", segment_dir="/,")},
+    "layouts": {"' ' in a path": Layout(socket_dir="/a", segment_dir="/ ")},
 }
 
 
