@@ -26,7 +26,7 @@ from pytest_walshadow.cli.arguments import (
 from pytest_walshadow.conform.fuzz import report
 from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, replay, run_random
 from pytest_walshadow.conform.fuzz.exhaustive import run_chunk
-from pytest_walshadow.conform.fuzz.spaces import Chunk, chunks
+from pytest_walshadow.conform.fuzz.spaces import chunks
 from pytest_walshadow.conform.fuzz.workers import Job, run_jobs
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.oracle import Oracle
@@ -137,10 +137,12 @@ def _fuzz(args: argparse.Namespace, versions: Mapping[int, str]) -> int:
     seed = secrets.randbelow(10**9) if args.seed is None else args.seed
     expected = None
     if args.exhaustive:
-        expected = len(majors) * sum(chunk.size for chunk in _chunks(args))
+        expected = len(majors) * sum(chunk.size for chunk in chunks(args.exhaustive, *args.shard))
         if not expected:
             raise SetupError(f"--exhaustive {args.exhaustive} is too short for so many shards")
-        jobs: Iterator[Job] = (partial(run_chunk, majors, chunk) for chunk in _chunks(args))
+        jobs: Iterator[Job] = (
+            partial(run_chunk, majors, chunk) for chunk in chunks(args.exhaustive, *args.shard)
+        )
     else:
         jobs = _random_jobs(args, seed, majors)
     what = f"{expected:,} inputs" if expected else f"seed {seed}"
@@ -177,11 +179,6 @@ def _fuzz(args: argparse.Namespace, versions: Mapping[int, str]) -> int:
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def _chunks(args: argparse.Namespace) -> Iterator[Chunk]:
-    shard, shards = args.shard
-    return itertools.islice(chunks(args.exhaustive), shard - 1, None, shards)
 
 
 def _random_jobs(args: argparse.Namespace, seed: int, majors: list[int]) -> Iterator[Job]:

@@ -45,6 +45,8 @@ class TextBatch:
     """Texts that each end in a line feed, laid end to end. Lines are numbered from 0 throughout."""
 
     def __init__(self, texts: Sequence[bytes]) -> None:
+        if not all(text.endswith(b"\n") for text in texts):
+            raise ValueError("a batch takes only whole lines")
         self.undefined = {
             index for index, text in enumerate(texts) if b"'\0" in text and _UNDEFINED.search(text)
         }
@@ -63,8 +65,8 @@ class TextBatch:
         while line < len(self.owners):
             end = self.owners[line + MAX_LINES] if line + MAX_LINES < len(self.owners) else None
             content = b"".join(self.texts[first:end])
-            if not content.endswith(b"\n") or b"include" in content.lower():
-                raise ValueError("a batch takes only short texts of whole lines, with no include")
+            if not content or b"include" in content.lower():
+                raise ValueError("a batch takes only short texts, with no include")
             self.files[str(len(self.starts))] = content
             self.starts.append(line)
             line, first = line + content.count(b"\n"), end or 0

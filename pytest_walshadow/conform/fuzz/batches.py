@@ -27,10 +27,12 @@ MAX_FINDINGS = 2  # of a batch: shrinking is slow, and one broken rule tends to 
 class FuzzServers(ExitStack):
     """One process's servers, by major. Each starts when it is first used."""
 
-    def __init__(self, factory_of: Callable[[int], ClusterFactory]) -> None:
+    def __init__(self, factory_of: Callable[[int], ClusterFactory], *oracles: Oracle) -> None:
+        """`oracles` are used in place of new ones for their majors, and left open."""
         super().__init__()
+        given = {oracle.version: oracle for oracle in oracles}
         self.oracle: Callable[[int], Oracle] = cache(
-            lambda major: self.enter_context(closing(Oracle(factory_of(major))))
+            lambda major: given.get(major) or self.enter_context(closing(Oracle(factory_of(major))))
         )
         self.bulk: Callable[[int], BulkProbe] = cache(
             lambda major: self.enter_context(closing(BulkProbe(factory_of(major))))

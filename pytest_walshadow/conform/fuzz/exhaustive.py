@@ -1,5 +1,6 @@
 """Compare the model with real servers on a chunk of an exhaustive run, in bulk."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 
@@ -15,7 +16,7 @@ from pytest_walshadow.conform.fuzz.inputs import Input
 from pytest_walshadow.conform.fuzz.spaces import Chunk, Space
 from pytest_walshadow.guc import values
 from pytest_walshadow.guc.problems import InvalidValue, Undecided
-from pytest_walshadow.guc.reader import MAIN_FILE, Config, Memory
+from pytest_walshadow.guc.reader import MAIN_FILE, Config
 from pytest_walshadow.guc.text import decode
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.oracle.bulk import TextBatch
@@ -67,31 +68,22 @@ def _model_reading(batch: TextBatch) -> tuple[set[int], dict[int, tuple[str, str
     syntax_errors: set[int] = set()
     entries: dict[int, tuple[str, str]] = {}
     crashed: set[int] = set()
-    for number, start in enumerate(batch.starts):
-        content = batch.files[str(number)]
+
+    def read(content: bytes, start: int) -> bool:
         try:
-            reader = _read(content)
+            config = Config.from_memory(content, {})
         except Exception:  # a crash of the model is a finding like any other
-            indexes = set(batch.owners[start : start + content.count(b"\n")])
-            crashed |= {index for index in indexes if _crashes(batch.texts[index])} or indexes
-            continue
-        syntax_errors.update(start + (fault.entry.line or 0) - 1 for fault in reader.faults)
-        entries.update((start + (each.line or 0) - 1, each[:2]) for each in reader.entries)
-    return syntax_errors, entries, crashed
-
-
-def _read(content: bytes) -> Config:
-    reader = Config(Memory({MAIN_FILE: content}, complete=True))
-    reader.read_tree(MAIN_FILE)
-    return reader
-
-
-def _crashes(content: bytes) -> bool:
-    try:
-        _read(content)
-    except Exception:
+            return False
+        syntax_errors.update(start + (fault.entry.line or 0) - 1 for fault in config.faults)
+        entries.update((start + (each.line or 0) - 1, each[:2]) for each in config.entries)
         return True
-    return False
+
+    for number, start in enumerate(batch.starts):
+        if not read(content := batch.files[str(number)], start):
+            indexes = set(batch.owners[start : start + content.count(b"\n")])
+            alone = {i for i in indexes if not read(batch.texts[i], bisect_left(batch.owners, i))}
+            crashed |= alone or indexes
+    return syntax_errors, entries, crashed
 
 
 def _compare_values(

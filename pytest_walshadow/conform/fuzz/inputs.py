@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from pytest_walshadow.conform.fuzz import values
 from pytest_walshadow.conform.fuzz.values import pick, recase
-from pytest_walshadow.guc import Catalog, Setting, automatic, quote
+from pytest_walshadow.guc import Catalog, Setting, quote
 from pytest_walshadow.guc.hooks import HOOKS, STAGE_STATS
 from pytest_walshadow.guc.hooks.replication import RECOVERY_TARGETS
 from pytest_walshadow.guc.reader import AUTO_FILE, MAIN_FILE
+from pytest_walshadow.guc.state import AUTOMATIC_SLRU_BUFFERS, PROCESS_COUNTS
 from pytest_walshadow.guc.text import decode, encode, fold
 from pytest_walshadow.strategies import vocabulary
 
@@ -30,9 +31,9 @@ _RELATED_NAMES = (
     ("log_statement_stats", *STAGE_STATS),
     RECOVERY_TARGETS,
     ("datestyle", "timezone", "timezone_abbreviations", "recovery_target_time"),
-    ("superuser_reserved_connections", "reserved_connections", *automatic.PROCESS_COUNTS),
+    ("superuser_reserved_connections", "reserved_connections", *PROCESS_COUNTS),
     ("wal_level", "max_wal_senders", "archive_mode", "summarize_wal", "sync_replication_slots"),
-    ("shared_buffers", "wal_buffers", "io_max_concurrency", *automatic.SLRU_BUFFERS),
+    ("shared_buffers", "wal_buffers", "io_max_concurrency", *AUTOMATIC_SLRU_BUFFERS),
     ("work_mem", "sort_mem", "maintenance_work_mem", "vacuum_mem"),
 )
 

@@ -137,8 +137,12 @@ class Chunk(NamedTuple):
         return [frame % text for frame in self.space.frames for text in texts]
 
 
-def chunks(length: int) -> Iterator[Chunk]:
-    """Every input with a text of up to this length, exactly once, in an order that never varies."""
+def chunks(length: int, shard: int = 1, shards: int = 1) -> Iterator[Chunk]:
+    """Between them, the shards have each input with a text of up to this length exactly once."""
+    return itertools.islice(_all_chunks(length), shard - 1, None, shards)
+
+
+def _all_chunks(length: int) -> Iterator[Chunk]:
     for space in SPACES:
         tail_length = min(space.longest(length), _TAIL_LENGTH)
         heads = _texts(space.alphabet, range(space.longest(length) - tail_length + 1))
