@@ -220,8 +220,8 @@ def find_loader(tree: Path) -> Path:
 def _use_own_libraries(tree: Path, bindir: Path, prefix: PurePath) -> None:
     loader = find_loader(tree)
     final = prefix / loader.relative_to(tree)
-    # Debian selects these two by links that only its installer makes. PostGIS needs them.
-    rpath = ":".join(str(final.parent / name) for name in ("", "blas", "lapack"))
+    # PostGIS needs the last three. Debian finds two of them by links that only its installer makes.
+    rpath = ":".join(str(final.parent / name) for name in ("", "..", "blas", "lapack"))
     patchelf = (loader, "--library-path", loader.parent, tree / "usr/bin/patchelf")
     for program in bindir.iterdir():
         with program.open("rb") as file:
