@@ -41,6 +41,7 @@ _BAD_DOTS = ("{0}.b.c", "{0}.", ".{0}", "{0}..b", "a.b.c.{0}")
 _BAD_STARTS = ("{0}.1", "1{0}", "1{0}.b", "{0}.1b", "", "1")
 _BAD_BLANKS = ("{0} b", "{0} b.c", " {0}.b", "{0}.b ", "{0}.b\n", "{0}.b\t", "{0}\n.b", "{0}.b\r")
 _BAD_MARKS = (*(f"{{0}}.b{mark}c" for mark in "-$/:'\"#=\\,\0"), "{0}-b", "{0}.b$", '"{0}.b"')
+_INVALID_NAMES = unusual(st.sampled_from(vocabulary.INVALID_NAMES))
 _MALFORMED_NAMES = st.tuples(
     st.one_of(*map(st.sampled_from, (_BAD_DOTS, _BAD_STARTS, _BAD_BLANKS, _BAD_MARKS))),
     _PLAIN_WORDS,
@@ -86,7 +87,7 @@ def _by_kind(version: int | None) -> dict[Kind, st.SearchStrategy[str]]:
         "owned": owned,
         "mixed-case": recased(foldable).filter(lambda name: name != name.lower()),
         "unknown": _unknown_names(version),
-        "malformed": _MALFORMED_NAMES | unusual(st.sampled_from(vocabulary.INVALID_NAMES)),
+        "malformed": weighted((4, _MALFORMED_NAMES), (1, _INVALID_NAMES)),
     }
 
 

@@ -115,7 +115,7 @@ def with_unit(number: str, gap: str, unit: str) -> str:
 # Text
 
 _PIECES = tuple(dict.fromkeys(("a", *"'\\\n 1A", *MARKS, *CONTROLS, *ESCAPE_LIKE)))
-_COMMON = ("a", "n", "7", *"'\\\n '\\\n") * 5
+_COMMON = ("a", "n", "7", "\\'", *"'\\\n '\\\n") * 5
 _BLANKS = st.sampled_from([*BLANKS, "  ", " ", " "])
 _WORDS = strings_of(f"a{vocabulary.TOKEN_ALPHABET}.aZ", min_size=1, max_size=6)
 _DECIMALS = joined(words("1 0 -1 007 +12"), st.sampled_from(["", ".0", ".10", "00", ".", "9" * 20]))

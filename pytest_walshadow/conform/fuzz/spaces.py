@@ -84,7 +84,7 @@ def _values(words: str) -> list[bytes]:
 
 # Between them, the frames of a list tell any two of its classes apart.
 LEXER_FRAMES = (
-    *(b"%bx.y = 1\n", b"x%b.y = 1\n", b"x.%by = 1\n", b"x.y%b1\n"),
+    *_frames("?x.y=1 x?.y=1 x.?y=1 x.y?z=1 x.y?1", b"%b\n"),
     *_values("? ?1 1? a? a?a a.a? ?x1 0?a1 0x?1 1.? 1.?1 1.e?1 1?! ?a' '?' 'a?' 'a?a' '?''"),
 )
 STRING_FRAMES = _values(r"'a?a' '\?' 'a\?a' '\1?a' 'a\0?a' 'a\10?' 'a'? 'a'?! '?''")
