@@ -1,8 +1,15 @@
 - id: walshadow-conf
   name: check PostgreSQL configuration
-  description: Report what PostgreSQL would refuse or misread in a postgresql.conf or a ch-config.toml.
+  description: Report what PostgreSQL would refuse or misread in the files that changed.
   entry: walshadow-conf check
   language: python
-  files: (^|/)(postgresql[^/]*\.conf|ch-config\.toml|ch-config\.d/[^/]+\.toml)$
-  # Fragments are checked with their base file, which one process reports only once.
+  files: (^|/)(postgresql[^/]*\.conf|[^/]+\.d/[^/]+\.conf|ch-config\.toml|ch-config\.d/[^/]+\.toml|[^/]*(patroni|compose)[^/]*\.ya?ml)$
+  # Fragments are checked with their parent, which one process reports only once.
   require_serial: true
+- id: walshadow-conf-repository
+  name: check PostgreSQL configuration in the whole repository
+  description: Search the repository, Kubernetes manifests and ALTER SYSTEM scripts included.
+  entry: walshadow-conf check .
+  language: python
+  files: \.(conf|toml|ya?ml|json|p?sql)$
+  pass_filenames: false

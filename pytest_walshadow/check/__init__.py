@@ -1,1 +1,7 @@
-"""What `walshadow-conf check` does: find the inputs, judge them on each major, and report."""
+"""`walshadow-conf check` as a library: find the configurations in files, and check them."""
+
+from pytest_walshadow.check.checker import check_paths
+from pytest_walshadow.check.configuration import Fix, TextEdit
+from pytest_walshadow.check.report import CheckedInput, CheckReport, ReportedProblem
+
+__all__ = ["CheckReport", "CheckedInput", "Fix", "ReportedProblem", "TextEdit", "check_paths"]

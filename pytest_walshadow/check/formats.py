@@ -1,123 +1,285 @@
-"""Print a report as text, as JSON or as GitHub's workflow annotations."""
+"""Write a report as text, as JSON, as GitHub's workflow annotations or as SARIF."""
 
 import os
-import sys
+import textwrap
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from urllib.parse import quote
 
-from pytest_walshadow.check.report import NOT_CHECKED, Finding, Report, Verdict, level
-from pytest_walshadow.cli.output import counted, print_json, span
-from pytest_walshadow.guc import Problem
+from pytest_walshadow.check.codes import CODES
+from pytest_walshadow.check.configuration import NOT_CHECKED, Fix
+from pytest_walshadow.check.report import CheckedInput, CheckReport, ReportedProblem
 from pytest_walshadow.masking import visible
+from pytest_walshadow.output import JSON_FORMAT, as_json, counted, shown, span
 
-_WIDEST = 400
-_COLOURS = {"error": "1;31", "warning": "1;33", "not checked": "1;36"}
-_ANNOTATIONS = {"error": "error", "warning": "warning", "not checked": "notice"}
+WIDTH = 100
+MAX_LISTED_INPUTS = 10
+_MAX_MESSAGE = 400
+_COLOURS = {"error": "1;31", "warning": "1;33", "not checked": "1;36", "place": "1", "bar": "1;34"}
+_GITHUB_LEVELS = {"error": "error", "warning": "warning", "not checked": "notice"}
+_SARIF_LEVELS = {"error": "error", "warning": "warning", "not checked": "note"}
 
 
-def print_report(report: Report, style: str) -> None:
-    findings = report.findings()
+def format_report(
+    report: CheckReport, style: str, *, show_unchecked: bool = False, colour: bool = False
+) -> str:
+    problems = report.everything if show_unchecked else report.problems
     if style == "json":
-        print_json(_as_json(report, findings))
-        return
-    describe = _annotation if style == "github" else _paragraph
-    sys.stdout.writelines(f"{describe(finding)}\n" for finding in findings)
-    sys.stdout.writelines(f"{line}\n" for line in _summary(report, findings))
+        return as_json(_json(report)) + "\n"
+    if style == "sarif":
+        return as_json(_sarif(report, problems)) + "\n"
+    if style == "github":
+        lines = list(map(_annotation, problems))
+    else:
+        checked = {major for each in report.inputs for major in each.majors}
+        lines = [line for each in problems for line in _paragraph(each, checked, colour)]
+    return "".join(f"{line}\n" for line in [*lines, *_summary(report, show_unchecked)])
 
 
-def _paragraph(finding: Finding) -> str:
-    problem = finding.problem
-    where = ":".join(visible(str(part)) for part in (problem.file, problem.line) if part)
-    label = level(problem)
-    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
-        label = f"\x1b[{_COLOURS[label]}m{label}\x1b[0m"
-    code = "" if problem.code == NOT_CHECKED else f" [{problem.code}]"
-    lines = [f"{where}: {label}: {_headline(problem)}{code} (PostgreSQL {span(finding.majors)})"]
-    return "\n".join(lines + [f"    {detail}" for detail in _details(problem)])
+def _level(problem: ReportedProblem) -> str:
+    return "not checked" if problem.code == NOT_CHECKED else problem.severity
 
 
-def _annotation(finding: Finding) -> str:
-    problem = finding.problem
-    title = f"{problem.code} (PostgreSQL {span(finding.majors)})"
-    properties = ",".join(
-        f"{key}={_escape(str(value)).replace(':', '%3A').replace(',', '%2C')}"
-        for key, value in (("file", problem.file), ("line", problem.line), ("title", title))
-        if value
-    )
-    message = _escape("\n".join([_headline(problem), *_details(problem)]))
-    return f"::{_ANNOTATIONS[level(problem)]} {properties}::{message}"
-
-
-def _escape(text: str) -> str:
-    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
-
-
-def _headline(problem: Problem) -> str:
+def _headline(problem: ReportedProblem) -> str:
     name, message = problem.name or "", problem.message
-    is_named = not name or f" {name} " in f" {message}" or f'"{name}"' in message
+    is_named = not name or f" {name.lower()} " in f" {message.lower()}" or f'"{name}"' in message
     return _clipped(message if is_named else f"{name}: {message}")
 
 
-def _details(problem: Problem) -> Iterator[str]:
-    if problem.text and problem.text.strip():
-        yield f"| {_clipped(problem.text.expandtabs().strip(' '))}"
-    if problem.hint:
-        yield f"fix: {_clipped(problem.hint)}"
-
-
 def _clipped(text: str) -> str:
-    if len(text) > _WIDEST:
-        text = f"{text[: _WIDEST // 2]} ... {text[-_WIDEST // 2 :]}"
+    if len(text) > _MAX_MESSAGE:
+        text = f"{text[: _MAX_MESSAGE // 2]} ... {text[-_MAX_MESSAGE // 2 :]}"
     return visible(text)
 
 
-def _summary(report: Report, findings: list[Finding]) -> Iterator[str]:
+def _paragraph(problem: ReportedProblem, checked: set[int], colour: bool) -> Iterator[str]:
+    def paint(text: str, role: str) -> str:
+        return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if colour else text
+
+    level = _level(problem)
+    parts = (problem.file, problem.line, problem.line and problem.column)
+    place = ":".join(visible(str(part)) for part in parts if part)
+    code = "" if problem.code == NOT_CHECKED else f" [{problem.code}]"
+    is_general = not problem.majors or set(problem.majors) == checked
+    majors = "" if is_general else f" (PostgreSQL\xa0{span(problem.majors)})"
+    head = f"{place}: {level}:{code} "
+    first, *rest = _wrapped(_headline(problem) + majors, min(len(head), WIDTH - 30))
+    yield f"{paint(place + ':', 'place')} {paint(level + ':', level)}{code} {first}"
+    yield from (f"    {line}" for line in rest)
+    if problem.text and problem.text.strip():
+        number = str(problem.line or "").rjust(3)
+        text, before, width = _excerpt(problem, WIDTH - len(number) - 3)
+        yield f"{paint(number + ' |', 'bar')} {text}"
+        if width:
+            bar = paint(" " * len(number) + " |", "bar")
+            yield f"{bar} {' ' * before}{paint('^' * width, level)}"
+    if problem.hint:
+        automatic = " (--fix\xa0does\xa0this)" if problem.fix and problem.fix.certain else ""
+        lines = _wrapped(f"fix: {_clipped(problem.hint)}{automatic}", 4)
+        yield from (f"    {line}" for line in lines)
+    yield ""
+
+
+def _wrapped(text: str, used: int) -> list[str]:
+    """Lines for a text of which the first starts at column `used`, and the others at 4."""
+    lines = [text]
+    if used + len(text) > WIDTH:
+        indents = " " * used, " " * 4
+        wrapper = textwrap.TextWrapper(WIDTH, *indents, break_on_hyphens=False)
+        lines = [line.lstrip(" ") for line in wrapper.wrap(text)]
+    # A line that began with two colons could pass for a workflow command.
+    lines = [f"...{line}" if line.startswith("::") else line for line in lines]
+    return [line.replace("\xa0", " ") for line in lines]
+
+
+def _excerpt(problem: ReportedProblem, room: int) -> tuple[str, int, int]:
+    """The part of the line that fits, how many cells precede the fault, and how many it fills."""
+    text = problem.text or ""
+    start = end = 0
+    if problem.column and problem.end_column:
+        start, end = problem.column - problem.text_column, problem.end_column - problem.text_column
+        start = min(max(start, 0), len(text))
+    head, fault, tail = (
+        visible(part.replace("\t", "    "))
+        for part in (text[:start][-room:], text[start:end][:room], text[max(start, end) :][:room])
+    )
+    head = head.lstrip(" ")
+    if len(head + fault + tail) > room and len(head) > room // 2:
+        head = f"...{head[3 - room // 2 :]}"
+    line = head + fault + tail if head or fault else tail.lstrip(" ")
+    if len(line) > room:
+        line = f"{line[: room - 3]}..."
+    width = max(_cells(line[len(head) : len(head) + len(fault)]), 1) if problem.column else 0
+    return line, _cells(head), width
+
+
+def _cells(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
+    return len(text) + wide - sum(bool(unicodedata.combining(char)) for char in text)
+
+
+def _summary(report: CheckReport, show_unchecked: bool) -> Iterator[str]:
     # A line that began with a file's name could pass for a workflow command.
-    for verdict in report.verdicts:
-        yield f"Checked {visible(verdict.input.path)}: {_outcome(verdict)}"
+    listed = report.inputs
+    if len(listed) > MAX_LISTED_INPUTS:
+        listed = [each for each in listed if not each.ok]
+    for each in listed:
+        yield f"Checked {shown(each.label)}: {_outcome(each)}"
+    if others := len(report.inputs) - len(listed):
+        yield f"Checked {counted(others, 'other configuration' if listed else 'configuration')}: ok"
+    if report.inputs:
+        yield f"The rules are those of PostgreSQL {', '.join(report.releases)}"
     if report.servers:
         yield f"Asked real servers: {', '.join(report.servers)}"
-    if findings:
-        levels = Counter(level(finding.problem) for finding in findings)
-        counts = [counted(levels[name], name) for name in ("error", "warning")]
-        if levels["not checked"]:
-            counts.append(f"{levels['not checked']} not checked")
-        yield ", ".join(counts)
+    if report.fixed:
+        yield f"Fixed {counted(report.fixed, 'problem')}"
+    if problems := report.problems:
+        levels = Counter(each.severity for each in problems)
+        counts = f"{counted(levels['error'], 'error')}, {counted(levels['warning'], 'warning')}"
+        fixable = sum(bool(each.fix and each.fix.certain) for each in problems)
+        yield counts + (f"; --fix puts {fixable} right" if fixable and not report.fixed else "")
+    if report.ignored:
+        yield f"{report.ignored} ignored"
+    if unchecked := len(report.not_checked):
+        yield f"{unchecked} not checked" + ("" if show_unchecked else " (see --show-unchecked)")
 
 
-def _outcome(verdict: Verdict) -> str:
-    if "limit" in verdict.codes:
+def _outcome(checked: CheckedInput) -> str:
+    if "limit" in checked.codes:
         return "no verdict, as it is past a limit"
-    fine = [major for major in verdict.majors if major not in verdict.refused_on]
-    if not verdict.refused_on:
-        caveat = ", as far as it could be checked" if NOT_CHECKED in verdict.codes else ""
-        return f"ok on PostgreSQL {span(fine)}{caveat}"
-    refused = f"refused on PostgreSQL {span(verdict.refused_on)}"
+    if checked.codes & {"yaml", "sql"}:
+        return "no verdict, as it cannot be read"
+    if checked.kind == "empty":
+        return "it gives PostgreSQL no settings"
+    fine = [major for major in checked.majors if major not in checked.refused_on]
+    if not checked.refused_on:
+        outcome = "ok" if checked.ok else "fails --strict, but starts"
+        caveat = ", as far as it could be checked" if NOT_CHECKED in checked.codes else ""
+        return f"{outcome} on PostgreSQL {span(fine)}{caveat}"
+    refused = f"refused on PostgreSQL {span(checked.refused_on)}"
     return f"{refused} but not on {span(fine)} (choose majors with --pg)" if fine else refused
 
 
-def _as_json(report: Report, findings: list[Finding]) -> dict[str, object]:
+def _annotation(problem: ReportedProblem) -> str:
+    def escape(text: str) -> str:
+        return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+    fields = {
+        "file": problem.file,
+        "line": problem.line,
+        "title": problem.code + (f" (PostgreSQL {span(problem.majors)})" if problem.majors else ""),
+        "col": problem.column,
+        "endColumn": problem.end_column,
+    }
+    properties = ",".join(
+        f"{key}={escape(str(value)).replace(':', '%3A').replace(',', '%2C')}"
+        for key, value in fields.items()
+        if value
+    )
+    lines = [_headline(problem)]
+    if problem.text and problem.text.strip():
+        lines.append(f"| {_clipped(problem.text.expandtabs().strip(' '))}")
+    if problem.hint:
+        lines.append(f"fix: {_clipped(problem.hint)}")
+    message = escape("\n".join(lines))
+    return f"::{_GITHUB_LEVELS[_level(problem)]} {properties}::{message}"
+
+
+def _json(report: CheckReport) -> dict[str, object]:
+    def fix(found: Fix | None) -> object:
+        return found and {"certain": found.certain, "edits": [e._asdict() for e in found.edits]}
+
+    input_keys = ("path", "kind", "majors", "refused_on", "label", "ok")
     return {
+        "format": JSON_FORMAT,
         "ok": report.ok,
-        "inputs": [
-            {"path": source.path, "kind": source.kind, "majors": majors, "refused_on": refused}
-            for source, majors, refused, _ in report.verdicts
-        ],
+        "inputs": [{key: getattr(each, key) for key in input_keys} for each in report.inputs],
         "servers": report.servers,
-        "problems": [
-            {**problem._asdict(), "majors": majors}
-            for problem, majors in findings
-            if problem.code != NOT_CHECKED
-        ],
+        "problems": [{**each._asdict(), "fix": fix(each.fix)} for each in report.problems],
         "not_checked": [
             {
-                "file": problem.file,
-                "line": problem.line,
-                "name": problem.name,
-                "reason": problem.message,
-                "majors": majors,
+                "file": each.file,
+                "line": each.line,
+                "name": each.name,
+                "reason": each.message,
+                "majors": each.majors,
+                "column": each.column,
             }
-            for problem, majors in findings
-            if problem.code == NOT_CHECKED
+            for each in report.not_checked
         ],
+        "releases": report.releases,
+        "unreadable": report.unreadable,
+        "ignored": report.ignored,
+        "fixed": report.fixed,
+        "diff": report.diff,
     }
+
+
+def _sarif(report: CheckReport, problems: list[ReportedProblem]) -> dict[str, object]:
+    codes = sorted({each.code for each in problems})
+    rules = [
+        {
+            "id": code,
+            "shortDescription": {"text": CODES[code].summary},
+            "fullDescription": {"text": CODES[code].explanation},
+            "help": {"text": CODES[code].explanation},
+        }
+        for code in codes
+    ]
+    notices = [{"level": "error", "message": {"text": text}} for text in report.unreadable]
+    run = {
+        "tool": {"driver": {"name": "walshadow-conf", "rules": rules}},
+        "invocations": [
+            {"executionSuccessful": not notices, "toolExecutionNotifications": notices}
+        ],
+        "columnKind": "unicodeCodePoints",
+        "results": [_sarif_result(each, codes.index(each.code)) for each in problems],
+        "properties": {"releases": report.releases, "notChecked": len(report.not_checked)},
+    }
+    schema = "https://json.schemastore.org/sarif-2.1.0.json"
+    return {"$schema": schema, "version": "2.1.0", "runs": [run]}
+
+
+def _sarif_result(problem: ReportedProblem, rule: int) -> dict[str, object]:
+    def artifact(path: str) -> dict[str, str]:
+        relative = os.path.relpath(path)
+        if relative.startswith(os.pardir):
+            return {"uri": f"file://{quote(os.fsencode(os.path.abspath(path)))}"}
+        return {"uri": quote(os.fsencode(relative))}
+
+    def region(line: int, column: int | None, end_column: int | None) -> dict[str, int]:
+        fields = {"startLine": line, "startColumn": column, "endColumn": end_column}
+        return {key: value for key, value in fields.items() if value}
+
+    text = _headline(problem) + (f"\nfix: {_clipped(problem.hint)}" if problem.hint else "")
+    place: dict[str, object] = {
+        "artifactLocation": artifact(problem.file or ""),
+        "region": region(problem.line or 1, problem.column, problem.end_column),
+    }
+    if problem.line and problem.text and problem.text_column == 1:
+        snippet = {"text": _clipped(problem.text)}
+        place["contextRegion"] = {"startLine": problem.line, "snippet": snippet}
+    result: dict[str, object] = {
+        "ruleId": problem.code,
+        "ruleIndex": rule,
+        "level": _SARIF_LEVELS[_level(problem)],
+        "message": {"text": text},
+        "locations": [{"physicalLocation": place}],
+        "properties": {"majors": problem.majors},
+    }
+    if problem.fix and problem.fix.edits:
+        replacements: dict[str, list[object]] = {}
+        for file, line, column, end_column, new in problem.fix.edits:
+            deleted = region(line, column, end_column)
+            replacement = {"deletedRegion": deleted, "insertedContent": {"text": new}}
+            replacements.setdefault(file, []).append(replacement)
+        changes = [
+            {"artifactLocation": artifact(file), "replacements": each}
+            for file, each in replacements.items()
+        ]
+        description = {"text": _clipped(problem.hint or problem.code)}
+        certainty = {"certain": problem.fix.certain}
+        fix = {"description": description, "artifactChanges": changes, "properties": certainty}
+        result["fixes"] = [fix]
+    return result

@@ -1,16 +1,25 @@
 """`--live`: settle with a real start what the model leaves to the build or the host."""
 
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.inputs import Input
-from pytest_walshadow.check.report import NOT_CHECKED, not_checked
+from pytest_walshadow.check.configuration import NOT_CHECKED, not_checked
 from pytest_walshadow.errors import SetupError, UnavailableError
-from pytest_walshadow.guc.lexer import INCLUDES
+from pytest_walshadow.guc.hooks.lists import split_paths
+from pytest_walshadow.guc.problems import InvalidValue
+from pytest_walshadow.guc.state import State
+from pytest_walshadow.guc.text import excerpt
 from pytest_walshadow.oracle import Answer, Oracle
 from pytest_walshadow.runtime.pool import BackendChoice, ServerPool
-from pytest_walshadow.settings.entries import Entry
+
+_OUTCOMES = {
+    "shared_preload_libraries": "the server would not start",
+    "session_preload_libraries": "every session would fail",
+    "local_preload_libraries": "every session would fail",
+}
+_SUFFIXES = ("", ".so", ".dylib")
 
 
 class LiveServers:
@@ -27,108 +36,152 @@ class LiveServers:
         self._stack.close()
 
     def releases(self) -> list[str]:
-        """The servers that were asked. It is an error if none could be had."""
+        """The servers that were asked. It is an error if none was available."""
         if self._missing and not self._oracles:
             raise SetupError("\n".join(["--live has no server to ask:", *self._missing.values()]))
-        return [self._pool.get(major).version for major in sorted(self._oracles)]
+        return [self._oracles[major].release for major in sorted(self._oracles)]
 
-    def confirm(self, source: Input, major: int, found: list[guc.Problem]) -> list[guc.Problem]:
-        """A conf's problems, once the server has had its say."""
-        if not (oracle := self._oracle(major)):
-            return [*found, self._not_asked(source, major)]
-        if source.content is None:
-            return _reconciled(found, oracle, oracle.evaluate_file(source.path, start=True))
-        if any(each.code == NOT_CHECKED and each.name in INCLUDES for each in found):
-            reason = "no server was asked, as piped input comes without the files it includes"
-            return [*found, not_checked(source.path, None, None, reason, None)]
-        return _reconciled(found, oracle, oracle.evaluate(source.content, start=True))
-
-    def confirm_table(
+    def confirm(
         self,
-        source: Input,
         major: int,
-        conf: str,
-        entries: Mapping[str, Entry],
+        entries: Sequence[guc.Entry],
         found: list[guc.Problem],
+        *,
+        path: str | None = None,
+        is_complete: bool = True,
     ) -> list[guc.Problem]:
-        """The same for a [shadow] table, whose materialized `conf` is what the server is shown."""
+        """The model's problems, once a server has had its say.
+
+        The server is shown the conf at `path`, or else one line for each of `entries`. Unless
+        those are all that the real server gets, it judges their values one by one.
+        """
         if not (oracle := self._oracle(major)):
-            return [*found, self._not_asked(source, major)]
-        answer = oracle.evaluate(conf, start=True)
-
-        def placed(refusal: guc.Problem) -> guc.Problem:
-            if entry := entries.get(_key(refusal, answer)):
-                return entry.origin.adopt(refusal, entry.key)
-            return refusal._replace(file=source.path, line=None, text=None)
-
-        problems = _reconciled(found, oracle, answer)
-        return [placed(problem) if problem.code == "live" else problem for problem in problems]
+            reason = f"no server was asked: {self._missing[major]}"
+            return [*found, not_checked(None, None, None, reason)]
+        winners = {guc.canonical_name(entry.name, version=major): entry for entry in entries}
+        if path:
+            answer = oracle.evaluate_file(path, start=True)
+            refusals = list(answer.errors)
+        else:
+            lines = [entry for entry in winners.values() if guc.is_valid_name(entry.name)]
+            text = "".join(f"{entry.name} = {guc.quote(entry.value)}\n" for entry in lines)
+            answer = oracle.evaluate(text, start=True)
+            refusals = [
+                _placed(error, lines[error.line - 1] if error.line else guc.Entry("", ""))
+                for error in answer.errors
+                if is_complete or error.code not in ("start", "conflict")
+            ]
+        found = _reconciled(found, refusals, winners, oracle, answer)
+        return _with_libraries(found, winners, oracle)
 
     def _oracle(self, major: int) -> Oracle | None:
         if major not in self._oracles:
             try:
-                postgres = self._pool.get(major)
+                factory = self._pool.get(major)
             except UnavailableError as error:
                 if self._required:
                     raise
                 self._missing[major] = str(error)
                 return None
-            self._oracles[major] = self._stack.enter_context(closing(Oracle(postgres)))
+            self._oracles[major] = self._stack.enter_context(closing(Oracle(factory)))
         return self._oracles[major]
 
-    def _not_asked(self, source: Input, major: int) -> guc.Problem:
-        reason = f"no server was asked: {self._missing[major]}"
-        return not_checked(source.path, None, None, reason, None)
 
-
-def _reconciled(found: list[guc.Problem], oracle: Oracle, answer: Answer) -> list[guc.Problem]:
+def _reconciled(
+    found: list[guc.Problem],
+    refusals: list[guc.Problem],
+    winners: dict[str, guc.Entry],
+    oracle: Oracle,
+    answer: Answer,
+) -> list[guc.Problem]:
     """The server gives the verdict; the model's words are kept wherever the two agree."""
+
+    def key_of(problem: guc.Problem) -> str:
+        return guc.canonical_name(problem.name or "", version=answer.version)
+
+    def is_open(problem: guc.Problem) -> bool:
+        key = key_of(problem)
+        if problem.code == NOT_CHECKED:  # no library was loaded, so no name with a dot was judged
+            return key in answer.undecided or "." in key or not was_shown(problem)
+        # A newer minor release, or a fork, may know more names than the catalog.
+        return problem.code != "unknown-setting" or not was_shown(problem)
+
+    def was_shown(problem: guc.Problem) -> bool:
+        return key_of(problem) in winners or key_of(problem) == "shared_memory_size"
+
     if answer.ok:
-        return [problem for problem in found if _outlives_a_start(problem, answer)]
+        return list(filter(is_open, found))
     errors = [each for each in found if each.severity == "error" and each.code != "floor"]
     explained = {(error.file, error.line) for error in errors}
     refusals = [
         error
-        for error in answer.errors
+        for error in refusals
         if not explained or (error.line and (error.file, error.line) not in explained)
     ]
-    doubts = {_key(each, answer): each for each in found if each.code == NOT_CHECKED}
-    settled = {_key(refusal, answer) for refusal in refusals}
+    doubts = {key_of(each): each for each in found if each.code == NOT_CHECKED}
+    settled = set(map(key_of, refusals))
     # A start ends at its first failing phase, so the values that it may have missed are put singly.
     for key, doubt in doubts.items():
-        if key not in settled and (value := _doubted_value(doubt, answer.version)) is not None:
+        if key in settled or not (entry := winners.get(key)) or "." in key:
+            continue
+        if guc.check_value(key, entry.value, version=answer.version).undecided == doubt.message:
             settled.add(key)
-            refusals += [
-                each._replace(file=doubt.file, line=doubt.line, text=doubt.text)
-                for each in oracle.check_value(key, value)
-            ]
-    return [_as_live(each, doubts.get(_key(each, answer))) for each in refusals] + [
-        each for each in found if each.code != NOT_CHECKED or _key(each, answer) not in settled
+            refusals += [_placed(each, entry) for each in oracle.check_value(key, entry.value)]
+    guesses = {key_of(each): each.hint for each in found if each.code == "time-zone"}
+    live = []
+    for refusal in refusals:
+        key = key_of(refusal)
+        hint = guesses.get(key) or refusal.hint or (doubts[key].message if key in doubts else None)
+        message = f"a real server refused: {refusal.message}"
+        live.append(refusal._replace(code="live", message=message, hint=hint))
+    refused = set(map(key_of, live))
+    return live + [
+        each
+        for each in found
+        if not (each.code == NOT_CHECKED and key_of(each) in settled)
+        and not (each.code == "time-zone" and key_of(each) in refused)
     ]
 
 
-def _doubted_value(doubt: guc.Problem, major: int) -> str | None:
-    """The value on a line that is not checked, if the doubt is about that value and no more."""
-    alone = guc.evaluate(doubt.text or "", version=major)
-    if len(alone.entries) != 1 or list(alone.reasons.values()) != [doubt.message]:
-        return None
-    name, value, *_ = alone.entries[0]
-    return value if guc.check_value(name, value, version=major).undecided == doubt.message else None
+def _with_libraries(
+    found: list[guc.Problem], winners: dict[str, guc.Entry], oracle: Oracle
+) -> list[guc.Problem]:
+    """Look for each library's file. None is loaded, since that would run its code."""
+    search = winners.get("dynamic_library_path")
+    for key, outcome in _OUTCOMES.items():
+        if not (entry := winners.get(key)):
+            continue
+        try:
+            libraries = split_paths(entry.value, State(guc.catalog(oracle.version), None))
+        except InvalidValue:
+            continue
+        missing = [
+            library
+            for library in libraries
+            if not any(map(oracle.has_file, _files(key, library, search)))
+        ]
+        on_line = [each for each in found if (each.name or "").lower() == key]
+        guess = next((each.hint for each in on_line if each.code == "library-name"), None)
+        settled = (NOT_CHECKED, "library-name") if missing else (NOT_CHECKED,)
+        found = [each for each in found if each not in on_line or each.code not in settled]
+        for library in missing:
+            message = f"PostgreSQL {oracle.release} has no library {excerpt(library)}; {outcome}"
+            problem = guc.Problem("live", "error", None, None, entry.name, message)
+            found.append(_placed(problem._replace(hint=guess or "install it on the host"), entry))
+    return found
 
 
-def _as_live(refusal: guc.Problem, doubt: guc.Problem | None) -> guc.Problem:
-    hint = refusal.hint or (doubt.message if doubt else None)
-    message = f"a real server refused: {refusal.message}"
-    return refusal._replace(code="live", message=message, hint=hint)
+def _files(key: str, library: str, search: guc.Entry | None) -> Iterator[str]:
+    """Where load_libraries and expand_dynamic_library_name look."""
+    if "/" in library:
+        directories = [""]
+    elif key == "local_preload_libraries":
+        directories = ["$libdir/plugins"]
+    else:
+        directories = search.value.split(":") if search else ["$libdir"]
+    for directory in directories:
+        yield from (posixpath.join(directory, library) + suffix for suffix in _SUFFIXES)
 
 
-def _outlives_a_start(problem: guc.Problem, answer: Answer) -> bool:
-    if problem.code == NOT_CHECKED:
-        key = _key(problem, answer)
-        return key in answer.undecided or "." in key  # its library was not loaded
-    # A newer minor release, or a fork, may know more names than the catalog.
-    return problem.code != "unknown-setting"
-
-
-def _key(problem: guc.Problem, answer: Answer) -> str:
-    return guc.canonical_name(problem.name or "", version=answer.version)
+def _placed(problem: guc.Problem, entry: guc.Entry) -> guc.Problem:
+    return problem._replace(file=entry.file, line=entry.line, text=entry.text)

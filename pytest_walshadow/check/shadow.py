@@ -1,26 +1,26 @@
-"""Check a ch-config.toml: read it once, then judge its [shadow] table on each major."""
+"""Check the [shadow] table of a ch-config.toml."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.floor import floor_of
-from pytest_walshadow.check.inputs import Input
-from pytest_walshadow.check.report import not_checked
+from pytest_walshadow.check.configuration import Configuration, not_checked
 from pytest_walshadow.settings import Floor, Layout, SettingsError, materialize
-from pytest_walshadow.settings.entries import Entry, Table
-from pytest_walshadow.settings.faults import Origin
-from pytest_walshadow.settings.layout_rules import LAYOUT
+from pytest_walshadow.settings.layout import LAYOUT
 from pytest_walshadow.settings.loading import layout_errors, make_rules, review
+from pytest_walshadow.settings.table import Origin, Table, TableEntry
 from pytest_walshadow.settings.toml_files import read_config, read_contents
-from pytest_walshadow.settings.validation import kindest_layout
-
-if TYPE_CHECKING:
-    from pytest_walshadow.check.judge import Judge
+from pytest_walshadow.settings.validation import most_permissive_layout
 
 
-def read_tables(source: Input) -> list[Table]:
-    """The input's tables. Past a limit there is just one, which holds that problem."""
+class TableVerdict(NamedTuple):
+    problems: list[guc.Problem]
+    entries: list[guc.Entry] | None
+    """The lines of the conf that the table gives, if it gives one, each placed at its key."""
+
+
+def read_tables(source: Configuration) -> list[Table]:
+    """The file's tables. Past a limit there is just one, which holds that problem."""
     try:
         if source.content is None:
             return read_config(source.path)
@@ -29,28 +29,32 @@ def read_tables(source: Input) -> list[Table]:
         return [Table(problems=limit.problems)]
 
 
-def shadow_problems(
-    source: Input, majors: Sequence[int], judge: "Judge"
-) -> dict[int, list[guc.Problem]]:
-    tables = read_tables(source)
-    return {major: _on_major(source, tables, major, judge) for major in majors}
-
-
-def _on_major(source: Input, tables: list[Table], major: int, judge: "Judge") -> list[guc.Problem]:
-    rules = make_rules(major, judge.policy, judge.allow_unknown, None)
+def check_tables(
+    path: str,
+    tables: list[Table],
+    major: int,
+    *,
+    policy: str,
+    allow_unknown: bool,
+    floor: Mapping[str, int] | None,
+    with_conf: bool,
+) -> TableVerdict:
+    rules = make_rules(major, policy, allow_unknown, None)
     settings, entries, problems = review(tables, rules)
     for name, reason in settings.undecided.items():
-        key, _, (file, line, text) = entries.get(name) or Entry(name, None, Origin(source.path))
+        key, _, (file, line, text) = entries.get(name) or TableEntry(name, None, Origin(path))
         problems.append(not_checked(file, line, key, reason, text))
-    if judge.primary:
-        layout = Layout(floor=Floor(**floor_of(judge.primary.evaluate(major))))
+    if floor is not None:
         problems += [
-            problem._replace(code="floor", file=source.path)
-            for problem in layout_errors(settings, layout)
+            problem._replace(code="floor", file=path)
+            for problem in layout_errors(settings, Layout(floor=Floor(**floor)))
             if problem.file == LAYOUT.file
         ]
-    # A table that breaks walshadow's own rules has no conf that a server could be shown.
-    if judge.live and all(problem.severity != "error" for problem in problems):
-        conf = materialize(settings, kindest_layout(entries, rules))
-        problems = judge.live.confirm_table(source, major, conf, entries, problems)
-    return problems
+    if not with_conf or any(problem.severity == "error" for problem in problems):
+        return TableVerdict(problems, None)
+    conf = materialize(settings, most_permissive_layout(entries, rules))
+    lines = []
+    for name, value, *_ in guc.evaluate(conf, version=major).entries:
+        entry = entries.get(guc.canonical_name(name, version=major))
+        lines.append(guc.Entry(name, value, *(entry.origin if entry else Origin(path))))
+    return TableVerdict(problems, lines)

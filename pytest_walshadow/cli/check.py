@@ -1,64 +1,116 @@
 """`walshadow-conf check`: what would PostgreSQL refuse or misread in these files?"""
 
 import argparse
+import os
 import sys
-from contextlib import ExitStack, closing
 
-from pytest_walshadow.check.formats import print_report
-from pytest_walshadow.check.inputs import STDIN, Input, find_conf, find_inputs
-from pytest_walshadow.check.judge import Judge
-from pytest_walshadow.check.report import Report
-from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, arguments
-from pytest_walshadow.cli.shadow_arguments import add_policy
+from pytest_walshadow.check import check_paths
+from pytest_walshadow.check.discovery import KINDS
+from pytest_walshadow.check.formats import format_report
+from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, SETUP_AT_FAULT, arguments
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.majors import MAJORS
+from pytest_walshadow.majors import parse_versions
+from pytest_walshadow.output import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "files",
         nargs="*",
-        metavar="FILE",
-        help="a ch-config.toml, a postgresql.conf, a data directory, or - for standard input",
+        metavar="PATH",
+        help="a conf, a ch-config.toml, a Patroni, Compose or Kubernetes file, an ALTER SYSTEM "
+        "script, a data directory, a directory to search, or - for standard input",
     )
-    arguments.add_pg(parser, default_help="a data directory's own major, or else all")
-    arguments.add_format(parser, "github")
-    parser.add_argument(
-        "--type", choices=("conf", "toml"), help="what the files are (default: as they look)"
+    add(
+        "--pg",
+        type=arguments.argument_type(parse_versions),
+        metavar="MAJORS",
+        help="18, 17.4, 16,18, 16-19, REL_17 or all (default: what each file says, or else all)",
     )
-    add_policy(parser)
-    parser.add_argument(
-        "--primary", metavar="CONF", help="check each file as a hot standby of this primary"
+    arguments.add_format(parser, "github", "sarif")
+    add("--strict", action="store_true", help="fail on warnings too")
+    add(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="CODE",
+        help="hide the problems with this code; `# walshadow: ignore[CODE]` does so for one line",
     )
-    parser.add_argument(
-        "--live", action="store_true", help="also ask real servers, on scratch clusters"
+    add("--show-unchecked", action="store_true", help="list what could not be checked")
+    add("--root", metavar="DIR", help="where to look for includes that have absolute paths")
+    add("--at", metavar="KEY.PATH", help="where any other YAML or JSON file has its settings")
+    add(
+        "-c",
+        action="append",
+        default=[],
+        dest="arguments",
+        metavar="NAME=VALUE",
+        help="a setting, as on the server's command line",
     )
+    fixing = parser.add_mutually_exclusive_group()
+    fixing.add_argument("--fix", action="store_true", help="apply the fixes that are certain")
+    fixing.add_argument("--diff", action="store_true", help="show what --fix would change")
+    add("--type", choices=KINDS, help="what the files are (default: as they look)")
+    arguments.add_policy(parser)
+    add(
+        "--primary",
+        metavar="CONF",
+        help="check each file as a hot standby of this conf or data directory",
+    )
+    add("--live", action="store_true", help="also ask real servers, on scratch clusters")
     arguments.add_backend(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    inputs = find_inputs(args.files, args.type) if args.files else _piped_input(args.type)
-    primary = find_conf(args.primary) if args.primary else None
-    if primary and primary.path == STDIN and any(each.path == STDIN for each in inputs):
-        raise SetupError("standard input cannot be both the primary and a standby; name a file")
-    report = Report()
-    with ExitStack() as stack:
-        live = None
-        if args.live:
-            from pytest_walshadow.check.live import LiveServers  # slow to import
+    if not args.files and not args.arguments:
+        # Empty input must not pass: it is what a pattern that matched no file leads to.
+        if not sys.stdin or sys.stdin.isatty() or not _has_input():
+            raise SetupError("nothing to check: name a file or a directory, or pipe a file in")
+        args.files = ["-"]
+    report = check_paths(
+        args.files,
+        pg=args.pg and map(str, args.pg),
+        strict=args.strict,
+        ignore=args.ignore,
+        root=args.root,
+        at=args.at,
+        arguments=args.arguments,
+        primary=args.primary,
+        fix=args.fix,
+        diff=args.diff,
+        live=args.live,
+        backend=args.backend,
+        kind=args.type,
+        policy=args.policy,
+        allow_unknown=args.allow_unknown,
+        skip_others=os.environ.get("PRE_COMMIT") == "1",  # it picks files by name alone
+    )
+    if args.diff and args.format == "text":
+        sys.stdout.write(report.diff or "")
+        left = sum(not (each.fix and each.fix.certain) for each in report.problems)
+        if left:
+            print(f"--fix cannot put {counted(left, 'problem')} right", file=sys.stderr)
+    else:
+        colour = _wants_colour()
+        sys.stdout.write(
+            format_report(report, args.format, show_unchecked=args.show_unchecked, colour=colour)
+        )
+    sys.stdout.flush()
+    for line in report.unreadable:
+        print(f"walshadow-conf: {line}", file=sys.stderr)
+    if report.unreadable:
+        return SETUP_AT_FAULT
+    return FINE if report.ok and not (args.diff and report.diff) else INPUT_AT_FAULT
 
-            live = stack.enter_context(closing(LiveServers(args.backend, required=bool(args.pg))))
-        judge = Judge(args.policy, args.allow_unknown, primary, live)
-        for source in inputs:
-            majors = args.pg or ((source.own_major,) if source.own_major else MAJORS)
-            report.add(source, judge.problems(source, majors))
-        report.servers = live.releases() if live else []
-    print_report(report, args.format)
-    return FINE if report.ok else INPUT_AT_FAULT
+
+def _has_input() -> bool:
+    peek = getattr(sys.stdin.buffer, "peek", None)
+    return bool(peek(1) if peek else sys.stdin.buffer.read(1) and sys.stdin.buffer.seek(0) == 0)
 
 
-def _piped_input(kind: str | None) -> list[Input]:
-    inputs = find_inputs(["-"], kind) if sys.stdin and not sys.stdin.isatty() else []
-    if not inputs or not inputs[0].content:  # a pattern that matched no file must not pass
-        raise SetupError("nothing to check: name a file, or pipe one in")
-    return inputs
+def _wants_colour() -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    is_capable = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    return is_capable or bool(os.environ.get("FORCE_COLOR"))

@@ -4,30 +4,45 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
+from pytest_walshadow import guc
 from pytest_walshadow.majors import MAJORS
 from tests.support import REPO
 
 ALL = list(MAJORS)
-FORMATS = ["text", "json", "github"]
+FORMATS = ["text", "json", "github", "sarif"]
 
 
 def test_a_clean_file(cli):
     outcome = cli("check", cli.write("postgresql.conf", "work_mem = 8MB"), "--pg=16,18-19")
-    assert outcome == (0, "Checked postgresql.conf: ok on PostgreSQL 16,18-19\n", "")
+    releases = ", ".join(guc.catalog(major).release for major in (16, 18, 19))
+    assert (outcome.status, outcome.err) == (0, "")
+    assert outcome.out.splitlines() == [
+        "Checked postgresql.conf: ok on PostgreSQL 16,18-19",
+        f"The rules are those of PostgreSQL {releases}",
+    ]
 
 
 def test_a_problem_in_compiler_style(cli):
     outcome = cli("check", cli.write("a.conf", "\nwork_mem = 4gb  # sorts"), "--pg=16-17")
     assert outcome.status == 1
-    headline, text, fix, *summary = outcome.out.splitlines()
-    assert re.fullmatch(r"a.conf:2: error: .* \[invalid-value\] \(PostgreSQL 16-17\)", headline)
-    assert (text, fix) == ("    | work_mem = 4gb  # sorts", '    fix: did you mean "4GB"?')
-    assert summary == ["Checked a.conf: refused on PostgreSQL 16-17", "1 error, 0 warnings"]
+    lines = outcome.out.splitlines()
+    assert lines[0].startswith('a.conf:2:12: error: [invalid-value] work_mem cannot be "4gb"')
+    assert lines[2:7] == [
+        "  2 | work_mem = 4gb  # sorts",
+        "    |            ^^^",
+        '    fix: did you mean "4GB"? (--fix does this)',
+        "",
+        "Checked a.conf: refused on PostgreSQL 16-17",
+    ]
+    assert lines[-1] == "1 error, 0 warnings; --fix puts 1 right"
 
 
 def test_every_problem_once_with_its_majors(cli):
-    text = "jit = off;\nwrk_mem = 1MB\ndb_user_namespace = off\nmin_wal_size = 2MB\nwork_mem = 4096"
+    text = (
+        "jit = off;\nwrk_mem = 1MB\ndb_user_namespace = off\nmin_wal_size = 2MB\nlock_timeout = 3"
+    )
     outcome = cli.json("check", cli.write("a.conf", text), "a.conf")
     assert (outcome.json["format"], outcome.json["ok"]) == (1, False)
     assert outcome.problems("line", "severity", "code", "majors") == [
@@ -189,7 +204,9 @@ def test_a_report_grows_with_its_input_even_on_one_line(cli):
 
 def test_a_github_annotation(cli):
     out = cli("check", cli.write("a,b.conf", "jit = '5%'"), "--format=github", "--pg=16,18").out
-    properties = "file=a%2Cb.conf,line=1,title=invalid-value (PostgreSQL 16%2C18)"
+    properties = (
+        "file=a%2Cb.conf,line=1,title=invalid-value (PostgreSQL 16%2C18),col=7,endColumn=11"
+    )
     assert out.startswith(f"::error {properties}::jit cannot be")
     assert "%0A| jit = '5%25'%0Afix: " in out
 
@@ -200,7 +217,9 @@ def test_check_imports_nothing_heavy(cli):
     command = [sys.executable, "-c", script, "check", *files]
     loaded = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout.split()
     assert "tomli" in loaded
-    assert not {"rich", "psycopg", "pytest", "hypothesis", "psutil"} & set(loaded)
+    assert not {"yaml", "sqlglot", "rich", "psycopg", "pytest", "hypothesis", "psutil"} & set(
+        loaded
+    )
 
 
 def test_a_shells_process_substitution_is_read(cli):
@@ -235,15 +254,25 @@ def test_closed_streams_and_an_ascii_terminal(cli):
     assert (closed.returncode, closed.stderr) == (0, b"")
 
 
-def test_the_pre_commit_hook(cli):
-    hook = dict(re.findall(r"(\w+): (.*)", (REPO / ".pre-commit-hooks.yaml").read_text()))
-    names = [
-        "db/postgresql.conf",
-        "ch-config.toml",
-        "x/ch-config.d/a.toml",
-        "pg_hba.conf",
-        "a.toml",
-    ]
-    chosen = [cli.write(name, "") for name in names if re.search(hook["files"], name)]
-    assert chosen == names[:3]
-    assert cli(*hook["entry"].split()[1:], *chosen).status == 0
+def test_the_pre_commit_hooks(cli, monkeypatch):
+    hook, whole = yaml.safe_load((REPO / ".pre-commit-hooks.yaml").read_text())
+    files = {
+        "db/postgresql.conf": "include_dir 'conf.d'",
+        "db/conf.d/a.conf": "jit = off",
+        "y/ch-config.toml": "",
+        "x/ch-config.d/a.toml": "",
+        "docker-compose.yml": "services: {web: {image: nginx}}",
+        "nginx/conf.d/default.conf": "server {\n  listen 80;\n  root /srv;\n}",
+        "pg_hba.conf": "",
+        "a.toml": "",
+    }
+    for name, text in files.items():
+        cli.write(name, text)
+    chosen = [name for name in files if re.search(hook["files"], name)]
+    assert chosen == list(files)[:-2]
+    monkeypatch.setenv("PRE_COMMIT", "1")
+    for names in (chosen, chosen[-2:]):
+        assert cli(*hook["entry"].split()[1:], *names).status == 0
+    cli.write("db/conf.d/a.conf", "jit = maybe")
+    assert cli(*hook["entry"].split()[1:], "db/conf.d/a.conf").status == 1
+    assert cli(*whole["entry"].split()[1:]).status == 1

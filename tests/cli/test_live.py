@@ -14,7 +14,7 @@ def live(cli, one_postgres):
 
 @pytest.mark.parametrize("header", ["#", "[shadow]"])
 def test_a_server_settles_what_the_model_cannot(cli, live, one_postgres, header):
-    path = cli.write("file", f"{header}\ntimezone = 'Europe/Oslo'\nwork_mem = 4096")
+    path = cli.write("file", f"{header}\ntimezone = 'Europe/Oslo'\nlock_timeout = 3")
     assert cli.json("check", path).json["not_checked"]
     outcome = live(path)
     assert (outcome.status, outcome.json["not_checked"]) == (0, [])
@@ -57,7 +57,7 @@ def test_the_server_acts_on_nothing_that_the_file_names(cli, live, reachable_dir
             archive_mode = on
             archive_timeout = 1s
             archive_command = 'touch {reachable_dir}/archived'
-            shared_preload_libraries = 'absent'
+            shared_preload_libraries = 'auto_explain'
             absent.size = 1
         """
         before = reachable_dir.stat().st_mtime_ns
@@ -65,10 +65,37 @@ def test_the_server_acts_on_nothing_that_the_file_names(cli, live, reachable_dir
     assert outcome.status == 0
     assert reachable_dir.stat().st_mtime_ns == before
     unchecked = {name for (name,) in outcome.problems("name", section="not_checked")}
-    assert unchecked >= {"log_directory", "shared_preload_libraries", "absent.size"}
+    assert "log_directory" in unchecked
 
 
-def test_with_no_server_to_be_had_the_set_up_is_at_fault(cli, monkeypatch):
+@pytest.mark.parametrize(
+    ("line", "missing"),
+    [
+        ("shared_preload_libraries = 'auto_explain, $libdir/pg_stat_statements'", []),
+        ("shared_preload_libraries = 'auto_explain,pg_stat_statement'", ["pg_stat_statement"]),
+        ("shared_preload_libraries = 'pg_prewarm auto_explain'", ["pg_prewarm auto_explain"]),
+        ("session_preload_libraries = 'absent'", ["absent"]),
+        ("local_preload_libraries = 'auto_explain'", ["auto_explain"]),
+        ("shared_preload_libraries = plpgsql\ndynamic_library_path = '/absent'", ["plpgsql"]),
+    ],
+)
+def test_a_missing_library_is_settled(live, line, missing):
+    outcome = live("-", stdin=line)
+    assert (outcome.status, outcome.json["not_checked"]) == (bool(missing), [])
+    found = outcome.problems("code", "line", "message")
+    assert [(code, line, text.split('"')[1]) for code, line, text in found] == [
+        ("live", 1, library) for library in missing
+    ]
+
+
+def test_settings_in_yaml_are_put_to_the_server(cli, live):
+    text = "scope: a\npostgresql:\n  parameters:\n    timezone: Europe/Oslo\n    lc_time: xx_XX\n"
+    outcome = live(cli.write("patroni.yml", text))
+    assert outcome.problems("code", "line", "column") == [("live", 5, 14)]
+    assert outcome.json["not_checked"] == []
+
+
+def test_with_no_server_available_the_set_up_is_at_fault(cli, monkeypatch):
     def none_installed(major, **_):
         raise UnavailableError(f"{major} is not installed")
 

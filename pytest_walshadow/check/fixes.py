@@ -1,0 +1,171 @@
+"""Turn the model's remedies into edits of the user's files, and apply those that are certain."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from pytest_walshadow.atomic import rewrite_files
+from pytest_walshadow.check.configuration import (
+    FILLER,
+    Configuration,
+    Files,
+    Fix,
+    LocatedProblem,
+    TextEdit,
+)
+from pytest_walshadow.check.report import Assessment
+from pytest_walshadow.guc.problems import Change, Diagnostic
+from pytest_walshadow.guc.reader import MAX_BYTES
+from pytest_walshadow.guc.text import decode, encode
+from pytest_walshadow.majors import Version
+from pytest_walshadow.masking import mask_line, visible
+
+MAX_PASSES = 20
+
+
+def fix_for(found: Diagnostic, configuration: Configuration) -> Fix | None:
+    """The remedy in the language of each file that it touches, if that can express it."""
+    if not found.remedy:
+        return None
+    edits: list[TextEdit] = []
+    for change in found.remedy.changes:
+        if (more := _edits(change, configuration)) is None:
+            return None
+        edits += more
+    # Where a tool layers one place over another, the line that loses may count somewhere else.
+    is_layered = configuration.kind not in ("conf", "sql") or configuration.config.arguments
+    is_certain = found.remedy.certain and not (found.problem.code == "overridden" and is_layered)
+    return Fix(is_certain, tuple(edits))
+
+
+def _edits(change: Change, configuration: Configuration) -> list[TextEdit] | None:
+    entry = change.entry
+    if entry in configuration.config.placeholders and change.value != entry.value:
+        return None
+    if change.text is None:
+        return configuration.edits(entry, change.name, change.value)
+    old, new = entry.text or "", change.text
+    if not entry.file or not entry.line or entry.file in configuration.pinned or FILLER in old:
+        return None
+    if configuration.kind != "conf":  # a block in YAML ends at a line that is indented less
+        indent = old[: len(old) - len(old.lstrip(" "))]
+        new = indent + (f"#{new[1:].lstrip(' ')}" if new.startswith("#") else new.lstrip(" "))
+    same = _shared_length(old, new)
+    tail = _shared_length(old[same:][::-1], new[same:][::-1])
+    text = new[same : len(new) - tail]
+    return [TextEdit(entry.file, entry.line, same + 1, len(old) - tail + 1, text)]
+
+
+def _shared_length(first: str, second: str) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def agreed_between_majors(
+    found: dict[Version, list[LocatedProblem]],
+) -> dict[Version, list[LocatedProblem]]:
+    """A fix is certain only if every major that is checked asks for it."""
+    votes = Counter(fix for problems in found.values() for fix in {each.fix for each in problems})
+
+    def settled(each: LocatedProblem) -> LocatedProblem:
+        if each.fix and votes[each.fix] < len(found):
+            return each._replace(fix=each.fix._replace(certain=False))
+        return each
+
+    return {version: list(map(settled, problems)) for version, problems in found.items()}
+
+
+class FixPlan:
+    """The new content of each file that has fixes, by real path."""
+
+    def __init__(self) -> None:
+        self.changed: dict[str, bytes] = {}
+        self.before: dict[str, bytes] = {}
+        self.names: dict[str, str] = {}
+        self.count = 0
+
+    def write(self) -> None:
+        rewrite_files({self.names[real]: content for real, content in self.changed.items()})
+
+    def diff(self) -> str:
+        """A unified diff without secrets, and so without lines of context, which may hold some."""
+        return "".join(f"{line}\n" for real in self.changed for line in self._file_diff(real))
+
+    def _file_diff(self, real: str) -> Iterator[str]:
+        name = visible(self.names[real])
+        yield from (f"--- {name}", f"+++ {name}")
+        before, after = self.before[real].split(b"\n"), self.changed[real].split(b"\n")
+        # No edit adds or removes a line.
+        for number, (old, new) in enumerate(zip(before, after, strict=True), 1):
+            if old != new:
+                yield f"@@ -{number} +{number} @@"
+                for sign, line in (("-", old), ("+", new)):
+                    yield sign + _safe(decode(line))
+                    if number == len(before):
+                        yield "\\ No newline at end of file"
+
+
+def _safe(line: str) -> str:
+    body = line.removesuffix("\r")
+    return "\t".join(map(visible, mask_line(body).split("\t"))) + line[len(body) :]
+
+
+def plan(assess: Callable[[Files], Sequence[Assessment]]) -> FixPlan:
+    """Apply certain fixes in memory and check again, until none is left.
+
+    One fix can uncover another, and of two on one line only the first is applied in a pass.
+    """
+    done = FixPlan()
+    assessments = assess(Files())
+    for _ in range(MAX_PASSES):
+        if not (chosen := _choose(assessments)):
+            break
+        files, changed = Files(done.changed), dict(done.changed)
+        by_file: dict[str, list[TextEdit]] = {}
+        for edit in (edit for fix in chosen for edit in fix.edits):
+            by_file.setdefault(os.path.realpath(edit.file), []).append(edit)
+        contents = {real: files.read(real, MAX_BYTES) for real in by_file}
+        changed |= {real: _edited(contents[real], edits) for real, edits in by_file.items()}
+        before, assessments = assessments, assess(Files(changed))
+        if _readable(assessments) < _readable(before):
+            break
+        for real, edits in by_file.items():
+            done.names.setdefault(real, edits[0].file)
+            done.before.setdefault(real, contents[real])
+        done.changed, done.count = changed, done.count + len(chosen)
+    return done
+
+
+def _readable(assessments: Sequence[Assessment]) -> int:
+    return sum(each.configuration.is_readable for each in assessments)
+
+
+def _choose(assessments: Sequence[Assessment]) -> list[Fix]:
+    """Certain fixes that share no line, and that every reader of their files asks for."""
+    readers = Counter(real for each in assessments for real in each.configuration.reads)
+    votes: Counter[frozenset[TextEdit]] = Counter()
+    fixes = {}
+    for assessment in assessments:
+        problems = next(iter(assessment.problems.values()))
+        own = {_real(each.fix): each.fix for each in problems if each.fix and each.fix.certain}
+        votes.update(own.keys())
+        fixes.update(own)
+    chosen, taken = [], set[tuple[str, int]]()
+    for edits, fix in fixes.items():
+        lines = {(edit.file, edit.line) for edit in edits}
+        if all(votes[edits] >= readers[file] for file, _ in lines) and not lines & taken:
+            chosen.append(fix)
+            taken |= lines
+    return chosen
+
+
+def _real(fix: Fix) -> frozenset[TextEdit]:
+    return frozenset(edit._replace(file=os.path.realpath(edit.file)) for edit in fix.edits)
+
+
+def _edited(content: bytes, edits: list[TextEdit]) -> bytes:
+    lines = decode(content).split("\n")
+    for _, number, start, end, text in sorted(set(edits), key=lambda edit: -edit.column):
+        line = lines[number - 1]
+        lines[number - 1] = line[: start - 1] + text + line[end - 1 :]
+    return encode("\n".join(lines))

@@ -1,0 +1,1 @@
+"""One reader for each place where people keep settings. Each gives `Configuration` objects."""

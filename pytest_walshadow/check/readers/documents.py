@@ -1,0 +1,224 @@
+"""YAML and JSON as trees whose nodes know their place, read within limits."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from pytest_walshadow import guc
+from pytest_walshadow.check.configuration import FILLER, Configuration, SourceText, fill
+from pytest_walshadow.check.readers.conf import InlineConf
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 100
+MAX_NODES = 100_000
+"""In one file. A node counts again for each alias that repeats it."""
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_RESOLVER = yaml.resolver.Resolver()
+_ALONE = (r"[ \t]*[\"']?", r"[\"']?[ \t]*(?::[ \t]*[|>]?[+-]?)?(?:[ \t]+#.*)?", "# ")
+
+
+class DocumentError(Exception):
+    """The text is not YAML, or with `code` "limit" is more than will be read."""
+
+    def __init__(self, code: str, reason: str, offset: int = 0) -> None:
+        self.code = code
+        self.reason = reason
+        self.offset = offset
+
+
+class YamlNode:
+    """A mapping, a list or a scalar. Asking for a part that is not there gives `MISSING`."""
+
+    def __init__(self, kind: str, start: int = 0, end: int = 0, text: str = "") -> None:
+        self.kind = kind
+        self.start = start
+        self.end = end
+        self.text = text
+        self.style: str | None = None
+        self.tag: str | None = None
+        self.children: list[YamlNode] = []
+        self.size = 1
+        self.depth = 0
+
+    def __bool__(self) -> bool:
+        return self is not MISSING
+
+    def __getitem__(self, key: str) -> "YamlNode":
+        return self._values.get(key, MISSING)
+
+    def at(self, path: str) -> "YamlNode":
+        node = self
+        for key in path.split("."):
+            node = node[key]
+        return node
+
+    @property
+    def items(self) -> list["YamlNode"]:
+        return self.children if self.kind == "list" else []
+
+    @cached_property
+    def pairs(self) -> list[tuple["YamlNode", "YamlNode"]]:
+        """A mapping's keys and values, with those that `<<` merges in. Repeated keys are kept."""
+        if self.kind != "mapping":
+            return []
+        own, merged = [], {}
+        for key, value in zip(self.children[::2], self.children[1::2], strict=True):
+            if key.text == "<<" and not key.style:
+                for other in reversed(value.items or [value]):
+                    merged.update({pair[0].text: pair for pair in other.pairs})
+            else:
+                own.append((key, value))
+        names = {key.text for key, _ in own}
+        return [pair for name, pair in merged.items() if name not in names] + own
+
+    @cached_property
+    def _values(self) -> dict[str, "YamlNode"]:
+        return {key.text: value for key, value in self.pairs}
+
+    @property
+    def type(self) -> str:
+        """As YAML 1.1 has it: str, bool, int, float, null, timestamp, list or mapping."""
+        if self.kind != "scalar":
+            return self.kind
+        tag = self.tag or _resolve(self.text, is_plain=not self.style)
+        return tag.rpartition(":")[2]
+
+    def load(self) -> Any:
+        """The value that `yaml.safe_load` gives. A scalar that it would refuse stays text."""
+        if self.kind == "list":
+            return [item.load() for item in self.items]
+        if self.kind == "mapping":
+            return {key.text: value.load() for key, value in self.pairs}
+        node = yaml.ScalarNode(f"tag:yaml.org,2002:{self.type}", self.text)
+        try:
+            is_sane = len(self.text) < 1000  # Python refuses to print a far longer integer
+            return yaml.SafeLoader("").construct_object(node) if is_sane else self.text
+        except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError):
+            return self.text
+
+
+MISSING = YamlNode("null")
+
+
+def _resolve(text: str, *, is_plain: bool) -> str:
+    tag: str = _RESOLVER.resolve(yaml.ScalarNode, text, (is_plain, not is_plain))  # type: ignore[no-untyped-call]
+    return tag
+
+
+class YamlFile(SourceText):
+    """A file's documents. Raises DocumentError."""
+
+    def __init__(self, path: str, text: str) -> None:
+        super().__init__(path, text)
+        try:
+            self.documents = list(_compose(fill(text)))
+        except yaml.MarkedYAMLError as error:
+            offset = error.problem_mark.index if error.problem_mark else 0
+            raise DocumentError("yaml", str(error.problem), offset) from None
+        except yaml.reader.ReaderError:
+            match = yaml.reader.Reader.NON_PRINTABLE.search(text)
+            offset = match.start() if match else 0
+            raise DocumentError("yaml", "control characters are not allowed", offset) from None
+
+    def entry(
+        self, configuration: Configuration, key: YamlNode, value: YamlNode, text: str
+    ) -> guc.Entry:
+        """The entry for a key and its value, which its tool hands to the server as `text`."""
+        quote = bool(key.style)
+        source = self.text[value.start : value.end]
+        is_json = self.path.endswith(".json")
+
+        def spell(new: str) -> str:
+            is_word = (
+                re.fullmatch(r"\w[\w./-]+", new) and _resolve(new, is_plain=True)[-3:] == "str"
+            )
+            if value.style == "'" and new.isprintable():
+                return "'" + new.replace("'", "''") + "'"
+            is_plain = is_word and not value.style and not is_json
+            return new if is_plain else json.dumps(new, ensure_ascii=False)
+
+        # A value with an anchor or a tag may be used elsewhere, or mean more than its text.
+        is_replaceable = value.kind == "scalar" and source[:1] not in "&!|>"
+        return configuration.entry_at(
+            self,
+            key.text,
+            text,
+            (key.start + quote, key.end - quote),
+            (value.start, value.end),
+            spell=spell if is_replaceable else None,
+            alone=_ALONE,
+        )
+
+    def inline_conf(self, node: YamlNode) -> InlineConf:
+        """A scalar as conf text. The lines of a `|` block are the file's own."""
+        line = self.place(node.start)[0]
+        if node.style != "|":
+            return InlineConf(self.path, line, node.text, is_literal=False)
+        body = self.text[node.start : node.end].partition("\n")[2]
+        return InlineConf(self.path, line + 1, fill(body), is_literal=True)
+
+
+def as_loaded(value: YamlNode) -> str:
+    """The text that a program writes for a value after loading it: `0640` is 416, `on` is true."""
+    if value.type in ("bool", "int", "float"):
+        return str(value.load()).lower()
+    return value.text if value.kind == "scalar" else str(value.load())
+
+
+def is_templated(node: YamlNode) -> bool:
+    return FILLER in node.text
+
+
+def _compose(text: str) -> Iterator[YamlNode]:
+    """PyYAML's own composer recurses without bound, and cannot count what aliases repeat."""
+    shift = text.startswith("\ufeff")
+    anchors: dict[str, YamlNode] = {}
+    stack: list[tuple[YamlNode, str | None]] = []
+    total = 0
+    for event in yaml.parse(text[shift:], Loader=_LOADER):
+        assert event.start_mark
+        assert event.end_mark
+        start, end = event.start_mark.index + shift, event.end_mark.index + shift
+        anchor = None
+        if isinstance(event, yaml.ScalarEvent):
+            node, anchor = YamlNode("scalar", start, end, event.value), event.anchor
+            node.style, node.tag = event.style or None, event.tag
+            total += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            kind = "mapping" if isinstance(event, yaml.MappingStartEvent) else "list"
+            stack.append((YamlNode(kind, start), event.anchor))
+            total += 1
+            _require_room(total, len(stack), start)
+            continue
+        elif isinstance(event, yaml.CollectionEndEvent):
+            node, anchor = stack.pop()
+            node.end = end
+            node.size += sum(child.size for child in node.children)
+            node.depth = 1 + max((child.depth for child in node.children), default=0)
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors:
+                raise DocumentError("yaml", "an alias has no finished anchor before it", start)
+            node = anchors[event.anchor]
+            total += node.size
+        else:
+            continue
+        _require_room(total, len(stack) + node.depth, start)
+        if anchor:
+            anchors[anchor] = node
+        if stack:
+            stack[-1][0].children.append(node)
+        else:
+            yield node
+
+
+def _require_room(nodes: int, depth: int, offset: int) -> None:
+    if nodes > MAX_NODES:
+        reason = f"it has more than {MAX_NODES:,} keys and values, once its aliases are expanded"
+        raise DocumentError("limit", reason, offset)
+    if depth > MAX_DEPTH:
+        raise DocumentError("limit", f"it is nested more than {MAX_DEPTH} deep", offset)

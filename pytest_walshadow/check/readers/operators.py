@@ -1,0 +1,202 @@
+"""The cluster resources of CloudNativePG, Zalando's operator and Crunchy's PGO."""
+
+import json
+import re
+
+from pytest_walshadow import guc
+from pytest_walshadow.check.configuration import Configuration, Fix
+from pytest_walshadow.check.readers import patroni
+from pytest_walshadow.check.readers.containers import image_version
+from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, as_loaded, is_templated
+from pytest_walshadow.majors import Version
+
+# FixedConfigurationParameters, which the admission webhook refuses in exactly this spelling.
+_CNPG_FIXED = (
+    "allow_system_table_mods|archive_(cleanup_command|command|mode)|bonjour(_name)?|cluster_name"
+    "|(config|external_pid|hba|ident|promote_trigger)_file|data_directory|data_sync_retry"
+    "|event_source|hot_standby|jit_provider|listen_addresses|logging_collector|port"
+    "|log_(destination|directory|file_mode|filename|rotation_age|rotation_size)"
+    "|log_truncate_on_rotation|pg_failover_slots.(primary_dsn|standby_slot_names)"
+    "|primary_(conninfo|slot_name)|recovery_(end_command|min_apply_delay|target.*)"
+    "|restart_after_crash|restore_command|shared_preload_libraries|stats_temp_directory|ssl"
+    "|ssl_((ca|cert|crl|dh_params|key)_file|ecdh_curve|passphrase_.*|prefer_server_ciphers)"
+    "|synchronized_standby_slots|synchronous_standby_names|syslog_.*|temp_tablespaces"
+    "|unix_socket_.*"
+)
+# A fixed parameter passes with the operator's own value, which its webhook writes into clusters.
+_CNPG_OWN_VALUES = {
+    "archive_mode": ("on", "always", "off"),
+    "logging_collector": ("on",),
+    "log_destination": ("csvlog",),
+    "log_directory": ("/controller/log",),
+    "log_filename": ("postgres",),
+    "log_rotation_age": ("0",),
+    "log_rotation_size": ("0",),
+    "log_truncate_on_rotation": ("false",),
+    "shared_preload_libraries": ("",),
+}
+_CNPG_DEFAULTS = {
+    "max_parallel_workers": "32",
+    "max_replication_slots": "32",
+    "max_worker_processes": "32",
+    "wal_level": "logical",
+    "wal_log_hints": "on",
+}
+# The operator preloads each of these as soon as one of its settings is given.
+_CNPG_MANAGED = ("pgaudit", "pg_stat_statements", "auto_explain", "pg_failover_slots")
+
+# The validation rules of spec.config.parameters.
+_CRUNCHY_FORBIDDEN = (
+    "(config|external_pid|hba|ident)_file|data_directory|listen_addresses|port|ssl"
+    "|ssl_(?!groups$|ecdh_curve$).*|unix_socket_.*|wal_log_hints|archive_(mode|command)"
+    "|restore_command|recovery_(target.*|min_apply_delay)|hot_standby|synchronous_standby_names"
+    "|primary_(conninfo|slot_name)|cluster_name|logging_collector|log_file_mode"
+)
+# Its mandatory parameters, which replace those of Patroni's dynamic configuration.
+_CRUNCHY_MANDATORY = "unix_socket_directories|ssl|ssl_(ca|cert|key)_file"
+
+
+def read_cluster(file: YamlFile, resource: YamlNode) -> Configuration | None:
+    group = resource["apiVersion"].text.partition("/")[0]
+    if not (found := _READERS.get((group, resource["kind"].text))):
+        return None
+    kind, read = found
+    configuration = Configuration(file.path, kind, name=resource.at("metadata.name").text)
+    read(configuration, file, resource["spec"])
+    return configuration
+
+
+def _cloudnativepg(configuration: Configuration, file: YamlFile, spec: YamlNode) -> None:
+    configuration.version = _major(spec.at("imageCatalogRef.major")) or image_version(
+        spec["imageName"].text, is_postgres=True
+    )
+    entries = []
+    for entry in _typed_entries(configuration, file, spec.at("postgresql.parameters"), ("str",)):
+        if not re.fullmatch(_CNPG_FIXED, entry.name):
+            entries.append(entry)
+        elif entry.value not in _CNPG_OWN_VALUES.get(entry.name, ()):
+            is_preload = entry.name == "shared_preload_libraries"
+            hint = f"list them in spec.postgresql.{entry.name}" if is_preload else "remove it"
+            _forbid(configuration, entry, "CloudNativePG", "it is a fixed parameter", hint)
+    names = {entry.name.lower() for entry in entries}
+    configuration.imply({name: text for name, text in _CNPG_DEFAULTS.items() if name not in names})
+    configuration.config.add(entries)
+
+    listed = spec.at("postgresql.shared_preload_libraries")
+    libraries = [item.text for item in listed.items]
+    prefixes = {name.partition(".")[0] for name in names if "." in name}
+    libraries += [name for name in _CNPG_MANAGED if name in prefixes and name not in libraries]
+    if listed.items:
+        key = next(key for key, value in spec["postgresql"].pairs if value is listed)
+        configuration.config.add([file.entry(configuration, key, listed, ",".join(libraries))])
+    elif libraries:
+        configuration.imply({"shared_preload_libraries": ",".join(libraries)})
+
+    is_replicated = spec["instances"].text not in ("", "0", "1")
+    archiving = file.text.find("cnpg.io/skipWalArchiving") < 0
+    for entry in entries:
+        if entry in configuration.config.placeholders:
+            continue
+        if entry.name == "wal_level" and entry.value not in ("logical", "replica"):
+            if entry.value != "minimal" or is_replicated or archiving:
+                reason, hint = "it archives and replicates WAL", "write replica or logical"
+                _forbid(configuration, entry, "CloudNativePG", reason, hint)
+        elif entry.name == "wal_log_hints" and is_replicated and _is_off(entry):
+            reason = "it must be on with more than one instance"
+            _forbid(configuration, entry, "CloudNativePG", reason, "remove it")
+
+
+def _zalando(configuration: Configuration, file: YamlFile, spec: YamlNode) -> None:
+    """The operator sorts the parameters into Patroni's two sections, so none is misplaced."""
+    configuration.version = _major(spec.at("postgresql.version"))
+    entries = _typed_entries(configuration, file, spec.at("postgresql.parameters"), ("str",))
+    is_synchronous = spec.at("patroni.synchronous_mode").load() is True
+    _behind_patroni(configuration, entries, is_synchronous)
+
+
+def _crunchy(configuration: Configuration, file: YamlFile, spec: YamlNode) -> None:
+    configuration.version = _major(spec["postgresVersion"])
+    dynamic = spec.at("patroni.dynamicConfiguration")
+    entries = []
+    for entry in patroni.loaded_entries(configuration, file, dynamic.at("postgresql.parameters")):
+        if re.fullmatch(_CRUNCHY_MANDATORY, entry.name.lower()):
+            message = f"PGO ignores {entry.name}: it sets that itself"
+            configuration.note(entry, "ignored", message, "remove it")
+        else:
+            entries.append(entry)
+    for entry in _typed_entries(configuration, file, spec.at("config.parameters"), ("str", "int")):
+        if re.fullmatch(_CRUNCHY_FORBIDDEN, entry.name):
+            _forbid(configuration, entry, "PGO", "it manages that setting", "remove it")
+        elif entry.name == "wal_level" and entry.value not in ("logical", "replica", "${...}"):
+            _forbid(configuration, entry, "PGO", "it replicates WAL", "write logical")
+        else:
+            entries.append(entry)
+    _behind_patroni(configuration, entries, dynamic["synchronous_mode"].load() is True)
+
+
+def _behind_patroni(
+    configuration: Configuration, entries: list[guc.Entry], is_synchronous: bool
+) -> None:
+    # Both operators add libraries, an archive_command and a log collector of their own.
+    configuration.config.partial = True
+    patroni.add_parameters(configuration, dynamic=entries, local=[], is_synchronous=is_synchronous)
+
+
+def _typed_entries(
+    configuration: Configuration, file: YamlFile, parameters: YamlNode, types: tuple[str, ...]
+) -> list[guc.Entry]:
+    """The entries of a mapping whose schema allows only these types of value."""
+    patroni.require_mapping(configuration, file, parameters)
+    entries = []
+    for key, value in parameters.pairs:
+        if value.type == "null" or is_templated(key):  # the API server drops a null
+            continue
+        found = _kubernetes_type(value)
+        text = as_loaded(value) if found in types else value.text
+        entry = file.entry(configuration, key, value, text)
+        if value.kind == "scalar":
+            entries.append(entry)
+        if found not in types:
+            message = f"{entry.name} is a YAML {found}, and Kubernetes would refuse the resource"
+            edits = configuration.edits(entry, entry.name, entry.value)
+            quoted = json.dumps(value.text)
+            fix = Fix(True, (edits[0]._replace(text=quoted),)) if edits else None
+            hint = f"write {quoted}" if value.kind == "scalar" else "write one string"
+            configuration.note(
+                entry, "value-type", message, hint, severity="error", part="value", fix=fix
+            )
+    return entries
+
+
+def _kubernetes_type(value: YamlNode) -> str:
+    """kubectl's YAML 1.1 differs from PyYAML's in a few plain scalars."""
+    if value.kind != "scalar" or value.style or value.tag:
+        return value.type
+    if value.text in ("y", "Y", "n", "N"):
+        return "bool"
+    if re.fullmatch(r"[-+]?(\.[0-9]+|[0-9]+\.[0-9]*|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?", value.text):
+        return "float"
+    return value.type if value.type in ("bool", "int") and ":" not in value.text else "str"
+
+
+def _major(node: YamlNode) -> Version | None:
+    match = re.fullmatch(r"([0-9]{1,2})(\.[0-9]+)?", node.text)
+    return Version(int(match[1])) if match else None
+
+
+def _is_off(entry: guc.Entry) -> bool:
+    return entry.value.lower() in ("off", "false", "no", "0")
+
+
+def _forbid(
+    configuration: Configuration, entry: guc.Entry, operator: str, reason: str, hint: str
+) -> None:
+    message = f"{operator} would refuse the cluster for its {entry.name}: {reason}"
+    configuration.note(entry, "forbidden", message, hint, severity="error")
+
+
+_READERS = {
+    ("postgresql.cnpg.io", "Cluster"): ("cloudnativepg", _cloudnativepg),
+    ("acid.zalan.do", "postgresql"): ("zalando", _zalando),
+    ("postgres-operator.crunchydata.com", "PostgresCluster"): ("crunchy", _crunchy),
+}

@@ -1,0 +1,203 @@
+"""Tell what a YAML or JSON file holds, and read the settings that `--at` points to."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from pytest_walshadow.check.configuration import (
+    Configuration,
+    Files,
+    NotAConfiguration,
+    SourceText,
+    find_setting,
+    past_limit,
+    unreadable,
+)
+from pytest_walshadow.check.readers import containers, operators, patroni
+from pytest_walshadow.check.readers.conf import InlineConf, looks_like_conf, read_mounted
+from pytest_walshadow.check.readers.documents import (
+    MAX_BYTES,
+    DocumentError,
+    YamlFile,
+    YamlNode,
+    as_loaded,
+    is_templated,
+)
+from pytest_walshadow.guc.reader import MAIN_FILE
+from pytest_walshadow.majors import MAJORS
+
+_CONTROL_LINE = r"(?m)^[ \t]*(?:\{%|\{\{[^\n]*\}\}[ \t\r]*$)"
+_MAX_NEIGHBOURS = 200
+
+
+def read_yaml(
+    path: str, content: bytes, files: Files, *, at: str | None = None, root: str | None = None
+) -> list[Configuration]:
+    """A file's configurations. A file of a known kind may have none; any other is refused."""
+    if len(content) > MAX_BYTES:
+        return [past_limit(path, "yaml", f"it is larger than {MAX_BYTES >> 20} MB")]
+    try:
+        text = content.decode()
+    except UnicodeDecodeError as error:
+        place = (content.count(b"\n", 0, error.start) + 1, 1)
+        message, hint = "the file is not UTF-8", "save it as UTF-8"
+        return [unreadable(path, "yaml", "encoding", message, hint, place)]
+    try:
+        file = YamlFile(path, text)
+        return list(_at(file, at, files)) if at else _Manifests(file, files, root).read()
+    except DocumentError as error:
+        if error.code == "limit":
+            return [past_limit(path, "yaml", error.reason)]
+        if re.search(_CONTROL_LINE, text):
+            raise NotAConfiguration("is a template, not YAML; check what it renders") from None
+        place = SourceText(path, text).place(error.offset)
+        message = f"the file is not valid YAML or JSON: {error.reason}"
+        hint = "check the indentation and the quotes, here and just above"
+        return [unreadable(path, "yaml", "yaml", message, hint, place)]
+
+
+class _Manifests:
+    def __init__(self, file: YamlFile, files: Files, root: str | None) -> None:
+        self._file = file
+        self._files = files
+        self._root = root
+
+    def read(self) -> list[Configuration]:
+        file, is_known = self._file, False
+        found: list[Configuration] = []
+        for document in _resources(file):
+            if document["apiVersion"] and document["kind"]:
+                is_known = True
+                found += self._resource(document)
+            elif any(
+                service["image"] or service["build"] or service["command"]
+                for _, service in document["services"].pairs
+            ):
+                is_known = True
+                found += containers.read_compose(file, document, self._files, self._root)
+            elif configuration := patroni.read_patroni(file, document):
+                found.append(configuration)
+        if found or is_known:
+            return found
+        keys = [key for document in file.documents for key in _likely_keys(document, "")]
+        raise NotAConfiguration(
+            "is not a Patroni, Compose or Kubernetes file; say where its settings are, "
+            f"with --at {keys[0] if keys else 'KEY.PATH'}"
+        )
+
+    def _resource(self, resource: YamlNode) -> Iterator[Configuration]:
+        file = self._file
+        if cluster := operators.read_cluster(file, resource):
+            yield cluster
+        elif resource["kind"].text == "ConfigMap":
+            yield from self._config_map(resource)
+        else:
+            yield from containers.read_workload(file, resource, self._data, self._files, self._root)
+
+    def _config_map(self, resource: YamlNode) -> Iterator[Configuration]:
+        file, name = self._file, resource.at("metadata.name").text
+        mounts = {f"/{key}": conf for key, conf in _confs(file, resource).items()}
+        for key, value in resource["data"].pairs:
+            label = f"{name}/{key.text}"
+            if key.text.endswith(".conf") and looks_like_conf(key.text, value.text):
+                main = f"/{key.text}"
+                conf = read_mounted(file.path, "kubernetes", mounts, main, self._files, label)
+                conf.identity, conf.config.partial = mounts[main].identity, key.text != MAIN_FILE
+                yield conf
+            elif re.fullmatch(r".*patroni.*\.ya?ml", key.text) and value.style == "|":
+                yield from _inline_patroni(file, value)
+
+    def _data(self, name: str) -> dict[str, InlineConf]:
+        """The ConfigMap of that name: in this file, or else in one beside it."""
+        return _config_maps(self._file).get(name) or self._neighbours.get(name, {})
+
+    @cached_property
+    def _neighbours(self) -> dict[str, dict[str, InlineConf]]:
+        found: dict[str, dict[str, InlineConf]] = {}
+        if not os.path.isfile(self._file.path):
+            return found
+        directory = os.path.dirname(self._file.path)
+        names = [name for name in os.listdir(directory or ".") if name.endswith((".yaml", ".yml"))]
+        for name in sorted(names)[:_MAX_NEIGHBOURS]:
+            path = os.path.join(directory, name)
+            try:
+                content = self._files.read(path, MAX_BYTES) if os.path.isfile(path) else b""
+                if b"ConfigMap" in content and b".conf" in content and len(content) <= MAX_BYTES:
+                    found = _config_maps(YamlFile(path, content.decode())) | found
+            except (OSError, UnicodeDecodeError, DocumentError):
+                continue  # the conf is then reported as not checked
+        return found
+
+
+def _resources(file: YamlFile) -> Iterator[YamlNode]:
+    for document in file.documents:
+        yield from document["items"].items if document["kind"].text == "List" else [document]
+
+
+def _config_maps(file: YamlFile) -> dict[str, dict[str, InlineConf]]:
+    maps = (each for each in _resources(file) if each["kind"].text == "ConfigMap")
+    return {each.at("metadata.name").text: _confs(file, each) for each in maps}
+
+
+def _confs(file: YamlFile, config_map: YamlNode) -> dict[str, InlineConf]:
+    return {key.text: file.inline_conf(value) for key, value in config_map["data"].pairs}
+
+
+def _inline_patroni(file: YamlFile, block: YamlNode) -> Iterator[Configuration]:
+    conf = file.inline_conf(block)
+    inner = YamlFile(file.path, "\n" * (conf.line - 1) + conf.text)
+    yield from filter(None, (patroni.read_patroni(inner, each) for each in inner.documents))
+
+
+def _at(file: YamlFile, at: str, files: Files) -> Iterator[Configuration]:
+    nodes = [node for document in file.documents for node in _follow(document, at.strip("."))]
+    if not nodes:
+        keys = [key for document in file.documents for key in _likely_keys(document, "")]
+        raise NotAConfiguration(f"has no key {at}" + (f"; try --at {keys[0]}" if keys else ""))
+    for node in nodes:
+        name = at if len(nodes) == 1 else f"{at}, line {file.place(node.start)[0]}"
+        if node.type == "str":
+            mounts = {f"/{MAIN_FILE}": file.inline_conf(node)}
+            yield read_mounted(file.path, "yaml", mounts, f"/{MAIN_FILE}", files, name)
+            continue
+        pairs = node.pairs or [_named_value(item) for item in node.items]
+        if node.kind == "scalar" or not all(key and value for key, value in pairs):
+            raise NotAConfiguration(f"has neither a mapping of settings nor conf text at {at}")
+        configuration = Configuration(file.path, "yaml", name=name)
+        configuration.config.partial = True
+        for key, value in pairs:
+            entry = file.entry(configuration, key, value, as_loaded(value))
+            if value.kind != "scalar":
+                reason = f"how a {value.kind} is written out depends on the tool"
+                configuration.note(entry, "not-checked", reason, part="value")
+            elif value.type != "null" and not is_templated(key):
+                configuration.config.add([entry])
+        yield configuration
+
+
+def _named_value(item: YamlNode) -> tuple[YamlNode, YamlNode]:
+    """An item of the lists that Ansible roles take, such as {option: work_mem, value: 4MB}."""
+    return item["name"] or item["option"] or item["key"], item["value"] or item["val"]
+
+
+def _follow(node: YamlNode, path: str) -> Iterator[YamlNode]:
+    """What a key path leads to. A key may itself hold dots, as "postgresql.conf" does."""
+    if not path:
+        yield node
+        return
+    steps = {key.text: value for key, value in node.pairs}
+    steps.update((str(index), item) for index, item in enumerate(node.items))
+    for key, value in steps.items():
+        if path == key or path.startswith(f"{key}."):
+            yield from _follow(value, path[len(key) + 1 :])
+
+
+def _likely_keys(node: YamlNode, path: str) -> Iterator[str]:
+    """The paths of the mappings and texts that seem to hold settings."""
+    names = [re.sub("(?<=[a-z])(?=[A-Z])", "_", key.text) for key, _ in node.pairs]
+    known = sum("_" in name and find_setting(name, MAJORS[-1:]) is not None for name in names)
+    if 2 * known >= len(names) > 0 or (node.style == "|" and looks_like_conf("", node.text)):
+        yield path or "."
+    for key, value in node.pairs:
+        yield from _likely_keys(value, f"{path}.{key.text}" if path else key.text)
