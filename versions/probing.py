@@ -4,9 +4,10 @@ pg_settings leaves out hidden settings, old names, hidden enum spellings and enc
 Those are found by offering the server candidate words and keeping the ones that it takes.
 """
 
+import contextlib
 import re
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,16 +16,15 @@ from psycopg import sql
 
 from pytest_walshadow.guc.catalogs import FORMAT
 from pytest_walshadow.guc.text import NAME_BYTES
-from pytest_walshadow.guc.traits import OPTIONAL_MEMBERS
+from pytest_walshadow.guc.traits import DEBIAN_SETTINGS, OPTIONAL_MEMBERS
+from pytest_walshadow.guc.writer import render
+from pytest_walshadow.nodes import sessions
+from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.shadow.pair import start_source
 
 Json = dict[str, Any]
 
-ReadBack = Callable[[str, str], str | None]
-"""`postgres -C`: given a conf's text and a name, the value, or None if the conf is refused."""
-
-# One server cannot show what differs on another, so these marks are the only part that is typed.
+# One server cannot show what differs on another, so this list is written by hand.
 DEFAULT_VARIES = {
     "build": """
         debug_assertions debug_exec_backend krb_server_keyfile server_version server_version_num
@@ -38,18 +38,19 @@ DEFAULT_VARIES = {
     """,
 }
 
-# Rules that changed between majors, each as a conf that is refused only where the rule holds.
+# Rules that changed between releases, each as a conf that is refused only where the rule holds.
 RULE_PROBES = {
     "vertical_tab_is_text": r"search_path = 'a \013'",
     "recovery_numbers_are_checked": "recovery_target_timeline = junk",
     "strings_always_conform": "standard_conforming_strings = off",
     "conflict_slot_is_reserved": "primary_slot_name = pg_conflict_detection",
     "processes_are_summed_by_line": "max_connections = 262143",
+    "slot_lists_are_checked": "synchronized_standby_slots = 'a-b'",
     "zone_abbreviations_are_fixed": "timezone = abc5\nrecovery_target_time = '2024-1-2 3:04 abc'",
 }
 
 ABBREVIATION_SETS = ("Default", "Australia", "India")
-LONGEST_SPELLING = 12
+MAX_SPELLING = 12
 TIMEOUT = 60.0
 
 
@@ -62,42 +63,104 @@ def words_in(program: bytes) -> set[str]:
     return words - {""}
 
 
-def probe(postgres: ClusterFactory, words: Collection[str] | None = None) -> Json:
+def probe(factory: ClusterFactory, words: Collection[str] | None = None) -> Json:
     """A server's catalog. Without `words`, every word in its program is tried, which is slow."""
-    backend = postgres.runtime
-    with (
-        start_source(postgres, {"log_min_messages": "fatal"}) as source,
-        source.connect() as connection,
-    ):
-        connection.autocommit = True
-        folder = source.data_dir / "probe"
-
-        def read_back(conf: str, name: str) -> str | None:
-            backend.write(folder, {"postgresql.conf": conf.encode()})
-            done = backend.run("postgres", ["-C", name, "-D", str(folder)], timeout=TIMEOUT)
-            return None if done.status else done.stdout.decode().removesuffix("\n")
-
+    with running(factory) as server:
         if words is None:
-            [(bin_dir,)] = source.sql("select setting from pg_config where name = 'BINDIR'")
-            words = words_in(backend.read(PurePosixPath(bin_dir, "postgres")) or b"")
-        return _Prober(connection, read_back, words).catalog()
+            words = words_in(server.read("BINDIR", "postgres"))
+        return Prober(server, words).catalog()
 
 
-class _Prober:
-    def __init__(
-        self, connection: psycopg.Connection[Any], read_back: ReadBack, words: Collection[str]
-    ) -> None:
-        self._connection = connection
-        self._read_back = read_back
+@contextlib.contextmanager
+def running(
+    factory: ClusterFactory, conf: str = "", *, files: Mapping[str, bytes] | None = None
+) -> Iterator["ProbedServer"]:
+    """A bare server. A node would validate its settings against the catalog to be recorded."""
+    with factory.cluster("probe") as cluster:
+        settings = {
+            "listen_addresses": "",
+            "unix_socket_directories": str(cluster.endpoint.socket_dir),
+            "port": str(cluster.endpoint.port),
+            "fsync": "off",
+            "log_min_messages": "fatal",
+        }
+        text = render(settings) + conf
+        factory.runtime.write(cluster.data_dir, {**(files or {}), "postgresql.conf": text.encode()})
+        cluster.start()
+        yield ProbedServer(cluster)
+
+
+class ProbedServer:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._runtime = cluster.runtime
+        self.session = self.connect()
+        cluster.on_close.append(self.session.close)
+
+    def connect(self) -> psycopg.Connection[Any]:
+        return sessions.connect(self.cluster, autocommit=True)
+
+    def read_back(self, conf: str, name: str) -> str | None:
+        """What `postgres -C` prints for a name, or None if it refuses the conf."""
+        directory = self.cluster.data_dir / "probe"
+        self._runtime.write(directory, {"postgresql.conf": conf.encode()})
+        done = self._runtime.run("postgres", ["-C", name, "-D", str(directory)], timeout=TIMEOUT)
+        return None if done.status else done.stdout.decode().removesuffix("\n")
+
+    def list_dir(self, directory: str, name: str = ".") -> list[str]:
+        """`directory` is a name of pg_config's, such as PKGLIBDIR."""
+        return self._runtime.list_dir(self._path(directory, name))
+
+    def read(self, directory: str, name: str) -> bytes:
+        return self._runtime.read(self._path(directory, name)) or b""
+
+    def _path(self, directory: str, name: str) -> PurePosixPath:
+        [(path,)] = self.session.execute(
+            "select setting from pg_config where name = %s", [directory]
+        )
+        return PurePosixPath(path, name)
+
+
+class Prober:
+    def __init__(self, server: ProbedServer, words: Collection[str]) -> None:
+        self._connection = server.session
+        self._read_back = server.read_back
         # A linker folds `alt` into `salt` too, but those are too many to try on every enum.
         self._words = sorted({word[start:] for word in words for start in range(len(word))})
-        self._short_words = sorted(word for word in words if len(word) <= LONGEST_SPELLING)
+        self._short_words = sorted(word for word in words if len(word) <= MAX_SPELLING)
+
+    def custom_settings(self) -> Json:
+        """The settings of the libraries that the session has loaded."""
+        settings = self._listed_settings(custom=True)
+        for name, setting in settings.items():
+            del setting["category"]
+            if setting["type"] == "enum":
+                setting["spellings"] = self._spellings(name, setting["values"])
+            elif setting["type"] == "string":
+                self._complete_custom_string(name, setting)
+        return dict(sorted(settings.items()))
+
+    def _complete_custom_string(self, name: str, setting: Json) -> None:
+        """A hook that takes a list of keywords is recorded. Of any other, only that it exists."""
+        flags = self._list_flags(name)
+        if any(self._alter(name, text) for text in ("junk", '"%junk', "j" * 1100)):
+            words = [w for w in self._words if w[:1].isalpha()]
+            is_keyword_list = "LIST_INPUT" in flags and self._alter(name, "junk")
+            taken = [word for word in words if is_keyword_list and not self._alter(name, word)]
+            taken += [f"-{word}" for word in taken if not self._alter(name, f"-{word}")]
+            if taken:
+                setting["values"] = taken
+            else:
+                flags.append("UNMODELLED_HOOK")
+        self._connection.execute("alter system reset all")
+        if flags:
+            setting["flags"] = flags
 
     def catalog(self) -> Json:
         settings = self._listed_settings()
         unlisted = self._column(
             "select w from unnest(%s::text[]) w where pg_settings_get_flags(w) is not null",
-            [word for word in self._words if word not in settings],
+            [word for word in self._words if word not in settings and word not in DEBIAN_SETTINGS],
         )
         old_names = {}
         for name in unlisted:
@@ -109,15 +172,19 @@ class _Prober:
         for name, setting in settings.items():
             self._complete(name, setting)
         least_memory = self._read_back("autovacuum_work_mem = 0\n", "autovacuum_work_mem")
+        rules = [rule for rule, conf in RULE_PROBES.items() if not self._accepts(conf)]
+        if self._alter("probe.unknown", "1"):
+            rules.append("alter_system_needs_known_names")
         return {
             "format": FORMAT,
             "release": self._column("show server_version")[0].split()[0],
-            "rules": [rule for rule, conf in RULE_PROBES.items() if not self._accepts(conf)],
+            "rules": rules,
             "least_autovacuum_work_mem": int(least_memory or 0),
             "process_types": self._process_types(),
             "old_names": old_names,
             "encodings": self._encodings(),
             "abbreviations": {name: self._abbreviations(name) for name in ABBREVIATION_SETS},
+            "time_zones": self._time_zones(),
             "settings": dict(sorted(settings.items())),
         }
 
@@ -138,34 +205,35 @@ class _Prober:
         except psycopg.DatabaseError:
             return self._read_back(f"{name} = '{value}'\n", name)
 
-    def _listed_settings(self) -> dict[str, Json]:
+    def _listed_settings(self, *, custom: bool = False) -> dict[str, Json]:
         rows = self._column(
             """select json_strip_nulls(json_build_object(
                    'name', name, 'type', vartype, 'context', context, 'unit', unit,
                    'min', min_val, 'max', max_val, 'default', boot_val, 'values', enumvals,
                    'description', short_desc, 'category', category))
-               from pg_settings where name not like '%.%'"""
+               from pg_settings where (strpos(name, '.') > 0) = %s""",
+            custom,
         )
         for row in rows:
             for bound in {"min", "max"} & row.keys():
                 row[bound] = _number(row["type"], row[bound])
-        return {row["name"].lower(): row for row in rows}
+        return {row["name"].lower(): row for row in rows if row["name"] not in DEBIAN_SETTINGS}
 
     def _hidden_setting(self, name: str) -> Json:
         """Work out a setting's shape from the errors that it gives."""
         shown = self._column("select current_setting(%s)", name)[0]
-        complaint = self._complaint("select set_config(%s, '-99999', false)", name)
-        context = "internal" if "cannot be changed" in complaint else "user"
+        error = self._error("select set_config(%s, '-99999', false)", name)
+        context = "internal" if "cannot be changed" in error else "user"
         setting: Json = {"name": name, "type": "string", "context": context}
-        if bounds := re.search(r"\((\S+) \.\. (\S+)\)", complaint):
-            fraction = self._complaint("select set_config(%s, '-99999.5', false)", name)
+        if bounds := re.search(r"\((\S+) \.\. (\S+)\)", error):
+            fraction = self._error("select set_config(%s, '-99999.5', false)", name)
             kind = "real" if "-99999.5" in fraction else "integer"
             setting.update(type=kind, min=_number(kind, bounds[1]), max=_number(kind, bounds[2]))
         elif shown in ("on", "off"):
             setting["type"] = "bool"
         return {**setting, "default": self._read_back("", name)}
 
-    def _complaint(self, query: str | sql.Composed, *parameters: object) -> str:
+    def _error(self, query: str | sql.Composed, *parameters: object) -> str:
         try:
             self._connection.execute(query, parameters or None)
         except psycopg.DatabaseError as error:
@@ -178,6 +246,11 @@ class _Prober:
         flags = self._column("select pg_settings_get_flags(%s)", name)[0]
         if setting["type"] == "string" and self._is_cut(name):
             flags.append("IS_NAME")
+        if setting["type"] == "string":
+            flags += self._list_flags(name)
+        reset = sql.SQL("alter system reset {}").format(sql.Identifier(name))
+        if setting["context"] != "internal" and self._error(reset):
+            flags.append("DISALLOW_IN_AUTO_FILE")
         if flags:
             setting["flags"] = flags
         if setting["type"] == "enum":
@@ -189,18 +262,31 @@ class _Prober:
                 setting["varies"] = cause
                 setting.pop("default", None)
 
+    def _alter(self, name: str, *values: str) -> str:
+        """The error of an ALTER SYSTEM, or "". The server never reloads, so it changes nothing."""
+        listed = sql.SQL(", ").join(map(sql.Literal, values))
+        return self._error(sql.SQL("alter system set {} = {}").format(sql.Identifier(name), listed))
+
+    def _list_flags(self, name: str) -> list[str]:
+        """How flatten_set_variable_args treats several values, and one that needs quotes."""
+        said = self._alter(name, "A b", "c")
+        if "takes only one argument" in said:
+            return []
+        said += self._column("select pg_read_file('postgresql.auto.conf')")[0]
+        self._connection.execute("alter system reset all")
+        return ["LIST_INPUT", "LIST_QUOTE"] if '"A b", c' in said else ["LIST_INPUT"]
+
+    def _time_zones(self) -> str:
+        names = self._column("select name from pg_timezone_names where name ~ '^[A-Z]'")
+        return " ".join(sorted(names))
+
     def _is_cut(self, name: str) -> bool:
         return self._value_of(name, "a" * (NAME_BYTES + 7)) == "a" * NAME_BYTES
 
     def _spellings(self, name: str, listed: list[str]) -> dict[str, str]:
         """Each spelling that the setting takes, and the one that it then shows."""
-        statement = sql.SQL("alter system set {} = {}")
-        hidden = [
-            word
-            for word in self._short_words
-            if word not in map(str.lower, listed)
-            and not self._complaint(statement.format(sql.Identifier(name), word))
-        ]
+        shown = [member.lower() for member in listed]
+        hidden = [w for w in self._short_words if w not in shown and not self._alter(name, w)]
         self._connection.execute("alter system reset all")
         spellings = {member.lower(): member for member in listed}
         if hidden:  # a listed member can be another's synonym too, as wal_compression's `on` is
@@ -211,9 +297,9 @@ class _Prober:
     def _process_types(self) -> list[str]:
         """The words that log_min_messages takes before a colon."""
         query = "select set_config('log_min_messages', 'fatal, ' || %s || ':fatal', true)"
-        if self._complaint(query, "backend"):
+        if self._error(query, "backend"):
             return []
-        return [word for word in self._words if word.isalpha() and not self._complaint(query, word)]
+        return [word for word in self._words if word.isalpha() and not self._error(query, word)]
 
     def _encodings(self) -> Json:
         rows = self._connection.execute(

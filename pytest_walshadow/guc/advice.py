@@ -38,7 +38,7 @@ _UNIT_SPELLINGS = {
     "h": "h|hrs?|hours?",
     "d": "d|days?",
 }
-_SWITCH_WORDS = {"on": "enabled?|t|y|true|yes", "off": "disabled?|none|f|n|of|false|no"}
+_SWITCH_WORDS = {"on": "on|enabled?|t|y|true|yes", "off": "disabled?|none|f|n|of|false|no"}
 
 # Characters that editors and web pages put in, and that the server takes for letters.
 _STRAYS = (
@@ -174,6 +174,9 @@ def _study_name(entry: Entry, state: State) -> tuple[str | None, str, Remedy | N
         last, first = (f"{known.major}.{minor}" for minor in known.arrivals[key])
         hint = f"upgrade to {first} or later, or remove the line"
         return f"it arrived after {last}", hint, removal(entry, certain=False)
+    if key in catalog(known.major).back_patched:
+        detail = f"a minor newer than {known.release} may have it"
+        return detail, "upgrade, or remove the line", removal(entry, certain=False)
     having = [major for major in MAJORS if catalog(major).find(key)]
     if having and having[-1] < known.major:
         return (

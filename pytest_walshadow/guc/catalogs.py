@@ -55,7 +55,9 @@ class Extension(NamedTuple):
     versions: Sequence[str] = ()
     """Those that were recorded. Empty if it ships with PostgreSQL, so that the major decides."""
     aliases: Sequence[str] = ()
-    """The names of its package and its SQL extension, which are not the library's."""
+    """What people call it, and so may write in place of the library's name."""
+    loads: Sequence[str] = ()
+    """The other libraries that it loads."""
 
 
 class Catalog:
@@ -73,6 +75,8 @@ class Catalog:
         self.process_types: Sequence[str] = recorded["process_types"]
         self.encodings: Mapping[str, str] = recorded["encodings"]
         self.abbreviations: Mapping[str, str] = recorded["abbreviations"]
+        self.is_exact = False
+        """Whether the settings are those of one known server."""
         self._recorded = recorded
 
     def __repr__(self) -> str:
@@ -101,7 +105,7 @@ class Catalog:
         """These rules with exactly the settings of one server, so that no name is in doubt."""
         exact = copy.copy(self)
         exact.settings = MappingProxyType(dict(settings))
-        exact.minor = None
+        exact.minor, exact.is_exact = None, True
         vars(exact).update(arrivals={}, back_patched={})
         return exact
 
@@ -124,13 +128,13 @@ class Catalog:
 
     @cached_property
     def back_patched(self) -> Mapping[str, str]:
-        """Settings that a newer minor may have, because a minor of a later major added them."""
+        """Settings that a newer minor may have, because a minor of another major added them."""
         if self.minor is not None and not self.is_past_the_record:
             return {}
-        later = [_load(major) for major in reversed(MAJORS) if major > self.major]
+        others = [_load(major) for major in reversed(MAJORS) if major != self.major]
         return {
             key: f"{other.major}.{first}"
-            for other in later
+            for other in others
             for key, (_, first) in other.arrivals.items()
             if key not in self.settings
         }
@@ -144,7 +148,7 @@ class Catalog:
     @cached_property
     def time_zones(self) -> Mapping[str, str]:
         """The zones of the recorded server, by their lower-case names. A host may have others."""
-        return {fold(name): name for name in self._recorded.get("time_zones", "").split()}
+        return {fold(name): name for name in self._recorded["time_zones"].split()}
 
     @property
     def extensions(self) -> Mapping[str, Extension]:

@@ -29,7 +29,7 @@ from pytest_walshadow.guc.reader import Config, unwritable_name
 from pytest_walshadow.guc.state import State, settle, spell, visible_value
 from pytest_walshadow.guc.syntax_advice import explain_syntax, one_fault_for_each_wide_file
 from pytest_walshadow.guc.text import decode, encode, excerpt, fold
-from pytest_walshadow.guc.traits import DEVELOPER_SETTINGS, Traits
+from pytest_walshadow.guc.traits import DEBIAN_SETTINGS, DEVELOPER_SETTINGS, Traits
 from pytest_walshadow.guc.values import Value, parse
 from pytest_walshadow.guc.writer import require_writable, rewrite_line
 
@@ -287,6 +287,8 @@ def _refuse_name(key: str, entry: Entry, state: State) -> None:
     newer = f"a minor newer than {known.release}, the newest recorded, may have it"
     if key in DEVELOPER_SETTINGS and state.traits.developer is not False:
         state.undecided[key] = "it exists only in builds with a debugging switch"
+    elif known.major <= DEBIAN_SETTINGS.get(key, 0) and not known.is_exact:
+        state.undecided[key] = "it exists only in Debian's builds"
     elif key in known.back_patched:
         state.undecided[key] = f"{newer}, as {known.back_patched[key]} does"
     elif known.is_past_the_record and advice.may_be_new(key, known):

@@ -62,6 +62,7 @@ def load_libraries(config: Config, state: State, *, define: bool) -> None:
         for name in anywhere & known.extensions.keys()
         if known.extensions[name].preload != "shared" or name in loaded[SHARED]
     }
+    active.update(*(known.extensions[name].loads for name in list(active)))
     if define and active:
         state.catalog = known.with_extensions(active)
     for index, key in enumerate(custom):

@@ -126,8 +126,6 @@ def _time_zone(key: str, entry: Entry, state: State) -> Iterator[Fault]:
         message = f"{entry.name} = {text} is {side} UTC: a POSIX offset counts westward"
         hint = f"use a name such as 'Asia/Tokyo', or write '{meant}'"
         yield Fault("time-zone", entry, message, hint, new_value(entry, meant, certain=False))
-    elif not state.catalog.time_zones:
-        return
     elif key in state.undecided and is_name and fold(text) not in state.catalog.time_zones:
         zone = nearest_zone(text, state.catalog)
         message = f"{excerpt(text)} is no known zone; without it, the server would not start"

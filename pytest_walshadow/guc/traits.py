@@ -27,6 +27,9 @@ DEVELOPER_SETTINGS = frozenset(
     """.split()  # noqa: SIM905
 )
 
+# Settings that Debian patches in, with the last major that has each. The official images have them.
+DEBIAN_SETTINGS = {"extension_destdir": 17}
+
 # For each trait, lines of which the server accepts at least one exactly when it has the trait.
 _PROBES = {
     "binary_prefix": ["geqo_pool_size = '0b1'"],

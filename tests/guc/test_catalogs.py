@@ -8,7 +8,14 @@ from pytest_walshadow import SetupError, guc
 from pytest_walshadow.guc import catalogs
 from pytest_walshadow.majors import MAJORS, data_file
 from pytest_walshadow.versions.probing import probe, words_in
-from pytest_walshadow.versions.record_catalogs import as_text, differences
+from pytest_walshadow.versions.record_catalogs import (
+    as_text,
+    changes_back_to,
+    differences,
+    words_of,
+)
+from pytest_walshadow.versions.record_extensions import probe_contrib
+from tests.guc.support import thorough
 
 
 def recorded(major):
@@ -16,24 +23,82 @@ def recorded(major):
         return json.load(file)
 
 
-def words_of_every_catalog():
-    words = set()
-    for catalog in map(guc.catalog, MAJORS):
-        words.update(catalog.settings, catalog.old_names, catalog.encodings, catalog.process_types)
-        words.update(*(setting.spellings for setting in catalog.settings.values()))
-    return words - {""}
-
-
 def test_the_catalog_agrees_with_its_server(postgres):
-    ours, live = recorded(postgres.major), probe(postgres, words_of_every_catalog())
-    found = list(differences(ours, live))
-    assert not found, "\n".join(
-        [
-            f"The catalog was recorded from {ours['release']}; this server is {live['release']}.",
-            *found,
-            f"To take this server's: python -m versions.record_catalogs --pg {postgres.major}",
-        ]
-    )
+    """A minor that was not recorded may differ, which is news rather than a fault."""
+    words = set().union(*(words_of(recorded(major)) for major in MAJORS))
+    newest, live = recorded(postgres.major), probe(postgres, words)
+    minor = catalogs.minor_of(live["release"])
+    found = list(differences(catalogs.as_of_minor(newest, minor), live))
+    if found and live["release"] != newest["release"] and str(minor) not in newest["older"]:
+        pytest.skip(f"{live['release']} is not recorded, and differs: {'; '.join(found)}")
+    assert found == [], f"run python -m versions.record_catalogs --pg {postgres.major}"
+
+
+@thorough
+def test_the_contrib_catalog_agrees_with_its_server(postgres):
+    ours = catalogs.read_record(data_file(postgres.major, "contrib.json"))["extensions"]
+    live = probe_contrib(postgres)["extensions"]
+    assert {name: live[name] for name in ours} == ours
+
+
+@pytest.mark.parametrize(
+    ("version", "minor", "ok", "undecided"),
+    [
+        (17, 10, False, False),
+        (17, 11, True, True),
+        (17, 12, True, False),
+        (17, 40, True, False),
+        (18, 4, False, False),
+        (16, 14, False, False),
+        (16, 15, True, True),
+        (16, None, True, True),
+    ],
+)
+def test_a_setting_that_a_minor_added(version, minor, ok, undecided):
+    text = "output_plugin_libraries = 'pgoutput'"
+    result = guc.evaluate(text, version=version, minor=minor)
+    assert (result.ok, bool(result.undecided)) == (ok, undecided)
+    assert ok or version == 16 or "it arrived after" in result.errors[0].message
+
+
+@pytest.mark.parametrize(
+    ("name", "ok"),
+    [
+        ("made_up_later", True),
+        ("shared_bufers", False),
+        ("io_method", False),
+        ("silent_mode", False),
+    ],
+)
+def test_a_minor_past_the_record_may_have_new_names(name, ok):
+    result = guc.evaluate(f"{name} = 1", version=17, minor=99)
+    assert (result.ok, name in result.undecided) == (ok, ok)
+    assert not guc.evaluate(f"{name} = 1", version=17).ok
+
+
+def test_an_older_minor_is_rebuilt_from_its_changes():
+    newer, older = recorded(18), recorded(18) | {"release": "18.2", "rules": ["a"]}
+    older["settings"]["work_mem"]["min"] = 1
+    del older["settings"]["jit"]
+    newer["older"] = {"2": changes_back_to(older, newer)}
+    assert sorted(newer["older"]["2"]["settings"]) == ["jit", "work_mem"]
+    assert catalogs.as_of_minor(newer, 2)["settings"] == older["settings"]
+    assert catalogs.as_of_minor(newer, 1)["rules"] == ["a"]
+    assert catalogs.as_of_minor(newer, 3) == newer
+
+
+def test_macos_has_no_read_ahead_before_18():
+    """From PostgreSQL's source (USE_PREFETCH): no macOS server was asked."""
+    macos = guc.Traits(fsync_writethrough=True, windows=False)
+    for line in (
+        "effective_io_concurrency = 1",
+        "maintenance_io_concurrency = 9",
+        "recovery_prefetch = on",
+    ):
+        verdicts = [guc.evaluate(line, version=major, traits=macos).ok for major in (16, 17, 18)]
+        assert verdicts == [False, False, True]
+    assert guc.evaluate("effective_io_concurrency = 0", version=17, traits=macos).ok
+    assert guc.evaluate("", version=17, traits=macos).show("maintenance_io_concurrency") == "0"
 
 
 @pytest.mark.parametrize(
@@ -97,8 +162,7 @@ def test_an_unsupported_major_is_refused():
         guc.evaluate("", version=9)
 
 
-def test_an_unknown_format_is_refused(tmp_path, monkeypatch):
+def test_an_unknown_format_is_refused(tmp_path):
     (tmp_path / "catalog.json").write_text('{"format": 2}')
-    monkeypatch.setattr(catalogs, "data_file", lambda major, name: tmp_path / name)
     with pytest.raises(SetupError, match="has format 2"):
-        catalogs._load.__wrapped__(18)
+        catalogs.read_record(tmp_path / "catalog.json")

@@ -1,4 +1,7 @@
 import os
+import resource
+import subprocess
+import sys
 
 import pytest
 
@@ -73,13 +76,26 @@ def test_a_missing_main_file_is_the_callers_fault(tmp_path):
         guc.evaluate_file(tmp_path, version=18)
 
 
-# A pattern that backtracks would take minutes over these, so no clock is needed to notice one.
-@pytest.mark.parametrize("filler", ["a", " ", "1", "0", "''", "\\\\", "a.", "a,", '"', "\r", "a/"])
-def test_long_lines_are_read_in_linear_time(filler):
+FILLERS = ["a", " ", "1", "0", "''", "\\\\", "a.", "a,", '"', "\r", "a/", "a-", ";"]
+LONG_LINES = """
+import sys
+from pytest_walshadow import guc
+
+names = ["work_mem", "seq_page_cost", "search_path", "timezone", "recovery_target_time"]
+names += ["synchronous_standby_names", "shared_preload_libraries", "log_directory", "pgaudit.log"]
+for filler in sys.argv[1:]:
     run = filler * 50_000
-    names = ["work_mem", "seq_page_cost", "search_path", "timezone", "recovery_target_time"]
-    names += ["synchronous_standby_names", "shared_preload_libraries", "log_directory"]
     lines = [f"{run}!", f"a.b{run}!", f"a.b = {run}!", f"a.b = 0x{run}!", f"a.b = '{run}"]
     lines += [f"{name} = '{run}!'" for name in names]
-    result = guc.evaluate("\n".join(lines), version=18)
-    assert {problem.line for problem in result.errors} >= {1, 2, 3, 4, 5, 6, 7}
+    found = guc.evaluate("\\n".join(lines), version=18).diagnostics
+    assert {each.problem.line for each in found} >= {1, 2, 3, 4, 5, 6, 7}, filler
+"""
+
+
+def test_long_lines_are_read_in_linear_time():
+    """This takes seconds. A regex that backtracks takes many minutes, and cannot be interrupted."""
+
+    def limit_cpu():
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+
+    subprocess.run([sys.executable, "-c", LONG_LINES, *FILLERS], preexec_fn=limit_cpu, check=True)

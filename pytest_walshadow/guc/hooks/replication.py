@@ -64,7 +64,8 @@ def check_slot_name(text: str, state: State) -> str:
 def check_slot_names(text: str, state: State) -> str:
     """check_synchronized_standby_slots."""
     for name in split_identifiers(text, state):
-        _require_slot_name(name, state)
+        if "slot_lists_are_checked" in state.catalog.rules:
+            _require_slot_name(name, state)
     return text
 
 
