@@ -81,7 +81,7 @@ class Run:
         return self.disk_pool.get(major)
 
     @cached_property
-    def _config_path(self) -> str | None:
+    def config_path(self) -> str | None:
         return shipping.local_path(self._config, self._options.config)
 
     def load_settings(
@@ -103,7 +103,7 @@ class Run:
 
         try:
             settings = shadow_settings(
-                postgres, config or self._config_path, overrides, policy=policy
+                postgres, config or self.config_path, overrides, policy=policy
             )
         except SettingsError as error:
             raise SettingsError(map(placed, error.problems)) from None
@@ -132,10 +132,10 @@ class Run:
 
     def _require_config(self) -> None:
         """A mistyped option is one error, not one for each test."""
-        if self._config_path and not config_exists(self._config_path):
+        if self.config_path and not config_exists(self.config_path):
             raise SetupError(
                 f"--walshadow-config (ini key walshadow_config): there is no file "
-                f"{self._config_path}, and no .d folder of fragments beside it; check the path"
+                f"{self.config_path}, and no .d folder of fragments beside it; check the path"
             )
 
     def _find_server(self, major: int, items: list[pytest.Item]) -> bool:
@@ -174,7 +174,8 @@ class Run:
         error = call.excinfo.value if call.excinfo and call.when == "setup" else None
         if isinstance(error, WalshadowError):
             report.longrepr = f"{type(error).__name__}: {error}"
-        if report.failed and "_walshadow_run" in getattr(item, "fixturenames", ()):
+        has_servers = major_of(item) or "_walshadow_run" in getattr(item, "fixturenames", ())
+        if report.failed and has_servers:
             from pytest_walshadow.settings import SettingsError
 
             mask_report(report)

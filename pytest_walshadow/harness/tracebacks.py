@@ -14,7 +14,8 @@ from pytest_walshadow.masking import mask_passwords
 
 _STRING_LITERAL = r"""(["'])(?:\\.|(?!\1).)*\1"""
 _OUR_MODULES = tuple(
-    f"pytest_walshadow.{name}." for name in ("guc", "harness", "lab", "servers", "settings")
+    f"pytest_walshadow.{name}."
+    for name in ("guc", "harness", "lab", "nodes", "oracle", "runtime", "settings", "shadow")
 )
 
 

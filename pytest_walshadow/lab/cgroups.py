@@ -14,8 +14,8 @@ from pathlib import Path
 from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.lab.disks import Disk
 from pytest_walshadow.lab.sizes import GB
+from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.runtime.waits import poll
-from pytest_walshadow.runtime.workspace import Workspace
 from pytest_walshadow.settings.memory import own_cgroups
 
 _VARIABLE = "WALSHADOW_CGROUP"
@@ -69,7 +69,7 @@ class Throttler:
     Creating one tries every step on a process of its own, and raises UnavailableError if one fails.
     """
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Supervisor) -> None:
         self.workspace = workspace
         self._device = Disk.under(workspace.folder.parent).device()
         self._parent, self.version = find_parent()

@@ -16,7 +16,7 @@ _throttled: weakref.WeakSet[Node] = weakref.WeakSet()
 
 def cgroup_for(node: Node, throttler: Throttler) -> Cgroup:
     """An empty cgroup, removed with the node. A source's fsync is turned on."""
-    if not isinstance(node, Node) or not node.data_dir.is_relative_to(throttler.workspace.work):
+    if not isinstance(node, Node) or not node.data_dir.is_relative_to(throttler.workspace.directory):
         raise SetupError(
             f"cannot cap the writes of {node!r}: only the `shadow` and `shadow_source` "
             "fixtures give nodes on a real disk"

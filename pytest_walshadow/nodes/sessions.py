@@ -15,7 +15,6 @@ from psycopg.conninfo import make_conninfo
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.masking import mask_passwords
-from pytest_walshadow.runtime import scram
 from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.waits import time_limit
 
@@ -33,7 +32,6 @@ _CONTROL_OPTIONS = (
     "-c client_encoding=UTF8 -c search_path=pg_catalog -c log_statement=none"
 )
 _PROBE_TIMEOUT = 2.0
-_LIBPQ_WITH_SCRAM_KEYS = 180000
 _environment_lock = threading.Lock()
 
 
@@ -72,9 +70,6 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
     parameters = _parameters(cluster, cluster.timeout if timeout is None else timeout) | keywords
     if cluster.is_closed:  # its address may be another server's by now
         raise NodeUnreachable(f"{cluster.title} was removed when its test or `with` block ended")
-    is_our_login = "password" in parameters and not keywords.keys() & {"user", "password"}
-    if is_our_login and pq.version() >= _LIBPQ_WITH_SCRAM_KEYS:
-        parameters |= scram.ready_keys(parameters["password"])
     try:
         with _without_pg_variables():
             return psycopg.connect(**parameters)

@@ -1,6 +1,6 @@
-"""What a back end does: run a program, move files and say how to connect.
+"""What a runtime does: run a program, move files and say how to connect.
 
-Paths are the back end's own (inside the container, for that one). Everything that knows
+Paths are the runtime's own (inside the container, for that one). Everything that knows
 PostgreSQL is written above this interface.
 """
 
@@ -12,6 +12,27 @@ from pathlib import PurePosixPath
 from typing import NamedTuple, Protocol
 
 from pytest_walshadow.errors import ServerError, SetupError
+
+KEPT_MARK = "KEPT"
+"""A file of this name spares its directory, and the server in it, from every clean-up."""
+
+NOT_INHERITED = ("PG", "LC_", "LANG", "TZ", "TMPDIR")
+"""Prefixes of the environment variables that PostgreSQL's programs do not get."""
+
+NO_SPACE_REMEDY = (
+    "nodes keep their files in memory by default: pass disk=True to the shadow marker or the "
+    "factory to put a test's nodes on a real disk, or point TMPDIR at a directory with more room"
+)
+
+FREE_SHARED_MEMORY = """
+    read -r options <postmaster.opts; program=${options%% \\"*}
+    rm -rf postgresql.auto.conf postmaster.pid
+    exec "${program:-postgres}" --check -c config_file=/dev/null -D .
+"""
+"""A script to run in a killed server's data directory, whose segments last until its next start.
+
+`--check` frees them (PGSharedMemoryCreate, dsm_cleanup_using_control_segment) and exits.
+"""
 
 
 class Completed(NamedTuple):
@@ -32,12 +53,16 @@ class Endpoint:
     """One server's address."""
 
     socket_dir: PurePosixPath
-    """The private socket's folder, by which servers of one back end reach each other."""
+    """The private socket's directory, by which servers of one runtime reach each other."""
     port: int
     client: Mapping[str, str]
     """The libpq parameters (host, port, perhaps password) that reach it from this process."""
     server_options: Mapping[str, str] = field(default_factory=dict)
     """Settings for the server's command line that make it reachable; never part of the conf."""
+
+    @property
+    def is_tcp(self) -> bool:
+        return "password" in self.client
 
 
 class Process(Protocol):
@@ -49,6 +74,9 @@ class Process(Protocol):
     def poll(self) -> int | None:
         """The exit status, or None while it runs."""
 
+    def wait(self, timeout: float) -> int | None:
+        """The exit status, or None if it still runs after `timeout` seconds."""
+
     def signal(self, number: signal.Signals) -> None:
         """Signal this process alone. Does nothing once it has ended."""
 
@@ -57,7 +85,7 @@ class Process(Protocol):
 
 
 class Runtime(Protocol):
-    """One major's programs and a private scratch folder. Methods may be called from any thread.
+    """One major's programs and a private scratch directory. Methods may be called from any thread.
 
     Programs run as the server's account, in the C locale, without the caller's PG* variables.
     """
@@ -75,20 +103,32 @@ class Runtime(Protocol):
         """The release, such as `18.6`, as `confirm_major` found it."""
 
     @property
-    def password(self) -> str | None:
-        """The superuser's password, if endpoints need one."""
+    def password(self) -> str:
+        """The superuser's password, in every cluster."""
 
     @property
     def root(self) -> PurePosixPath:
-        """The scratch folder. Back ends of other majors may share it."""
+        """The scratch directory, in memory if there is room. Other majors may share it."""
+
+    @property
+    def disk_root(self) -> PurePosixPath:
+        """A scratch directory on a real disk."""
 
     def template(self, name: str, build: Callable[[PurePosixPath], None]) -> PurePosixPath:
-        """A folder to copy from. `build(path)` creates it, unless an earlier run left one."""
+        """A directory to clone. `build(path)` creates it, unless a sound one exists already."""
 
     def run(
-        self, program: str, args: Sequence[str], *, timeout: float, cwd: PurePosixPath | None = None
+        self,
+        program: str,
+        args: Sequence[str],
+        *,
+        timeout: float,
+        cwd: PurePosixPath | None = None,
+        input: bytes | None = None,
+        env: Mapping[str, str] | None = None,
+        endpoint: Endpoint | None = None,
     ) -> Completed:
-        """Run one of PostgreSQL's programs, or `sh`. Raises WaitTimeout after ending it."""
+        """Run one of PostgreSQL's programs, `sh`, `perl` or a path. A late one is ended."""
 
     def spawn(
         self,
@@ -97,45 +137,61 @@ class Runtime(Protocol):
         *,
         log: PurePosixPath,
         cwd: PurePosixPath | None = None,
+        env: Mapping[str, str] | None = None,
+        endpoint: Endpoint | None = None,
     ) -> Process:
-        """Start a program, appending both of its output streams to `log`."""
+        """Start a program, appending its output to `log`. It may listen on `endpoint`."""
 
     def find_process(self, pid: int, cwd: PurePosixPath) -> Process | None:
-        """The live process with this id, if it works in this scratch folder."""
+        """The live process with this id, if it works in this scratch directory."""
 
-    def read(self, path: PurePosixPath, offset: int = 0) -> bytes | None:
-        """The file's bytes from `offset` on, or None if there is no such file."""
+    def read(self, path: PurePosixPath, offset: int = 0, limit: int | None = None) -> bytes | None:
+        """At most `limit` of the file's bytes from `offset` on; None if there is no such file."""
+
+    def size(self, path: PurePosixPath) -> int | None:
+        """The file's length, or None if there is no such file."""
 
     def peek(self, path: PurePosixPath) -> bytes | None:
         """Like `read`, for a few lines of text, and cheap enough to poll."""
 
-    def write(self, folder: PurePosixPath, files: Mapping[str, bytes]) -> None:
-        """Replace each file atomically, mode 0600. Missing folders are made, mode 0700."""
+    def write(self, directory: PurePosixPath, files: Mapping[str, bytes]) -> None:
+        """Replace each file atomically, mode 0600. Missing directories are made, mode 0700."""
 
     def try_overwrite(self, path: PurePosixPath, content: bytes) -> bool:
         """Change a file in place. False if that fails, or costs more than having a server do it."""
 
-    def list_dir(self, folder: PurePosixPath) -> list[str]:
-        """The names in a folder, sorted; none if it does not exist."""
+    def patch(self, path: PurePosixPath, offset: int, content: bytes) -> None:
+        """Overwrite a few bytes of a file in place."""
 
-    def make_dir(self, folder: PurePosixPath) -> None: ...
+    def list_dir(self, directory: PurePosixPath) -> list[str]:
+        """The names in a directory, sorted; none if it does not exist."""
+
+    def make_dir(self, directory: PurePosixPath) -> None: ...
 
     def copy_tree(self, source: PurePosixPath, target: PurePosixPath) -> None:
-        """Copy a folder to a new one that belongs to the server's account."""
+        """Copy a directory to a new one that belongs to the server's account."""
+
+    def clone(self, original: PurePosixPath, target: PurePosixPath) -> None:
+        """Like `copy_tree`, for a directory that never changes: copies are made ahead of time."""
 
     def remove(self, path: PurePosixPath) -> None:
         """Remove a file or a tree, if it exists."""
 
-    def open_endpoint(self) -> Endpoint:
-        """Reserve an address for one server."""
+    def open_endpoint(self, tcp: bool = False) -> Endpoint:
+        """Reserve an address for one server; with `tcp`, also a port on the loopback."""
 
     def close_endpoint(self, endpoint: Endpoint) -> None: ...
 
-    def keep(self, folder: PurePosixPath, endpoint: Endpoint, process: Process | None) -> str:
+    def keep(self, directory: PurePosixPath, endpoint: Endpoint, process: Process | None) -> str:
         """Let a server outlive the run. Returns the shell command that removes it."""
 
     def close(self) -> None:
-        """Release whatever the back end itself holds, except what is kept."""
+        """Release whatever the runtime itself holds, except what is kept."""
+
+
+def cannot_write(path: object, reason: object) -> SetupError:
+    remedy = f"; {NO_SPACE_REMEDY}" if re.search("(?i)no space|quota", str(reason)) else ""
+    return SetupError(f"cannot write {path}: {reason}{remedy}")
 
 
 def confirm_major(answer: Completed, major: int, *, source: str) -> str:
@@ -149,10 +205,10 @@ def confirm_major(answer: Completed, major: int, *, source: str) -> str:
     return version
 
 
-def run_checked(backend: Runtime, program: str, args: Sequence[str], *, timeout: float) -> str:
+def run_checked(runtime: Runtime, program: str, args: Sequence[str], *, timeout: float) -> str:
     """Run a program that must succeed, and return its standard output."""
-    done = backend.run(program, args, timeout=timeout)
+    done = runtime.run(program, args, timeout=timeout)
     if done.status:
         said = done.stderr.decode(errors="replace").strip()
-        raise ServerError(f"{program} failed on PostgreSQL {backend.version}:\n{said}")
+        raise ServerError(f"{program} failed on PostgreSQL {runtime.version}:\n{said}")
     return done.stdout.decode(errors="replace")

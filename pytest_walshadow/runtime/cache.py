@@ -1,60 +1,81 @@
 """The cache of fetched servers and cluster templates. An entry appears whole or not at all."""
 
 import contextlib
+import fcntl
 import os
+import re
+import secrets
 import stat
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import platformdirs
+
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.trees import remove
 from pytest_walshadow.runtime.waits import poll
-from pytest_walshadow.runtime.workspace import remove
 
-_FORMAT_FOLDER = "v1"
+_FORMAT_DIRECTORY = "v1"
 _APP_NAME = "pytest-walshadow"
 _LOCK_TIMEOUT = 900.0
 _QUIET_WAIT = 3.0
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
-REMEDY = "set WALSHADOW_CACHE_DIR to another folder"
+REMEDY = "set WALSHADOW_CACHE_DIR to another directory"
 
 
 def cache_dir() -> Path:
     """Where entries live. It need not exist yet; if it does, no other account may own it."""
-    top = _chosen_folder()
-    for folder in (top, top / _FORMAT_FOLDER):
-        _secure(folder)
-    return top / _FORMAT_FOLDER
+    top = _chosen_directory()
+    for directory in (top, top / _FORMAT_DIRECTORY):
+        _secure(directory)
+    return top / _FORMAT_DIRECTORY
 
 
-def _chosen_folder() -> Path:
+def _chosen_directory() -> Path:
     account = server_account()
     if chosen := os.environ.get("WALSHADOW_CACHE_DIR"):
-        folder = Path(os.path.realpath(os.path.expanduser(chosen)))
-        if not account.can_reach(folder):
+        directory = Path(os.path.realpath(os.path.expanduser(chosen)))
+        if not account.can_reach(directory):
             raise SetupError(
-                f"servers run as {account.name}, and that account cannot reach {folder}; {REMEDY}"
+                f"servers run as {account.name}, who cannot reach {directory}; {REMEDY}"
             )
-        return folder
+        return directory
 
-    import platformdirs
+    if not os.path.isabs(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~")):
+        return Path(f"/var/tmp/{_APP_NAME}-{os.geteuid()}")  # no HOME, and no passwd entry
+    directory = platformdirs.user_cache_path(_APP_NAME)
+    return directory if account.can_reach(directory) else platformdirs.site_cache_path(_APP_NAME)
 
-    folder = platformdirs.user_cache_path(_APP_NAME)
-    return folder if account.can_reach(folder) else platformdirs.site_cache_path(_APP_NAME)
 
-
-def _secure(folder: Path) -> None:
+def _secure(directory: Path) -> None:
     try:
-        status = folder.stat()
+        status = directory.stat()
     except OSError:
         return
     is_open = status.st_mode & _WRITABLE_BY_OTHERS and not status.st_mode & stat.S_ISVTX
     if status.st_uid == os.geteuid():
         if is_open:
-            folder.chmod(stat.S_IMODE(status.st_mode) & ~_WRITABLE_BY_OTHERS)
+            directory.chmod(stat.S_IMODE(status.st_mode) & ~_WRITABLE_BY_OTHERS)
     elif status.st_uid != 0 or is_open:
-        raise SetupError(f"another account can plant programs in the cache {folder}; {REMEDY}")
+        raise SetupError(f"another account can plant programs in the cache {directory}; {REMEDY}")
+
+
+def password() -> str:
+    """The superuser's password in the cached templates. Only the cache's owner can read it."""
+    path = cache_dir() / "password"
+    with _locked(path):
+        with contextlib.suppress(OSError):
+            status = path.lstat()
+            is_private = (status.st_mode, status.st_uid) == (stat.S_IFREG | 0o600, os.geteuid())
+            if is_private and re.fullmatch(b"[0-9a-f]{32}", stored := path.read_bytes()):
+                return stored.decode()
+        remove(path)
+        path.touch(0o600)
+        path.chmod(0o600)
+        path.write_text(new := secrets.token_hex(16))
+        return new
 
 
 def has(entry: Path) -> bool:
@@ -64,12 +85,13 @@ def has(entry: Path) -> bool:
 
 
 def publish(entry: Path, build: Callable[[Path], None]) -> None:
-    """Unless `entry` exists, have `build` create a folder at the path given, and move it there.
+    """Unless `entry` exists, have `build` create a directory at the path given, and move it there.
 
     That path's parent is private scratch space. Concurrent runs take turns.
     """
     with _locked(entry), _owner_may_write(), _staging(entry) as staging:
         if not has(entry):
+            remove(entry)  # a file or a dead link in its place
             build(staging / "entry")
             _share_read_only(staging / "entry")
             (staging / "entry").rename(entry)
@@ -89,30 +111,30 @@ def discard(entry: Path) -> None:
 
 @contextlib.contextmanager
 def _locked(entry: Path) -> Iterator[None]:
-    import filelock
-
-    for folder in reversed(entry.parents):
-        if not folder.is_dir():
-            folder.mkdir(mode=0o755, exist_ok=True)
-            folder.chmod(0o755)
-    lock = filelock.FileLock(f"{entry}.lock", mode=0o600)
+    for directory in reversed(entry.parents):
+        if not directory.is_dir():
+            directory.mkdir(mode=0o755, exist_ok=True)
+            directory.chmod(0o755)
+    path = Path(f"{entry}.lock")
+    if os.path.lexists(path) and not stat.S_ISREG(path.lstat().st_mode):
+        remove(path)
 
     def acquire() -> bool:
-        with contextlib.suppress(filelock.Timeout):
-            lock.acquire(blocking=False)
-        return lock.is_locked
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
-    if not poll(acquire, _QUIET_WAIT):
-        print(f"walshadow: waiting for another run to finish {entry}", file=sys.stderr)
-        if not poll(acquire, _LOCK_TIMEOUT):
-            raise SetupError(
-                f"waited {_LOCK_TIMEOUT:g} s for the run that holds {lock.lock_file}; "
-                f"end that run, or {REMEDY}"
-            )
-    try:
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as lock:
+        if not poll(acquire, _QUIET_WAIT):
+            print(f"walshadow: waiting for another run to finish {entry}", file=sys.stderr)
+            if not poll(acquire, _LOCK_TIMEOUT):
+                raise SetupError(
+                    f"waited {_LOCK_TIMEOUT:g} s for the run that holds {path}; "
+                    f"end that run, or {REMEDY}"
+                )
         yield
-    finally:
-        lock.release()
 
 
 def _staging_path(entry: Path) -> Path:
@@ -133,7 +155,7 @@ def _staging(entry: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _owner_may_write() -> Iterator[None]:
-    """Under a umask that takes the owner's rights away, a build could not fill its own folders."""
+    """Under a umask that takes the owner's rights away, a build could not fill its tree."""
     umask = os.umask(0o077)
     os.umask(umask & 0o077)
     try:
@@ -144,10 +166,10 @@ def _owner_may_write() -> Iterator[None]:
 
 def _share_read_only(tree: Path) -> None:
     """Whatever the umask was, the server's account must read it and only we may write it."""
-    for folder, _, files in os.walk(tree):
-        os.chmod(folder, 0o755)
+    for directory, _, files in os.walk(tree):
+        os.chmod(directory, 0o755)
         for name in files:
-            path = os.path.join(folder, name)
+            path = os.path.join(directory, name)
             mode = os.lstat(path).st_mode
             if stat.S_ISREG(mode):
                 os.chmod(path, 0o755 if mode & stat.S_IXUSR else 0o644)

@@ -1,50 +1,108 @@
-"""One data directory and its postmaster: process control, and no SQL."""
+"""One data directory and its postmaster: process control and logs, and no SQL.
+
+A cluster is the only owner of its directory, which it makes and, on closing, removes.
+"""
 
 import contextlib
+import dataclasses
 import signal
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Literal
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
-from pytest_walshadow.masking import mask_passwords
-from pytest_walshadow.runtime.base import Process, Runtime
-from pytest_walshadow.runtime.waits import poll, wait_until
-from pytest_walshadow.runtime.workspace import FREE_SHARED_MEMORY, OBSTACLES_TO_FREEING
+from pytest_walshadow.masking import mask_passwords, visible
+from pytest_walshadow.runtime.base import FREE_SHARED_MEMORY, NO_SPACE_REMEDY, Process, Runtime
+from pytest_walshadow.runtime.template import Snapshot
+from pytest_walshadow.runtime.unpatched import System
+from pytest_walshadow.runtime.waits import wait_until
 
 StopMode = Literal["smart", "fast", "immediate"]
 
 _STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
-_STATUS_LINE = 7  # of postmaster.pid
-_TAIL_LINES = 20
-_LONGEST_LOG_LINE = 1000
+_STATUS_LINE = 7  # of postmaster.pid: LOCK_FILE_LINE_PM_STATUS
+_MAX_TAIL_BYTES = 256 * 1024
+_MAX_LINE_LENGTH = 1000
 _QUIT_TIMEOUT = 3.0
+# The data directory's own rules come first. With `password` the server does the hashing, and
+# accepts the superuser's single SCRAM iteration, which some drivers would refuse.
+_TCP_HBA = b"""\
+include data/pg_hba.conf
+host all,replication postgres all password
+host all,replication all all scram-sha-256
+"""
+_REMEDIES = {
+    "Failed system call was shmget": (
+        "each server takes one System V segment, and macOS allows 32: run fewer workers, "
+        "or raise kern.sysv.shmmni"
+    ),
+    "No space left on device": NO_SPACE_REMEDY,
+}
 
 
 class Cluster:
     def __init__(
-        self, backend: Runtime, major: int, folder: PurePosixPath, title: str, timeout: float
+        self,
+        runtime: Runtime,
+        major: int,
+        directory: PurePosixPath,
+        title: str,
+        timeout: float,
+        *,
+        tcp: bool = False,
+        disk: bool = False,
     ) -> None:
         self.major = major
-        self.runtime = backend
-        self.folder = folder
-        self.data_dir = folder / "data"
+        self.runtime = runtime
+        self.directory = directory
+        self.folder = directory  # TEMPORARY ALIAS
+        self.data_dir = directory / "data"
         self.title = title
         self.timeout = timeout
-        self.endpoint = backend.open_endpoint()
+        self.is_on_disk = disk
         self.is_closed = False
+        self.origin: Snapshot | None = None
+        """What the data directory is a copy of, unless the caller made it."""
+        self.identifier: int | None = None
+        """The system identifier, if it is not the origin's."""
         self.on_spawn: list[Callable[[], None]] = []
         self.on_close: list[Callable[[], None]] = []
         self.keeper: Callable[[str], None] | None = None
         """If set, closing leaves the cluster be, and hands this the command that removes it."""
-        self._log_path = folder / "server.log"
+        self._owner = System.getpid()
+        self.log_path = directory / "server.log"
+        self._log = _Log(runtime, self.log_path, self.data_dir)
         self._log_start = 0
         self._process: Process | None = None
+        self.endpoint = runtime.open_endpoint(tcp)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._remove)
+            runtime.make_dir(directory)
+            if self.endpoint.is_tcp:
+                runtime.write(directory, {"tcp_hba.conf": _TCP_HBA})
+                options = {**self.endpoint.server_options, "hba_file": f"{directory}/tcp_hba.conf"}
+                self.endpoint = dataclasses.replace(self.endpoint, server_options=options)
+            on_failure.pop_all()
+
+    def copy_from(self, origin: Snapshot, identifier: int | None) -> None:
+        """Make the data directory."""
+        origin.copy_to(self.data_dir, identifier)
+        self.origin, self.identifier = origin, identifier
 
     @property
     def pid(self) -> int | None:
-        process = self._process
-        return process.pid if process and process.poll() is None else None
+        """The postmaster's id. One that pg_ctl or a daemon has started here becomes ours."""
+        if self._process and self._process.poll() is None:
+            return self._process.pid
+        named = self._pid_file()[0]
+        if named.isdecimal() and (found := self.runtime.find_process(int(named), self.data_dir)):
+            self._process = found
+            return found.pid
+        return None
+
+    def find_running(self) -> bool:
+        return self.pid is not None
 
     @property
     def has_died(self) -> bool:
@@ -59,26 +117,37 @@ class Cluster:
         """The text of a file in the data directory; empty if there is none."""
         return (self.runtime.read(self.data_dir / name) or b"").decode(errors="surrogateescape")
 
+    def log_size(self) -> int:
+        return self._log.refresh()
+
+    def read_log(self, offset: int = 0) -> bytes:
+        """The log only grows, across restarts and files, so `offset + len(result)` comes next."""
+        self._log.refresh()
+        return self._log.read(offset)
+
     def log(self, offset: int = 0) -> str:
-        parts = [self.runtime.read(self._log_path, offset)]
-        for line in self.read("current_logfiles").splitlines():  # with logging_collector on
-            if line.startswith("stderr "):
-                parts.append(self.runtime.read(self.data_dir / line.removeprefix("stderr ")))
-        return b"".join(filter(None, parts)).decode(errors="replace")
+        return self.read_log(offset).decode(errors="replace")
 
     def log_since_start(self) -> str:
         return self.log(self._log_start)
 
-    def log_tail(self, offset: int = 0) -> str:
-        lines = mask_passwords("\n".join(self.log(offset).splitlines()[-_TAIL_LINES:])).splitlines()
-        return "\n".join(line[:_LONGEST_LOG_LINE] for line in lines) or "(the log is empty)"
+    def log_tail(self, offset: int = 0, lines: int = 20) -> str:
+        """The last lines, safe to show. However long the log is, little of it is read."""
+        start = max(offset, self._log.refresh() - _MAX_TAIL_BYTES)
+        text = self._log.read(start).decode(errors="replace")
+        if start > offset:  # the cut may have parted a password from the word that marks it
+            text = text.partition("\n")[2] or "(the last line is too long to show)"
+        tail = mask_passwords(text).rstrip("\n").split("\n")[-lines:]
+        shown = "\n".join(visible(line[:_MAX_LINE_LENGTH].expandtabs()) for line in tail)
+        return shown or "(the log is empty)"
 
     def diagnosis(self) -> str:
         try:
             tail = self.log_tail(self._log_start)
-        except WalshadowError as error:  # never hide the failure that is being explained
+        except (WalshadowError, OSError) as error:  # never hide the failure being explained
             tail = f"({error})"
-        return f"--- log of {self.title} ---\n{tail}"
+        remedies = [f"Hint: {remedy}" for sign, remedy in _REMEDIES.items() if sign in tail]
+        return "\n".join([f"--- log of {self.title} ---", tail, *remedies[:1]])
 
     def start(self, options: Mapping[str, str] | None = None) -> None:
         """Start the server, with `options` on its command line, and wait until it is ready."""
@@ -90,8 +159,10 @@ class Cluster:
         self._reap()
         settings = {**self.endpoint.server_options, **(options or {})}
         args = ["-D", str(self.data_dir), *(f"--{name}={text}" for name, text in settings.items())]
-        self._log_start += len(self.runtime.read(self._log_path, self._log_start) or b"")
-        self._process = self.runtime.spawn("postgres", args, log=self._log_path, cwd=self.data_dir)
+        self._log_start = self._log.refresh()
+        self._process = self.runtime.spawn(
+            "postgres", args, log=self.log_path, cwd=self.data_dir, endpoint=self.endpoint
+        )
         for callback in self.on_spawn:
             callback()
 
@@ -119,26 +190,17 @@ class Cluster:
         content = self.runtime.peek(self.data_dir / "postmaster.pid") or b""
         return content.decode(errors="replace").split("\n")
 
-    def find_running(self) -> bool:
-        """Whether a postmaster runs here. One that someone else started becomes ours."""
-        if self.pid is None and (named := self._pid_file()[0]).isdigit():
-            self._process = self.runtime.find_process(int(named), self.data_dir) or self._process
-        return self.pid is not None
-
     def signal(self, number: signal.Signals) -> None:
-        if self._process:
+        if self.pid and self._process:
             self._process.signal(number)
 
     def stop(self, mode: StopMode = "fast") -> None:
         if mode not in _STOP_SIGNALS:
             raise SetupError(f"mode must be one of {', '.join(_STOP_SIGNALS)}, not {mode!r}")
-        if self.find_running():
-            self.signal(_STOP_SIGNALS[mode])
-            wait_until(
-                lambda: self.pid is None,
-                timeout=self.timeout,
-                what=f"{self.title} to stop ({mode})",
-                diagnose=self.diagnosis,
+        self._log.refresh()  # only a running server names its logging collector's file
+        if not self._try_stop(mode, self.timeout):
+            raise WaitTimeout(
+                f"waited {self.timeout:g} s for {self.title} to stop ({mode})\n{self.diagnosis()}"
             )
         self._reap()
 
@@ -150,42 +212,82 @@ class Cluster:
 
     def halt(self) -> None:
         """End the server at once, whatever state it is in."""
-        if self.find_running():
-            self.signal(signal.SIGQUIT)
-            if not poll(lambda: self.pid is None, _QUIT_TIMEOUT):
-                self.kill()
+        if not self._try_stop("immediate", _QUIT_TIMEOUT):
+            self.kill()
         self._reap()
+
+    def _try_stop(self, mode: StopMode, timeout: float) -> bool:
+        if not (self.pid and (process := self._process)):
+            return True
+        process.signal(_STOP_SIGNALS[mode])
+        return process.wait(timeout) is not None
 
     def _reap(self) -> None:
         """Forget a postmaster that has ended. If it was killed, end the children that it left."""
         if self._process and self.pid is None:
-            if self._was_killed():
+            if (self._process.poll() or 0) < 0 or self._has_pid_file():
                 self._process.kill_tree()
             self._process = None
 
-    def _was_killed(self) -> bool:
+    def _has_pid_file(self) -> bool:
         return self.runtime.peek(self.data_dir / "postmaster.pid") is not None
 
     def close(self) -> None:
-        if self.is_closed:
+        # A fork that leaves by an exception runs the fixtures' teardown too.
+        if self.is_closed or System.getpid() != self._owner:
             return
         if self.keeper:
             self.is_closed = True
             process = self._process if self.find_running() else None
-            self.keeper(self.runtime.keep(self.folder, self.endpoint, process))
+            self.keeper(self.runtime.keep(self.directory, self.endpoint, process))
             return
         self.halt()
-        if self._was_killed():
-            self._free_shared_memory()
-        self.is_closed = True
-        self.runtime.remove(self.folder)
-        self.runtime.close_endpoint(self.endpoint)
+        if self._has_pid_file():
+            with contextlib.suppress(WalshadowError):
+                args = ["-c", FREE_SHARED_MEMORY]
+                self.runtime.run("sh", args, timeout=self.timeout, cwd=self.data_dir)
+        self._remove()
         for callback in self.on_close:
             callback()
 
-    def _free_shared_memory(self) -> None:
-        for name in OBSTACLES_TO_FREEING:
-            self.runtime.remove(self.data_dir / name)
-        args = [*FREE_SHARED_MEMORY, str(self.data_dir)]
-        with contextlib.suppress(WalshadowError):
-            self.runtime.run("postgres", args, timeout=self.timeout, cwd=self.data_dir)
+    def _remove(self) -> None:
+        self.is_closed, self.origin = True, None
+        self.runtime.remove(self.directory)
+        self.runtime.close_endpoint(self.endpoint)
+
+
+class _Log:
+    """A server's standard error and its logging collector's files, as one growing stream."""
+
+    def __init__(self, runtime: Runtime, path: PurePosixPath, data_dir: PurePosixPath) -> None:
+        self._runtime = runtime
+        self._data_dir = data_dir
+        self._lock = threading.Lock()
+        self._sizes = {path: 0}
+        self._parts: list[tuple[PurePosixPath, range]] = []
+
+    def refresh(self) -> int:
+        """Append what the files have gained, and return the stream's length."""
+        current = self._runtime.peek(self._data_dir / "current_logfiles") or b""
+        with self._lock:
+            for line in current.decode(errors="surrogateescape").splitlines():
+                if line.startswith("stderr "):
+                    self._sizes.setdefault(self._data_dir / line.removeprefix("stderr "), 0)
+            for path, known in self._sizes.items():
+                size = self._sizes[path] = self._runtime.size(path) or 0
+                start = known if size >= known else 0  # it was truncated
+                if self._parts and (self._parts[-1][0], self._parts[-1][1].stop) == (path, start):
+                    start = self._parts.pop()[1].start
+                if size > start:
+                    self._parts.append((path, range(start, size)))
+            return sum(len(span) for _, span in self._parts)
+
+    def read(self, offset: int) -> bytes:
+        pieces = []
+        with self._lock:
+            for path, span in self._parts:
+                if wanted := span[offset:]:
+                    piece = self._runtime.read(path, wanted.start, len(wanted)) or b""
+                    pieces.append(piece)
+                offset = max(offset - len(span), 0)
+        return b"".join(pieces)

@@ -1,63 +1,225 @@
-"""One major on one back end: the maker of clusters."""
+"""One major on one runtime: the maker of clusters."""
 
 import contextlib
 import itertools
+import os
+import re
+import sys
 import threading
-from collections.abc import Iterator
-from functools import cached_property
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
+from pytest_walshadow.errors import SetupError, WalshadowError
 from pytest_walshadow.runtime import template
 from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.supervisor import Supervisor
+from pytest_walshadow.runtime.template import Snapshot
+from pytest_walshadow.runtime.unpatched import System
+from pytest_walshadow.runtime.waits import now
+
+Files = Callable[[Cluster], Mapping[str, bytes]]
+
+# An idle server logs a snapshot after 15 s (LOG_SNAPSHOT_INTERVAL_MS), and is then not like new.
+_MAX_IDLE_SECONDS = 10.0
+
+
+class _Request(NamedTuple):
+    role: str
+    snapshot: Snapshot | None
+    tcp: bool
+    environment: dict[str, str]
+    """Servers inherit it, and a test may have patched it."""
+
+
+class _EarlyStart(NamedTuple):
+    request: _Request
+    cluster: Cluster
+    files: Mapping[str, bytes]
+    time: float
 
 
 class ClusterFactory:
-    def __init__(self, major: int, backend: Runtime, timeout: float) -> None:
+    def __init__(
+        self, major: int, runtime: Runtime, supervisor: Supervisor, timeout: float, *, reuse: bool
+    ) -> None:
         self.major = major
-        self.runtime = backend
+        self.runtime = runtime
+        self.supervisor = supervisor
         self.timeout = timeout
+        # macOS allows 32 System V segments in all, and each server takes one.
+        self._starts_early = reuse and sys.platform != "darwin"
+        self._owner = System.getpid()
         self._serial = itertools.count(1)
-        self._template_lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._templates: dict[PurePosixPath, Snapshot] = {}
+        self._abandoned: list[PurePosixPath] = []
+        self._last_request: _Request | None = None
+        self._early: _EarlyStart | None = None
 
     @property
     def version(self) -> str:
         return self.runtime.version
 
-    def new_folder(self, role: str) -> PurePosixPath:
-        """An unused path in the scratch folder."""
-        return self.runtime.root / f"{role}-{self.major}-{next(self._serial)}"
+    def new_path(self, role: str, *, disk: bool = False) -> PurePosixPath:
+        """An unused path in the scratch directory."""
+        if System.getpid() != self._owner:  # it would pick the same paths as its parent
+            raise SetupError(
+                "a forked process cannot make a node; make it before the fork, or use a thread"
+            )
+        while self._abandoned:
+            self.runtime.remove(self._abandoned.pop())
+        root = self.runtime.disk_root if disk else self.runtime.root
+        return (
+            root / f"{re.sub('[^A-Za-z0-9_]+', '-', role)[:30]}-{self.major}-{next(self._serial)}"
+        )
 
-    @cached_property
-    def _template(self) -> PurePosixPath:
-        return self.runtime.template(template.NAME, lambda path: template.build(self.runtime, path))
-
-    @cached_property
-    def _template_wal_files(self) -> list[str]:
-        return self.runtime.list_dir(self._template / "pg_wal")
-
-    def _copy_template(self, cluster: Cluster) -> None:
-        with self._template_lock:
-            original = self._template
-        self.runtime.copy_tree(original, cluster.data_dir)
+    new_folder = new_path  # TEMPORARY ALIAS
 
     @contextlib.contextmanager
-    def empty_cluster(self, role: str) -> Iterator[Cluster]:
+    def directory(self, role: str, *, disk: bool = False) -> Iterator[PurePosixPath]:
+        """An empty directory that every node can write."""
+        path = self.new_path(role, disk=disk)
+        self.runtime.make_dir(path)
+        try:
+            yield path
+        finally:
+            if System.getpid() == self._owner:
+                self.runtime.remove(path)
+
+    def snapshot(self, fill: Callable[[PurePosixPath], object], *, disk: bool = False) -> Snapshot:
+        """Hold on to the data directory that `fill(path)` creates, for as long as the result."""
+        path = self.new_path("snapshot", disk=disk)
+        try:
+            fill(path)
+        except BaseException:
+            self._abandoned.append(path)
+            raise
+        snapshot = Snapshot(self.runtime, self.major, path)
+        # The garbage collector may run in any test, so the removal waits for the next node.
+        weakref.finalize(snapshot, self._abandoned.append, path)
+        return snapshot
+
+    def empty_cluster(
+        self, role: str, *, tcp: bool = False, disk: bool = False
+    ) -> contextlib.closing[Cluster]:
         """A cluster whose data directory is yet to be made."""
-        title = f"the {role} (PostgreSQL {self.version})"
-        cluster = Cluster(self.runtime, self.major, self.new_folder(role), title, self.timeout)
-        with contextlib.closing(cluster):
-            self.runtime.make_dir(cluster.folder)
-            yield cluster
+        return contextlib.closing(self._empty(role, tcp, disk))
+
+    def cluster(
+        self,
+        role: str,
+        *,
+        snapshot: Snapshot | None = None,
+        like: Cluster | None = None,
+        initdb: Sequence[str] = (),
+        tcp: bool = False,
+        disk: bool = False,
+    ) -> contextlib.closing[Cluster]:
+        """A stopped cluster, by default with a new system identifier and an empty postgresql.conf.
+
+        With `snapshot` it is a copy of that. With `like` it is what that cluster was at first.
+        """
+        return contextlib.closing(self._copy(role, snapshot, like, initdb, tcp, disk))
 
     @contextlib.contextmanager
-    def cluster(self, role: str) -> Iterator[Cluster]:
-        """A new cluster, stopped, with an empty postgresql.conf."""
-        with self.empty_cluster(role) as cluster:
-            self._copy_template(cluster)
+    def started(
+        self, role: str, files: Files, *, snapshot: Snapshot | None = None, tcp: bool = False
+    ) -> Iterator[Cluster]:
+        """A cluster that was given `files(cluster)` and is starting, or is ready already.
+
+        Once a request repeats, the next one's server starts while this one is in use. So the
+        files must not make the server touch anything outside its directory.
+        """
+        environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
+        request = _Request(role, snapshot, tcp, environment)
+        cluster = self._take_early(request, files) or self._spawn(request, files).cluster
+        with contextlib.closing(cluster):
+            with self._lock:
+                if self._starts_early and request == self._last_request:
+                    self.end_early_start()
+                    # Whoever needs the server meets the same fault again, and reports it.
+                    with contextlib.suppress(WalshadowError, OSError):
+                        self._early = self._spawn(request, files)
+                self._last_request = request
             yield cluster
+
+    def end_early_start(self) -> None:
+        """Remove the server that was started for the next request, if there is one."""
+        with self._lock:
+            early, self._early = self._early, None
+        if early and System.getpid() == self._owner:
+            with contextlib.suppress(WalshadowError), contextlib.closing(early.cluster):
+                early.cluster.await_ready()  # a server that quits sooner may leave shared memory
 
     def knows_setting(self, name: str) -> bool:
         """Whether this very binary has the setting, which a fork or a newer minor may add."""
         args = ["-C", name, "-D", "/", "-c", "config_file=/dev/null"]
         return self.runtime.run("postgres", args, timeout=self.timeout).status == 0
+
+    def _take_early(self, request: _Request, files: Files) -> Cluster | None:
+        """The server that was started early, if a start at this moment would give the same."""
+        with self._lock:
+            early = self._early
+            if not early or early.request != request or System.getpid() != self._owner:
+                return None
+            is_new = now() - early.time < _MAX_IDLE_SECONDS
+            if is_new and early.files == files(early.cluster) and self._is_sound(early.cluster):
+                self._early = None
+                return early.cluster
+            self.end_early_start()
+            return None
+
+    def _is_sound(self, cluster: Cluster) -> bool:
+        """A supervisor or a container that was replaced has another scratch directory, or none."""
+        return bool(cluster.pid) and cluster.directory.parent == self.runtime.root
+
+    def _spawn(self, request: _Request, files: Files) -> _EarlyStart:
+        cluster = self._copy(request.role, request.snapshot, None, (), request.tcp, disk=False)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(cluster.close)
+            self.runtime.write(cluster.data_dir, written := files(cluster))
+            cluster.spawn()
+            on_failure.pop_all()
+        return _EarlyStart(request, cluster, written, now())
+
+    def _empty(self, role: str, tcp: bool, disk: bool) -> Cluster:
+        title = f"the {role} (PostgreSQL {self.version})"
+        directory = self.new_path(role, disk=disk)
+        return Cluster(self.runtime, self.major, directory, title, self.timeout, tcp=tcp, disk=disk)
+
+    def _copy(
+        self,
+        role: str,
+        snapshot: Snapshot | None,
+        like: Cluster | None,
+        initdb: Sequence[str],
+        tcp: bool,
+        disk: bool,
+    ) -> Cluster:
+        origin, identifier = (like.origin, like.identifier) if like else (snapshot, None)
+        if like and not origin:
+            raise SetupError(f"{like.title} is no copy of a template or a snapshot")
+        if origin and origin.major != self.major:
+            raise SetupError(f"PostgreSQL {self.major} cannot use the files of {origin.major}")
+        cluster = self._empty(role, tcp, disk)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(cluster.close)
+            if not origin:
+                origin = self._template(initdb)
+                identifier = template.new_identifier()
+            cluster.copy_from(origin, identifier)
+            on_failure.pop_all()
+        return cluster
+
+    def _template(self, initdb: Sequence[str]) -> Snapshot:
+        def build(path: PurePosixPath) -> None:
+            template.build(self.runtime, path, initdb)
+
+        with self._lock:
+            path = self.runtime.template(template.name(initdb), build)
+            if path not in self._templates:
+                self._templates[path] = Snapshot(self.runtime, self.major, path)
+            return self._templates[path]

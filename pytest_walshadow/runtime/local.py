@@ -1,98 +1,107 @@
-"""The back end that runs servers as processes of this machine."""
+"""The runtime whose servers are processes of this machine.
+
+The supervisor starts programs and handles trees. Single files are read and written here.
+"""
 
 import contextlib
 import hashlib
+import itertools
 import os
+import secrets
 import shlex
-import shutil
-import subprocess
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path, PurePosixPath
-from typing import IO
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 
-from pytest_walshadow.errors import SetupError
+from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
 from pytest_walshadow.majors import label
-from pytest_walshadow.runtime import cache
-from pytest_walshadow.runtime.account import finish, server_account
-from pytest_walshadow.runtime.base import Completed, Endpoint, Process
+from pytest_walshadow.runtime import cache, template
+from pytest_walshadow.runtime.account import plain_environment, server_account
+from pytest_walshadow.runtime.base import KEPT_MARK, Completed, Endpoint, Process, cannot_write
 from pytest_walshadow.runtime.installs import Install
-from pytest_walshadow.runtime.local_process import ChildProcess, find_process
-from pytest_walshadow.runtime.scratch import Scratch, cannot_write, explained
-from pytest_walshadow.runtime.spares import Spares, copy_sparse
-from pytest_walshadow.runtime.workspace import (
-    KEPT_MARK,
-    remove,
-)
+from pytest_walshadow.runtime.supervisor import COPY_TIMEOUT, LocalProcess, Supervisor
+from pytest_walshadow.runtime.unpatched import System
 
-_PORT = 5432  # only names the socket file: each server has a folder of its own
-_COPY_TIMEOUT = 600.0
-# Only GNU's cp can keep times without keeping modes. With another, no copy is ever reused.
-_GNU_COPY = ("cp", "-R", "--preserve=timestamps", "--reflink=auto")
-_PORTABLE_COPY = ("cp", "-R")
+_LOOPBACK = "127.0.0.1"
+_SOCKET_PORT = 5432  # only names the socket file: each server has a directory of its own
+_MAX_READ = 1024**3
+
+_serial = itertools.count(1)
 
 
 class LocalRuntime:
     kind = "local"
-    password = None
 
-    def __init__(self, install: Install, scratch: Scratch) -> None:
+    def __init__(self, install: Install, supervisor: Supervisor) -> None:
         self.install = install
         self.version = install.version
         self.origin = f"{install.origin}, {install.bindir}"
-        self._scratch = scratch
+        self._supervisor = supervisor
         self._account = server_account()
-        self._spares: dict[PurePosixPath, Spares] = {}
-        self._copies: dict[PurePosixPath, Spares] = {}
+        self._cache_dir = str(cache.cache_dir())
+        try:
+            self.password = cache.password()
+        except OSError:  # a full or read-only cache only costs time
+            self.password = secrets.token_hex(16)
+        program = (install.bindir / "postgres").stat()
+        self._build = (str(install.bindir), program.st_size, program.st_mtime_ns, self.password)
+        self._entries: dict[str, str] = {}
+        supervisor.begin("load_template", self._entry(template.name(())))
 
     @property
     def root(self) -> PurePosixPath:
-        return PurePosixPath(self._scratch.main.work)
+        return PurePosixPath(self._supervisor.call("root", "clusters"))
+
+    @property
+    def disk_root(self) -> PurePosixPath:
+        return PurePosixPath(self._supervisor.call("root", "disk"))
 
     def template(self, name: str, build: Callable[[PurePosixPath], None]) -> PurePosixPath:
-        built = self.root / f"{name}-{self.install.major}"
-        self.remove(built)  # what an earlier, failed build left
-
-        def build_and_copy(entry: Path) -> None:
-            build(built)
-            shutil.copytree(built, entry / "data", copy_function=copy_sparse)
-            (entry / "census").write_text(_census(entry / "data"))
-
-        try:
-            entry = cache.cache_dir() / f"template-{label(self.install.major)}-{self._key(name)}"
-            # Cleaners and archivers drop old files and empty folders.
-            if cache.has(entry) and not _is_whole(entry):
-                cache.discard(entry)
-            if not cache.has(entry):
-                cache.publish(entry, build_and_copy)
-        except OSError:  # a full or read-only cache only costs time
+        entry = self._entry(name)
+        if not self._supervisor.call("load_template", entry):
+            built = self.root / entry.rpartition("/")[2]
+            if self.size(built) is not None:  # the cache could not take it
+                return built
+            try:
+                build(built)
+            except BaseException as error:
+                self.remove(built)
+                if isinstance(error, ServerError) and self.install.if_damaged:
+                    raise ServerError(f"{error}\n{self.install.if_damaged}") from None
+                raise
+            if not self._supervisor.call("store_template", str(built), entry, timeout=COPY_TIMEOUT):
+                return built
             self.remove(built)
-            build(built)
-            return built
-        self.remove(built)
-        template = PurePosixPath(entry / "data")
-        self._spares[template] = Spares(Path(template), self._scratch.new_spare_path)
-        return template
+        return PurePosixPath(entry, "data")
 
-    def _key(self, name: str) -> str:
-        """Changes whenever the programs do."""
-        status = (self.install.bindir / "postgres").stat()
-        identity = (name, str(self.install.bindir), status.st_size, status.st_mtime_ns)
-        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
+    def _entry(self, name: str) -> str:
+        """A template's place in the cache, which changes whenever the programs do."""
+        if name not in self._entries:
+            key = hashlib.sha256(ascii((name, self._build)).encode()).hexdigest()[:16]
+            self._entries[name] = f"{self._cache_dir}/template-{label(self.install.major)}-{key}"
+        return self._entries[name]
 
     def run(
-        self, program: str, args: Sequence[str], *, timeout: float, cwd: PurePosixPath | None = None
+        self,
+        program: str,
+        args: Sequence[str],
+        *,
+        timeout: float,
+        cwd: PurePosixPath | None = None,
+        input: bytes | None = None,
+        env: Mapping[str, str] | None = None,
+        endpoint: Endpoint | None = None,
     ) -> Completed:
-        return self._run([self._locate(program), *args], timeout=timeout, cwd=cwd)
-
-    def _run(
-        self, command: Sequence[str], *, timeout: float, cwd: PurePosixPath | None = None
-    ) -> Completed:
-        child = self._start(command, cwd)
+        identity = self._start("run", [program, *args], cwd, env, input or b"")
         try:
-            return finish(child, what=os.path.basename(command[0]), timeout=timeout)
-        finally:
-            self._scratch.main.forget(child.pid)
+            status, *streams = self._supervisor.call("output", identity, timeout, timeout=timeout)
+        except BaseException:  # such as Ctrl-C
+            with contextlib.suppress(WalshadowError):
+                self._supervisor.call("end", identity)
+            raise
+        done = Completed(status, *streams)
+        if status is None:
+            raise WaitTimeout(f"waited {timeout:g} s for {program} to finish\n{done.output}")
+        return done
 
     def spawn(
         self,
@@ -101,135 +110,156 @@ class LocalRuntime:
         *,
         log: PurePosixPath,
         cwd: PurePosixPath | None = None,
+        env: Mapping[str, str] | None = None,
+        endpoint: Endpoint | None = None,
     ) -> Process:
-        with explained(log):
-            descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        with open(descriptor, "ab") as output:
-            self._account.give(descriptor)
-            child = self._start([self._locate(program), *args], cwd, output)
-        return ChildProcess(child, cwd, self._scratch.main)
+        identity = self._start("spawn", [program, *args], cwd, env, str(log))
+        return LocalProcess(self._supervisor, identity, str(cwd) if cwd else None)
 
     def _start(
-        self, command: Sequence[str], cwd: PurePosixPath | None, output: IO[bytes] | None = None
-    ) -> "subprocess.Popen[bytes]":
-        workspace = self._scratch.main
+        self,
+        request: str,
+        command: Sequence[str],
+        cwd: PurePosixPath | None,
+        env: Mapping[str, str] | None,
+        stream: str | bytes,
+    ) -> tuple[int, float]:
+        cwd, bindir = cwd or self.root, str(self.install.bindir)
+        variables = {**plain_environment(cwd, bindir), **(env or {})}
+        program, *args = map(str, command)
+        # Never another major's program of that name, from elsewhere on the PATH.
+        is_ours = "/" not in program and program not in ("sh", "perl")
+        words = [f"{bindir}/{program}" if is_ours else program, *args]
         try:
-            child = self._account.popen(command, cwd=cwd or workspace.work, output=output)
+            pid, start_time = self._supervisor.call(request, words, str(cwd), variables, stream)
+        except WalshadowError:
+            raise
         except OSError as error:
-            raise SetupError(f"cannot run {command[0]}: {error}") from None
-        with contextlib.suppress(OSError):  # on a full disk, the program's own error says more
-            workspace.record(child.pid)
-        return child
-
-    def _locate(self, program: str) -> str:
-        return program if program == "sh" else str(self.install.bindir / program)
+            hint = self.install.if_damaged if error.filename == words[0] else ""
+            raise SetupError(f"cannot run {program}: {error}; {hint}".rstrip("; ")) from None
+        return pid, start_time
 
     def find_process(self, pid: int, cwd: PurePosixPath) -> Process | None:
-        return find_process(pid, cwd)
+        identity = self._supervisor.call("find", pid, str(cwd))
+        return LocalProcess(self._supervisor, identity, str(cwd)) if identity else None
 
-    def read(self, path: PurePosixPath, offset: int = 0) -> bytes | None:
+    def read(self, path: PurePosixPath, offset: int = 0, limit: int | None = None) -> bytes | None:
         try:
-            with open(path, "rb") as file:
-                file.seek(offset)
-                return file.read()
-        except FileNotFoundError:
+            with _opened(path, os.O_RDONLY | os.O_NONBLOCK) as file:
+                end = System.stat(file).st_size
+                end = end if limit is None else min(end, offset + limit)
+                starts = range(offset, end, _MAX_READ)
+                return b"".join(System.pread(file, min(end - at, _MAX_READ), at) for at in starts)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def size(self, path: PurePosixPath) -> int | None:
+        try:
+            return System.stat(path).st_size
+        except OSError:
             return None
 
     def peek(self, path: PurePosixPath) -> bytes | None:
         try:
             return self.read(path)
-        except PermissionError:  # as in a container; clean-up must get past a locked folder
+        except OSError:  # clean-up must get past whatever a test has put there
             return None
 
-    def write(self, folder: PurePosixPath, files: Mapping[str, bytes]) -> None:
+    def write(self, directory: PurePosixPath, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
-            path = folder / name
+            path = directory / name
             self.make_dir(path.parent)
-            with explained(path):
-                descriptor, temporary = tempfile.mkstemp(prefix=".new-", dir=path.parent)
-                try:
-                    with open(descriptor, "wb") as file:
-                        os.fchmod(descriptor, 0o600)
-                        self._account.give(descriptor)
-                        file.write(content)
-                    os.replace(temporary, path)
-                except BaseException:
-                    os.unlink(temporary)
-                    raise
+            temporary = f"{path.parent}/.new-{System.getpid()}-{next(_serial)}"
+            try:
+                with _opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as file:
+                    System.chmod(file, 0o600)
+                    self._account.give(file)
+                    _write_at(file, 0, content)
+                System.replace(temporary, path)
+            except OSError as error:
+                with contextlib.suppress(OSError):
+                    System.unlink(temporary)
+                raise cannot_write(path, error.strerror) from None
 
     def try_overwrite(self, path: PurePosixPath, content: bytes) -> bool:
         try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
-            try:
-                os.ftruncate(descriptor, len(content))
-                return os.write(descriptor, content) == len(content)
-            finally:
-                os.close(descriptor)
+            with _opened(path, os.O_WRONLY | os.O_NOFOLLOW) as file:
+                System.ftruncate(file, len(content))
+                _write_at(file, 0, content)
         except OSError:
             return False
+        return True
 
-    def list_dir(self, folder: PurePosixPath) -> list[str]:
+    def patch(self, path: PurePosixPath, offset: int, content: bytes) -> None:
         try:
-            return sorted(os.listdir(folder))
+            with _opened(path, os.O_WRONLY | os.O_NOFOLLOW) as file:
+                _write_at(file, offset, content)
+        except OSError as error:
+            raise cannot_write(path, error.strerror) from None
+
+    def list_dir(self, directory: PurePosixPath) -> list[str]:
+        try:
+            return sorted(System.listdir(directory))
         except FileNotFoundError:
             return []
 
-    def make_dir(self, folder: PurePosixPath) -> None:
-        if not os.path.isdir(folder):
-            self.make_dir(folder.parent)
-            with explained(folder):
-                Path(folder).mkdir(mode=0o700, exist_ok=True)
-                os.chmod(folder, 0o700)
-                self._account.give(folder)
+    def make_dir(self, directory: PurePosixPath) -> None:
+        if self.size(directory) is None:
+            self.make_dir(directory.parent)
+            try:
+                with contextlib.suppress(FileExistsError):
+                    System.mkdir(directory, 0o700)
+                System.chmod(directory, 0o700)
+                self._account.give(directory)
+            except OSError as error:
+                raise cannot_write(directory, error.strerror) from None
 
     def copy_tree(self, source: PurePosixPath, target: PurePosixPath) -> None:
         self.make_dir(target.parent)
-        spares = self._spares.get(source)
-        if spares and spares.take(Path(target)):
-            self._copies[target] = spares
-            return
-        for command in (_GNU_COPY, _PORTABLE_COPY):
-            copied = self._run([*command, str(source), str(target)], timeout=_COPY_TIMEOUT)
-            if copied.status == 0:
-                if spares and command is _GNU_COPY:
-                    self._copies[target] = spares
-                return
-            remove(Path(target))
-        raise cannot_write(target, copied.output.partition("\n")[0].rpartition(": ")[2])
+        self._supervisor.call("copy_tree", str(source), str(target), timeout=COPY_TIMEOUT)
+
+    def clone(self, original: PurePosixPath, target: PurePosixPath) -> None:
+        self.make_dir(target.parent)
+        self._supervisor.call("clone", str(original), str(target), timeout=COPY_TIMEOUT)
 
     def remove(self, path: PurePosixPath) -> None:
-        for copy in [copy for copy in list(self._copies) if copy.is_relative_to(path)]:
-            with contextlib.suppress(OSError):
-                self._copies.pop(copy).offer(Path(copy))
-        remove(Path(path))
+        self._supervisor.call("remove", str(path), timeout=COPY_TIMEOUT)
 
-    def open_endpoint(self) -> Endpoint:
-        socket_dir = PurePosixPath(self._scratch.new_socket_dir())
+    def open_endpoint(self, tcp: bool = False) -> Endpoint:
+        socket_dir = PurePosixPath(self._supervisor.call("root", "sockets"), f"s{next(_serial)}")
         self.make_dir(socket_dir)
-        return Endpoint(socket_dir, _PORT, {"host": str(socket_dir), "port": str(_PORT)})
+        if not tcp:
+            client = {"host": str(socket_dir), "port": str(_SOCKET_PORT)}
+            return Endpoint(socket_dir, _SOCKET_PORT, client)
+        port = self._supervisor.call("reserve_port")
+        client = {"host": _LOOPBACK, "port": str(port), "password": self.password}
+        return Endpoint(socket_dir, port, client, {"listen_addresses": _LOOPBACK})
 
     def close_endpoint(self, endpoint: Endpoint) -> None:
         self.remove(endpoint.socket_dir)
+        if endpoint.is_tcp:
+            self._supervisor.call("release_port", endpoint.port)
 
-    def keep(self, folder: PurePosixPath, endpoint: Endpoint, process: Process | None) -> str:
-        for kept in (folder, endpoint.socket_dir):
+    def keep(self, directory: PurePosixPath, endpoint: Endpoint, process: Process | None) -> str:
+        for kept in (directory, endpoint.socket_dir):
             self.write(kept, {KEPT_MARK: b""})
-        removal = shlex.join(["rm", "-rf", str(folder), str(endpoint.socket_dir)])
-        if process is None:
-            return removal
-        if isinstance(process, ChildProcess):
-            process.disown()
-        return f"kill -QUIT {process.pid}; {removal}"
+        removal = shlex.join(["rm", "-rf", str(directory), str(endpoint.socket_dir)])
+        return f"kill -QUIT {process.pid}; {removal}" if process else removal
 
     def close(self) -> None:
-        for spares in self._spares.values():
-            spares.close()
+        """The supervisor holds everything, and other majors share it."""
 
 
-def _census(tree: Path) -> str:
-    return str(sum(len(folders) + len(files) for _, folders, files in os.walk(tree)))
+@contextlib.contextmanager
+def _opened(path: PurePosixPath | str, flags: int) -> Iterator[int]:
+    descriptor = System.open(path, flags, 0o600)
+    try:
+        yield descriptor
+    finally:
+        System.close(descriptor)
 
 
-def _is_whole(entry: Path) -> bool:
-    census = entry / "census"
-    return census.exists() and census.read_text() == _census(entry / "data")
+def _write_at(descriptor: int, offset: int, content: bytes) -> None:
+    written = 0
+    while written < len(content):
+        written += System.pwrite(descriptor, memoryview(content)[written:], offset + written)

@@ -11,9 +11,9 @@ from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.installs import find_install
 from pytest_walshadow.runtime.local import LocalRuntime
-from pytest_walshadow.runtime.scratch import Scratch
+from pytest_walshadow.runtime.supervisor import Supervisor
+from pytest_walshadow.runtime.unpatched import System
 from pytest_walshadow.runtime.waits import DEFAULT_TIMEOUT
-from pytest_walshadow.runtime.workspace import Workspace
 
 BackendChoice = Literal["auto", "local", "container"]
 
@@ -25,7 +25,8 @@ def downloads_allowed() -> bool:
 class ServerPool:
     """Starts nothing until asked, and leaves nothing once closed.
 
-    `scratch` is the folder under which local clusters go, for callers that need a real disk.
+    `scratch` is the directory under which local clusters go, if not the usual one. Without `reuse`,
+    every file is written anew and no server is started early.
     """
 
     def __init__(
@@ -35,14 +36,20 @@ class ServerPool:
         download: bool = True,
         timeout: float = DEFAULT_TIMEOUT,
         scratch: Path | None = None,
+        reuse: bool = True,
+        extensions: tuple[str, ...] = (),
     ) -> None:
+        self._owner = System.getpid()
         self._choice = backend
         self._download = download and downloads_allowed()
         self._timeout = timeout
-        self._scratch = Scratch(scratch)
+        self._reuse = reuse
+        self._extensions = extensions
+        self.supervisor = Supervisor(scratch, reuse=reuse)
+        self.workspace = self.supervisor  # TEMPORARY ALIAS
         self._outcomes: dict[int, ClusterFactory | SetupError] = {}
         self._exit_stack = contextlib.ExitStack()
-        self._exit_stack.callback(self._scratch.close)
+        self._exit_stack.callback(self.supervisor.close)
 
     def __enter__(self) -> "ServerPool":
         return self
@@ -51,30 +58,35 @@ class ServerPool:
         self.close()
 
     def close(self) -> None:
-        self._exit_stack.close()
+        if System.getpid() == self._owner:  # and not a fork of it
+            self._exit_stack.close()
 
-    @property
-    def workspace(self) -> Workspace:
-        """The folder of the local clusters."""
-        return self._scratch.main
+    def end_early_starts(self, spared: int | None = None) -> None:
+        """Remove the servers that wait for a next test, except that of the major `spared`."""
+        for major, outcome in self._outcomes.items():
+            if isinstance(outcome, ClusterFactory) and major != spared:
+                outcome.end_early_start()
 
     def get(self, major: int) -> ClusterFactory:
-        """Raises UnavailableError if it cannot be had, another SetupError if it is set up wrong."""
+        """Raises UnavailableError if it is not available, or SetupError if it is set up wrong."""
         if require_supported(major) not in self._outcomes:
             try:
-                backend = self._open_backend(major)
+                runtime = self._open_runtime(major)
             except SetupError as error:
                 self._outcomes[major] = error
             else:
-                self._exit_stack.callback(backend.close)
-                self._outcomes[major] = ClusterFactory(major, backend, self._timeout)
+                self._exit_stack.callback(runtime.close)
+                factory = self._outcomes[major] = ClusterFactory(
+                    major, runtime, self.supervisor, self._timeout, reuse=self._reuse
+                )
+                self._exit_stack.callback(factory.end_early_start)
         outcome = self._outcomes[major]
         if isinstance(outcome, SetupError):
             raise outcome.with_traceback(None)
         return outcome
 
     def select(self, majors: tuple[int, ...] | None) -> tuple[list[ClusterFactory], list[str]]:
-        """The servers asked for; or, for None, all that can be had and why the rest cannot."""
+        """The servers asked for; or, for None, all that are available and why the rest are not."""
         servers, reasons = [], []
         for major in majors or MAJORS:
             try:
@@ -85,14 +97,17 @@ class ServerPool:
                 reasons.append(str(error))
         if not servers:
             distinct = dict.fromkeys(reasons)  # a missing engine is every major's reason
-            raise SetupError("\n".join(["no PostgreSQL server can be had:", *distinct]))
+            raise SetupError("\n".join(["no PostgreSQL server is available:", *distinct]))
         return servers, reasons
 
-    def _open_backend(self, major: int) -> Runtime:
+    def _open_runtime(self, major: int) -> Runtime:
         if self._choice == "container":
             return self._open_container(major)
         try:
-            return LocalRuntime(find_install(major, download=self._download), self._scratch)
+            return LocalRuntime(
+                find_install(major, download=self._download, extensions=self._extensions),
+                self.supervisor,
+            )
         except UnavailableError as no_programs:
             if self._choice == "local":
                 raise
@@ -104,6 +119,7 @@ class ServerPool:
                 ) from None
 
     def _open_container(self, major: int) -> Runtime:
+        # Not at the top: the engine's client takes longer to import than a pair takes to start.
         from pytest_walshadow.runtime.container import open_backend
 
-        return open_backend(major, download=self._download)
+        return open_backend(major, download=self._download, extensions=self._extensions)

@@ -1,36 +1,88 @@
-"""Ending local processes that this package started. Imported only when something went wrong."""
+"""The supervisor's view of this machine's processes: its children, and those that it must end."""
 
 import contextlib
+import os
 import signal
-from collections.abc import Iterable
+import subprocess
+import threading
+from collections.abc import Callable, Collection, Iterable
 from pathlib import PurePath
 
 import psutil
 
+from pytest_walshadow.errors import ServerError
 from pytest_walshadow.runtime.waits import poll
+
+RUN_VARIABLE = "WALSHADOW_RUN"
+"""Holds the run directory in the environment of every program that the run starts."""
+
+Identity = tuple[int, float]
+"""A process's id and its start time, since the id alone may be given to another."""
 
 _GRACE_SECONDS = 2.0
 _FIRST_GRACE_SECONDS = 0.25
 
 
-def working_in(pid: int, folder: PurePath) -> psutil.Process | None:
-    """The process, if it works under `folder`: proof that its id was not given to another."""
-    with contextlib.suppress(psutil.Error, ValueError):
-        process = psutil.Process(pid)
-        if PurePath(process.cwd().removesuffix(" (deleted)")).is_relative_to(folder):
-            return process
-    return None
+class Children:
+    """Exit statuses. One thread collects them all, since orphans become our children too."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._running: dict[int, Identity] = {}
+        self._statuses: dict[Identity, int] = {}
+        self._is_closed = False
+
+    def start(self, popen: Callable[[], "subprocess.Popen[bytes]"]) -> Identity:
+        with self._changed:
+            if self._is_closed:
+                raise ServerError("the run is ending")
+            child = popen()
+            child.returncode = 0  # keeps Popen from ever waiting for this id itself
+            try:
+                identity = identify(psutil.Process(child.pid))
+            except psutil.Error:  # macOS says nothing about a child that has ended already
+                identity = (child.pid, 0.0)
+            self._running[child.pid] = identity
+            return identity
+
+    def collect(self) -> None:
+        with self._changed, contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if identity := self._running.pop(ended[0], None):
+                    self._statuses[identity] = os.waitstatus_to_exitcode(ended[1])
+                    self._changed.notify_all()
+
+    def wait(self, identity: Identity, timeout: float) -> int | None:
+        """Only a parent learns a status, so any other process is said to end with 0."""
+        with self._changed:
+            if identity in self._statuses or self._running.get(identity[0]) == identity:
+                self._changed.wait_for(lambda: identity in self._statuses, timeout)
+                return self._statuses.get(identity)
+        return 0 if poll(lambda: not find(identity), timeout) else None
+
+    def signal(self, identity: Identity, number: int) -> None:
+        with self._changed, contextlib.suppress(ProcessLookupError):
+            if self._running.get(identity[0]) == identity or find(identity):
+                os.kill(identity[0], number)
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
 
 
-def servers_in(folder: PurePath) -> list[psutil.Process]:
-    """The server processes of the clusters under `folder`. A busy one outlives its postmaster."""
-    found = []
-    for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error):
-            process = working_in(pid, folder)
-            if process and PurePath(process.exe().removesuffix(" (deleted)")).name == "postgres":
-                found.append(process)
-    return found
+def identify(process: psutil.Process) -> Identity:
+    # Linux counts from the boot, and psutil adds a boot time that moves when the clock is set.
+    since = psutil.boot_time() if psutil.LINUX else 0
+    return process.pid, round(process.create_time() - since, 2)
+
+
+def find(identity: Identity) -> list[psutil.Process]:
+    """The process, if it is still alive."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(identity[0])
+        if identify(process) == identity and is_alive(process):
+            return [process]
+    return []
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -40,17 +92,70 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def with_descendants(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
-    family = []
-    for process in processes:
+def works_in(process: psutil.Process, directories: Collection[PurePath]) -> bool:
+    try:
+        return bool(directories) and _is_under(process.cwd(), directories)
+    except psutil.Error:
+        return False
+
+
+def _is_under(path: str, directories: Iterable[PurePath]) -> bool:
+    path = path.removesuffix(" (deleted)") + "/"
+    return any(path.startswith(f"{directory}/") for directory in directories)
+
+
+def _is_server(process: psutil.Process) -> bool:
+    try:
+        return process.exe().removesuffix(" (deleted)").endswith("/postgres")
+    except psutil.Error:
+        return False
+
+
+def _all() -> Iterable[psutil.Process]:
+    for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
-            family += [process, *process.children(recursive=True)]
-    return family
+            yield psutil.Process(pid)
 
 
-def send(
-    processes: list[psutil.Process], number: signal.Signals, grace: float = _GRACE_SECONDS
-) -> None:
+def servers_in(directory: PurePath) -> list[psutil.Process]:
+    """The server processes of the clusters in `directory`. A busy one outlives its postmaster."""
+    return [one for one in _all() if works_in(one, [directory]) and _is_server(one)]
+
+
+def started_in(run_directories: Collection[PurePath]) -> list[psutil.Process]:
+    """The servers of a run, and whatever inherited its environment, even with no parent left.
+
+    Working in the directory is not enough: a user's shell may have gone there to look around.
+    """
+
+    def belongs(process: psutil.Process) -> bool:
+        is_inside = works_in(process, run_directories)
+        if is_inside and _is_server(process):
+            return True
+        with contextlib.suppress(psutil.Error, OSError):
+            env = process.environ()
+            # A server that the test started with pg_ctl passes on PGDATA, but not our variable.
+            marks = [env.get(RUN_VARIABLE, ""), env.get("PGDATA", "") if is_inside else ""]
+            return any(_is_under(mark, run_directories) for mark in marks)
+        return False
+
+    return list(filter(belongs, _all()))
+
+
+def with_descendants(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+    family = {process.pid: process for process in processes}
+    parents = {}
+    for process in _all() if family else ():
+        with contextlib.suppress(psutil.Error):
+            parents[process] = process.ppid()
+    while children := [one for one, pid in parents.items() if pid in family]:
+        for child in children:
+            del parents[child]
+            family[child.pid] = child
+    return list(family.values())
+
+
+def send(processes: list[psutil.Process], number: int, grace: float = _GRACE_SECONDS) -> None:
     """Signal them all, and give them a moment to end."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
@@ -59,13 +164,9 @@ def send(
 
 
 def end(processes: list[psutil.Process]) -> None:
-    """SIGQUIT first: it lets a server remove its shared memory."""
-    family = with_descendants(processes)
-    send(processes, signal.SIGQUIT, _FIRST_GRACE_SECONDS)
-    send(family, signal.SIGQUIT)  # a process ignores it while it runs restore_command
-    send(family, signal.SIGKILL)
-
-
-def end_family(pid: int) -> None:
-    with contextlib.suppress(psutil.Error):
-        end([psutil.Process(pid)])
+    """Servers get SIGQUIT first, which lets them remove their shared memory."""
+    servers = list(filter(_is_server, processes))
+    send([one for one in processes if one not in servers], signal.SIGKILL, grace=0)
+    send(servers, signal.SIGQUIT, _FIRST_GRACE_SECONDS)
+    send(servers, signal.SIGQUIT)  # the startup process ignores it while restore_command runs
+    send(processes, signal.SIGKILL)

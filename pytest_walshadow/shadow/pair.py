@@ -38,12 +38,19 @@ def start_shadow(
     bridge: Bridge | None = None,
 ) -> Iterator[Shadow]:
     """A running hot standby of `source`."""
-    with postgres.empty_cluster("shadow") as cluster:
-        # The template is a base backup of any source that has hardly moved from it.
-        wal_files = postgres.runtime.list_dir(source.data_dir / "pg_wal")
-        if not source._is_customized and wal_files == postgres._template_wal_files:
-            postgres._copy_template(cluster)
-        else:
+    # The template is a base backup of any source that has hardly moved from it.
+    origin, wal_files = (
+        source._cluster.origin,
+        postgres.runtime.list_dir(source.data_dir / "pg_wal"),
+    )
+    is_cheap = origin and not source._is_customized and wal_files == origin.wal_files
+    like = source._cluster
+    with (
+        postgres.cluster("shadow", like=like)
+        if is_cheap
+        else postgres.empty_cluster("shadow") as cluster
+    ):
+        if not is_cheap:
             args = ["--pgdata", str(cluster.data_dir), "--dbname", source._conninfo]
             args += ["--checkpoint=fast", "--wal-method=fetch", "--no-sync", "--no-manifest"]
             run_checked(postgres.runtime, "pg_basebackup", args, timeout=postgres.timeout)

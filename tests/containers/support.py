@@ -17,7 +17,7 @@ def containers_of(engine, pid=None):
 
 
 def main_container(postgres):
-    return postgres.runtime._fleet.main._container
+    return postgres.runtime.containers.main._container
 
 
 def volumes_of(containers):

@@ -187,8 +187,8 @@ def test_a_pair(server):
     ids=["files", "names", "folders"],
 )
 def test_no_cluster_shows_what_an_earlier_one_did(server, damage):
-    describe = "find . -type f -perm 600 -links 1 -exec cksum {} + | sort; find . -perm 700 | sort"
-    describe += "; find . | wc -l"
+    describe = "find . -type f -perm 600 -links 1 ! -name pg_control ! -path './pg_wal/*'"
+    describe += " -exec cksum {} + | sort; find . -perm 700 | sort; find . | wc -l"
     with server.cluster("first") as cluster:
         before = sh(server.runtime, describe, cwd=cluster.data_dir)
         assert sh(server.runtime, damage, cwd=cluster.data_dir).status == 0

@@ -1,4 +1,4 @@
-"""The back end that runs servers in a container."""
+"""The runtime that runs servers in a container."""
 
 import contextlib
 
@@ -6,18 +6,20 @@ from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.container.discovery import require_possible_engine
 
 
-def open_backend(major: int, *, download: bool) -> Runtime:
+def open_backend(major: int, *, download: bool, extensions: tuple[str, ...] = ()) -> Runtime:
     """Raises UnavailableError if there is no engine or no image, SetupError for a wrong image."""
     require_possible_engine()
 
-    from pytest_walshadow.runtime.container.backend import ContainerRuntime
     from pytest_walshadow.runtime.container.engine import Engine
     from pytest_walshadow.runtime.container.images import choose_image
     from pytest_walshadow.runtime.container.leftovers import sweep
+    from pytest_walshadow.runtime.container.runtime import ContainerRuntime
 
     with contextlib.ExitStack() as on_failure:
         engine = on_failure.enter_context(contextlib.closing(Engine()))
         sweep(engine)
-        backend = ContainerRuntime(engine, choose_image(engine, major, download=download))
+        runtime = ContainerRuntime(
+            engine, choose_image(engine, major, download=download, extensions=extensions)
+        )
         on_failure.pop_all()
-    return backend
+    return runtime

@@ -1,16 +1,16 @@
-# What the container's shell can do for the back end. POSIX sh, for dash, busybox and bash alike.
+# What the container's shell can do for the runtime. POSIX sh, for dash, busybox and bash alike.
 # Starting a program costs far more than a built-in, so the frequent calls start none.
 
 newline='
 '
 
-prepare() { # ROOT HBA_FILE HBA_TEXT
+prepare() { # ROOT DISK_ROOT
     export LC_ALL=C
     umask 077
-    mkdir -p "$1/.jobs" "$1/.staging" && cd "$1" && printf %s "$3" >"$2"
+    mkdir -p "$1/.jobs" "$1/.staging" "$1/.trash" "$2/.staging" && cd "$1"
 }
 
-make_dir() { # FOLDER
+make_dir() { # DIRECTORY
     [ -d "$1" ] || mkdir -p -- "$1"
 }
 
@@ -18,18 +18,42 @@ remove() { # PATH
     [ ! -e "$1" ] && [ ! -L "$1" ] || rm -rf -- "$1" || { chmod -R u+rwX -- "$1" && rm -rf -- "$1"; }
 }
 
-is_occupied() { # FOLDER; whether a process works in it
-    for path in /proc/[0-9]*; do
-        [ ! "$path/cwd" -ef "$1" ] || return 0
-    done
-    return 1
+in_background() { # COMMAND...
+    ("$@" >/dev/null 2>&1 3>&- &)
 }
 
-read_file() { # FILE OFFSET; status 3 if there is none
+is_roomy() { # PATH; whether its file system has a gigabyte free
+    [ $(($(stat -f -c '%a * %S / 1073741824' -- "$1"))) -ge 1 ]
+}
+
+discard() { # PATH TRASH; when room is short, the next test may need it at once
+    if [ -d "$1" ] && is_roomy "$1" && mv -- "$1" "$2"; then in_background remove "$2"; else remove "$1"; fi
+}
+
+# Copies skip holes, which are most of a WAL segment. Only GNU's cp can make them.
+sparse_copy() { # FROM TO
+    cp -Rp --sparse=always -- "$1" "$2" || { remove "$2" && cp -Rp -- "$1" "$2"; }
+}
+
+make_spare() { # FROM SPARE; SPARE.new exists until this has ended, and SPARE only if it is whole
+    sparse_copy "$1" "$2.new/copy" && mv -- "$2.new/copy" "$2"
+    remove "$2.new"
+}
+
+read_file() { # FILE OFFSET [LIMIT]; status 3 if there is none
     [ -e "$1" ] || return 3
-    [ ! -s "$1" ] || tail -c "+$(($2 + 1))" -- "$1" && return
-    [ -e "$1" ] || return 3
-    return 1
+    [ -s "$1" ] || return 0
+    if [ $# = 3 ] && [ -f "$1" ] && [ -r "$1" ]; then
+        tail -c "+$(($2 + 1))" -- "$1" 2>/dev/null | head -c "$3"
+    else
+        tail -c "+$(($2 + 1))" -- "$1" && return
+        [ -e "$1" ] || return 3
+        return 1
+    fi
+}
+
+file_size() { # FILE
+    [ -e "$1" ] && if [ -s "$1" ]; then stat -L -c %s -- "$1"; else echo 0; fi
 }
 
 peek_file() { # FILE; status 3 if there is none
@@ -38,34 +62,21 @@ peek_file() { # FILE; status 3 if there is none
     printf %s "$text$line"
 }
 
-# These three only save time. They need GNU's utilities, and fail harmlessly with others.
-
-punch_holes() { # FOLDER; later copies skip the holes, which are most of a WAL segment
-    cp -R --sparse=always "$1" "$1.new" && rm -rf "$1" && mv "$1.new" "$1" || remove "$1.new"
-}
-
-list_tree() { # FOLDER
-    find "$1" -type d -printf 'd %m %P\0' -o -printf '%y %m,%n,%s,%T@ %P\0'
-}
-
-copy_files() ( # FROM TO NAME...
-    cd "$1" && shift && cp -p --parents --target-directory "$@"
-)
-
-list_dir() { # FOLDER
+list_dir() { # DIRECTORY
     for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
         if [ -e "$path" ] || [ -L "$path" ]; then printf '%s\0' "${path##*/}"; fi
     done
 }
 
 # Print the program's pid. A subshell stays to announce its end on descriptor 3.
-start_job() { # JOB FOLDER STDOUT STDERR PROGRAM [ARGUMENT...]
-    job=$1 folder=$2 out=$3 err=$4
-    shift 4
-    true >>"$out" && (cd "$folder") || return
+start_job() { # JOB DIRECTORY STDIN STDOUT STDERR PROGRAM [ARGUMENT...]
+    job=$1 directory=$2 in=$3 out=$4 err=$5
+    shift 5
+    true >>"$out" && (cd "$directory") || return
     printf %s "$(
         {
-            (trap - INT QUIT && cd "$folder" && HOME=$folder exec "$@") >>"$out" 2>>"$err" 3>&- &
+            (trap - INT QUIT && cd "$directory" && HOME=$directory exec "$@") \
+                <"$in" >>"$out" 2>>"$err" 3>&- &
             echo $!
             exec >/dev/null 2>&1
             wait $!
@@ -74,15 +85,15 @@ start_job() { # JOB FOLDER STDOUT STDERR PROGRAM [ARGUMENT...]
     )"
 }
 
-# Print each live process's stat line and working folder.
+# Print each live process's stat line and working directory.
 processes() (
     for path in /proc/[0-9]*; do
         if read -r stat <"$path/stat" && cd -P "$path/cwd"; then printf '%s\0%s\0' "$stat" "$PWD"; fi
     done 2>/dev/null
 )
 
-# When the input ends, the container must stay, with nothing in it but what works in a kept folder.
-keep() { # FOLDER
+# When the input ends, the container must stay, with nothing in it but what works in a kept directory.
+keep() { # DIRECTORY
     true >"$1/KEPT" && cd "$1" && trap linger EXIT
 }
 

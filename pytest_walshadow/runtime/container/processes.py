@@ -4,14 +4,14 @@ import contextlib
 import itertools
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pytest_walshadow.errors import SetupError, WaitTimeout
 from pytest_walshadow.runtime.base import Completed, Process
 from pytest_walshadow.runtime.container.instance import ROOT
-from pytest_walshadow.runtime.container.shell import ContainerLost, Shell, command
+from pytest_walshadow.runtime.container.shell import ContainerLost, Shell, command, printing
 from pytest_walshadow.runtime.waits import poll
 
 _JOBS = ROOT / ".jobs"
@@ -21,7 +21,7 @@ _KILL_TIMEOUT = 5.0
 _serial = itertools.count(1)
 
 
-class _Entry(NamedTuple):
+class _ProcessRow(NamedTuple):
     pid: int
     parent: int
     name: str
@@ -29,7 +29,7 @@ class _Entry(NamedTuple):
 
 
 class FoundProcess:
-    """A program that someone else started in one of our folders."""
+    """A program that someone else started in one of our directories."""
 
     def __init__(self, shell: Shell, pid: int, cwd: PurePosixPath | None) -> None:
         self.pid = pid
@@ -48,6 +48,10 @@ class FoundProcess:
     def _ask_status(self) -> int | None:
         has_ended = self._shell.ask(f"[ -e /proc/{self.pid}/cwd ]").status
         return 0 if has_ended else None  # only a parent learns the status
+
+    def wait(self, timeout: float) -> int | None:
+        poll(lambda: self.poll() is not None, timeout)
+        return self._status
 
     def signal(self, number: signal.Signals) -> None:
         if self.poll() is None:
@@ -71,7 +75,7 @@ class FoundProcess:
         with contextlib.suppress(ContainerLost):
             poll(kill_survivors, _KILL_TIMEOUT)
 
-    def _is_our_server(self, entry: _Entry) -> bool:
+    def _is_our_server(self, entry: _ProcessRow) -> bool:
         return bool(self._cwd and entry.name == "postgres" and entry.cwd.is_relative_to(self._cwd))
 
 
@@ -83,15 +87,25 @@ class Job(FoundProcess):
         shell: Shell,
         words: Sequence[str],
         cwd: PurePosixPath | None,
+        env: Mapping[str, str] | None,
+        *,
         log: PurePosixPath | None = None,
+        input: bytes | None = None,
     ) -> None:
         self._job = next(_serial)
         self._program = words[0]
         self._outputs = [log or _JOBS / f"{self._job}.{stream}" for stream in ("out", "err")]
-        reply = shell.ask(command("start_job", self._job, cwd or ROOT, *self._outputs, *words))
+        self._input = _JOBS / f"{self._job}.in"
+        steps = [f"{{ {command('command', '-v', words[0])} >/dev/null || ! echo not found; }}"]
+        if input:
+            steps.append(f"{printing(input)} >{self._input}")
+        prefix = ["env", "--", *(f"{name}={text}" for name, text in env.items())] if env else []
+        streams = [self._input if input else "/dev/null", *self._outputs]
+        steps.append(command("start_job", self._job, cwd or ROOT, *streams, *prefix, *words))
+        reply = shell.ask(" &&\n".join(steps))
         if not reply.output.isdigit():
             raise SetupError(f"cannot run {words[0]}: {reply.output.decode(errors='replace')}")
-        # Ending a run must spare the server in whose folder it works.
+        # Ending a run must spare the server in whose directory it works.
         super().__init__(shell, int(reply.output), cwd if log else None)
 
     def _ask_status(self) -> int | None:
@@ -101,14 +115,14 @@ class Job(FoundProcess):
     def finish(self, timeout: float) -> Completed:
         """Wait for its end. Whatever interrupts that ends the program."""
         try:
-            is_in_time = poll(lambda: self.poll() is not None, timeout)
+            is_in_time = self.wait(timeout) is not None
         finally:
             if self.poll() is None:
                 self.kill_tree()
         stdout, stderr = (
             self._shell.ask(command("read_file", path, 0)).output for path in self._outputs
         )
-        self._shell.ask(command("rm", "-f", *self._outputs))
+        self._shell.ask(command("rm", "-f", self._input, *self._outputs))
         done = Completed(self.poll() or 0, stdout, stderr)
         if not is_in_time:
             raise WaitTimeout(f"waited {timeout:g} s for {self._program} to finish\n{done.output}")
@@ -122,11 +136,11 @@ def find_process(shell: Shell, pid: int, cwd: PurePosixPath) -> Process | None:
     return None
 
 
-def _process_table(shell: Shell) -> list[_Entry]:
+def _process_table(shell: Shell) -> list[_ProcessRow]:
     fields = os.fsdecode(shell.ask("processes").output).split("\0")
     table = []
     for stat, cwd in zip(fields[0::2], fields[1::2], strict=False):
         start, _, rest = stat.rpartition(") ")
         pid, _, name = start.partition(" (")
-        table.append(_Entry(int(pid), int(rest.split()[1]), name, PurePosixPath(cwd)))
+        table.append(_ProcessRow(int(pid), int(rest.split()[1]), name, PurePosixPath(cwd)))
     return table

@@ -7,18 +7,18 @@ end of this stream is the end of the container, however this process ends.
 import contextlib
 import os
 import re
-import secrets
 import shlex
 import socket
 import ssl
 import struct
 import threading
-import time
 import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
+from pytest_walshadow.runtime.unpatched import System
+from pytest_walshadow.runtime.waits import now
 
 _FRAME_HEADER = struct.Struct(">B3xI")  # the engine's: a stream's number, then a length
 _STDERR = 2
@@ -35,7 +35,7 @@ class ContainerLost(ServerError):
     """The container ended while in use."""
 
 
-class Reply(NamedTuple):
+class ShellReply(NamedTuple):
     status: int
     output: bytes
     """Both streams."""
@@ -49,12 +49,12 @@ def command(*words: object) -> str:
     return line
 
 
-def printing(content: bytes) -> Iterator[str]:
-    """Commands that together print any bytes."""
-    for start in range(0, len(content), _PRINTF_BYTES):
-        part = content[start : start + _PRINTF_BYTES]
-        escaped = _NEEDS_ESCAPE.sub(lambda found: b"\\%03o" % found[0][0], part)
-        yield f"printf '{escaped.decode()}'"
+def printing(content: bytes) -> str:
+    """A command that prints any bytes."""
+    parts = (content[at : at + _PRINTF_BYTES] for at in range(0, len(content), _PRINTF_BYTES))
+    escaped = (_NEEDS_ESCAPE.sub(lambda found: b"\\%03o" % found[0][0], part) for part in parts)
+    steps = " &&\n".join(f"printf '{part.decode()}'" for part in escaped)
+    return f"{{ {steps or 'true'}; }}"
 
 
 class Shell:
@@ -70,9 +70,9 @@ class Shell:
         self._statuses: dict[int, int] = {}
         _open_shells.add(self)
 
-    def ask(self, script: str) -> Reply:
+    def ask(self, script: str) -> ShellReply:
         """Run a script that does not wait for anything."""
-        mark = secrets.token_hex(16)
+        mark = System.urandom(16).hex()
         request = f"{{\n{script}\n}} </dev/null 2>&1; printf '%03d{mark}' $?\n"
         with self._turn():
             if self._is_in_request:  # a caller was interrupted: skip what is left of its reply
@@ -80,7 +80,7 @@ class Shell:
             self._is_in_request = True
             output = self._exchange(request, mark)
             self._is_in_request = False
-        return Reply(int(output[-3:]), output[:-3])
+        return ShellReply(int(output[-3:]), output[:-3])
 
     def status_of(self, job: int) -> int | None:
         """A job's exit status, if its end has been announced. This asks the shell nothing."""
@@ -115,7 +115,7 @@ class Shell:
                 ) from None
 
     def _exchange(self, request: str, mark: str) -> bytes:
-        deadline = time.monotonic() + _REPLY_TIMEOUT
+        deadline = now() + _REPLY_TIMEOUT
         self._send(os.fsencode(request))
         return self._read_until(mark.encode(), deadline)
 
@@ -132,7 +132,7 @@ class Shell:
         searched = 0
         while (end := self._replies.find(mark, searched)) < 0:
             searched = max(len(self._replies) - len(mark), 0)
-            self._receive(timeout=max(deadline - time.monotonic(), 0.001))
+            self._receive(timeout=max(deadline - now(), 0.001))
         found = bytes(self._replies[:end])
         del self._replies[: end + len(mark)]
         return found

@@ -1,0 +1,283 @@
+"""The supervisor process: it starts a run's programs, prepares its directories and cleans up.
+
+It lives apart from the tests, so their mocks, clocks and forks cannot reach it, and it outlives
+them: pytest runs no teardown on SIGTERM or SIGKILL, nor does a crashed xdist worker.
+`supervisor.py` is the other end. Standard input is the socket on which connections arrive.
+"""
+
+import contextlib
+import ctypes
+import os
+import re
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from pytest_walshadow.runtime import cache, copies, processes, workspace
+from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.base import cannot_write
+from pytest_walshadow.runtime.processes import Identity
+from pytest_walshadow.runtime.supervisor import COPY_TIMEOUT, receive, send
+from pytest_walshadow.runtime.trees import remove
+
+_PR_SET_CHILD_SUBREAPER = 36
+_OWNER_POLL_SECONDS = 0.25
+# A socket's path holds 103 bytes at most, and some drivers stumble on punctuation in it.
+_FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,70}")
+
+
+class Service:
+    """Each public method is a request. Every connection has a thread of its own."""
+
+    def __init__(self, parent: Path | None, *, reuse: bool) -> None:
+        self._parent = parent
+        self._callers_umask = os.umask(0o077)
+        self._lock = threading.RLock()
+        self._template_lock = threading.Lock()
+        self._directories: dict[str, Path] = {}
+        self._children = processes.Children()
+        self._copies = copies.Copies(reuse=reuse)
+        self._templates: set[str] = set()
+        self._outputs: dict[Identity, list[IO[bytes]]] = {}
+        self._ports: dict[int, socket.socket] = {}
+
+    def root(self, purpose: str) -> str:
+        """The scratch directory for `clusters`, for `sockets` or for clusters on `disk`."""
+        with self._lock:
+            if purpose == "sockets" and _FIT_FOR_SOCKETS.fullmatch(main := self.root("clusters")):
+                return main
+            if purpose not in self._directories:
+                choose = workspace.disk_parent if purpose == "disk" else workspace.default_parent
+                parent = workspace.SHORT_TMP if purpose == "sockets" else self._parent or choose()
+                self._directories[purpose] = workspace.create(parent)
+            return str(self._directories[purpose] / "work")
+
+    def remove_when_done(self, path: str) -> None:
+        workspace.remove_when_done(Path(self.root("clusters")).parent, path)
+
+    def start(
+        self, command: Sequence[str], cwd: str | None, env: Mapping[str, str], *stdio: int
+    ) -> Identity:
+        """Start a program as the caller, on the descriptors that came with the request."""
+        return self._children.start(
+            lambda: subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=self._marked(env),
+                stdin=stdio[0],
+                stdout=stdio[1],
+                stderr=stdio[2],
+                start_new_session=True,
+                umask=self._callers_umask,
+            )
+        )
+
+    def spawn(self, command: Sequence[str], cwd: str, env: Mapping[str, str], log: str) -> Identity:
+        """Start a program as the server's account."""
+        try:
+            descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        except OSError as error:
+            raise cannot_write(log, error.strerror) from None
+        with open(descriptor, "ab"):
+            server_account().give(descriptor)
+            return self._spawn(command, cwd, env, [subprocess.DEVNULL, descriptor, descriptor])
+
+    def run(
+        self, command: Sequence[str], cwd: str, env: Mapping[str, str], input: bytes
+    ) -> Identity:
+        """Like `spawn`, for `output` to be called. A pipe could be held open by a daemon."""
+        files = [_anonymous_file() for _ in range(3)]
+        with files[0] as stdin:
+            stdin.write(input)
+            stdin.seek(0)
+            identity = self._spawn(command, cwd, env, [file.fileno() for file in files])
+        self._outputs[identity] = files[1:]
+        return identity
+
+    def output(self, identity: Identity, timeout: float) -> tuple[int | None, bytes, bytes]:
+        """The status and both streams. A program that is late is ended, and has no status."""
+        status = self.wait(identity, timeout)
+        if status is None:
+            self.end(identity)
+        stdout, stderr = self._outputs.pop(identity)
+        with stdout, stderr:
+            stdout.seek(0)
+            stderr.seek(0)
+            return status, stdout.read(), stderr.read()
+
+    def _spawn(
+        self, command: Sequence[str], cwd: str, env: Mapping[str, str], stdio: Sequence[int]
+    ) -> Identity:
+        popen, env = server_account().popen, self._marked(env)
+        return self._children.start(lambda: popen(command, cwd=Path(cwd), stdio=stdio, env=env))
+
+    def _marked(self, env: Mapping[str, str]) -> dict[str, str]:
+        return {**env, processes.RUN_VARIABLE: self.root("clusters")}
+
+    def find(self, pid: int, cwd: str) -> Identity | None:
+        with contextlib.suppress(psutil.Error, ValueError, OverflowError):
+            if processes.works_in(process := psutil.Process(pid), [Path(cwd)]):
+                return processes.identify(process)
+        return None
+
+    def wait(self, identity: Identity, timeout: float) -> int | None:
+        return self._children.wait(identity, timeout)
+
+    def signal(self, identity: Identity, number: int) -> None:
+        self._children.signal(identity, number)
+
+    def end(self, identity: Identity) -> None:
+        processes.end(processes.with_descendants(processes.find(identity)))
+
+    def kill_tree(self, identity: Identity, cwd: str | None) -> None:
+        processes.send(processes.with_descendants(processes.find(identity)), signal.SIGKILL)
+        if cwd:
+            servers = processes.servers_in(Path(cwd))
+            processes.send(processes.with_descendants(servers), signal.SIGKILL)
+        self.wait(identity, 1)
+
+    def load_template(self, entry: str) -> bool:
+        """Whether the cache has this template, exactly as it was stored."""
+        with self._template_lock, contextlib.suppress(OSError):
+            data, census = Path(entry, "data"), Path(entry, "census")
+            if entry not in self._templates and cache.has(Path(entry)):
+                tree = copies.load(data) if data.is_dir() and census.is_file() else None
+                if tree and census.read_bytes() == _census(tree):
+                    self._copies.add(data, tree)
+                    self._copies.prepare(data, Path(self.root("clusters")))
+                    self._templates.add(entry)
+        return entry in self._templates
+
+    def store_template(self, built: str, entry: str) -> bool:
+        """Cache a new template, in place of a damaged one. A full cache only costs time."""
+
+        def copy(path: Path) -> None:
+            shutil.copytree(built, path / "data")
+            (path / "census").write_bytes(_census(tree or {}))
+
+        if (tree := copies.load(Path(built))) and not self.load_template(entry):
+            with contextlib.suppress(OSError):
+                if os.path.lexists(entry):
+                    cache.discard(Path(entry))
+                cache.publish(Path(entry), copy)
+        return self.load_template(entry)
+
+    def clone(self, original: str, target: str) -> None:
+        path = Path(target)
+        try:
+            is_cluster = path.parents[2] in self._directories.values()
+            if not (is_cluster and self._copies.lend(Path(original), path, path.parents[1])):
+                self.copy_tree(original, target)
+        except OSError as error:
+            raise cannot_write(target, error.strerror) from None
+
+    def copy_tree(self, source: str, target: str) -> None:
+        env = {"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}", "LC_ALL": "C"}
+        copying = self.run(["cp", "-R", source, target], "/", env, b"")
+        status, _, complaint = self.output(copying, COPY_TIMEOUT)
+        if status != 0:
+            remove(Path(target))
+            reason = complaint.decode(errors="replace").partition("\n")[0]
+            raise cannot_write(target, reason or f"cp took over {COPY_TIMEOUT:g} s")
+
+    def remove(self, path: str) -> None:
+        self._copies.reclaim(Path(path))
+        remove(Path(path))
+
+    def reserve_port(self) -> int:
+        """A loopback port that no other run gets, even while its server is stopped."""
+        # On Linux a server can listen beside a bound socket, if both allow it. Elsewhere it
+        # cannot, so runs keep out of each other's way by holding the UDP port of that number.
+        kind = socket.SOCK_STREAM if sys.platform == "linux" else socket.SOCK_DGRAM
+        holder = socket.socket(socket.AF_INET, kind)
+        holder.bind(("127.0.0.1", 0))
+        if kind == socket.SOCK_STREAM:
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        port: int = holder.getsockname()[1]
+        self._ports[port] = holder
+        return port
+
+    def release_port(self, port: int) -> None:
+        if holder := self._ports.pop(port, None):
+            holder.close()
+
+    def serve(self, owner: int) -> None:
+        """Answer requests until the owner says to stop, or dies. Then clean up."""
+        sweeping = threading.Thread(target=workspace.sweep, args=filter(None, [self._parent]))
+        sweeping.start()
+        try:
+            self._accept_connections(owner)
+        finally:
+            self._children.close()
+            self._copies.close()
+            with self._lock:
+                workspace.clear(list(self._directories.values()), is_own=True)
+                self._children.collect()
+                sweeping.join()
+                os._exit(0)  # with the lock held, so that no late request makes a directory
+
+    def _accept_connections(self, owner: int) -> None:
+        control = socket.socket(fileno=0)
+        signals, wakeup = socket.socketpair()
+        wakeup.setblocking(False)
+        signal.set_wakeup_fd(wakeup.fileno())
+        handled = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+        for number in handled:
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
+        # The socket closes with the owner, unless a fork of the owner still holds it.
+        while os.getppid() == owner:
+            ready = select.select([control, signals], [], [], _OWNER_POLL_SECONDS)[0]
+            if signals in ready and set(signals.recv(4096)) != {signal.SIGCHLD}:
+                return
+            self._children.collect()
+            if control in ready:
+                if not (descriptors := socket.recv_fds(control, 1, 1)[1]):
+                    return
+                connection = socket.socket(fileno=descriptors[0])
+                threading.Thread(target=self._answer, args=[connection], daemon=True).start()
+
+    def _answer(self, connection: socket.socket) -> None:
+        connection.setblocking(True)
+        with connection, contextlib.suppress(OSError):
+            while True:
+                (name, args), descriptors = receive(connection)
+                try:
+                    reply = getattr(self, name)(*args, *descriptors)
+                except Exception as error:
+                    reply = error
+                for descriptor in descriptors:
+                    os.close(descriptor)
+                send(connection, reply)
+
+
+def _census(tree: copies.Tree) -> bytes:
+    return b"crc32 %08x\n" % copies.checksum(tree)
+
+
+def _anonymous_file() -> IO[bytes]:
+    if sys.platform == "linux":  # needs no room on a file system that may be full
+        return open(os.memfd_create("walshadow"), "w+b")
+    return tempfile.TemporaryFile()
+
+
+def _adopt_orphans() -> None:
+    """What a program detaches then becomes our child, and not init's. Only Linux can do this."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+if __name__ == "__main__":
+    _adopt_orphans()
+    owner, reuse, parent = sys.argv[1:]
+    Service(Path(parent) if parent else None, reuse=reuse == "reuse").serve(int(owner))

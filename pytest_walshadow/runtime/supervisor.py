@@ -1,0 +1,233 @@
+"""The caller's end of the supervisor (`service.py`). It has no thread, and survives any mock."""
+
+import array
+import contextlib
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pytest_walshadow.errors import ServerError, WaitTimeout
+from pytest_walshadow.runtime.base import Process
+from pytest_walshadow.runtime.unpatched import System
+
+COPY_TIMEOUT = 600.0
+
+_ANSWER_TIMEOUT = 120.0  # beyond the time that the request itself may take
+_LENGTH = struct.Struct("Q")
+_DESCRIPTOR_BYTES = socket.CMSG_SPACE(3 * array.array("i").itemsize)
+# The standard library comes first: a project's own `select.py` must not stand in for it.
+_SEARCH_PATH = [os.path.dirname(os.__file__), str(Path(__file__).parents[2])]
+_SEARCH_PATH += map(os.path.abspath, sys.path)
+
+_Socket = Any  # the C type under socket.socket, which plugins that forbid sockets leave alone
+
+
+def send(connection: _Socket, message: object, descriptors: Sequence[int] = ()) -> None:
+    body = System.dumps(message)
+    data = _LENGTH.pack(len(body)) + body
+    sent = connection.sendmsg([data], _rights(descriptors))
+    if sent < len(data):
+        connection.sendall(memoryview(data)[sent:])
+
+
+def receive(connection: _Socket) -> tuple[Any, list[int]]:
+    """A message, and the descriptors that came with it."""
+    start, extras, _, _ = connection.recvmsg(4096, _DESCRIPTOR_BYTES)
+    data = bytearray(start)
+    while len(data) < _LENGTH.size or len(data) < _LENGTH.size + _LENGTH.unpack_from(data)[0]:
+        if not (more := start and connection.recv(256 * 1024)):
+            raise ConnectionResetError
+        data += more
+    descriptors = [number for _, _, raw in extras for number in array.array("i", raw)]
+    return System.loads(data[_LENGTH.size :]), descriptors
+
+
+def _rights(descriptors: Sequence[int]) -> list[tuple[int, int, bytes]]:
+    raw = array.array("i", descriptors).tobytes()
+    return [(socket.SOL_SOCKET, socket.SCM_RIGHTS, raw)] if raw else []
+
+
+class Supervisor:
+    """Once it is closed, or its owner has died, nothing that it started or made is left.
+
+    Its process starts on first use, and again if something kills it. Threads and forks may call.
+    `parent` is where its directories go, if not in the usual place.
+    """
+
+    def __init__(self, parent: Path | None = None, *, reuse: bool = True) -> None:
+        self._arguments = ["reuse" if reuse else "no-reuse", str(parent or "")]
+        self._owner = System.getpid()
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._control: _Socket = None
+        self._idle: dict[int, list[_Socket]] = {}  # by process: a fork needs its own connections
+        self._unanswered: list[_Socket] = []
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def directory(self) -> Path:
+        """A private directory, removed at the end."""
+        return Path(self.call("root", "clusters")).parent
+
+    folder = directory  # TEMPORARY ALIAS
+
+    def remove_when_done(self, path: Path) -> None:
+        """Have an empty directory removed once the programs have ended. Call before making it."""
+        self.call("remove_when_done", str(path))
+
+    def start(
+        self,
+        command: Sequence[str],
+        *,
+        stdio: Sequence[int],
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Process:
+        """Start any program as the caller, with these three descriptors. Raises OSError."""
+        where, variables = os.path.abspath(cwd or "."), dict(os.environ if env is None else env)
+        identity = self.call("start", [*map(str, command)], where, variables, descriptors=stdio)
+        return LocalProcess(self, identity, None)
+
+    def call(
+        self, name: str, *args: object, timeout: float = 0, descriptors: Sequence[int] = ()
+    ) -> Any:
+        """Run a method of `Service` that takes at most `timeout` seconds. Pass plain data only."""
+        connection = self._send(name, args, descriptors)
+        try:
+            connection.settimeout(timeout + _ANSWER_TIMEOUT)
+            reply, _ = receive(connection)
+        except BaseException as error:
+            connection.close()  # a late reply would be taken for the next request's
+            if isinstance(error, TimeoutError):
+                raise WaitTimeout(
+                    f"waited {timeout + _ANSWER_TIMEOUT:g} s for the supervisor process to "
+                    f"answer {name!r}; was it stopped, or does the disk hang?"
+                ) from None
+            if isinstance(error, ConnectionError):
+                raise self._lost() from None
+            raise
+        self._idle.setdefault(System.getpid(), []).append(connection)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def begin(self, name: str, *args: object) -> None:
+        """Like `call`, without waiting for the outcome."""
+        self._unanswered.append(self._send(name, args, ()))
+
+    def _send(self, name: str, args: object, descriptors: Sequence[int]) -> _Socket:
+        idle = self._idle.setdefault(System.getpid(), [])
+        while True:
+            try:
+                connection, is_new = idle.pop(), False
+            except IndexError:
+                connection, is_new = self._connect(), True
+            try:
+                send(connection, (name, args), descriptors)
+            except ConnectionError:
+                connection.close()
+                if is_new:
+                    raise self._lost() from None
+            else:
+                return connection
+
+    def _connect(self) -> _Socket:
+        ours, theirs = System.socketpair()
+        with contextlib.closing(theirs), self._lock:
+            if self._process:
+                with contextlib.suppress(ConnectionError):
+                    self._control.sendmsg([b"c"], _rights([theirs.fileno()]))
+                    return ours
+            if System.getpid() == self._owner:
+                self._forget_process()
+                self._start_process()
+                self._control.sendmsg([b"c"], _rights([theirs.fileno()]))
+        return ours
+
+    def _start_process(self) -> None:
+        self._control, theirs = System.socketpair()
+        module = f"{__package__}.service"
+        with contextlib.closing(theirs):
+            self._process = System.Popen(
+                [sys.executable, "-S", "-m", module, str(self._owner), *self._arguments],
+                cwd="/",
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(_SEARCH_PATH)},
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+
+    def _forget_process(self) -> str:
+        """Wait for the process, which is ending, and return what it has printed."""
+        process, self._process = self._process, None
+        if not process:
+            return ""
+        for connection in [self._control, *self._unanswered, *self._idle.get(self._owner, ())]:
+            connection.close()
+        self._unanswered, self._idle = [], {}
+        try:
+            return process.communicate(timeout=COPY_TIMEOUT)[1].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            raise WaitTimeout(
+                f"waited {COPY_TIMEOUT:g} s for the supervisor (pid {process.pid}) to clean up"
+            ) from None
+
+    def _lost(self) -> ServerError:
+        with self._lock:
+            said = self._stop()
+        return ServerError(
+            f"the supervisor process has ended: was it killed? The next server gets a new one"
+            f"\n{said}".strip()
+        )
+
+    def _stop(self) -> str:
+        if not self._process or System.getpid() != self._owner:
+            return ""
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)  # closing is not enough if a fork holds it
+        return self._forget_process()
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop()
+
+
+class LocalProcess:
+    """A program on this machine. With `cwd`, the servers that work there count as its own."""
+
+    def __init__(
+        self, supervisor: Supervisor, identity: tuple[int, float], cwd: str | None
+    ) -> None:
+        self.pid = identity[0]
+        self._supervisor = supervisor
+        self._identity = identity
+        self._cwd = cwd
+        self._status: int | None = None
+
+    def poll(self) -> int | None:
+        return self.wait(0)
+
+    def wait(self, timeout: float) -> int | None:
+        if self._status is None:
+            self._status = self._supervisor.call("wait", self._identity, timeout, timeout=timeout)
+        return self._status
+
+    def signal(self, number: signal.Signals) -> None:
+        if self._status is None:
+            self._supervisor.call("signal", self._identity, int(number))
+
+    def kill_tree(self) -> None:
+        self._supervisor.call("kill_tree", self._identity, self._cwd)
