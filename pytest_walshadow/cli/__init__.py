@@ -9,15 +9,18 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from types import ModuleType
 
 from pytest_walshadow.errors import ServerError, SetupError, WalshadowError
 
 COMMANDS = {
-    "check": "report what PostgreSQL would refuse or misread in a conf or a ch-config.toml",
+    "check": "report what PostgreSQL would refuse or misread in a file or a repository",
+    "diff": "say what changes between two files, a file and a server, or two majors",
+    "show": "print the values in force, and where each comes from",
+    "set": "change settings in a conf, and leave the rest of it as it is",
+    "unset": "return settings in a conf to their defaults",
+    "explain": "say what a setting, a value or a problem code means",
     "render": "print or write the shadow's postgresql.conf",
-    "explain": "say what a setting and a value mean on each major",
-    "diff": "list the settings that changed between two majors",
     "install": "fetch, list or remove cached servers",
     "conform": "judge a tool that writes, reads, checks or edits configuration",
     "fuzz": "search for inputs on which the model and a real server disagree",
@@ -35,6 +38,32 @@ class _ShowVersion(argparse.Action):
         parser.exit()
 
 
+def _module_of(command: str) -> ModuleType:
+    module: ModuleType
+    match command:
+        case "check":
+            from pytest_walshadow.cli import check as module
+        case "diff":
+            from pytest_walshadow.cli import diff as module
+        case "show":
+            from pytest_walshadow.cli import show as module
+        case "set" | "unset":
+            from pytest_walshadow.cli import edit as module
+        case "explain":
+            from pytest_walshadow.cli import explain as module
+        case "render":
+            from pytest_walshadow.cli import render as module
+        case "install":
+            from pytest_walshadow.cli import install as module
+        case "conform":
+            from pytest_walshadow.cli import conform as module
+        case "fuzz":
+            from pytest_walshadow.cli import fuzz as module
+        case "bench":
+            from pytest_walshadow.cli import bench as module
+    return module
+
+
 def build_parser(command: str | None) -> argparse.ArgumentParser:
     """The parser, with the arguments of `command` alone filled in."""
     parser = argparse.ArgumentParser(
@@ -48,7 +77,7 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if name == command:
-            module = import_module(f"{__name__}.{name}")
+            module = _module_of(name)
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
     return parser

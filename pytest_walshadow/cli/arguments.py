@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pytest_walshadow.durations import parse_seconds
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.majors import parse_majors
+from pytest_walshadow.majors import Version, parse_majors, parse_versions
 
 _T = TypeVar("_T")
 
@@ -80,3 +80,26 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="let names through that PostgreSQL does not know, as a fork may",
     )
+
+
+def one_version(text: str) -> Version:
+    version, *more = argument_type(parse_versions)(text)
+    if more:
+        raise argparse.ArgumentTypeError(f"name one major or minor, such as 17.4, not {text!r}")
+    return version
+
+
+def add_one_pg(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pg",
+        type=one_version,
+        metavar="MAJOR",
+        help="18 or 17.4 (default: what the file says, or else the newest major that it suits)",
+    )
+
+
+def add_locators(parser: argparse.ArgumentParser) -> None:
+    """Add what `check.values.find_one` needs to find a configuration in a file."""
+    parser.add_argument("--at", metavar="KEY.PATH", help="where any other YAML has its settings")
+    parser.add_argument("--root", metavar="DIR", help="where to look for absolute includes")
+    parser.add_argument("--name", help="the service or cluster, if a file has several")

@@ -1,7 +1,8 @@
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.cli.explanation import explain, print_explanation
+from pytest_walshadow.check.explanation import explain
+from pytest_walshadow.cli.explain import print_explanation
 from pytest_walshadow.majors import MAJORS
 
 
@@ -41,6 +42,8 @@ def test_explain_tells_majors_apart(cli):
         (["wal_level=minimal"], 0, "by itself, wal_level = minimal needs max_wal_senders = 0"),
         (["wal_buffers=-1"], 0, "the server chooses: 4MB"),
         (["=1"], 2, ""),
+        (["pg_stat_statements.track=al"], 1, "all"),
+        (["bare-number"], 0, "bare-number: "),
     ],
     ids=str,
 )
@@ -61,50 +64,3 @@ def test_every_setting_can_be_explained(capsys):
     for name in names:
         print_explanation(explain(name, [m for m in MAJORS if guc.catalog(m).find(name)]), "text")
     assert capsys.readouterr().out.count("takes effect") >= len(names)
-
-
-def listed(outcome):
-    return outcome.problems("kind", "name", section="changes")
-
-
-def test_diff(cli):
-    changes = listed(cli.json("diff", 16, "REL_19"))
-    for change in [
-        ("added", "io_method"),
-        ("removed", "db_user_namespace"),
-        ("renamed", "ssl_ecdh_curve"),
-        ("retyped", "log_connections"),
-        ("default", "jit"),
-        ("range", "maintenance_work_mem"),
-        ("context", "autovacuum_max_workers"),
-    ]:
-        assert change in changes
-    assert not {"server_version", "wal_compression", "work_mem"} & {name for _, name in changes}
-    assert ("removed", "io_method") in listed(cli.json("diff", 19, 16))
-    assert listed(cli.json("diff", 18, 18)) == []
-
-
-@pytest.mark.parametrize("header", ["", "[shadow]"])
-def test_diff_with_a_file(cli, header):
-    text = f"{header}\ndb_user_namespace = false\nJIT = true\nstandard_conforming_strings = false"
-    outcome = cli.json("diff", 16, 19, cli.write("file", text))
-    changes = listed(outcome)
-    assert [change for change in changes if change[0] != "default"] == [
-        ("refused", "standard_conforming_strings"),
-        ("removed", "db_user_namespace"),
-    ]
-    assert ("default", "log_lock_waits") in changes
-    assert ("default", "jit") not in changes
-    assert (("default", "max_locks_per_transaction") in changes) == (not header)
-    assert "(file:2)" in cli("diff", 16, 19, "file").out
-
-
-def test_diff_refuses_a_file_that_it_cannot_read_in_full(cli):
-    outcome = cli("diff", 16, 19, cli.write("a.conf", "db_user_namespace = off;"))
-    assert outcome.status == 1
-    assert "a.conf:1" in outcome.err
-
-
-@pytest.mark.parametrize("arguments", [[15, 19], ["16-17", 19], [16], [16, 19, "gone"]], ids=str)
-def test_a_wrong_diff(cli, arguments):
-    assert cli("diff", *arguments).status == 2

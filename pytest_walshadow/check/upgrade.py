@@ -1,0 +1,133 @@
+"""What changes from one major to another, in general or for one configuration."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from pytest_walshadow import guc
+from pytest_walshadow.check.configuration import Configuration
+from pytest_walshadow.check.explanation import default_of, range_of
+from pytest_walshadow.check.shadow import read_tables
+from pytest_walshadow.check.values import ProblemsError
+from pytest_walshadow.guc.outcome import UNREADABLE
+from pytest_walshadow.masking import mask_problem
+from pytest_walshadow.settings.owned import ownership
+
+HEADINGS = {
+    "refused": "Values now refused",
+    "added": "Added",
+    "removed": "Removed",
+    "refused-earlier": "Removed or refused already before",
+    "renamed": "Renamed (the old name still works)",
+    "retyped": "Retyped",
+    "default": "New default",
+    "range": "New range",
+    "context": "New context",
+}
+
+
+class MajorChange(NamedTuple):
+    """`old` and `new` describe what changed; `file` and `line` tell where a file sets it."""
+
+    kind: str
+    name: str
+    old: str | None
+    new: str | None
+    hint: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+def changes_between(old: int, new: int) -> list[MajorChange]:
+    """Every difference between two majors' catalogs."""
+    before, after = guc.catalog(old), guc.catalog(new)
+    found = [
+        MajorChange("added", setting.name, None, f"{setting.type}, default {default_of(setting)}")
+        for key, setting in after.settings.items()
+        if key not in before.settings
+    ]
+    for key, was in before.settings.items():
+        now = after.find(key)
+        if now is None:
+            hint = guc.check_value(key, "", version=new).problems[0].hint
+            found.append(MajorChange("removed", was.name, was.type, None, hint))
+        elif now.name.lower() != key:
+            found.append(MajorChange("renamed", was.name, was.name, now.name))
+        elif now.context != "internal":
+            found += _differences(was, now)
+    return _sorted(found)
+
+
+def _differences(was: guc.Setting, now: guc.Setting) -> Iterator[MajorChange]:
+    aspects = {"default": default_of, "context": _context}
+    aspects.update({"range": _range} if _type(was) == _type(now) else {"retyped": _type})
+    for kind, describe in aspects.items():
+        if describe(was) != describe(now):
+            yield MajorChange(kind, now.name, describe(was), describe(now))
+
+
+def _type(setting: guc.Setting) -> str:
+    return f"{setting.type} in {setting.unit}" if setting.unit else setting.type
+
+
+def _range(setting: guc.Setting) -> str:
+    return range_of(setting) or ""
+
+
+def _context(setting: guc.Setting) -> str:
+    return setting.context
+
+
+def changes_for(configuration: Configuration, old: int, new: int) -> list[MajorChange]:
+    """The changes to what a configuration sets, and the new defaults of what it leaves unset."""
+    entries = {
+        guc.canonical_name(entry.name, version=old): entry for entry in _entries(configuration, old)
+    }
+    found = list(_refusals(entries, old, new))
+    for change in changes_between(old, new):
+        entry = entries.get(change.name.lower())
+        is_derived = configuration.kind == "toml" and ownership(change.name.lower())
+        if entry and change.kind != "default":
+            found.append(change._replace(file=entry.file, line=entry.line))
+        elif not entry and change.kind == "default" and not is_derived:
+            found.append(change)
+    return _sorted(found)
+
+
+def _entries(configuration: Configuration, major: int) -> list[guc.Entry]:
+    """What a file sets. One that cannot be read in full is refused, so that nothing is missed."""
+    if configuration.kind == "toml":
+        tables = read_tables(configuration)
+        problems = [problem for table in tables for problem in table.problems]
+        entries = [
+            guc.Entry(key, value or "", *origin)
+            for table in tables
+            for key, value, origin in table.entries
+        ]
+    else:
+        result = configuration.evaluate(major)
+        problems = [problem for problem in result.problems if problem.code in UNREADABLE]
+        # A refused ALTER SYSTEM sets nothing, but is still something that the file asks for.
+        asked = [each for each in result.config.alterations if isinstance(each, guc.Entry)]
+        entries = [*asked, *result.entries]
+    if errors := [problem for problem in problems if problem.severity == "error"]:
+        raise ProblemsError("the configuration cannot be read in full:", errors)
+    return entries
+
+
+def _refusals(entries: Mapping[str, guc.Entry], old: int, new: int) -> Iterator[MajorChange]:
+    """The lines that the new major refuses, apart from the settings that it has just removed."""
+    for key, (name, value, file, line, _) in entries.items():
+        was_known, is_known = (guc.catalog(major).find(key) for major in (old, new))
+        if was_known and not is_known:
+            continue
+        kind = "refused" if guc.check_value(key, value, version=old).ok else "refused-earlier"
+        for problem in guc.check_value(key, value, version=new).problems:
+            if problem.severity == "error":
+                safe = mask_problem(problem._replace(text=f"{name} = {value}"))
+                message = safe.message.removesuffix("; the server would not start")
+                yield MajorChange(kind, name, None, message, safe.hint, file, line)
+
+
+def _sorted(found: list[MajorChange]) -> list[MajorChange]:
+    kinds = list(HEADINGS)
+    return sorted(found, key=lambda change: (kinds.index(change.kind), change.name.lower()))

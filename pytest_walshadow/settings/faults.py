@@ -1,1 +1,0 @@
-from pytest_walshadow.settings.table import Origin as Origin  # TEMPORARY ALIAS

@@ -1,1 +1,0 @@
-from pytest_walshadow.settings.layout import LAYOUT as LAYOUT  # TEMPORARY ALIAS
