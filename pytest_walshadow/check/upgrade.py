@@ -1,5 +1,6 @@
 """What changes from one major to another, in general or for one configuration."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -43,13 +44,14 @@ def changes_between(old: int, new: int) -> list[MajorChange]:
     found = [
         MajorChange("added", setting.name, None, f"{setting.type}, default {default_of(setting)}")
         for key, setting in after.settings.items()
-        if key not in before.settings
+        if key not in before.settings and key not in before.back_patched
     ]
     for key, was in before.settings.items():
         now = after.find(key)
         if now is None:
-            hint = guc.check_value(key, "", version=new).problems[0].hint
-            found.append(MajorChange("removed", was.name, was.type, None, hint))
+            # There is no problem for a setting that a minor added, and a newer one may add here.
+            for problem in guc.check_value(key, "", version=new).problems[:1]:
+                found.append(MajorChange("removed", was.name, was.type, None, problem.hint))
         elif now.name.lower() != key:
             found.append(MajorChange("renamed", was.name, was.name, now.name))
         elif now.context != "internal":
@@ -125,6 +127,8 @@ def _refusals(entries: Mapping[str, guc.Entry], old: int, new: int) -> Iterator[
             if problem.severity == "error":
                 safe = mask_problem(problem._replace(text=f"{name} = {value}"))
                 message = safe.message.removesuffix("; the server would not start")
+                message = re.sub(r'^PostgreSQL \d+ has no setting "[^"]*"(?=;)', "unknown", message)
+                message = re.sub(r'^(PostgreSQL \d+ has no setting "[^"]*": )', "", message)
                 yield MajorChange(kind, name, None, message, safe.hint, file, line)
 
 

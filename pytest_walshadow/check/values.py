@@ -11,6 +11,7 @@ from pytest_walshadow.check.discovery import find_configurations
 from pytest_walshadow.check.shadow import check_tables, read_tables
 from pytest_walshadow.errors import SetupError, WalshadowError
 from pytest_walshadow.guc.outcome import UNREADABLE
+from pytest_walshadow.guc.writer import require_writable
 from pytest_walshadow.majors import DEFAULT_MAJORS, Version, require_supported
 from pytest_walshadow.masking import mask_problem, mask_value, visible
 from pytest_walshadow.output import shown
@@ -166,8 +167,9 @@ def _new_errors(
         [entry for entry in entries if known.key(entry.name) not in keys]
         for entries in (config.conf_entries, config.auto_entries)
     )
-    # The text lets a problem's message be masked.
-    config.conf_entries += (guc.Entry(n, v, text=f"{n} = {v}") for n, v in values.items())
+    for name, value in values.items():
+        require_writable(guc.Entry(name, value))
+        config.conf_entries.append(guc.Entry(name, value, text=f"{name} = {guc.quote(value)}"))
     after = guc.evaluate_config(config, guc.catalog(known.major).at_minor(known.minor))
     old = {(error.code, error.message) for error in before.errors}
     errors = [error for error in after.errors if (error.code, error.message) not in old]

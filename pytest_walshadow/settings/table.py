@@ -33,9 +33,6 @@ class Origin(NamedTuple):
         """Point a problem that was found in the rendered conf back at this place."""
         return problem._replace(file=self.file, line=self.line, name=key, text=self.text)
 
-    def adopt(self, problem: Problem, key: str) -> Problem:  # TEMPORARY ALIAS
-        return self.relocate(problem, key)
-
 
 class SettingsError(WalshadowError, ValueError):
     """A [shadow] table or a layout was refused. `problems` holds every fault, as `guc.Problem`."""

@@ -174,6 +174,3 @@ def _count(name: str, entries: Mapping[str, TableEntry], rules: TableRules) -> i
     given = name in entries and rules.check_value(name, entries[name].value or "").setting
     setting = guc.catalog(rules.version).find(name)
     return int(given or (setting and setting.default) or 0)
-
-
-kindest_layout = most_permissive_layout  # TEMPORARY ALIAS

@@ -1,0 +1,1 @@
+from pytest_walshadow.output import *  # noqa: F403  # TEMPORARY ALIAS
