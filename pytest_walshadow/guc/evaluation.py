@@ -276,7 +276,8 @@ def _checked_value(key: str, setting: Setting, entry: Entry, state: State) -> Va
         return value
     except InvalidValue as refusal:
         message = f"{setting.name} cannot be {excerpt(entry.value)}: {refusal.reason}"
-        state.faults.append(Fault(refusal.code, entry, message, refusal.hint))
+        remedy = removal(entry, certain=False) if refusal.code == "conflict" else None
+        state.faults.append(Fault(refusal.code, entry, message, refusal.hint, remedy))
         state.refused.add(key)
         return None
 

@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from pytest_walshadow.guc.advice import is_usual_mode, nearest_zone, stray_character, without_strays
 from pytest_walshadow.guc.catalogs import Setting
@@ -202,59 +203,105 @@ def _meaning(setting: Setting, value: Value) -> str:
     return plain if plain == shown else f"{plain} = {shown}"
 
 
+class _Misbehaviour(NamedTuple):
+    code: str
+    keys: tuple[str, ...]
+    """The settings that take part, the one to blame first."""
+    message: str
+    hint: str
+    cures: Mapping[str, str]
+
+
 def behaviour_warnings(config: Config, state: State) -> Iterator[Fault]:
     """Settings that start together and then misbehave."""
     if not state.origins and not config.standby:
         return
     is_whole = not config.partial and not config.undecided
-    for code, keys, message, hint in _misbehaviours(config, state):
-        given = [key for key in keys if key in state.origins]
+    main_file = no_entry(next(map(config.shown, config.files), None))
+    found = [*_archiver(state, config.standby), *_autovacuum(state), *_log_formats(state)]
+    if config.standby:
+        found += _wal_source(state)
+        yield from _recovery_target(state)
+    for code, keys, message, hint, cures in found:
+        given = [state.origins[key] for key in keys if key in state.origins]
         if not any(map(state.is_unknown, keys)) and (is_whole or len(given) == len(keys)):
-            main = config.shown(next(iter(config.files))) if config.files else None
-            yield Fault(code, state.origins[given[0]] if given else no_entry(main), message, hint)
-    for key in RECOVERY_TARGETS if config.standby else ():
-        if state[key]:
-            entry, action = state.origins[key], state["recovery_target_action"]
-            outcome = {"promote": "promotes itself", "shutdown": "shuts down"}.get(
-                str(action), "stops following its primary"
-            )
-            message = f"{key} is set on a standby, which {outcome} on reaching it"
-            hint = "remove the line if it is left over from a restore"
-            yield Fault("recovery-target", entry, message, hint, removal(entry, certain=False))
+            yield Fault(code, given[0] if given else main_file, message, hint, state.guess(cures))
 
 
-def _misbehaviours(config: Config, state: State) -> Iterator[tuple[str, tuple[str, ...], str, str]]:
-    """The code, the settings (the one to blame first), the message and the hint of each."""
-    archivers = ("archive_command", "archive_library")
-    # pgarch_ArchiverCopyLoop and LoadArchiveLibrary. A standby archives only under `always`.
-    if state["archive_mode"] in (("always",) if config.standby else ("on", "always")):
-        if not any(map(state.text, archivers)):
-            message = "archive_mode is on with nothing to archive by, so WAL piles up"
-            hint = "set archive_command or archive_library, or archive_mode = off"
-            yield "server-warning", ("archive_mode", *archivers), message, hint
-        elif all(map(state.text, archivers)):
-            message = "archive_command and archive_library are both set, so the archiver fails"
-            yield "server-warning", archivers, message, "remove one of them"
-    # autovac_init and check_av_worker_gucs
+def _archiver(state: State, is_standby: bool) -> Iterator[_Misbehaviour]:
+    """pgarch_ArchiverCopyLoop and LoadArchiveLibrary. A standby archives only under `always`."""
+    if state["archive_mode"] == "off" or (is_standby and state["archive_mode"] != "always"):
+        return
+    ways = ("archive_command", "archive_library")
+    if not any(map(state.text, ways)):
+        yield _Misbehaviour(
+            "server-warning",
+            ("archive_mode", *ways),
+            "archive_mode is on, yet archiving is not configured, so WAL piles up",
+            "set archive_command or archive_library, or archive_mode = off",
+            {"archive_mode": "off"},
+        )
+    elif all(map(state.text, ways)):
+        message = "archive_command and archive_library are both set, so the archiver fails"
+        yield _Misbehaviour("server-warning", ways, message, "remove one of them", {ways[0]: ""})
+
+
+def _autovacuum(state: State) -> Iterator[_Misbehaviour]:
+    """autovac_init and check_av_worker_gucs."""
     workers, slots = "autovacuum_max_workers", "autovacuum_worker_slots"
-    if state["autovacuum"] and not state["track_counts"]:
-        message = "autovacuum does not run while track_counts is off"
-        yield "server-warning", ("track_counts", "autovacuum"), message, "set track_counts = on"
-    elif state["autovacuum"] and state.is_on(slots) and state.number(workers) > state.number(slots):
-        message = f"{workers} ({state[workers]}) is capped by {slots} ({state[slots]})"
-        yield "server-warning", (workers, slots), message, f"set {slots} = {state[workers]}"
-    # validateRecoveryParameters
-    sources = ("primary_conninfo", "restore_command")
-    if config.standby and not any(map(state.text, sources)):
-        message = "the standby has no source of WAL, and only polls its own pg_wal"
-        yield "server-warning", sources, message, "set primary_conninfo or restore_command"
-    # send_message_to_server_log
+    if not state["autovacuum"]:
+        return
+    if not state["track_counts"]:
+        yield _Misbehaviour(
+            "server-warning",
+            ("track_counts",),
+            "autovacuum does not run while track_counts is off",
+            "set track_counts = on",
+            {"track_counts": "on"},
+        )
+    elif slots in state.catalog.settings and state.number(workers) > state.number(slots):
+        yield _Misbehaviour(
+            "server-warning",
+            (workers, slots),
+            f"{workers} ({state[workers]}) is capped by {slots} ({state[slots]})",
+            f"set {slots} = {state[workers]}",
+            {slots: state.text(workers), workers: state.text(slots)},
+        )
+
+
+def _log_formats(state: State) -> Iterator[_Misbehaviour]:
+    """send_message_to_server_log falls back to stderr."""
     destinations = map(fold, items_if_well_formed("log_destination", split_words, state))
     formats = sorted({"csvlog", "jsonlog"}.intersection(destinations))
     if formats and not state["logging_collector"]:
-        message = f"no {formats[0]} is written while logging_collector is off"
-        keys = ("log_destination", "logging_collector")
-        yield "no-collector", keys, message, "set logging_collector = on"
+        yield _Misbehaviour(
+            "no-collector",
+            ("log_destination", "logging_collector"),
+            f"no {formats[0]} is written while logging_collector is off",
+            "set logging_collector = on",
+            {"logging_collector": "on"},
+        )
+
+
+def _wal_source(state: State) -> Iterator[_Misbehaviour]:
+    """validateRecoveryParameters."""
+    keys = ("primary_conninfo", "restore_command")
+    if not any(map(state.text, keys)):
+        message = "the standby has no source of WAL, and only polls its own pg_wal"
+        yield _Misbehaviour("server-warning", keys, message, f"set {' or '.join(keys)}", {})
+
+
+def _recovery_target(state: State) -> Iterator[Fault]:
+    """PerformWalRecovery honours a target in standby mode too."""
+    action = state.text("recovery_target_action")
+    if action == "pause" and not state["hot_standby"]:
+        action = "shutdown"
+    outcome = {"promote": "promotes itself", "shutdown": "shuts down", "pause": "pauses"}[action]
+    for key in filter(state.text, RECOVERY_TARGETS):
+        entry = state.origins[key]
+        message = f"{key} is set on a standby, which {outcome} on reaching it"
+        hint = "remove the line if it is left over from a restore"
+        yield Fault("recovery-target", entry, message, hint, removal(entry, certain=False))
 
 
 def file_warnings(config: Config, entries: list[Entry], state: State) -> Iterator[Fault]:
@@ -305,6 +352,7 @@ def _merged(loser: Entry, winner: Entry, state: State) -> Remedy | None:
     if not lost or any(re.search('[,"]', path) for path in (*first, *last)):
         return None
     is_shipped = all(path in state.catalog.shipped_libraries for path in lost)
+    is_shipped &= state.key(winner) != "local_preload_libraries"  # it looks in $libdir/plugins
     certain = is_shipped and bool(last) and loser.file == winner.file
     merged = Change(winner, winner.name, ",".join(lost + last))
     return Remedy("merge", (Change(loser, None, None), merged), certain)

@@ -1,7 +1,8 @@
 """The last phase of a start: the rules between settings, and what only the host can judge."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pytest_walshadow.guc.hooks.lists import (
@@ -47,6 +48,8 @@ class _Conflict(NamedTuple):
     message: str
     hint: str | None
     code: str = "conflict"
+    cures: Mapping[str, str] = MappingProxyType({})
+    """Settings with a value that would end the conflict, the best first."""
 
 
 def check_rules(state: State, *, partial: bool = False) -> None:
@@ -55,15 +58,15 @@ def check_rules(state: State, *, partial: bool = False) -> None:
     In a `partial` configuration, a clash with a default is only a warning.
     """
     for rule in _RULES:
-        for keys, message, hint, code in rule(state):
+        for keys, message, hint, code, cures in rule(state):
             if any(map(state.is_unknown, keys)):
                 continue
             culprit = state.last_entry(*keys)
             if partial and not state.origins.keys() >= set(keys):
                 message += "; the server would not start unless that is set elsewhere"
-                state.warnings.append(Fault(code, culprit, message, hint))
+                state.warnings.append(Fault(code, culprit, message, hint, state.guess(cures)))
             else:
-                state.faults.append(Fault(code, culprit, message, hint))
+                state.faults.append(Fault(code, culprit, message, hint, state.guess(cures)))
 
 
 def _connections(state: State) -> Iterator[_Conflict]:
@@ -76,6 +79,7 @@ def _connections(state: State) -> Iterator[_Conflict]:
             f"max_connections ({connections}) must exceed superuser_reserved_connections "
             f"({superuser}) plus reserved_connections ({reserved})",
             f"raise max_connections to {superuser + reserved + 1} or more",
+            cures={"max_connections": str(superuser + reserved + 1)},
         )
     try:
         require_room_for_processes(state)
@@ -105,6 +109,7 @@ def _minimal_wal(state: State) -> Iterator[_Conflict]:
                 ("wal_level", key),
                 f"wal_level = minimal needs {key} = {off}",
                 f"set {key} = {off}, or wal_level = replica",
+                cures={key: off, "wal_level": "replica"},
             )
 
 
@@ -115,6 +120,7 @@ def _huge_pages(state: State) -> Iterator[_Conflict]:
             ("huge_pages", "shared_memory_type"),
             "huge_pages = on does not work with shared_memory_type = sysv",
             "set huge_pages = try, or shared_memory_type = mmap",
+            cures={"huge_pages": "try"},
         )
 
 
@@ -124,7 +130,8 @@ def _tls_versions(state: State) -> Iterator[_Conflict]:
     low, high = map(state.text, keys)
     if state["ssl"] and high and low > high:
         message = f"{keys[0]} ({low}) is above {keys[1]} ({high})"
-        yield _Conflict(("ssl", *keys), message, f"set {keys[1]} = '' for no upper bound")
+        hint = f"set {keys[1]} = '' for no upper bound"
+        yield _Conflict(("ssl", *keys), message, hint, cures={keys[1]: ""})
 
 
 def _consistency_checking(state: State) -> Iterator[_Conflict]:

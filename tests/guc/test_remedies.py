@@ -1,7 +1,10 @@
 """What each remedy does, and that a real server takes the result."""
 
 import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
 
+from pytest_walshadow import strategies
 from tests.guc.support import checked, codes
 
 CERTAIN = {
@@ -53,6 +56,10 @@ GUESSED = {
     "statement_timeout = 30": "statement_timeout = '30s'",
     "checkpoint_segments = 10": "max_wal_size = '480MB'",
     "promote_trigger_file = 'x'": "#promote_trigger_file = 'x'",
+    "wal_level = minimal": "wal_level = 'replica'",
+    "max_connections = 3": "max_connections = '4'",
+    "min_wal_size = 16MB": "min_wal_size = '32MB'",
+    "track_counts = off": "track_counts = 'on'",
     "jit = on\njit = off": "#jit = on\njit = off",
     "cluster_name = a -- note": "cluster_name = 'a -- note'",
     "cluster_name = a b#c": "cluster_name = 'a b'#c",
@@ -79,6 +86,37 @@ def first_remedy(text):
 @pytest.mark.parametrize("text", [*CERTAIN, *GUESSED])
 def test_remedy(text):
     assert first_remedy(text) == ({**CERTAIN, **GUESSED}[text], text in CERTAIN)
+
+
+@st.composite
+def damaged_lines(draw):
+    line = draw(st.sampled_from([*CERTAIN, *GUESSED]))
+    at = draw(st.integers(0, len(line)))
+    return (
+        line[:at]
+        + draw(st.sampled_from([*" \t\r\0#;:=-.,'\"\\\xa0‘é\udcff", ""]))
+        + line[at + draw(st.integers(0, 1)) :]
+    )
+
+
+@seed(1)
+@settings(max_examples=150, deadline=None, database=None)
+@given(damaged_lines() | strategies.conf_files(version=18))
+def test_a_certain_remedy_ends_its_problem_and_changes_no_other_line(text):
+    before = checked(text)
+    for found in before.diagnostics:
+        if found.remedy and found.remedy.certain:
+            lines = text.split("\n")
+            for change in found.remedy.changes:
+                lines[change.entry.line - 1] = change.text
+            after = checked("\n".join(lines))
+            assert found.problem not in after.problems
+            changed = {change.entry.line for change in found.remedy.changes}
+            assert not [p for p in after.errors if p.line in changed and p.code == "syntax"]
+            assert [each for each in after.entries if each.line not in changed] == [
+                each for each in before.entries if each.line not in changed
+            ]
+            assert after.ok or not before.ok
 
 
 def test_the_server_takes_what_the_remedies_write(guc_oracle):

@@ -143,7 +143,7 @@ def test_the_released_call_leaves_an_extensions_values_undecided():
 
 @thorough
 def test_no_single_setting_makes_the_server_warn_unforeseen(postgres):
-    """Every Boolean, every enum member, and each end of every small range, in a start of its own."""
+    """Every Boolean, enum member and end of a small range, each in a start of its own."""
     own = ("log_min_messages", "port", "pre_auth_delay", "post_auth_delay", "logging_collector")
     missed, started = {}, 0
     for key, setting in guc.catalog(postgres.major).settings.items():
