@@ -119,10 +119,13 @@ def changes_back_to(older: Json, newer: Json) -> Json:
 
 
 def words_of(catalog: Json) -> set[str]:
-    """The words that a catalog holds, with which a probe of a like server is quick."""
-    words = {*catalog["settings"], *catalog["old_names"], *catalog["encodings"]}
-    spellings = (setting.get("spellings", ()) for setting in catalog["settings"].values())
-    return words.union(catalog["process_types"], *spellings) - {""}
+    """What a catalog holds that pg_settings does not list. With these, a probe is quick."""
+    words = {*catalog["old_names"], *catalog["encodings"], *catalog["process_types"]}
+    for key, setting in catalog["settings"].items():
+        words.update({*setting.get("spellings", ())} - {*map(str.lower, setting.get("values", ()))})
+        if "NO_SHOW_ALL" in setting.get("flags", ()):
+            words.add(key)
+    return words
 
 
 def record_third_party(servers: Servers) -> None:

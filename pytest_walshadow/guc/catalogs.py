@@ -1,6 +1,5 @@
 """The settings of each major, minor and extension, as recorded from real servers."""
 
-import copy
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -103,10 +102,8 @@ class Catalog:
 
     def with_settings(self, settings: Mapping[str, Setting]) -> "Catalog":
         """These rules with exactly the settings of one server, so that no name is in doubt."""
-        exact = copy.copy(self)
-        exact.settings = MappingProxyType(dict(settings))
-        exact.minor, exact.is_exact = None, True
-        vars(exact).update(arrivals={}, back_patched={})
+        exact = Catalog(self.major, {**self._recorded, "settings": {}, "older": {}})
+        exact.settings, exact.is_exact = MappingProxyType(dict(settings)), True
         return exact
 
     @property
@@ -129,7 +126,7 @@ class Catalog:
     @cached_property
     def back_patched(self) -> Mapping[str, str]:
         """Settings that a newer minor may have, because a minor of another major added them."""
-        if self.minor is not None and not self.is_past_the_record:
+        if self.is_exact or (self.minor is not None and not self.is_past_the_record):
             return {}
         others = [_load(major) for major in reversed(MAJORS) if major != self.major]
         return {
@@ -213,11 +210,11 @@ def _at_minor(major: int, minor: int) -> Catalog:
 
 @lru_cache(64)
 def _extended(base: Catalog, libraries: frozenset[str]) -> Catalog:
-    extended = copy.copy(base)
+    extended = Catalog(base.major, {**base._recorded, "settings": {}}, base.minor)
     settings = dict(base.settings)
     for library in sorted(libraries):
         settings.update(base.extensions[library].settings)
-    extended.settings = MappingProxyType(settings)
+    extended.settings, extended.is_exact = MappingProxyType(settings), base.is_exact
     return extended
 
 

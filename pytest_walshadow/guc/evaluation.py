@@ -41,8 +41,6 @@ _ABOUT_THE_NAME = (
     *("unknown-setting", "read-only", "overridden", "no-effect"),
     *("extension-setting", "not-preloaded"),
 )
-# valid_custom_variable_name, which is more lenient than a file's grammar.
-_CUSTOM_NAME = r"{0}(?:\.{0})+".format(r"[^\x00-@\[-^`{-\x7f][^\x00-#%-/:-@\[-^`{-\x7f]*")
 
 
 class Verdict(NamedTuple):
@@ -239,7 +237,7 @@ def apply_entry(
     key = state.key(entry)
     setting = state.catalog.settings.get(key)
     value: Value | None = entry.value
-    if setting is None and not re.fullmatch(_CUSTOM_NAME, key):
+    if setting is None and not _is_custom_name(key):
         _refuse_name(key, entry, state)
         return
     if setting and setting.context == "internal":
@@ -257,6 +255,15 @@ def apply_entry(
         value = _checked_value(key, setting, entry, state)
     if assign and value is not None:
         state.assign(key, value, entry)
+
+
+def _is_custom_name(name: str) -> bool:
+    """valid_custom_variable_name, which takes more than a file's grammar does."""
+    first, *others = name.split(".")
+    if others and first.isidentifier() and all(map(str.isidentifier, others)):
+        return True  # the usual case, which saves compiling the regex
+    word = rb"[A-Za-z_\x80-\xff][A-Za-z_\x80-\xff0-9$]*"
+    return bool(others) and all(re.fullmatch(word, encode(part)) for part in (first, *others))
 
 
 def _checked_value(key: str, setting: Setting, entry: Entry, state: State) -> Value | None:
@@ -340,7 +347,7 @@ def _passes_alter_system(entry: Entry, config: Config, running: State, state: St
     """AlterSystemSetConfigFile, on a server that runs with the files' settings."""
     known, key = state.catalog, state.key(entry)
     setting = known.settings.get(key)
-    if not is_valid_name(entry.name) and re.fullmatch(_CUSTOM_NAME, entry.name):
+    if not is_valid_name(entry.name) and _is_custom_name(entry.name):
         state.faults.append(unwritable_name(entry))  # it is written, and the next start fails
         return False
     alone = State(known, state.traits)

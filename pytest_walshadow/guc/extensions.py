@@ -53,8 +53,9 @@ def load_libraries(config: Config, state: State, *, define: bool) -> None:
     if not custom and not (define and anywhere):
         return
     known = state.catalog
-    strangers = anywhere - known.shipped_libraries - known.extensions.keys()
-    anywhere.add(library_name(state.text("archive_library")))
+    strangers = anywhere and anywhere - _known_libraries(known)
+    if archiver := state.text("archive_library"):
+        anywhere = anywhere | {library_name(archiver)}
     lists_are_known = not (config.partial or config.undecided)
     lists_are_known &= not any(map(state.is_unknown, (*PRELOADS, "archive_library")))
     active = {
@@ -145,15 +146,24 @@ def _unknown_name(key: str, entry: Entry, extension: Extension, *, with_hint: bo
 def _misspelt_prefix(key: str, entry: Entry, known: Catalog) -> Iterator[Fault]:
     """`pg_stat_statement.max`, or `pg_cron.database_name` for `cron.database_name`."""
     prefix, _, rest = key.partition(".")
-    for right, extension in _by_prefix(known).items():
-        setting = extension.settings.get(f"{right}.{rest}")
+    for extension, setting in _by_suffix(known).get(rest, ()) if prefix not in _LOOKALIKES else ():
         is_named = prefix in (extension.library, *extension.aliases)
-        if setting and prefix not in _LOOKALIKES and (is_named or misspelt(prefix, [right])):
+        if is_named or misspelt(prefix, [setting.name.partition(".")[0]]):
             message = f"no known library defines {excerpt(entry.name)}, so it has no effect"
             remedy = rename(entry, setting.name, certain=False)
-            hint = f'did you mean "{setting.name}"?'
-            yield Fault("extension-setting", entry, message, hint, remedy)
+            yield Fault(
+                "extension-setting", entry, message, f'did you mean "{setting.name}"?', remedy
+            )
             return
+
+
+@lru_cache(16)
+def _by_suffix(known: Catalog) -> Mapping[str, list[tuple[Extension, Setting]]]:
+    found: dict[str, list[tuple[Extension, Setting]]] = {}
+    for extension in known.extensions.values():
+        for key, setting in extension.settings.items():
+            found.setdefault(key.partition(".")[2], []).append((extension, setting))
+    return found
 
 
 def library_warnings(key: str, entry: Entry, state: State) -> Iterator[Fault]:

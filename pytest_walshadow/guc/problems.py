@@ -126,9 +126,6 @@ class InvalidValue(Exception):
         self.code = code
 
 
-Refused = InvalidValue  # TEMPORARY ALIAS
-
-
 class Undecided(Exception):
     """Only the build or the host can judge this value. The argument says what is not known."""
 

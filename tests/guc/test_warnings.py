@@ -149,7 +149,7 @@ def test_no_single_setting_makes_the_server_warn_unforeseen(postgres):
     for key, setting in guc.catalog(postgres.major).settings.items():
         bounds = [bound for bound in (setting.min, setting.max) if bound is not None]
         values = ["on", "off"] if setting.type == "bool" else [*setting.values, *bounds]
-        for value in values if key not in own and setting.context != "user" else ():
+        for value in values if key not in own else ():
             text = guc.render({key: value})
             result = guc.evaluate(text, version=postgres.major)
             if not result.ok or result.undecided or str(value) == setting.default:

@@ -68,7 +68,7 @@ def items_if_well_formed(
     key: str, split: Callable[[str, State], list[str]], state: State
 ) -> list[str]:
     try:
-        return split(state.text(key), state)
+        return split(state.text(key), state) if state[key] else []
     except InvalidValue:
         return []
 
