@@ -376,10 +376,6 @@ class Config:
         self.faults.append(Fault("include", entry, message, hint))
 
 
-Reader = Config  # TEMPORARY ALIAS
-Source = FileSystem  # TEMPORARY ALIAS
-
-
 def unwritable_name(entry: Entry) -> Fault:
     message = f"syntax error: {excerpt(entry.name)} cannot be a name in a configuration file"
     return Fault("syntax", entry, message)

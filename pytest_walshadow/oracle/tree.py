@@ -19,8 +19,11 @@ from pytest_walshadow.guc.reader import (
     MAX_BYTES,
     MAX_DEPTH,
     MAX_INCLUDES,
+    Disk,
+    FileSystem,
+    Memory,
+    NotAFile,
 )
-from pytest_walshadow.guc.sources import Disk, Memory, NotAFile, Source
 from pytest_walshadow.guc.text import decode, encode, fold
 from pytest_walshadow.runtime.factory import ClusterFactory
 
@@ -149,7 +152,7 @@ def _line(name: str, value: str) -> bytes:
 class _Copier:
     """Copies a file and its includes. Each use of a file counts against the limits."""
 
-    def __init__(self, tree: ConfTree, source: Source, base: str, lex: Lexer) -> None:
+    def __init__(self, tree: ConfTree, source: FileSystem, base: str, lex: Lexer) -> None:
         self._tree = tree
         self._source = source
         self._base = base
@@ -237,7 +240,7 @@ class _Copier:
             self._tree.files.setdefault(self.place(path), _line("include", f"{_UP}/unreadable"))
         return paths
 
-    def _source_of(self, path: str) -> Source:
+    def _source_of(self, path: str) -> FileSystem:
         is_given = self.place(path) in self._tree.files and not self._tree.is_on_disk
         return Disk() if path.startswith("/") and not is_given else self._source
 

@@ -109,7 +109,7 @@ def test_no_verdict_comes_from_the_model(one_postgres, monkeypatch):
     from pytest_walshadow.guc import catalogs, reader
 
     monkeypatch.delattr(catalogs, "_load")
-    monkeypatch.delattr(reader.Reader, "read_tree")
+    monkeypatch.delattr(reader.Config, "read_tree")
     with closing(Oracle(one_postgres)) as oracle:
         answer = oracle.evaluate("include 'a'", files={"a": "vacuum_mem = 2048\nwal_buffers = 1"})
         assert (answer.show("maintenance_work_mem"), answer.setting("wal_buffers")) == ("2MB", "4")
