@@ -26,8 +26,8 @@ jobs:
         include:
           - {python: "3.10", pytest: 8}
           - {python: "3.15", pytest: 9}
-    # A local 19 comes from Debian's packages. The container back end runs on the runner itself,
-    # whose loopback it publishes on, and pulls the official images.
+    # A major that conda-forge lacks comes from Debian's packages. The container back end runs on
+    # the runner itself, whose loopback it publishes on, and pulls the official images.
     container: ${{ matrix.backend == 'local' && format('python:{0}-trixie', matrix.python) || '' }}
     steps:
       - uses: actions/checkout@v5
@@ -38,8 +38,6 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install --editable '.[dev]' 'pytest==${{ matrix.pytest }}.*'
-      - if: matrix.backend == 'local' && matrix.major == 19
-        run: python -m pytest_walshadow.versions.provision 19
       - run: >-
           python -m pytest -n auto tests/nodes conformance --junit-xml=junit.xml
           --walshadow-pg=${{ matrix.major }} --walshadow-backend=${{ matrix.backend }}
@@ -48,6 +46,25 @@ jobs:
         with:
           name: junit-${{ matrix.major }}-${{ matrix.backend }}-${{ matrix.python }}
           path: junit.xml
+
+  platforms:
+    name: ${{ matrix.runner }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [macos-latest, macos-15-intel, ubuntu-24.04-arm]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.15"
+      - run: python -m pip install --editable '.[dev]'
+      # These have neither Debian nor, on macOS, an engine: only conda-forge's majors are required.
+      - run: python -m pytest -n 2 tests/nodes conformance --walshadow-pg=16-18
 
   everything:
     name: .ci/run, Python ${{ matrix.python }}

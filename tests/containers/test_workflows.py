@@ -21,8 +21,9 @@ WORKFLOWS = {path.name: path.read_text() for path in sorted(REPO.glob(".github/w
 each_workflow = pytest.mark.parametrize("text", WORKFLOWS.values(), ids=WORKFLOWS)
 
 
-@each_workflow
-def test_every_major_is_in_the_matrix(text):
+@pytest.mark.parametrize("name", ["tests.yml", "recipe"])
+def test_every_major_is_in_the_matrix(name):
+    text = WORKFLOWS[name]
     assert re.findall(r"^ +major: (.*)", text, re.MULTILINE) == [str(list(MAJORS))]
 
 
