@@ -222,6 +222,8 @@ def _is_current(engine: Engine, major: int) -> bool:
 
 
 def _ensure(majors: Sequence[int], *, rebuild: bool) -> None:
+    if sys.platform != "linux":  # conda-forge's packages would be this system's, not Linux's
+        raise SetupError("the images can only be built on Linux; use the official ones")
     with contextlib.closing(Engine()) as engine:
         missing = [major for major in majors if rebuild or not _is_current(engine, major)]
         try:
