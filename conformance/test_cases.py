@@ -1,25 +1,34 @@
-"""The fixed cases: the model gives the recorded answers, and so does each server."""
+"""The recorded cases: the model gives the recorded answers, and so does each server."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
+from weakref import WeakKeyDictionary
 
 import pytest
 
 from pytest_walshadow import guc
 from pytest_walshadow.cases import SHIPPED, Case, Recorded, load_cases
-from pytest_walshadow.conform.agreement import assert_none, compare, is_for_another_release
+from pytest_walshadow.conform.agreement import assert_none, compare, model_of
 from pytest_walshadow.majors import MAJORS, label
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.oracle import Answer, Oracle
 
-_MOST_UNDECIDED = 0.10
+_MAX_UNDECIDED = 0.10
+_TOPICS = sorted(path.stem for path in SHIPPED.glob("*.json"))
+_SHARED_STARTS = WeakKeyDictionary[Oracle, Mapping[tuple[str, str], tuple[str, str]]]()
 
-each_topic = pytest.mark.parametrize("topic", sorted(path.stem for path in SHIPPED.glob("*.json")))
+each_topic = pytest.mark.parametrize("topic", _TOPICS)
 each_major = pytest.mark.parametrize("major", MAJORS, ids=label)
 
 
 @cache
 def _cases(topic: str) -> list[Case]:
     return load_cases(SHIPPED / f"{topic}.json")
+
+
+@cache
+def _results(topic: str, major: int) -> list[tuple[Case, guc.Result]]:
+    cases = _cases(topic)
+    return [(case, guc.evaluate(case.conf, files=case.files, version=major)) for case in cases]
 
 
 def _model_faults(case: Case, result: guc.Result, recorded: Recorded) -> Iterator[str]:
@@ -44,34 +53,62 @@ def _is_undecided(case: Case, result: guc.Result) -> bool:
 def test_model_gives_the_recorded_answers(topic: str, major: int) -> None:
     assert_none(
         f"{case.id} {case.conf[:200]!a}: {fault}"
-        for case in _cases(topic)
-        for fault in _model_faults(
-            case, guc.evaluate(case.conf, files=case.files, version=major), case.answers[major]
-        )
+        for case, result in _results(topic, major)
+        for fault in _model_faults(case, result, case.answers[major])
     )
 
 
 @each_major
 def test_model_decides_most_cases(major: int) -> None:
-    cases = load_cases()
-    undecided = [
-        case.id
-        for case in cases
-        if _is_undecided(case, guc.evaluate(case.conf, files=case.files, version=major))
-    ]
-    assert len(undecided) < _MOST_UNDECIDED * len(cases), undecided
+    results = [each for topic in _TOPICS for each in _results(topic, major)]
+    undecided = [case.id for case, result in results if _is_undecided(case, result)]
+    assert len(undecided) < _MAX_UNDECIDED * len(results), undecided
+
+
+def _lone_line(case: Case, major: int) -> tuple[str, str] | None:
+    """The case's name and value, if it is one valid assignment whose value is recorded."""
+    recorded = case.answers[major]
+    if recorded.ok and case.name and recorded.entries and len(recorded.entries) == 1:
+        return recorded.entries[0] if recorded.entries[0][0] == case.name else None
+    return None
+
+
+def _shared_starts(oracle: Oracle) -> Mapping[tuple[str, str], tuple[str, str]]:
+    if oracle not in _SHARED_STARTS:
+        lines = (_lone_line(case, oracle.version) for topic in _TOPICS for case in _cases(topic))
+        _SHARED_STARTS[oracle] = oracle.start_together(filter(None, lines))
+    return _SHARED_STARTS[oracle]
+
+
+def _is_confirmed_by_a_shared_start(case: Case, oracle: Oracle) -> bool:
+    line, recorded = _lone_line(case, oracle.version), case.answers[oracle.version]
+    if line is None or oracle.is_quick(line[0]):
+        return False
+    read = [entry[:2] for entry in oracle.read(case.conf, files=case.files).entries]
+    return read == [line] and _shared_starts(oracle).get(line) == (recorded.setting, recorded.show)
+
+
+def _differs_here(case: Case, answer: Answer, oracle: Oracle) -> bool:
+    """Whether the case is about a setting that another minor or build has in another form."""
+    catalog = guc.catalog(oracle.version)
+    differing = {each.key for each in model_of(oracle).differences if each.is_expected}
+    names = (case.name or "", *(entry.name for entry in answer.entries))
+    return not differing.union(catalog.arrivals).isdisjoint(map(catalog.key, names))
 
 
 def _server_faults(case: Case, oracle: Oracle) -> Iterator[str]:
-    """Where the build or host has a say, no record binds: the model must match this server."""
-    if case.depends:
-        yield from compare(oracle, case.conf, case.files, names=[case.name] if case.name else None)
-        return
-    answer = oracle.evaluate(case.conf, files=case.files)
-    live, recorded = Recorded.of(answer, case.name), case.answers[oracle.version]
-    differs = live._replace(error=None) != recorded._replace(error=None)
-    if differs and not is_for_another_release(oracle, answer):
-        yield f"recorded {recorded!a}, but PostgreSQL {oracle.release} gives {live!a}"
+    """Where the record does not bind this server, the model must match the server instead."""
+    if not case.depends:
+        if _is_confirmed_by_a_shared_start(case, oracle):
+            return
+        answer = oracle.evaluate(case.conf, files=case.files)
+        live, recorded = Recorded.of(answer, case.name), case.answers[oracle.version]
+        if live._replace(error=None) == recorded._replace(error=None):
+            return
+        if not _differs_here(case, answer, oracle):
+            yield f"recorded {recorded!a}, but PostgreSQL {oracle.release} gives {live!a}"
+            return
+    yield from compare(oracle, case.conf, case.files, names=[case.name] if case.name else None)
 
 
 @each_topic

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.agreement import assert_none, compare
+from pytest_walshadow.conform.agreement import assert_none, compare, disagreements, model_of
 from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.oracle.guards import MUTED
 
 _UNITS = ("B", "kB", "MB", "GB", "TB", "us", "ms", "s", "min", "h", "d")
-_STRIDE = 16  # some sizes must be a multiple of this
 
 
 def _edge_values(setting: guc.Setting) -> Iterator[str]:
@@ -29,24 +29,30 @@ def _edge_values(setting: guc.Setting) -> Iterator[str]:
 
 
 def _settings(oracle: Oracle, kind: str | None = None) -> Mapping[str, guc.Setting]:
-    """The catalog's settings, less any that this server's older minor release lacks."""
-    catalog = guc.catalog(oracle.version)
+    settings = model_of(oracle).catalog.settings
+    return {name: setting for name, setting in settings.items() if kind in (None, setting.type)}
 
-    def is_missing(name: str) -> bool:
-        return any(problem.code == "unknown-setting" for problem in oracle.check_value(name, ""))
 
-    return {
-        name: setting
-        for name, setting in catalog.settings.items()
-        if kind in (None, setting.type)
-        and (oracle.release == catalog.release or not is_missing(name))
-    }
+def test_the_catalog_describes_this_server(
+    guc_oracle: Oracle, request: pytest.FixtureRequest
+) -> None:
+    """The other tests follow the server where it differs, so only this one holds the catalog."""
+    differences = model_of(guc_oracle).differences
+    title = f"PostgreSQL {guc_oracle.release} here differs from the recorded catalog"
+    if expected := [f"  {key}: {text}" for key, text, is_expected in differences if is_expected]:
+        note = "\n".join([f"{title}, and the suite follows the server:", *expected])
+        request.node.add_report_section("call", "walshadow note", note)
+    assert_none(
+        f"{title}, and neither its build nor its minor explains it: {key}: {text}"
+        for key, text, is_expected in differences
+        if not is_expected
+    )
 
 
 def _verdict_faults(
     oracle: Oracle, name: str, value: str, theirs: Sequence[guc.Problem]
 ) -> list[str]:
-    ours = guc.check_value(name, value, version=oracle.version, traits=oracle.traits)
+    ours = model_of(oracle).check_value(name, value)
     if ours.undecided or ours.ok != bool(theirs):
         return []
     if ours.ok:  # the model may know the refusal as a rule of the start
@@ -77,34 +83,23 @@ def test_every_spelling_of_an_enum(guc_oracle: Oracle) -> None:
         f"{name} = {spelling!a}: {fault}"
         for name, setting in _settings(guc_oracle, "enum").items()
         for spelling in setting.spellings
-        if setting.context != "postmaster"  # each would cost a start; the fixed cases sample them
+        if setting.context
+        != "postmaster"  # each would cost a start; the recorded cases sample them
         for fault in compare(guc_oracle, guc.render({name: spelling.upper()}))
     )
 
 
-def _other_values(setting: guc.Setting) -> list[str]:
-    """Candidates for a value that is not the default, and modest enough to start with."""
-    if setting.type in ("bool", "enum"):
-        return [value for value in setting.values or ("on", "off") if value != setting.default]
-    if setting.type == "string":
-        return ["Other", setting.default or ""]
-    default = float(setting.default or 0)
-    steps = (_STRIDE, 1, -1) if setting.type == "integer" else (0.125, -0.125)
-    return [f"{default + step:.10g}" for step in steps]
-
-
 def test_every_setting_at_once(guc_oracle: Oracle) -> None:
     """The model picks a value for as many as it can vouch for, and one start reads them back."""
-    major, traits = guc_oracle.version, guc_oracle.traits
-    settings = _settings(guc_oracle)
-    choices = {name: _other_values(setting) for name, setting in settings.items()}
-    while True:
-        text = guc.render({name: values[0] for name, values in choices.items() if values})
-        result = guc.evaluate(text, version=major, traits=traits)
-        doubted = {problem.name or "" for problem in result.errors} | result.undecided
-        if not doubted:
-            break
-        for name in doubted:
-            choices[name].pop(0)
-    assert len(result.entries) > 0.85 * len(settings)
-    assert_none(compare(guc_oracle, text, start=True))
+    values = model_of(guc_oracle).other_values()
+    assert len(values) > 0.85 * len(_settings(guc_oracle))
+    text = guc.render(values)
+    answer = guc_oracle.evaluate(text, start=True)
+    # That start shows no value that the oracle overrides. A session reads most of those sooner.
+    alone = [name for name in (*answer.undecided, *MUTED) if name in values]
+    alone = list(filter(guc_oracle.is_quick, alone))
+    result = model_of(guc_oracle).evaluate(text)
+    assert_none(disagreements(result, answer, [name for name in values if name not in alone]))
+    assert_none(
+        fault for name in alone for fault in compare(guc_oracle, guc.render({name: values[name]}))
+    )

@@ -1,22 +1,28 @@
 """What a running server does when it reloads its configuration: ProcessConfigFileInternal."""
 
 import copy
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc.evaluation import Result, apply_entries
+from pytest_walshadow.guc.evaluation import Result, apply_entry
+from pytest_walshadow.guc.extensions import SHARED, extension_of, library_name
+from pytest_walshadow.guc.hooks.lists import items_if_well_formed, split_paths
 from pytest_walshadow.guc.hooks.replication import RECOVERY_TARGETS
+from pytest_walshadow.guc.outcome import UNREADABLE
 from pytest_walshadow.guc.problems import Entry, Fault, Problem, problem_at
 from pytest_walshadow.guc.state import State, settle, spell, visible_value
-from pytest_walshadow.guc.text import Names
+from pytest_walshadow.guc.text import Names, fold
 from pytest_walshadow.guc.values import Value
 
 Effect = Literal["reload", "new-sessions", "restart", "refused"]
 
 # After an error of one of these kinds, the server applies none of the file.
-_FATAL = ("syntax", "too-many-errors", "include", "unknown-setting")
+_VOIDING = (*UNREADABLE, "unknown-setting")
+_SHUTS_DOWN = "; a reload with this line shuts the server down"
 _NEW_SESSIONS = ("backend", "superuser-backend")
 # SelectConfigFiles makes these absolute, after which they no longer count as set by a file.
 _LOCATIONS = ("config_file", "data_directory", "hba_file", "hosts_file", "ident_file")
@@ -39,8 +45,8 @@ class SettingChange(NamedTuple):
     """Why only the build, the host or an extension can tell whether this is so."""
 
 
-class _Server:
-    """What a postmaster holds, from its start through its reloads."""
+class _Postmaster:
+    """What a server holds, from its start through its reloads."""
 
     def __init__(self, started: Result) -> None:
         self.state = state = _copy(started.state)
@@ -49,29 +55,34 @@ class _Server:
             for key in state.undecided
             if (entry := started.entry(key)) and entry is not state.origins.get(key)
         }
-        """The text of each value that only the build can parse."""
+        """The text of each value that the model cannot parse."""
+        self.on_command_line = frozenset(map(state.key, started.config.arguments))
         self.from_file = {
             key
             for key in (*state.origins, *self.unparsed)
-            if key not in _LOCATIONS and not self._is_automatic(key)
+            if not (key in _LOCATIONS or key in self.on_command_line or self._is_automatic(key))
         }
         self.pending: set[str] = set()
+        self.maybe_pending: dict[str, str] = {}
+        """The reason for each setting whose mark in `pending` the model cannot vouch for."""
 
-    def copy(self) -> "_Server":
+    def copy(self) -> "_Postmaster":
         other = copy.copy(self)
         other.state, other.unparsed = _copy(self.state), dict(self.unparsed)
         other.from_file, other.pending = set(self.from_file), set(self.pending)
+        other.maybe_pending = dict(self.maybe_pending)
         return other
 
+    def defines(self, key: str) -> bool:
+        return key in self.state.catalog.settings
+
     def context(self, key: str) -> str:
-        setting = self.state.catalog.settings.get(key)
-        return setting.context if setting else "user"
+        return self.state.catalog.settings[key].context if self.defines(key) else "user"
 
     def value(self, key: str) -> Value | None:
         if key in self.unparsed:
             return self.unparsed[key]
-        setting = self.state.catalog.settings.get(key)
-        has_default = setting is not None and setting.default is not None
+        has_default = self.defines(key) and self.state.catalog.settings[key].default is not None
         return self.state[key] if key in self.state.values or has_default else None
 
     def spelled(self, key: str) -> str | None:
@@ -89,31 +100,33 @@ class _Server:
             self.from_file.remove(key)
             for facts in (state.values, state.origins, state.undecided, self.unparsed):
                 facts.pop(key, None)
-            if key not in state.catalog.settings:
+            if not self.defines(key):
                 state.values[key] = ""  # a placeholder is never dropped
         settle(state)
 
-    def apply(self, entry: Entry) -> Fault | None:
+    def apply(self, entry: Entry, *, is_template: bool) -> Fault | None:
         """set_config_with_handle in the context PGC_SIGHUP. Returns the reason for a refusal."""
-        key = self.state.catalog.key(entry.name)
-        if self.context(key) != "postmaster":
-            return self._assign(key, entry)
+        key = self.state.key(entry)
+        needs_restart = self.context(key) == "postmaster"
+        if not needs_restart and key not in self.on_command_line:
+            return self._assign(key, entry, is_template)
         trial = self.copy()
         if key in RECOVERY_TARGETS:  # they clash in assign hooks, which do not run here
             trial.state.values.update(dict.fromkeys(RECOVERY_TARGETS, ""))
-        if fault := trial._assign(key, entry):
-            return fault
-        if trial.value(key) == self.value(key):
-            self.pending.discard(key)
-        else:
-            self.pending.add(key)
-        return None
+        fault = trial._assign(key, entry, is_template)
+        if needs_restart and not fault:
+            is_same = trial.value(key) == self.value(key)
+            (self.pending.discard if is_same else self.pending.add)(key)
+            self.maybe_pending.pop(key, None)
+            if key in trial.state.undecided:
+                self.maybe_pending[key] = trial.state.undecided[key]
+        return fault
 
-    def _assign(self, key: str, entry: Entry) -> Fault | None:
+    def _assign(self, key: str, entry: Entry, is_template: bool) -> Fault | None:
         state = self.state
         doubt = state.undecided.pop(key, None)
         state.origins.pop(key, None)
-        apply_entries([entry], state)
+        apply_entry(entry, state, is_placeholder=is_template)
         if state.faults:
             if doubt:
                 state.undecided[key] = doubt
@@ -125,11 +138,11 @@ class _Server:
         return None
 
     def _is_automatic(self, key: str) -> bool:
-        """Whether the line says `choose for me`. The start's choice then overrides the file."""
+        """Whether the line asks for an automatic size. The start then overrides the file."""
         if self.context(key) != "postmaster" or key in self.unparsed:
             return False
         alone = State(self.state.catalog, self.state.traits)
-        apply_entries([self.state.origins[key]], alone)
+        apply_entry(self.state.origins[key], alone)
         return alone.values.get(key) in (-1, 0) and alone.values[key] != self.state[key]
 
 
@@ -138,14 +151,20 @@ class Reload:
 
     def __init__(self, running: "Result | Reload", new: Result) -> None:
         self.version = new.version
+        self.is_running = True
+        """False if the reload shuts the server down, as a malformed interval in TimeZone does."""
         self._new = new
-        self._before: _Server = running._after if isinstance(running, Reload) else _Server(running)
-        self._after: _Server = self._before.copy()
-        self._fatal = [problem for problem in new.errors if problem.code in _FATAL]
+        self._before: _Postmaster = (
+            running._after if isinstance(running, Reload) else _Postmaster(running)
+        )
+        self._after: _Postmaster = self._before.copy()
         self._refused: list[Fault] = []
-        if not self._fatal:
-            self._after.reset_all_but({self._key(entry.name) for entry in new.entries})
-            self._refused += filter(None, map(self._after.apply, _checked(new.entries)))
+        # A fault with a consequence of its own is a refused ALTER SYSTEM, which wrote nothing.
+        self._is_void = any(
+            fault.code in _VOIDING and not fault.consequence for fault in new.state.faults
+        )
+        if not self._is_void:
+            self._apply(new.entries[: len(new.entries) - len(new.config.arguments)])
 
     def __repr__(self) -> str:
         changes = ", ".join(f"{change.name}: {change.effect}" for change in self.changes)
@@ -154,15 +173,17 @@ class Reload:
     @property
     def is_applied(self) -> bool:
         """False if a syntax error, a failed include or an unknown name voids the whole reload."""
-        return not self._fatal
+        return self.is_running and not self._is_void
 
     @property
     def errors(self) -> Sequence[Problem]:
         """What voids the reload, or else each refused line. A start may object to more."""
-        refused = (
-            problem_at(each.entry, each.code, each.message, each.hint) for each in self._refused
+        if self._is_void:
+            return tuple(problem for problem in self._new.errors if problem.code in _VOIDING)
+        return tuple(
+            problem_at(fault.entry, fault.code, fault.message + fault.consequence, fault.hint)
+            for fault in self._refused
         )
-        return (*self._fatal, *refused)
 
     @property
     def pending_restart(self) -> frozenset[str]:
@@ -176,18 +197,23 @@ class Reload:
     @cached_property
     def reasons(self) -> Mapping[str, str]:
         """The reason for each name that only the build, the host or an extension can judge."""
-        return {**self._after.state.undecided, **self._new.reasons}
+        return {**self._after.state.undecided, **self._after.maybe_pending, **self._new.reasons}
 
     @cached_property
     def changes(self) -> Sequence[SettingChange]:
         """By name. A setting stands twice if a restart would change it again after the reload."""
         if not self.is_applied:
             return ()
-        restarted = _Server(self._new)
-        keys = {self._key(entry.name) for entry in self._new.entries}
+        restarted = _Postmaster(self._new)
+        refused = defaultdict[str, list[Entry]](list)
+        for fault in self._refused:
+            refused[restarted.state.key(fault.entry)].append(fault.entry)
+        keys = set(map(restarted.state.key, self._new.entries))
         for server in (self._before, restarted):
             keys.update(server.state.values, server.unparsed)
-        return tuple(change for key in sorted(keys) for change in self._changes(key, restarted))
+        return tuple(
+            change for key in sorted(keys) for change in self._changes(key, restarted, refused[key])
+        )
 
     def setting(self, name: str) -> str | None:
         """As pg_settings.setting in a new session. None if undecided or unknown."""
@@ -197,30 +223,60 @@ class Reload:
         """As SHOW in a new session. None when `setting` is."""
         return self._spellings(name)[1]
 
-    def _key(self, name: str) -> str:
-        return self._after.state.catalog.key(name)
+    def _apply(self, entries: Sequence[Entry]) -> None:
+        server, templates = self._after, self._new.config.placeholders
+        server.reset_all_but(set(map(server.state.key, entries)))
+        # A line escapes the checks only if a later one spells its name byte for byte alike.
+        last = {entry.name: index for index, entry in enumerate(entries)}
+        for entry in (entries[index] for index in sorted(last.values())):
+            if fault := server.apply(entry, is_template=entry in templates):
+                self._refused.append(fault)
+                if server.state.key(entry) == "timezone" and self._is_unparsable(entry.value):
+                    self._refused = [fault._replace(consequence=_SHUTS_DOWN)]
+                    self.is_running = False
+                    return
+
+    def _is_unparsable(self, zone: str) -> bool:
+        """check_timezone lets interval_in raise an error, which a postmaster does not survive."""
+        words = re.fullmatch(r"interval\s*'([a-z ]*)'", fold(zone), re.ASCII)
+        return words is not None and not (words[1].strip() == "infinity" and self.version >= 17)
+
+    def _needs_restart_to_load(self, key: str) -> bool:
+        """Whether the library that defines a setting is one that the postmaster is to load."""
+        state = self._new.state
+        extension = extension_of(key, state.catalog)
+        shared = map(library_name, items_if_well_formed(SHARED, split_paths, state))
+        return extension is None or extension.preload == "shared" or extension.library in shared
 
     def _spellings(self, name: str) -> tuple[str | None, str | None]:
-        key, state = self._key(name), self._after.state
-        value = None if key in self.reasons else visible_value(key, state)
+        state = self._after.state
+        key = state.catalog.key(name)
+        value = visible_value(key, state) if self.is_running and key not in self.reasons else None
         if value is None:
             return None, None
         return spell(key, state.catalog.settings.get(key), value)
 
-    def _changes(self, key: str, restarted: _Server) -> Iterator[SettingChange]:
+    def _changes(
+        self, key: str, restarted: _Postmaster, refused: Sequence[Entry]
+    ) -> Iterator[SettingChange]:
         before, after = self._before, self._after
-        setting = after.state.catalog.settings.get(key)
+        setting = after.state.catalog.find(key) or restarted.state.catalog.find(key)
         name = setting.name if setting else key
         entry, reason, live = self._new.entry(key), self.reasons.get(key), after.spelled(key)
+        if restarted.defines(key) and not after.defines(key):  # its library is yet to be loaded
+            if entry:
+                when: Effect = "restart" if self._needs_restart_to_load(key) else "new-sessions"
+                yield SettingChange(name, when, None, restarted.spelled(key), entry, reason)
+            return
         if before.value(key) != after.value(key):
             effect: Effect = "new-sessions" if after.context(key) in _NEW_SESSIONS else "reload"
             yield SettingChange(name, effect, before.spelled(key), live, entry, reason)
-        for fault in self._refused:
-            if self._key(fault.entry.name) == key:
-                yield SettingChange(name, "refused", live, fault.entry.value, fault.entry)
-        is_empty_placeholder = setting is None and entry is None
+        for line in refused:
+            yield SettingChange(name, "refused", live, line.value, line)
+        # A restart drops an emptied placeholder, and the settings of a library that it leaves out.
+        remains = restarted.defines(key) or (entry is not None and setting is None)
         can_start = key not in self._new.state.refused
-        if can_start and not is_empty_placeholder and after.value(key) != restarted.value(key):
+        if remains and can_start and after.value(key) != restarted.value(key):
             yield SettingChange(name, "restart", live, restarted.spelled(key), entry, reason)
 
 
@@ -237,13 +293,9 @@ def evaluate_reload(running: Result | Reload, new: Result) -> Reload:
         )
     if isinstance(running, Result) and not running.ok:
         raise SetupError(f"no server runs with the old configuration: {running.errors[0]}")
+    if isinstance(running, Reload) and not running.is_running:
+        raise SetupError(f"no server is left to reload: {running.errors[0]}")
     return Reload(running, new)
-
-
-def _checked(entries: Sequence[Entry]) -> list[Entry]:
-    """A line escapes the checks only if a later one spells its name byte for byte alike."""
-    last = {entry.name: index for index, entry in enumerate(entries)}
-    return [entry for index, entry in enumerate(entries) if last[entry.name] == index]
 
 
 def _copy(state: State) -> State:

@@ -4,7 +4,6 @@ Nothing here may use the model's rules: a fault there must not reach its judge.
 """
 
 from pytest_walshadow.oracle.answers import Answer, Reading, ReloadAnswer
-from pytest_walshadow.oracle.comparison import disagreements  # TEMPORARY ALIAS
 from pytest_walshadow.oracle.oracle import Oracle
 
-__all__ = ["Answer", "Oracle", "Reading", "ReloadAnswer", "disagreements"]
+__all__ = ["Answer", "Oracle", "Reading", "ReloadAnswer"]

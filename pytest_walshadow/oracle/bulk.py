@@ -15,7 +15,7 @@ from typing import NamedTuple
 from pytest_walshadow.errors import ServerError
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.guc.text import decode
-from pytest_walshadow.oracle.stage import Stage
+from pytest_walshadow.oracle.tree import ScratchCluster
 from pytest_walshadow.oracle.wire import Wire
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
@@ -93,7 +93,7 @@ class BulkProbe:
     """A running server of its own, whose postmaster never reads what is asked."""
 
     def __init__(self, postgres: ClusterFactory) -> None:
-        self._stage = Stage(postgres, "bulk probe")
+        self._stage = ScratchCluster(postgres, "bulk probe")
         self._cluster = self._stage.cluster
         self._runtime = postgres.runtime
 

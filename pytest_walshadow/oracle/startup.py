@@ -3,6 +3,7 @@
 import contextlib
 import signal
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
@@ -80,9 +81,11 @@ class StartupProbe:
         started = self._judge(trees[0], ProbeLevel.START, keys, held)
         answers: list[ReloadAnswer] = []
         with self._closing_on_error():
-            for tree in trees[1:]:
-                if self._cluster.pid is not None:
-                    answers.append(self._reload(tree, keys, started.overridden))
+            for tree in () if started.refusals else trees[1:]:
+                answers.append(self._reload(tree, keys, started.overridden))
+                if not answers[-1].is_running:
+                    self.close()  # the postmaster has not waited for its children
+                    return started, answers
         self._cluster.signal(signal.SIGINT)
         return started, answers
 
@@ -189,11 +192,7 @@ class StartupProbe:
         self, tree: ConfTree, keys: Collection[str], overridden: Collection[str]
     ) -> ReloadAnswer:
         cluster = self._cluster
-        offset = len(cluster.log_since_start())
-
-        def log() -> str:
-            return cluster.log_since_start()[offset:]
-
+        log = partial(cluster.log, cluster.log_size())
         self._scratch.put(tree.files)
         cluster.signal(signal.SIGHUP)
         # The postmaster logs this first, and accepts no connection until it has finished.
@@ -208,9 +207,7 @@ class StartupProbe:
         except _NO_SESSION:
             if "FATAL:" not in log() or not poll(lambda: cluster.pid is None, cluster.timeout):
                 raise
-            text = log()
-            self.close()  # the postmaster has left its children and its shared memory behind
-            return ReloadAnswer(False, False, {}, frozenset(), text)
+            return ReloadAnswer(False, False, {}, frozenset(), log())
         values = {key: value for key, value in values.items() if key not in overridden}
         text = tree.in_callers_terms(log(), str(self._scratch.directory))
         is_applied = "contains errors; no changes were applied" not in text

@@ -109,7 +109,7 @@ class ScratchCluster:
         self._exit_stack = contextlib.ExitStack()
         self.cluster = self._exit_stack.enter_context(factory.cluster(role))
         self.runtime = factory.runtime
-        self.directory = self.cluster.folder
+        self.directory = self.cluster.directory
         self.files: Mapping[str, bytes] = {}
         """What was put last. A caller may overwrite the main file without telling."""
         self.main_file = self.directory / MAIN

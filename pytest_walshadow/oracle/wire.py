@@ -78,7 +78,8 @@ class Wire:
                 self._last_result()
                 self._prepared[query] = name
             formats = [Format.BINARY] * len(params)
-            self._libpq.send_query_prepared(self._prepared[query], params, param_formats=formats)
+            # Before psycopg 3.3, the C implementation takes only lists.
+            self._libpq.send_query_prepared(self._prepared[query], [*params], formats)
             return self._last_result()
         except psycopg.OperationalError as error:
             raise SessionLost(f"{error}\n{self._cluster.diagnosis()}") from None
