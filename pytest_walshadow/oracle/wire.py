@@ -78,7 +78,7 @@ class Wire:
                 self._last_result()
                 self._prepared[query] = name
             formats = [Format.BINARY] * len(params)
-            # Before psycopg 3.3, the C implementation takes only lists.
+            # In psycopg 3.2, the C implementation takes only a list.
             self._libpq.send_query_prepared(self._prepared[query], [*params], formats)
             return self._last_result()
         except psycopg.OperationalError as error:
