@@ -196,7 +196,7 @@ def _study_name(entry: Entry, state: State) -> tuple[str | None, str, Remedy | N
     if close:
         name = known.settings[close].name if close in known.settings else close
         return None, f'did you mean "{name}"?', respelt or rename(entry, name, certain=False)
-    hint = "remove the line; a setting of your own needs a dot in its name, as in app.name"
+    hint = "remove the line, unless a newer minor adds it; a name of your own needs a dot: app.name"
     return None, hint, removal(entry, certain=False)
 
 

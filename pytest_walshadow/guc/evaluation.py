@@ -218,7 +218,7 @@ def apply_entries(
     on_command_line: Collection[str] = (),
     placeholders: Collection[Entry] = (),
 ) -> None:
-    """ProcessConfigFileInternal: check every name, and apply the values in order.
+    """Mirrors ProcessConfigFileInternal: check every name, and apply the values in order.
 
     A line escapes the value checks only if a later one spells its name byte for byte alike.
     """
@@ -233,7 +233,7 @@ def apply_entries(
 def apply_entry(
     entry: Entry, state: State, *, assign: bool = True, is_placeholder: bool = False
 ) -> None:
-    """set_config_option: check one assignment and, if `assign`, make it."""
+    """Mirrors set_config_option: check one assignment and, if `assign`, make it."""
     key = state.key(entry)
     setting = state.catalog.settings.get(key)
     value: Value | None = entry.value
@@ -258,7 +258,7 @@ def apply_entry(
 
 
 def _is_custom_name(name: str) -> bool:
-    """valid_custom_variable_name, which takes more than a file's grammar does."""
+    """Mirrors valid_custom_variable_name, which takes more than a file's grammar does."""
     first, *others = name.split(".")
     if others and first.isidentifier() and all(map(str.isidentifier, others)):
         return True  # the usual case, which saves compiling the regex

@@ -229,7 +229,7 @@ def behaviour_warnings(config: Config, state: State) -> Iterator[Fault]:
 
 
 def _archiver(state: State, is_standby: bool) -> Iterator[_Misbehaviour]:
-    """pgarch_ArchiverCopyLoop and LoadArchiveLibrary. A standby archives only under `always`."""
+    """Mirrors pgarch_ArchiverCopyLoop and LoadArchiveLibrary."""
     if state["archive_mode"] == "off" or (is_standby and state["archive_mode"] != "always"):
         return
     ways = ("archive_command", "archive_library")
@@ -247,7 +247,7 @@ def _archiver(state: State, is_standby: bool) -> Iterator[_Misbehaviour]:
 
 
 def _autovacuum(state: State) -> Iterator[_Misbehaviour]:
-    """autovac_init and check_av_worker_gucs."""
+    """Mirrors autovac_init and check_av_worker_gucs."""
     workers, slots = "autovacuum_max_workers", "autovacuum_worker_slots"
     if not state["autovacuum"]:
         return

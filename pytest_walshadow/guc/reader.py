@@ -235,7 +235,7 @@ class Config:
         return posixpath.normpath(f"{self._root}/{posixpath.normpath(path).lstrip('/')}")
 
     def _take(self, statements: list[Entry], chain: tuple[str, ...]) -> None:
-        """ParseConfigFp. `chain` holds the statements' file and those that led to it."""
+        """Mirrors ParseConfigFp. `chain` holds the statements' file and those that led to it."""
         for entry in statements:
             directive = fold(entry.name)
             if not directive:
@@ -342,9 +342,8 @@ class Config:
         except Undecided:
             self._not_followed(entry)
         except OSError as error:
-            culprit = decode(
-                encode(error.filename or directory)
-            )  # it may be a dangling link inside
+            # The culprit may be a dangling link inside the directory.
+            culprit = decode(encode(error.filename or directory))
             self._unreadable(entry, culprit, error, "create it, or remove this line")
         else:
             return [posixpath.normpath(posixpath.join(directory, name)) for name in names]

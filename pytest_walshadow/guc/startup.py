@@ -70,7 +70,7 @@ def check_rules(state: State, *, partial: bool = False) -> None:
 
 
 def _connections(state: State) -> Iterator[_Conflict]:
-    """PostmasterMain and InitializeMaxBackends."""
+    """Mirrors PostmasterMain and InitializeMaxBackends."""
     keys = ("superuser_reserved_connections", "reserved_connections", "max_connections")
     superuser, reserved, connections = map(state.number, keys)
     if superuser + reserved >= connections:
@@ -88,7 +88,7 @@ def _connections(state: State) -> Iterator[_Conflict]:
 
 
 def _wal_sizes(state: State) -> Iterator[_Conflict]:
-    """ReadControlFile."""
+    """Mirrors ReadControlFile."""
     least = 2 * WAL_SEGMENT_MB
     for key in ("min_wal_size", "max_wal_size"):
         if state.number(key) < least:
@@ -97,11 +97,11 @@ def _wal_sizes(state: State) -> Iterator[_Conflict]:
 
 
 def _minimal_wal(state: State) -> Iterator[_Conflict]:
-    """PostmasterMain."""
+    """Mirrors PostmasterMain."""
     if state["wal_level"] != "minimal":
         return
     needs_more_wal = {"max_wal_senders": "0", "archive_mode": "off", "summarize_wal": "off"}
-    if "effective_wal_level" in state.catalog.settings:  # only then does replica suffice for it
+    if "effective_wal_level" in state.catalog.settings:  # from 19 on, a start checks this too
         needs_more_wal["sync_replication_slots"] = "off"
     for key, off in needs_more_wal.items():
         if state.is_on(key):
@@ -114,7 +114,7 @@ def _minimal_wal(state: State) -> Iterator[_Conflict]:
 
 
 def _huge_pages(state: State) -> Iterator[_Conflict]:
-    """PGSharedMemoryCreate."""
+    """Mirrors PGSharedMemoryCreate."""
     if state["huge_pages"] == "on" and state["shared_memory_type"] == "sysv":
         yield _Conflict(
             ("huge_pages", "shared_memory_type"),
@@ -125,7 +125,7 @@ def _huge_pages(state: State) -> Iterator[_Conflict]:
 
 
 def _tls_versions(state: State) -> Iterator[_Conflict]:
-    """be_tls_init."""
+    """Mirrors be_tls_init."""
     keys = ("ssl_min_protocol_version", "ssl_max_protocol_version")
     low, high = map(state.text, keys)
     if state["ssl"] and high and low > high:
@@ -135,7 +135,7 @@ def _tls_versions(state: State) -> Iterator[_Conflict]:
 
 
 def _consistency_checking(state: State) -> Iterator[_Conflict]:
-    """InitializeWalConsistencyChecking: with no library loaded, only built-in names pass."""
+    """Mirrors InitializeWalConsistencyChecking: with no library, only built-in names pass."""
     key = "wal_consistency_checking"
     if key in state.values and key in state.undecided and not state["shared_preload_libraries"]:
         del state.undecided[key]
@@ -146,7 +146,7 @@ def _consistency_checking(state: State) -> Iterator[_Conflict]:
 
 
 def _sockets(state: State) -> Iterator[_Conflict]:
-    """PostmasterMain."""
+    """Mirrors PostmasterMain."""
     splitters = {"listen_addresses": split_words, "unix_socket_directories": split_paths}
     empty = []
     for key, split in splitters.items():
@@ -163,7 +163,7 @@ def _sockets(state: State) -> Iterator[_Conflict]:
 
 
 def _libraries(state: State) -> Iterator[_Conflict]:
-    """load_libraries."""
+    """Mirrors load_libraries."""
     key = "shared_preload_libraries"
     if "" in items_if_well_formed(key, split_paths, state):
         yield _Conflict((key,), f"{key} names a library with no name", "write ''", "invalid-value")

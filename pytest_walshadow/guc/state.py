@@ -109,7 +109,7 @@ def process_counts(state: State) -> list[str]:
 
 
 def backends(state: State) -> int:
-    """InitializeMaxBackends."""
+    """Mirrors InitializeMaxBackends."""
     # The autovacuum launcher has a place too, and so has the slot sync worker where there is one.
     special = 1 + ("sync_replication_slots" in state.catalog.settings)
     return special + sum(map(state.number, process_counts(state)))
@@ -123,7 +123,7 @@ def require_room_for_processes(state: State, more: int = 0) -> None:
 
 
 def wal_buffers(state: State) -> int:
-    """XLOGChooseNumBuffers."""
+    """Mirrors XLOGChooseNumBuffers."""
     return max(8, min(state.number("shared_buffers") // 32, WAL_SEGMENT_MB * 128))
 
 

@@ -30,7 +30,7 @@ def rint(value: float) -> float:
 
 
 def to_base(value: float, unit: str, base: str) -> float:
-    """convert_to_base_unit, which first rounds to a whole number of the next smaller unit."""
+    """Mirrors convert_to_base_unit, which rounds to a whole number of the next smaller unit."""
     table = factors(base)
     converted = value * table[unit]
     smaller = next((factor for factor in table.values() if factor < table[unit]), None)

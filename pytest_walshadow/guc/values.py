@@ -38,7 +38,7 @@ _REAL = re.compile(
 
 
 def parse(setting: Setting, text: str, traits: Traits) -> Value:
-    """parse_and_validate_value, up to the check hook."""
+    """Mirrors parse_and_validate_value, up to the check hook."""
     if setting.type == "string":
         return cut_to_name(text) if "IS_NAME" in setting.flags else text
     if setting.type == "enum":
@@ -91,7 +91,7 @@ def _require_in_range(setting: Setting, number: float) -> None:
 
 
 def _parse_enum(setting: Setting, text: str, traits: Traits) -> str:
-    """config_enum_lookup_by_name."""
+    """Mirrors config_enum_lookup_by_name."""
     spelling = fold(text)
     if spelling in setting.needs:
         require_trait(traits, setting.needs[spelling])

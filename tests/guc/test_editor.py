@@ -8,13 +8,13 @@ from pytest_walshadow import guc
 MAIN, AUTO = "postgresql.conf", "postgresql.auto.conf"
 
 
-def write(folder, files):
+def write(directory, files):
     for name, text in files.items():
-        (folder / name).write_bytes(text.encode())
+        (directory / name).write_bytes(text.encode())
 
 
-def read(folder):
-    return {path.name: path.read_bytes().decode() for path in folder.iterdir()}
+def read(directory):
+    return {path.name: path.read_bytes().decode() for path in directory.iterdir()}
 
 
 EDITS = {

@@ -53,7 +53,7 @@ TREES = {
     "missing at eleven": chain(10, "include_if_exists 'missing'\n"),
     "itself": {"postgresql.conf": "include 'postgresql.conf'\n"},
     "a loop": {"postgresql.conf": "include a\n", "a": "include_if_exists 'postgresql.conf'\n"},
-    "a folder as a file": {"postgresql.conf": "include_if_exists 'd'\n", "d/a.conf": ""},
+    "a directory as a file": {"postgresql.conf": "include_if_exists 'd'\n", "d/a.conf": ""},
     "blank": {"postgresql.conf": "include_if_exists ' '\n"},
     "byte order": {
         "postgresql.conf": "INCLUDE_DIR = d\n",

@@ -77,12 +77,12 @@ def _needs(trait: str) -> Hook:
 
 
 def _escape_unprintable(text: str, state: State) -> str:
-    """pg_clean_ascii."""
+    """Mirrors pg_clean_ascii."""
     return "".join(chr(byte) if 32 <= byte < 127 else f"\\x{byte:02x}" for byte in encode(text))
 
 
 def _tidy_path(text: str, state: State) -> str:
-    """canonicalize_path."""
+    """Mirrors canonicalize_path."""
     return text and posixpath.normpath(re.sub("^/+", "/", text))
 
 
@@ -100,7 +100,7 @@ def _check_locale(text: str, state: State) -> str:
 
 
 def _check_message_locale(text: str, state: State) -> str:
-    """check_locale_messages."""
+    """Mirrors check_locale_messages."""
     if not text:
         raise InvalidValue("only its default may be empty", "remove the line, or write 'C'")
     return _check_locale(text, state)
@@ -119,7 +119,7 @@ def _check_conforming_strings(value: bool, state: State) -> bool:
 
 
 def _check_stats(rivals: tuple[str, ...], value: bool, state: State) -> bool:
-    """check_log_stats and check_stage_log_stats."""
+    """Mirrors check_log_stats and check_stage_log_stats."""
     for rival in rivals:
         if value and state[rival]:
             raise InvalidValue(
@@ -145,7 +145,7 @@ def _check_autovacuum_work_mem(kilobytes: int, state: State) -> int:
 
 
 def _check_prefetch(value: Value, state: State) -> Value:
-    """check_effective_io_concurrency, check_maintenance_io_concurrency, check_recovery_prefetch."""
+    """Mirrors check_effective_io_concurrency and the other hooks that need USE_PREFETCH."""
     if value not in (0, "off", "try") and lacks_prefetch(state.traits, state.catalog.major):
         hint = "write try" if value == "on" else "write 0, or remove the line"
         raise InvalidValue("this platform has no posix_fadvise", hint)

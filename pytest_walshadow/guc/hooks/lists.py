@@ -50,17 +50,17 @@ def _items(text: str, state: State, *, inner_blanks: bool = False) -> list[tuple
 
 
 def split_words(text: str, state: State) -> list[str]:
-    """SplitGUCList."""
+    """Mirrors SplitGUCList."""
     return [item for item, _ in _items(text, state)]
 
 
 def split_identifiers(text: str, state: State) -> list[str]:
-    """SplitIdentifierString."""
+    """Mirrors SplitIdentifierString."""
     return [cut_to_name(item if quoted else fold(item)) for item, quoted in _items(text, state)]
 
 
 def split_paths(text: str, state: State) -> list[str]:
-    """SplitDirectoriesString."""
+    """Mirrors SplitDirectoriesString."""
     return [item for item, _ in _items(text, state, inner_blanks=True)]
 
 
@@ -103,7 +103,7 @@ def check_log_destination(text: str, state: State) -> str:
 
 
 def check_resource_managers(text: str, state: State) -> str:
-    """check_wal_consistency_checking."""
+    """Mirrors check_wal_consistency_checking."""
     if not {*map(fold, split_words(text, state))}.issubset(MASKABLE_RESOURCES):
         raise Undecided("a preloaded library may add the resource manager that it names")
     return text
@@ -139,7 +139,7 @@ def check_log_min_messages(text: str, state: State) -> str:
 
 
 def check_date_style(text: str, state: State) -> str:
-    """check_datestyle: a half that the text leaves out keeps the value that it has so far."""
+    """Mirrors check_datestyle: a style or order that is left out keeps its current value."""
     current_style, current_order = state.text("datestyle").split(", ")
     styles: set[str] = set()
     orders: set[str] = set()

@@ -27,7 +27,7 @@ _STANDBY_GRAMMAR = r"[n0]|(?P<counted>k?0)\([n0]\)"
 
 
 def check_standby_names(text: str, state: State) -> str:
-    """check_synchronous_standby_names."""
+    """Mirrors check_synchronous_standby_names."""
     if not text:
         return text
     tokens = (token for token in re.finditer(_STANDBY_TOKEN, text) if token[0] not in BLANKS)
@@ -55,14 +55,14 @@ def _token_kind(token: re.Match[str]) -> str:
 
 
 def check_slot_name(text: str, state: State) -> str:
-    """check_primary_slot_name."""
+    """Mirrors check_primary_slot_name."""
     if text:
         _require_slot_name(text, state)
     return text
 
 
 def check_slot_names(text: str, state: State) -> str:
-    """check_synchronized_standby_slots."""
+    """Mirrors check_synchronized_standby_slots."""
     for name in split_identifiers(text, state):
         if "slot_lists_are_checked" in state.catalog.rules:
             _require_slot_name(name, state)
@@ -70,7 +70,7 @@ def check_slot_names(text: str, state: State) -> str:
 
 
 def _require_slot_name(name: str, state: State) -> None:
-    """ReplicationSlotValidateName."""
+    """Mirrors ReplicationSlotValidateName."""
     if not re.fullmatch(rf"[a-z0-9_]{{1,{NAME_BYTES}}}", name):
         raise InvalidValue(
             f"{excerpt(name)} is not a slot name",
@@ -81,7 +81,7 @@ def _require_slot_name(name: str, state: State) -> None:
 
 
 def check_timeline(text: str, state: State) -> str:
-    """check_recovery_target_timeline."""
+    """Mirrors check_recovery_target_timeline."""
     if text not in ("current", "latest"):
         hint = "write latest, current or a timeline's number"
         number = _unsigned(text, state, hint)
@@ -91,7 +91,7 @@ def check_timeline(text: str, state: State) -> str:
 
 
 def check_xid(text: str, state: State) -> str:
-    """check_recovery_target_xid."""
+    """Mirrors check_recovery_target_xid."""
     hint = f"write a transaction ID of at least {_FIRST_NORMAL_XID}"
     number = _unsigned(text, state, hint)
     if number is not None and (
@@ -114,21 +114,21 @@ def _unsigned(text: str, state: State, hint: str) -> int | None:
 
 
 def check_immediate(text: str, state: State) -> str:
-    """check_recovery_target."""
+    """Mirrors check_recovery_target."""
     if text != "immediate":
         raise InvalidValue("its only value is immediate", "write immediate, in lower case, or ''")
     return text
 
 
 def check_lsn(text: str, state: State) -> str:
-    """check_recovery_target_lsn."""
+    """Mirrors check_recovery_target_lsn."""
     if not re.fullmatch(r"[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}", text):
         raise InvalidValue("it is not a WAL position", "write it like '0/3000060'")
     return text
 
 
 def check_restore_point(text: str, state: State) -> str:
-    """check_recovery_target_name."""
+    """Mirrors check_recovery_target_name."""
     if len(encode(text)) > NAME_BYTES:
         raise InvalidValue(f"it is longer than {NAME_BYTES} bytes", "shorten it")
     return text

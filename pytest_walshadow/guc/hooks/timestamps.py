@@ -65,7 +65,7 @@ _FIELD = rf"""(?x)
 
 
 def check_timestamp(text: str, state: State) -> str:
-    """check_recovery_target_time."""
+    """Mirrors check_recovery_target_time."""
     if text in _RELATIVE:
         raise _malformed("a recovery target cannot be relative to the present")
     decoder = _Decoder(state)
@@ -76,7 +76,7 @@ def check_timestamp(text: str, state: State) -> str:
 
 
 def _fields(text: str) -> Iterator[tuple[str, str]]:
-    """ParseDateTime: the kind and text of each field."""
+    """Mirrors ParseDateTime: the kind and text of each field."""
     count = size = 0
     for match in re.finditer(_FIELD, text):
         if match.lastgroup is None:
@@ -90,7 +90,7 @@ def _fields(text: str) -> Iterator[tuple[str, str]]:
 
 
 class _Decoder:
-    """DecodeDateTime: what a field means depends on the fields before it."""
+    """Mirrors DecodeDateTime: what a field means depends on the fields before it."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -169,7 +169,7 @@ class _Decoder:
             moment.take_number(field, month_is_named=self._month_is_named)
 
     def _take_date(self, field: str) -> None:
-        """DecodeDate: runs of letters or digits. The character after each is dropped."""
+        """Mirrors DecodeDate: runs of letters or digits. The character after each is dropped."""
         if not re.fullmatch(r"(?:[^a-z0-9]*(?:[a-z]+(?![a-z])|[0-9]+(?![0-9]))(?:.|$))+", field):
             raise _malformed()
         pieces = re.findall(r"([a-z]+|[0-9]+).?", field)
@@ -275,7 +275,7 @@ class _Moment:
         return self.date_parts == _DATE
 
     def take_number(self, digits: str, *, month_is_named: bool) -> None:
-        """DecodeNumber: the first part of the date that it can be. A fraction is ignored."""
+        """Mirrors DecodeNumber: it becomes the first part of the date that it can be."""
         value, given = _number(digits.partition(".")[0]), self.date_parts
         if self.has_date:
             self.take_packed_time(digits)
@@ -302,7 +302,7 @@ class _Moment:
         return next(part for part in ("month", "day", "year") if part not in given)
 
     def take_packed(self, digits: str) -> None:
-        """DecodeNumberField: 20240102 while the date is incomplete, and otherwise 030405."""
+        """Mirrors DecodeNumberField: 20240102 while the date is incomplete, else 030405."""
         if self.has_date or len(digits) < 6:
             self.take_packed_time(digits)
             return
@@ -318,7 +318,7 @@ class _Moment:
         self.give(time=int(text[:2]))
 
     def take_clock(self, text: str) -> None:
-        """DecodeTime."""
+        """Mirrors DecodeTime."""
         match = re.fullmatch(r"([0-9]+):([0-9]*)(?::([0-9]*))?(\.[0-9]*)?", text)
         if not match:
             raise _malformed()
@@ -332,7 +332,7 @@ class _Moment:
         self.give(time=hour)
 
     def take_offset(self, text: str) -> None:
-        """DecodeTimezone."""
+        """Mirrors DecodeTimezone."""
         match = re.fullmatch(r"[+-]([0-9]+)(?::(-0+|[0-9]*)(?::(-0+|[0-9]*))?)?", text)
         if not match:
             raise _malformed()
@@ -353,7 +353,7 @@ class _Moment:
             self._check_date()
 
     def _check_date(self) -> None:
-        """ValidateDate, and the range check of tm2timestamp."""
+        """Mirrors ValidateDate, and the range check of tm2timestamp."""
         written, month, day = (self.parts[part] for part in _DATE)
         is_bc = self.parts.get("era")
         is_recent = self._year_is_short and not is_bc

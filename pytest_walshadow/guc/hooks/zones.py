@@ -32,7 +32,7 @@ _SECONDS_IN = {
 
 
 def check_time_zone(text: str, state: State) -> str:
-    """check_timezone: an interval, a number of hours, or what log_timezone takes."""
+    """Mirrors check_timezone: an interval, a number of hours, or what log_timezone takes."""
     if fold(text[:8]) == "interval":
         return _zone_at(_interval_seconds(text[8:].lstrip(BLANKS)))
     hours, end = strtod(text)
@@ -42,7 +42,7 @@ def check_time_zone(text: str, state: State) -> str:
 
 
 def _zone_at(seconds_east: float) -> str:
-    """pg_tzset_offset."""
+    """Mirrors pg_tzset_offset."""
     if abs(seconds_east) >= _HOURS_IN_A_WEEK * 3600:
         raise InvalidValue(f"an offset must be less than {_HOURS_IN_A_WEEK} hours", _HINT)
     minutes, seconds = divmod(int(abs(seconds_east)), 60)
@@ -117,7 +117,7 @@ def is_abbreviation(word: str, abbreviation_set: str, state: State) -> bool:
 
 
 def _posix_offsets(rule: str) -> list[str] | None:
-    """tzparse: the offsets of a valid rule such as EST5EDT,M3.2.0,M11.1.0."""
+    """Mirrors tzparse: the offsets of a valid rule such as EST5EDT,M3.2.0,M11.1.0."""
     match = re.fullmatch(_POSIX_RULE, rule)
     if not match:
         return None
@@ -147,7 +147,7 @@ def _require_whole_minutes(offsets: list[str]) -> None:
 
 
 def check_abbreviations(text: str, state: State) -> str:
-    """load_tzoffsets."""
+    """Mirrors load_tzoffsets."""
     if text in state.catalog.abbreviations:
         return text
     if text.isascii() and not text.isalpha():
