@@ -14,17 +14,20 @@ WORKER_INPUT = "walshadow"
 
 _BACKENDS = ("auto", "local", "container")
 _VALUES = {
-    "pg": ("MAJORS", "18, 16,18, 16-19, REL_17 or all (default: every major that can be had)"),
+    "pg": ("MAJORS", "18, 16,18, 16-19, REL_17 or all (default: every one that is available)"),
     "backend": ("NAME", "auto (the default), local or container"),
     "config": ("FILE", "a ch-config.toml whose [shadow] table every shadow starts from"),
     "timeout": ("SECONDS", "the time limit of each wait and query (default: 60)"),
     "subject": ("COMMAND", "the implementation that the conformance suite judges"),
     "baseline": ("FILE", "the subject's known findings"),
+    "with": ("NAMES", "extensions that the servers must have, fetched if need be: pgvector"),
 }
 _SWITCHES = {
     "conformance": "also run the shipped conformance suite",
     "keep": "leave a failed test's servers running, and print how to connect",
     "no_download": "never fetch a server or pull an image",
+    "no_reuse": "write every file of every node anew, and start no server before its test",
+    "no_junit_properties": "leave each test's server out of JUnit XML, for strict schemas",
 }
 
 
@@ -40,6 +43,9 @@ class Options(NamedTuple):
     conformance: bool
     keep: bool
     no_download: bool
+    no_reuse: bool
+    no_junit_properties: bool
+    extensions: tuple[str, ...]
 
 
 KEY = pytest.StashKey[Options]()
@@ -71,6 +77,9 @@ def read(config: pytest.Config) -> Options:
         conformance=_value(config, "conformance") or bool(config.getoption("walshadow_subject")),
         keep=_value(config, "keep"),
         no_download=_value(config, "no_download"),
+        no_reuse=_value(config, "no_reuse"),
+        no_junit_properties=_value(config, "no_junit_properties"),
+        extensions=_extensions(_value(config, "with")),
     )
 
 
@@ -91,7 +100,7 @@ def _value(config: pytest.Config, name: str) -> Any:
 
 
 def _path(config: pytest.Config, name: str) -> str | None:
-    """A flag's path starts from the working folder; an ini key's, from the ini file."""
+    """A flag's path starts from the working directory; an ini key's, from the ini file."""
     if not (path := _value(config, name)):
         return None
     start = config.invocation_params.dir
@@ -107,12 +116,23 @@ def _majors(text: object) -> tuple[int, ...] | None:
         raise _bad("pg", error) from None
 
 
-def _seconds(text: str) -> float | None:
+def _extensions(text: str) -> tuple[str, ...]:
+    if not text:
+        return ()
+    from pytest_walshadow.runtime.installs import parse_extensions
+
+    try:
+        return parse_extensions(text)
+    except SetupError as error:
+        raise _bad("with", error) from None
+
+
+def _seconds(text: object) -> float | None:
     if not text:
         return None
+    from pytest_walshadow.durations import parse_seconds
+
     try:
-        if 0 < float(text) < 1e6:
-            return float(text)
-    except ValueError:
-        pass
-    raise _bad("timeout", f"give a positive number of seconds, not {text!r}")
+        return parse_seconds(str(text))
+    except SetupError as error:
+        raise _bad("timeout", error) from None

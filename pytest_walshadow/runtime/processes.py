@@ -1,16 +1,19 @@
 """The supervisor's view of this machine's processes: its children, and those that it must end."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
 import threading
 from collections.abc import Callable, Collection, Iterable
 from pathlib import PurePath
+from typing import TypeVar
 
 import psutil
 
 from pytest_walshadow.errors import ServerError
+from pytest_walshadow.runtime.account import server_account
 from pytest_walshadow.runtime.waits import poll
 
 RUN_VARIABLE = "WALSHADOW_RUN"
@@ -21,6 +24,9 @@ Identity = tuple[int, float]
 
 _GRACE_SECONDS = 2.0
 _FIRST_GRACE_SECONDS = 0.25
+_PR_SET_CHILD_SUBREAPER = 36
+_LIBC = ctypes.CDLL(None)
+_T = TypeVar("_T")
 
 
 class Children:
@@ -92,9 +98,30 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
+def adopt_orphans() -> None:
+    """What a program detaches then becomes our child, and not init's. Only Linux can do this."""
+    if psutil.LINUX:
+        _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _inspect(read: Callable[[], _T]) -> _T:
+    """Root without CAP_SYS_PTRACE, as in a container, can look at a server only as its account."""
+    try:
+        return read()
+    except psutil.AccessDenied:
+        if not psutil.LINUX or (account := server_account()).is_caller:
+            raise
+    gid, uid = _LIBC.setfsgid(account.gid), _LIBC.setfsuid(account.uid)  # for this thread alone
+    try:
+        return read()
+    finally:
+        _LIBC.setfsuid(uid)
+        _LIBC.setfsgid(gid)
+
+
 def works_in(process: psutil.Process, directories: Collection[PurePath]) -> bool:
     try:
-        return bool(directories) and _is_under(process.cwd(), directories)
+        return bool(directories) and _is_under(_inspect(process.cwd), directories)
     except psutil.Error:
         return False
 
@@ -106,7 +133,7 @@ def _is_under(path: str, directories: Iterable[PurePath]) -> bool:
 
 def _is_server(process: psutil.Process) -> bool:
     try:
-        return process.exe().removesuffix(" (deleted)").endswith("/postgres")
+        return _inspect(process.exe).removesuffix(" (deleted)").endswith("/postgres")
     except psutil.Error:
         return False
 
@@ -133,7 +160,7 @@ def started_in(run_directories: Collection[PurePath]) -> list[psutil.Process]:
         if is_inside and _is_server(process):
             return True
         with contextlib.suppress(psutil.Error, OSError):
-            env = process.environ()
+            env = _inspect(process.environ)
             # A server that the test started with pg_ctl passes on PGDATA, but not our variable.
             marks = [env.get(RUN_VARIABLE, ""), env.get("PGDATA", "") if is_inside else ""]
             return any(_is_under(mark, run_directories) for mark in marks)

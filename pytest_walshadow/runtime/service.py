@@ -6,7 +6,6 @@ them: pytest runs no teardown on SIGTERM or SIGKILL, nor does a crashed xdist wo
 """
 
 import contextlib
-import ctypes
 import os
 import re
 import select
@@ -29,8 +28,8 @@ from pytest_walshadow.runtime.base import cannot_write
 from pytest_walshadow.runtime.processes import Identity
 from pytest_walshadow.runtime.supervisor import COPY_TIMEOUT, receive, send
 from pytest_walshadow.runtime.trees import remove
+from pytest_walshadow.runtime.waits import sleep
 
-_PR_SET_CHILD_SUBREAPER = 36
 _OWNER_POLL_SECONDS = 0.25
 # A socket's path holds 103 bytes at most, and some drivers stumble on punctuation in it.
 _FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,70}")
@@ -146,6 +145,13 @@ class Service:
             processes.send(processes.with_descendants(servers), signal.SIGKILL)
         self.wait(identity, 1)
 
+    def signal_owner_after(self, pid: int, number: int) -> None:
+        """Once the owner's parent, which has this id, has gone, send the owner this signal."""
+        owner = psutil.Process(os.getppid())
+        while owner.ppid() == pid:
+            sleep(_OWNER_POLL_SECONDS)
+        owner.send_signal(number)
+
     def load_template(self, entry: str) -> bool:
         """Whether the cache has this template, exactly as it was stored."""
         with self._template_lock, contextlib.suppress(OSError):
@@ -213,7 +219,8 @@ class Service:
 
     def serve(self, owner: int) -> None:
         """Answer requests until the owner says to stop, or dies. Then clean up."""
-        sweeping = threading.Thread(target=workspace.sweep, args=filter(None, [self._parent]))
+        parents = [self._parent] if self._parent else []
+        sweeping = threading.Thread(target=workspace.sweep, args=parents)
         sweeping.start()
         try:
             self._accept_connections(owner)
@@ -266,18 +273,12 @@ def _census(tree: copies.Tree) -> bytes:
 
 
 def _anonymous_file() -> IO[bytes]:
-    if sys.platform == "linux":  # needs no room on a file system that may be full
+    if hasattr(os, "memfd_create"):  # needs no room on a file system that may be full
         return open(os.memfd_create("walshadow"), "w+b")
     return tempfile.TemporaryFile()
 
 
-def _adopt_orphans() -> None:
-    """What a program detaches then becomes our child, and not init's. Only Linux can do this."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
 if __name__ == "__main__":
-    _adopt_orphans()
+    processes.adopt_orphans()
     owner, reuse, parent = sys.argv[1:]
     Service(Path(parent) if parent else None, reuse=reuse == "reuse").serve(int(owner))

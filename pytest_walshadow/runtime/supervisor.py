@@ -87,6 +87,12 @@ class Supervisor:
         """Have an empty directory removed once the programs have ended. Call before making it."""
         self.call("remove_when_done", str(path))
 
+    def end_with_parent(self) -> None:
+        """Have this process interrupted, or killed if it ignores that, once its parent has gone."""
+        is_deaf = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+        number = signal.SIGKILL if is_deaf else signal.SIGINT
+        self.begin("signal_owner_after", os.getppid(), int(number))
+
     def start(
         self,
         command: Sequence[str],

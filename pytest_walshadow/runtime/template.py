@@ -21,7 +21,9 @@ _INITDB_ARGS = (
     "--set=scram_iterations=1",  # the password is random, and 4096 cost each login 5 ms
 )
 _NO_CHECKSUMS = "--no-data-checksums"  # initdb knows it from 18 on
-_RESERVED_OPTION = re.compile(r"-[cDUXW]|--(set|pgdata|username|waldir|pwfile|pwprompt)\b")
+_RESERVED_OPTION = re.compile(
+    r"-[AcDgTUWX]|--(auth|set|pgdata|allow-group-access|text-search-config|username|pw|waldir)"
+)
 _SOCKET_ONLY_HBA = b"local all all trust\nlocal replication all trust\n"
 
 _CONTROL_FILE = "global/pg_control"
@@ -37,8 +39,8 @@ def name(initdb: Sequence[str]) -> str:
         raise SetupError(f'initdb is a list of arguments, like ["--wal-segsize=1"], not {initdb!r}')
     for arg in filter(_RESERVED_OPTION.match, initdb):
         raise SetupError(
-            f"initdb cannot be given {arg}: the plugin chooses the directories and the superuser, "
-            "and writes postgresql.conf from the node's settings"
+            f"initdb cannot be given {arg}: the plugin chooses the directories, their modes and the "
+            "superuser, and replaces the conf files; use the node's settings, or write_file"
         )
     return "-".join([_RECIPE, *(f"{zlib.crc32(ascii(arg).encode()):08x}" for arg in initdb)])
 

@@ -1,12 +1,15 @@
 """What every back end promises: local, and in containers with GNU's or busybox's utilities."""
 
+import gc
 import os
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
-from pytest_walshadow.errors import SetupError, UnavailableError, WaitTimeout
+from pytest_walshadow.errors import ServerError, SetupError, UnavailableError, WaitTimeout
 from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.shadow.pair import start_source
 from tests.containers.support import MAJOR, replay_one_row
@@ -43,20 +46,20 @@ def server(request):
 
 
 @pytest.fixture
-def backend(server):
+def runtime(server):
     return server.runtime
 
 
 @pytest.fixture
-def folder(server):
-    made = server.new_folder("contract")
+def directory(server):
+    made = server.new_path("contract")
     server.runtime.make_dir(made)
     yield made
     server.runtime.remove(made)
 
 
-def sh(backend, script, *args, timeout=30, cwd=None):
-    return backend.run("sh", ["-c", script, "sh", *map(str, args)], timeout=timeout, cwd=cwd)
+def sh(runtime, script, *args, timeout=30, cwd=None):
+    return runtime.run("sh", ["-c", script, "sh", *map(str, args)], timeout=timeout, cwd=cwd)
 
 
 @pytest.mark.parametrize(
@@ -64,100 +67,108 @@ def sh(backend, script, *args, timeout=30, cwd=None):
     [b"", b"\n\n", b"-n", b"\x001\\0%", EVERY_BYTE, EVERY_BYTE * 1200],
     ids=["empty", "newlines", "option", "escapes", "every-byte", "large"],
 )
-def test_any_bytes_survive(backend, folder, content):
-    backend.write(folder, {"file": content})
-    assert backend.read(folder / "file") == content
-    assert backend.read(folder / "file", 2) == content[2:]
-    assert sh(backend, 'cat "$1"; cat "$1" >&2', folder / "file") == (0, content, content)
+def test_any_bytes_survive(runtime, directory, content):
+    runtime.write(directory, {"file": content})
+    assert runtime.read(directory / "file") == content
+    assert runtime.read(directory / "file", 2) == content[2:]
+    assert runtime.read(directory / "file", 1, 300) == content[1:301]
+    assert runtime.size(directory / "file") == len(content)
+    assert runtime.run("sh", ["-c", "cat"], input=content, timeout=30).stdout == content
+    assert sh(runtime, 'cat "$1"; cat "$1" >&2', directory / "file") == (0, content, content)
 
 
-def test_any_name_is_only_a_name(backend, folder):
+def test_any_name_is_only_a_name(runtime, directory):
     names = [AWKWARD, ".hidden", "..dots", os.fsdecode(b"\xe9\x81\x88")]
-    backend.write(folder / AWKWARD, dict.fromkeys([*names, "deep/er/file"], b" a\\\n\nb"))
-    assert backend.list_dir(folder / AWKWARD) == sorted([*names, "deep"])
-    assert backend.peek(folder / AWKWARD / AWKWARD) == b" a\\\n\nb"
-    backend.copy_tree(folder / AWKWARD, folder / "new" / "copy")
-    backend.remove(folder / AWKWARD)
-    assert backend.list_dir(folder) == ["new"]
-    assert backend.read(folder / "new/copy/deep/er/file") == b" a\\\n\nb"
+    runtime.write(directory / AWKWARD, dict.fromkeys([*names, "deep/er/file"], b" a\\\n\nb"))
+    assert runtime.list_dir(directory / AWKWARD) == sorted([*names, "deep"])
+    assert runtime.peek(directory / AWKWARD / AWKWARD) == b" a\\\n\nb"
+    runtime.copy_tree(directory / AWKWARD, directory / "new" / "copy")
+    runtime.remove(directory / AWKWARD)
+    assert runtime.list_dir(directory) == ["new"]
+    assert runtime.read(directory / "new/copy/deep/er/file") == b" a\\\n\nb"
 
 
-def test_what_is_missing(backend, folder):
-    assert backend.read(folder / "missing") is None
-    assert backend.peek(folder / "missing") is None
-    assert backend.list_dir(folder / "missing") == []
-    backend.remove(folder / "missing")
+def test_what_is_missing(runtime, directory):
+    assert runtime.read(directory / "missing") is None
+    assert runtime.peek(directory / "missing") is None
+    assert runtime.size(directory / "missing") is None
+    with pytest.raises(SetupError, match="cannot run pg_missing"):
+        runtime.run("pg_missing", [], timeout=30)
+    assert runtime.list_dir(directory / "missing") == []
+    runtime.remove(directory / "missing")
     with pytest.raises(SetupError, match="cannot run"):
-        sh(backend, "true", cwd=folder / "missing")
+        sh(runtime, "true", cwd=directory / "missing")
 
 
-def test_files_are_private_and_replaced_whole(backend, folder):
-    backend.write(folder, {"sub/file": b"old"})
-    sh(backend, "ln sub/file link", cwd=folder)
-    backend.write(folder, {"sub/file": b"new"})
-    assert backend.read(folder / "link") == b"old"
-    modes = sh(backend, "ls -ld sub sub/file | cut -c1-10", cwd=folder).stdout.split()
+def test_files_are_private_and_replaced_whole(runtime, directory):
+    runtime.write(directory, {"sub/file": b"old"})
+    sh(runtime, "ln sub/file link", cwd=directory)
+    runtime.write(directory, {"sub/file": b"new"})
+    assert runtime.read(directory / "link") == b"old"
+    modes = sh(runtime, "ls -ld sub sub/file | cut -c1-10", cwd=directory).stdout.split()
     assert modes == [b"drwx------", b"-rw-------"]
 
 
-def test_a_failed_write_is_explained_and_harms_no_later_one(backend, folder):
-    backend.write(folder, {"taken/file": b""})
+def test_a_failed_write_is_explained_and_harms_no_later_one(runtime, directory):
+    runtime.write(directory, {"taken/file": b""})
     with pytest.raises(SetupError, match="cannot write"):
-        backend.write(folder, {"taken": b"text"})
-    backend.write(folder, {"other": b""})
-    assert backend.list_dir(folder) == ["other", "taken"]
+        runtime.write(directory, {"taken": b"text"})
+    runtime.write(directory, {"other": b""})
+    assert runtime.list_dir(directory) == ["other", "taken"]
 
 
-def test_any_argument_is_only_text(backend):
+def test_any_argument_is_only_text(runtime):
     args = [AWKWARD, "", os.fsdecode(EVERY_BYTE[1:])]
-    printed = sh(backend, r'printf "%s\0" "$@"', *args).stdout
+    printed = sh(runtime, r'printf "%s\0" "$@"', *args).stdout
     assert os.fsdecode(printed).split("\0")[:-1] == args
     with pytest.raises(ValueError, match="null byte"):
-        sh(backend, "true", "\0")
+        sh(runtime, "true", "\0")
 
 
-def test_statuses_and_streams(backend):
-    assert sh(backend, "cat; echo out; echo err >&2; exit 7") == (7, b"out\n", b"err\n")
-    assert sh(backend, "exit 255").status == 255
-    assert sh(backend, "kill -s KILL $$").status == -signal.SIGKILL
+def test_statuses_and_streams(runtime):
+    assert sh(runtime, "cat; echo out; echo err >&2; exit 7") == (7, b"out\n", b"err\n")
+    assert sh(runtime, "exit 255").status == 255
+    assert sh(runtime, "kill -s KILL $$").status == -signal.SIGKILL
 
 
-def test_the_environment_is_plain(backend, folder):
-    lines = sh(backend, "env", cwd=folder).stdout.decode().splitlines()
+def test_the_environment_is_plain(runtime, directory):
+    lines = sh(runtime, "env", cwd=directory).stdout.decode().splitlines()
     assert [line for line in lines if line.startswith(("PG", "LANG", "LC_"))] == ["LC_ALL=C"]
-    assert sh(backend, "id -u").stdout != b"0\n"
-    assert sh(backend, "pwd", cwd=folder).stdout == f"{folder}\n".encode()
+    given = runtime.run("sh", ["-c", 'printf %s "$PGHOST"'], env={"PGHOST": AWKWARD}, timeout=30)
+    assert given.stdout.decode() == AWKWARD
+    assert sh(runtime, "id -u").stdout != b"0\n"
+    assert sh(runtime, "pwd", cwd=directory).stdout == f"{directory}\n".encode()
 
 
-def test_a_late_program_is_ended_with_its_children(backend, folder):
+def test_a_late_program_is_ended_with_its_children(runtime, directory):
     with pytest.raises(WaitTimeout, match=r"waited 1 s for sh to finish\n[0-9]+") as late:
-        sh(backend, "sleep 600 & echo $!; wait", timeout=1, cwd=folder)
-    assert backend.find_process(int(str(late.value).split()[-1]), folder) is None
+        sh(runtime, "sleep 600 & echo $!; wait", timeout=1, cwd=directory)
+    assert runtime.find_process(int(str(late.value).split()[-1]), directory) is None
 
 
-def test_a_background_program(backend, folder):
-    backend.write(folder, {"log": b"before\n"})
+def test_a_background_program(runtime, directory):
+    runtime.write(directory, {"log": b"before\n"})
     args = ["-c", "echo out; echo err >&2; exec sleep 600"]
-    process = backend.spawn("sh", args, log=folder / "log", cwd=folder)
-    eventually(lambda: backend.read(folder / "log") == b"before\nout\nerr\n")
+    process = runtime.spawn("sh", args, log=directory / "log", cwd=directory)
+    eventually(lambda: runtime.read(directory / "log") == b"before\nout\nerr\n")
     assert process.poll() is None
-    assert backend.find_process(process.pid, folder / "elsewhere") is None
-    found = backend.find_process(process.pid, folder)
+    assert runtime.find_process(process.pid, directory / "elsewhere") is None
+    found = runtime.find_process(process.pid, directory)
     assert found.poll() is None
     found.signal(signal.SIGTERM)
     eventually(lambda: process.poll() == -signal.SIGTERM and found.poll() is not None)
     process.signal(signal.SIGTERM)
 
 
-def test_a_slow_program_holds_up_no_other_thread(backend, folder):
+def test_a_slow_program_holds_up_no_other_thread(runtime, directory):
     def round_trip(number):
-        backend.write(folder, {str(number): b"%d" % number})
-        return int(sh(backend, 'cat "$1"', number, cwd=folder).stdout)
+        runtime.write(directory, {str(number): b"%d" % number})
+        return int(sh(runtime, 'cat "$1"', number, cwd=directory).stdout)
 
     with ThreadPoolExecutor(5) as threads:
-        slow = threads.submit(sh, backend, "until [ -e go ]; do sleep 0.1; done", cwd=folder)
+        slow = threads.submit(sh, runtime, "until [ -e go ]; do sleep 0.1; done", cwd=directory)
         assert list(threads.map(round_trip, range(20))) == list(range(20))
-        backend.write(folder, {"go": b""})
+        runtime.write(directory, {"go": b""})
         assert slow.result().status == 0
 
 
@@ -184,7 +195,7 @@ def test_a_pair(server):
         "mv PG_VERSION was; mv pg_hba.conf PG_VERSION; ln -s / pg_hba.conf; ln pg_ident.conf twin",
         "rm -r pg_xact; chmod 750 .",
     ],
-    ids=["files", "names", "folders"],
+    ids=["files", "names", "directories"],
 )
 def test_no_cluster_shows_what_an_earlier_one_did(server, damage):
     describe = "find . -type f -perm 600 -links 1 ! -name pg_control ! -path './pg_wal/*'"
@@ -195,3 +206,134 @@ def test_no_cluster_shows_what_an_earlier_one_did(server, damage):
         assert sh(server.runtime, describe, cwd=cluster.data_dir) != before
     with server.cluster("second") as cluster:
         assert sh(server.runtime, describe, cwd=cluster.data_dir) == before
+
+
+def conf(cluster):
+    endpoint = cluster.endpoint
+    lines = ["listen_addresses = ''", f"port = {endpoint.port}", "fsync = off"]
+    lines.append(f"unix_socket_directories = '{endpoint.socket_dir}'")
+    return {"postgresql.conf": "\n".join(lines).encode()}
+
+
+def start(cluster):
+    cluster.runtime.write(cluster.data_dir, conf(cluster))
+    cluster.start()
+
+
+def ask(cluster, query, **keywords):
+    with psycopg.connect(user="postgres", **{**cluster.endpoint.client, **keywords}) as connection:
+        return connection.execute(query).fetchone()[0]
+
+
+IDENTIFIER = "select system_identifier from pg_control_system()"
+
+
+def test_only_related_clusters_share_an_identifier(server):
+    with server.cluster("a") as a, server.cluster("b") as b, server.cluster("c", like=a) as twin:
+        for cluster in (a, b, twin):
+            start(cluster)
+        assert ask(twin, IDENTIFIER) == ask(a, IDENTIFIER) != ask(b, IDENTIFIER)
+        assert ask(a, "show data_checksums") == "on"
+
+
+def test_a_snapshot_lasts_while_it_is_held(server, runtime):
+    with server.cluster("a") as cluster:
+        runtime.write(cluster.data_dir, {"mine": b"text"})
+        snapshot = server.snapshot(lambda path: runtime.copy_tree(cluster.data_dir, path))
+    for disk in (False, False, False, True):
+        with server.cluster("b", snapshot=snapshot, disk=disk) as copy:
+            assert copy.read("mine") == "text"
+            runtime.write(copy.data_dir, {"mine": b"changed"})
+    path = snapshot.path
+    del snapshot
+    gc.collect()
+    with server.directory("next"):
+        assert runtime.size(path) is None
+
+
+def test_a_cluster_on_a_real_disk(server, runtime):
+    with server.cluster("a", disk=True) as cluster:
+        start(cluster)
+        assert sh(runtime, "stat -f -c %T .", cwd=cluster.data_dir).stdout not in (b"", b"tmpfs\n")
+    assert runtime.size(cluster.directory) is None
+
+
+def test_tcp_needs_the_password_and_the_port_stays_reserved(server, runtime):
+    with server.cluster("a", tcp=True) as cluster:
+        start(cluster)
+        assert ask(cluster, "select inet_client_addr() is not null")
+        with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
+            ask(cluster, "select 1", password="wrong")
+        cluster.stop()
+        with socket.socket() as other, pytest.raises(OSError, match="in use"):
+            other.bind(("127.0.0.1", int(cluster.endpoint.client["port"])))
+        runtime.write(cluster.data_dir, {"pg_hba.conf": b"host all all all reject\n"})
+        cluster.start()
+        with pytest.raises(psycopg.OperationalError, match="rejects connection"):
+            ask(cluster, "select 1")
+
+
+def test_a_server_that_started_early_is_handed_out_only_if_it_is_the_same(server, monkeypatch):
+    def is_early(files=conf):
+        now = server.runtime.list_dir(server.runtime.root)
+        with server.started("early", files) as cluster:
+            cluster.await_ready()
+            assert cluster.read("postgresql.conf").encode() == files(cluster)["postgresql.conf"]
+            return cluster.directory.name in now
+
+    assert [is_early(), is_early(), is_early()] == [False, False, True]
+    assert not is_early(lambda one: {"postgresql.conf": b"#\n" + conf(one)["postgresql.conf"]})
+    monkeypatch.setenv("PATCHED", "1")
+    assert not is_early()
+    server.end_early_start()
+    assert not any("early" in name for name in server.runtime.list_dir(server.runtime.root))
+
+
+def test_a_logs_tail_is_safe_to_show_and_the_rest_is_not_read(server, runtime, monkeypatch):
+    with server.empty_cluster("a") as cluster:
+        last = "create role r password 'secret'\n\x1b[2J\r\n"
+        fill = '{ yes filler | head -c 3000000; echo; printf %s "$1"; } >server.log'
+        sh(runtime, fill, last, cwd=cluster.directory)
+        sizes, read = [], runtime.read
+
+        def measured(*args):
+            sizes.append(len((content := read(*args)) or b""))
+            return content
+
+        monkeypatch.setattr(runtime, "read", measured)
+        tail = cluster.log_tail(lines=2)
+        assert tail.startswith("create role r password")
+        assert tail.endswith("\n<U+001B>[2J<CR>")
+        assert "secret" not in tail
+        assert 0 < sum(sizes) < 300_000
+
+
+def test_an_offset_in_the_log_holds_across_restarts_and_files(server):
+    with server.cluster("a") as cluster:
+        cluster.runtime.write(cluster.data_dir, conf(cluster))
+        cluster.start({"logging_collector": "on", "log_filename": "first.log"})
+        cluster.stop()
+        before = cluster.read_log()
+        assert b"ready to accept" in before
+        cluster.start({"logging_collector": "on", "log_filename": "second.log"})
+        eventually(lambda: "ready to accept" in cluster.log(len(before)))
+        assert cluster.read_log().startswith(before)
+        assert cluster.log().count("ready to accept") == 2
+
+
+def test_a_postmaster_that_pg_ctl_started_is_adopted(server, runtime):
+    with server.cluster("a") as cluster:
+        start(cluster)
+        args = ["restart", "-D", str(cluster.data_dir), "-l", str(cluster.log_path)]
+        first = cluster.pid
+        assert runtime.run("pg_ctl", args, timeout=60, endpoint=cluster.endpoint).status == 0
+        assert first != cluster.pid == (pid := int(cluster.read("postmaster.pid").split()[0]))
+    assert runtime.find_process(pid, runtime.root) is None
+
+
+def test_arguments_of_initdb(server):
+    for refused in ("--waldir=/x", "-cwork_mem=1MB"):
+        with pytest.raises(SetupError, match=f"cannot be given {refused}"):
+            server.cluster("a", initdb=[refused])
+    with pytest.raises(ServerError, match=r"initdb failed(.|\n)*junk"):
+        server.cluster("a", initdb=["--junk"])
