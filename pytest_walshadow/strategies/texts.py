@@ -126,7 +126,7 @@ _OTHER_LINES = st.sampled_from(
 # Past the sizes of the server's buffers, and of those that a tool is likely to have.
 _LENGTHS = st.sampled_from([1025, 2049, 4097, 8193, 20_000, 1100, 1500])
 _MAX_TRIM = 24
-_KEPT = st.sampled_from(range(_MAX_TRIM * 32))
+_KEPT = st.sampled_from(range(_MAX_TRIM * 32))  # so that few draws are trimmed
 
 
 @cached

@@ -507,7 +507,9 @@ DATABASE_LISTS = (
 
 # Only random search draws from the tables below, so a change to one alters no baseline.
 
-MORE_NEAR_NUMBERS = _words("09 089 0xg 0o17 0b2 0x1p4 +0 0e999 4294967297 1e309 1e999 1e-999 ١")
+MORE_NEAR_NUMBERS = _words("""
+    09 089 0xg 0o17 0b2 0x1p4 +0 0e999 1_000 4294967297 1e309 1e999 1e-999 ١
+""")
 DOUBTFUL_LINES = (
     *("= {1}", "{0} == {1}", "{0}: {1}", "{0} = '{1}' 'x'", "{0} = '{1}'x'", "{0} = '{1}\n'"),
     *("{0} = '{1}\\\n'", "; {0} = {1}", "[{0}]", "{0} = {1}\r{0} = {1}", "{0} = ‘{1}’"),
