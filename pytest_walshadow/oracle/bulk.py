@@ -135,7 +135,7 @@ class BulkProbe:
 
     def _syntax_errors(self, batch: TextBatch) -> set[int]:
         """From the log of `postgres -C`, since only a postmaster reads on after a syntax error."""
-        directory = self._cluster.folder / "batch"
+        directory = self._cluster.directory / "batch"
         # An error on the last line shows that all was read, and keeps anything from being applied.
         files = {**batch.files, MAIN_FILE: batch.files[MAIN_FILE] + b"the end !\n"}
         self._put(directory, files)
@@ -149,7 +149,7 @@ class BulkProbe:
 
     def _log_of(self, args: Sequence[str]) -> bytes:
         """Through a file, since a pipe would wake this process for each message."""
-        log = self._cluster.folder / "batch.log"
+        log = self._cluster.directory / "batch.log"
         process = self._runtime.spawn("postgres", args, log=log, cwd=log.parent)
         try:
             wait_until(

@@ -109,8 +109,8 @@ LAYOUTS = {
     "no walsender": lambda layout: layout.walsender is None,
     "walsender": lambda layout: layout.walsender is not None,
     "no bridge": lambda layout: layout.bridge is None,
-    "bridge without a folder": lambda layout: layout.bridge and not layout.bridge.library_dir,
-    "bridge with a folder": lambda layout: layout.bridge and layout.bridge.library_dir,
+    "bridge without a directory": lambda layout: layout.bridge and not layout.bridge.library_dir,
+    "bridge with a directory": lambda layout: layout.bridge and layout.bridge.library_dir,
     "raised floor": lambda layout: layout.floor.max_connections > 100,
     **{f"{char!r} in a path": lambda it, char=char: char in it.segment_dir for char in " '\\%$,"},
 }

@@ -9,9 +9,8 @@ from functools import cache
 from random import Random
 from typing import NamedTuple
 
-from pytest_walshadow import guc
 from pytest_walshadow.cases import Case, Recorded
-from pytest_walshadow.conform.agreement import disagreements
+from pytest_walshadow.conform.agreement import disagreements, model_of
 from pytest_walshadow.conform.fuzz.inputs import Input, InputGenerator
 from pytest_walshadow.conform.shrinking import cuts, shrink
 from pytest_walshadow.guc.reader import MAIN_FILE
@@ -65,7 +64,8 @@ class Comparison(NamedTuple):
 
 
 def run_random(major: int, seed: str, servers: FuzzServers) -> list[Batch]:
-    oracle, catalog = servers.oracle(major), guc.catalog(major)
+    oracle = servers.oracle(major)
+    catalog = model_of(oracle).catalog
     generator = InputGenerator(catalog, Random(seed), oracle.is_quick)
     batch = Batch(major)
     for drawn in [generator.draw() for _ in range(BATCH_SIZE)]:
@@ -87,11 +87,11 @@ def replay(case: Case, oracle: Oracle) -> list[str]:
 
 def compare(drawn: Input, oracle: Oracle) -> Comparison:
     answer = oracle.evaluate(drawn.conf, files=drawn.siblings or None)
-    traits = oracle.traits
+    model = model_of(oracle)
+    if not model.knows(answer.entries):
+        return Comparison("undecided", [], answer)
     try:
-        result = guc.evaluate(
-            drawn.conf, version=oracle.version, traits=traits, files=drawn.siblings
-        )
+        result = model.evaluate(drawn.conf, drawn.siblings)
     except Exception as error:  # a crash of the model is a finding like any other
         return Comparison("disagreed", [f"the model raised {error!r}"], answer)
     if differences := disagreements(result, answer):

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 
-from pytest_walshadow import guc
+from pytest_walshadow.conform.agreement import model_of
 from pytest_walshadow.conform.fuzz.batches import (
     MAX_FINDINGS,
     Batch,
@@ -46,8 +46,8 @@ def _compare_lines(
     names = {name for name, _ in entries.values()}
     all_outcomes = []
     for major in majors:
-        theirs = servers.bulk(major).read(batch)
-        is_known = {name: guc.evaluate(f"{name} = 1", version=major).ok for name in names}
+        model, theirs = model_of(servers.oracle(major)), servers.bulk(major).read(batch)
+        is_known = {name: model.evaluate(f"{name} = 1").ok for name in names}
         unknown = {line for line, (name, _) in entries.items() if not is_known[name]}
         differing = (syntax_errors ^ theirs.syntax_errors) | (unknown ^ theirs.unknown_names)
         differing.update(line for line, _ in entries.items() ^ theirs.entries.items())
@@ -89,7 +89,8 @@ def _model_reading(batch: TextBatch) -> tuple[set[int], dict[int, tuple[str, str
 def _compare_values(
     name: str, texts: Sequence[bytes], major: int, servers: FuzzServers
 ) -> list[str]:
-    setting, traits = guc.catalog(major).settings[name], servers.oracle(major).traits
+    model = model_of(servers.oracle(major))
+    setting, traits = model.catalog.settings[name], model.traits
 
     def outcome(text: bytes, theirs: str | None) -> str:
         try:
@@ -106,7 +107,7 @@ def _compare_values(
 
 
 def _summarize(space: Space, inputs: Sequence[bytes], outcomes: list[str], oracle: Oracle) -> Batch:
-    """Also asks again, one at a time and through `guc.evaluate`, about a sample of each outcome."""
+    """Also asks again, one at a time and as whole files, about a sample of each outcome."""
     batch = Batch(oracle.version, settings={space.setting} if space.setting else set())
     for outcome in ("disagreed", "accepted", "refused"):
         indexes = [index for index, each in enumerate(outcomes) if each == outcome]
