@@ -15,6 +15,7 @@ from pytest_walshadow.guc.problems import (
     InvalidValue,
     Remedy,
     Undecided,
+    UnknownKeyword,
     new_value,
     removal,
     rename,
@@ -161,8 +162,7 @@ def may_be_new(key: str, known: Catalog) -> bool:
 
 def _study_name(entry: Entry, state: State) -> tuple[str | None, str, Remedy | None]:
     key, known = state.key(entry), state.catalog.with_extensions()
-    letters = _letters(key)
-    same = next((name for name in known.settings if _letters(name) == letters), None)
+    same = same_letters(key, known)
     respelt = _renamed(entry, same, entry.value, state) if same else None
     if stray := stray_character(key):
         return *stray, respelt
@@ -200,9 +200,10 @@ def _study_name(entry: Entry, state: State) -> tuple[str | None, str, Remedy | N
     return None, hint, removal(entry, certain=False)
 
 
-def _letters(name: str) -> str:
-    """What workMem, work.mem and work_mem have in common, once in lower case."""
-    return without_strays(name).replace("_", "").replace(".", "").strip()
+def same_letters(name: str, known: Catalog) -> str | None:
+    """The setting that differs from `name` only in case and punctuation, as from workMem."""
+    letters = re.sub("[-_.]", "", without_strays(fold(name))).strip()
+    return next((k for k in known.settings if k.replace("_", "").replace(".", "") == letters), None)
 
 
 def _renamed(entry: Entry, key: str, value: str, state: State) -> Remedy:
@@ -239,17 +240,27 @@ def explain_value(fault: Fault, state: State) -> Fault:
     if better := repair(setting, entry.value, state):
         hint = f"did you mean {excerpt(better.value)}?"
         remedy = new_value(entry, better.value, certain=better.certain)
-    elif hint is None:
-        example = "30s" if setting.unit in units.TIME else "64MB"
-        hint = (
-            f"write a number, with a unit such as {example}" if setting.unit else "write a number"
-        )
+    elif hint is None or key in OCTAL:
+        hint = _how_to_write(setting)
     elif hint.startswith("remove the line"):
         remedy = removal(entry, certain=False)
     elif bound := re.fullmatch(r"use at (?:least|most) (\S+)", hint):
         remedy = new_value(entry, bound[1], certain=False)
     message = f"{fault.message} ({cause})" if cause else fault.message
     return fault._replace(message=message, hint=hint, remedy=remedy)
+
+
+def value_hint(setting: Setting, value: str, state: State) -> str | None:
+    """What to write in place of a value, if the server is certain to refuse it."""
+    refusal = _refusal(setting, value, state)
+    return (refusal.hint or _how_to_write(setting)) if refusal else None
+
+
+def _how_to_write(setting: Setting) -> str:
+    if fold(setting.name) in OCTAL:
+        return "write the mode in octal, with a leading zero, as in 0600"
+    example = "30s" if setting.unit in units.TIME else "64MB"
+    return f"write a number, with a unit such as {example}" if setting.unit else "write a number"
 
 
 def _numeric_cause(setting: Setting, value: str) -> tuple[str, str] | None:
@@ -276,13 +287,17 @@ def repair(setting: Setting, value: str, state: State) -> Repair | None:
 
 def accepts(setting: Setting, value: str, state: State) -> bool:
     """False if the server is certain to refuse the value."""
+    return setting.context != "internal" and _refusal(setting, value, state) is None
+
+
+def _refusal(setting: Setting, value: str, state: State) -> InvalidValue | None:
     try:
         check_hook(setting, parse(setting, value, state.traits), state)
-    except InvalidValue:
-        return False
+    except InvalidValue as refusal:
+        return refusal
     except Undecided:
         pass
-    return setting.context != "internal"
+    return None
 
 
 def is_usual_mode(mode: int) -> bool:
@@ -309,8 +324,19 @@ def _guesses(setting: Setting, value: str, state: State) -> Iterator[Repair]:
             yield Repair(zone, False)
     elif value:
         yield Repair(fold(value), key != "primary_slot_name")
+        yield from (Repair(guess, False) for guess in _text_guesses(setting, value, state))
     for word in get_close_matches(fold(value), [*setting.spellings, *setting.needs], 3):
         yield Repair(word, False)
+
+
+def _text_guesses(setting: Setting, value: str, state: State) -> Iterator[str]:
+    if "slot" in setting.name:
+        yield re.sub("[-.]", "_", fold(value))
+    if "LIST_INPUT" in setting.flags:
+        yield ", ".join(re.findall(r'"[^"]*"|[^\s,;]+', value))
+    if isinstance(refusal := _refusal(setting, value, state), UnknownKeyword):
+        close = nearest(fold(refusal.word), refusal.known, 0.6) or refusal.word
+        yield re.sub(r"[\w-]+", lambda word: close if word[0] == refusal.word else word[0], value)
 
 
 def _in_double_quotes(name: re.Match[str]) -> str:
@@ -328,7 +354,9 @@ def nearest_zone(name: str, known: Catalog) -> str | None:
 
 def _number_guesses(setting: Setting, value: str) -> Iterator[Repair]:
     if fold(setting.name) in OCTAL and (mode := re.fullmatch("(?:0o)?([0-7]{3})", value)):
-        yield Repair("0" + mode[1], is_usual_mode(int(mode[1], 8)))
+        bits = int(mode[1], 8)
+        if is_usual_mode(bits):  # a log that anyone can write is never certain to be meant
+            yield Repair("0" + mode[1], setting.name != "log_file_mode" or not bits & 0o002)
     # 1,500 is a thousand and a half or one and a half, unless the setting is a count.
     is_count = setting.type == "integer" and not setting.unit
     certain = is_count or not re.search(r"[1-9][0-9]*,[0-9]{3}(?![0-9])", value)

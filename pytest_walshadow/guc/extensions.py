@@ -20,6 +20,7 @@ PRELOADS = (SHARED, "session_preload_libraries", "local_preload_libraries")
 # Libraries of other projects whose names look like slips for those of known ones.
 _LOOKALIKES = ("vectors",)
 _MAX_STUDIED = 100
+_PUNCTUATION = r"""[\s,;'"\[\]{}]+"""
 
 
 def library_name(path: str) -> str:
@@ -168,31 +169,30 @@ def _by_suffix(known: Catalog) -> Mapping[str, list[tuple[Extension, Setting]]]:
 
 def library_warnings(key: str, entry: Entry, state: State) -> Iterator[Fault]:
     """What is wrong with a list of libraries. Only the host knows which are installed."""
+    names = [name for name in re.split(_PUNCTUATION, entry.value) if name]
     try:
         paths = split_paths(entry.value, state)
     except InvalidValue:
         message = f"{entry.name} is not a well-formed list, so no library is loaded"
-        names = re.findall(r'[^\s,"]+', entry.value)
-        remedy = new_value(entry, ",".join(names), certain=False)
-        yield Fault("no-effect", entry, message, "put one comma between the names", remedy)
+        guess = new_value(entry, ",".join(names), certain=False)
+        yield Fault("no-effect", entry, message, "put one comma between the names", guess)
         return
     known = state.catalog
-    for path in paths[:_MAX_STUDIED]:
-        pieces = re.findall(r"[^\s,;']+", path)
-        is_plain = bool(pieces) and all(piece in _known_libraries(known) for piece in pieces)
-        if "," in path:
-            message = f"{excerpt(path)} is the name of one library, comma and all"
-            value = entry.value.replace(f'"{path}"', path)
-            remedy = new_value(entry, value, certain=is_plain or "/" not in path)
-            yield Fault("quoted-list", entry, message, "remove the double quotes", remedy)
-        elif pieces and pieces != [path] and "/" not in path:
-            message = f"{excerpt(path)} is read as the name of one library"
-            value = entry.value.replace(f'"{path}"', path).replace(path, ",".join(pieces))
-            hint = "put nothing but a comma between two names"
-            remedy = new_value(entry, value, certain=is_plain)
-            yield Fault("library-name", entry, message, hint, remedy)
-        else:
+    # A path may hold any character, but a plain name has no quotes, brackets or separators.
+    garbled = [p for p in paths if "," in p or ("/" not in p and re.search(_PUNCTUATION, p))]
+    if not garbled:
+        for path in paths[:_MAX_STUDIED]:
             yield from _one_library(key, path, entry, known)
+        return
+    is_plain = _known_libraries(known).issuperset(names)
+    remedy = new_value(entry, ",".join(names), certain=is_plain) if names else None
+    if "," in garbled[0]:
+        message = f"{excerpt(garbled[0])} is the name of one library, comma and all"
+        yield Fault("quoted-list", entry, message, "remove the double quotes", remedy)
+    else:
+        message = f"{excerpt(garbled[0])} is read as the name of one library"
+        hint = "write the names with nothing but commas between them"
+        yield Fault("library-name", entry, message, hint, remedy)
 
 
 def _known_libraries(known: Catalog) -> frozenset[str]:

@@ -62,6 +62,7 @@ _USUAL_SIZES = {
     "wal_buffers": 128,
     "wal_keep_size": 120,
 }
+_MAX_MERGED = 1000
 _KILOBYTES = {"kB": 1, "8kB": 8, "MB": 1024}
 
 
@@ -343,6 +344,8 @@ def overridden(config: Config, entries: list[Entry], state: State) -> Iterator[F
 
 def _merged(loser: Entry, winner: Entry, state: State) -> Remedy | None:
     """Certain within one file, if every library that it adds comes with the server."""
+    if len(winner.value) > _MAX_MERGED:  # it is split once for each line that it overrides
+        return None
     try:
         first, last = split_paths(loser.value, state), split_paths(winner.value, state)
     except InvalidValue:

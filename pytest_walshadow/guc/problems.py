@@ -1,5 +1,6 @@
 """What the model reports, and the two ways in which a rule can decline a value."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from pytest_walshadow.errors import WalshadowError
@@ -124,6 +125,15 @@ class InvalidValue(Exception):
         self.reason = reason
         self.hint = hint
         self.code = code
+
+
+class UnknownKeyword(InvalidValue):
+    """A list holds `word`, which is not one of the `known` keywords."""
+
+    def __init__(self, reason: str, hint: str, word: str, known: Collection[str]) -> None:
+        super().__init__(reason, hint)
+        self.word = word
+        self.known = known
 
 
 class Undecided(Exception):

@@ -3,7 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from pytest_walshadow.guc.advice import accepts, repair, stray_character, without_strays
+from pytest_walshadow.guc.advice import (
+    accepts,
+    repair,
+    same_letters,
+    stray_character,
+    value_hint,
+    without_strays,
+)
 from pytest_walshadow.guc.lexer import (
     INCLUDES,
     is_valid_name,
@@ -65,23 +72,27 @@ def explain_syntax(fault: Fault, state: State) -> Fault:
     cause, hint = (
         _odd_bytes(line)
         or _foreign_line(line)
-        or (_bad_value(name, rest, state) if named else _bad_name(name))
+        or (_bad_value(name, rest, state) if named else _bad_name(name, state))
     )
     entry = fault.entry._replace(name=name if named else "")
-    remedies = (_rewrite(entry, *attempt, state) for attempt in _rewritten_lines(text))
+    remedies = (_rewrite(entry, *attempt, state) for attempt in _rewritten_lines(text, state))
     remedy = next(filter(None, remedies), None) if len(text) <= _MAX_LINE else None
     return Fault(fault.code, entry, f"syntax error: {cause}", hint, remedy)
 
 
 def _explain_name(fault: Fault, state: State) -> Fault:
-    name = without_strays(fault.entry.name).strip().replace("-", "_")
-    if state.catalog.find(name):
-        remedy = rename(fault.entry, name, certain=state.catalog.key(name) not in state.origins)
+    if name := same_letters(fault.entry.name, state.catalog.with_extensions()):
+        remedy = rename(fault.entry, name, certain=name not in state.origins)
         return fault._replace(hint=f"write {name}", remedy=remedy)
     return fault._replace(hint="a name is one word, or two joined by a dot")
 
 
-def _rewritten_lines(text: str) -> Iterator[tuple[str, bool]]:
+def _without_hyphens(name: str, state: State) -> str:
+    meant = "-" in name and same_letters(name, state.catalog.with_extensions())
+    return meant or name.replace("-", "_")
+
+
+def _rewritten_lines(text: str, state: State) -> Iterator[tuple[str, bool]]:
     """Lines that may have been meant, the likeliest first, and whether each would be certain."""
     if comment := re.fullmatch(r"(\s*)(?:;|--|//)(.*)", text):
         yield f"{comment[1]}#{comment[2]}", True
@@ -94,7 +105,7 @@ def _rewritten_lines(text: str) -> Iterator[tuple[str, bool]]:
     if not match:
         return
     indent, name, equals, rest = match.groups()
-    start = indent + name.replace("-", "_") + (" = " if equals.startswith(":") else equals)
+    start = indent + _without_hyphens(name, state) + (" = " if equals.startswith(":") else equals)
     # Without an equals sign, the line may as well be prose that has lost its #.
     is_assignment = bool(equals.strip())
     yield start + rest, is_assignment
@@ -102,6 +113,10 @@ def _rewritten_lines(text: str) -> Iterator[tuple[str, bool]]:
         yield start + ended[1] + ended[2], is_assignment
     if quoted := re.fullmatch(r'"([^"\0]*)";?([ \t]*(?:#.*)?)', rest):
         yield start + quote(quoted[1]) + quoted[2], is_assignment and "\\" not in quoted[1]
+    if items := re.fullmatch(r"\[?((?:'[\w$/.-]+', *)*'[\w$/.-]+')\]?([ \t]*(?:#.*)?)", rest):
+        setting = state.catalog.find(name)
+        is_list = setting is not None and "LIST_INPUT" in setting.flags
+        yield start + quote(items[1].replace("'", "")) + items[2], is_assignment and is_list
     value, mark, remark = rest.partition("#")
     bare = value.rstrip(" \t")
     if bare and bare.isprintable() and not re.search(f"'|{_PLACEHOLDER}", bare):
@@ -150,13 +165,13 @@ def _foreign_line(line: str) -> tuple[str, str] | None:
     return next(matches, None)
 
 
-def _bad_name(name: str) -> tuple[str, str]:
+def _bad_name(name: str, state: State) -> tuple[str, str]:
     if not name:
         return "the line does not start with a name", _FORM
     if name.endswith(":"):
         return "a colon does not assign", _FORM
     if is_valid_name(name.replace("-", "_")):
-        return "a name cannot hold a hyphen", f"write {name.replace('-', '_')}"
+        return "a name cannot hold a hyphen", f"write {_without_hyphens(name, state)}"
     if name.count(".") > 1:
         return f"{excerpt(name)} has more than one dot", "a name has at most two parts"
     return f"{excerpt(name)} is not a name", f"{_FORM}, or start a comment with #"
@@ -176,6 +191,8 @@ def _bad_value(name: str, rest: str, state: State) -> tuple[str, str]:
         return f"the line ends with a {mark}", f"remove the {mark}"
     elif re.search(_PLACEHOLDER, value):
         return "a placeholder was not filled in", "PostgreSQL expands no variables or templates"
+    elif re.fullmatch(r"\[.*'.*\]", value):
+        return "a list is one string", "put one pair of quotes around the whole list"
     elif value.startswith("="):
         return "there is more than one equals sign", _FORM
     else:
@@ -183,6 +200,8 @@ def _bad_value(name: str, rest: str, state: State) -> tuple[str, str]:
     setting = state.catalog.find(name)
     if better := setting and repair(setting, value, state):
         value = better.value
+    elif hint := setting and value_hint(setting, value[:_MAX_LINE], state):
+        return cause, hint
     if "=" in value or "@" in value or not value.isprintable():  # it may hold a password
         return cause, "put the value in single quotes"
     return cause, f"write {name} = {quote(value)}"

@@ -33,6 +33,11 @@ CERTAIN = {
     "wal_keep_segments = 64": "wal_keep_size = '1024MB'",
     "force_parallel_mode = off": "debug_parallel_query = off",
     "stats_temp_directory = 'x'": "#stats_temp_directory = 'x'",
+    "pg_stat_statements-track = all": "pg_stat_statements.track = all",
+    "log_destination = 'stderr', 'syslog'": "log_destination = 'stderr, syslog'",
+    "session_preload_libraries = '[pg_trgm, auto_explain]'": (
+        "session_preload_libraries = 'pg_trgm,auto_explain'"
+    ),
     "block_size = 8192": "#block_size = 8192",
     "jit = off\njit = off": "#jit = off\njit = off",
     "synchronous_standby_names = '1 (a-b, c)'": "synchronous_standby_names = '1 (\"a-b\", c)'",
@@ -60,6 +65,10 @@ GUESSED = {
     "max_connections = 3": "max_connections = '4'",
     "min_wal_size = 16MB": "min_wal_size = '32MB'",
     "track_counts = off": "track_counts = 'on'",
+    "log_file_mode = 666": "log_file_mode = '0666'",
+    "log_destination = 'stderr, sislog'": "log_destination = 'stderr, syslog'",
+    "log_destination = 'stderr syslog'": "log_destination = 'stderr, syslog'",
+    "primary_slot_name = my-slot": "primary_slot_name = 'my_slot'",
     "jit = on\njit = off": "#jit = on\njit = off",
     "cluster_name = a -- note": "cluster_name = 'a -- note'",
     "cluster_name = a b#c": "cluster_name = 'a b'#c",
@@ -129,7 +138,17 @@ def test_the_server_takes_what_the_remedies_write(guc_oracle):
 
 
 @pytest.mark.parametrize(
-    "text", ["port = ${PORT}", "port = 1 2", "port = junk", "a.b = 'open", "some words here"]
+    "text",
+    [
+        "port = ${PORT}",
+        "port = 1 2",
+        "port = junk",
+        "log_file_mode = 999",
+        "log_file_mode = 612",
+        "work_mem = 25%",
+        "a.b = 'open",
+        "some words here",
+    ],
 )
 def test_no_remedy_is_made_up(text):
     [found] = checked(text).diagnostics

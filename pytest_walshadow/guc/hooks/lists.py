@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from functools import cache
 
-from pytest_walshadow.guc.problems import InvalidValue, Undecided
+from pytest_walshadow.guc.problems import InvalidValue, Undecided, UnknownKeyword
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import BLANKS, cut_to_name, encode, excerpt, fold
 from pytest_walshadow.guc.values import require_trait
@@ -76,9 +76,8 @@ def items_if_well_formed(
 def require_keywords(words: list[str], known: Collection[str]) -> None:
     for word in words:
         if fold(word) not in known:
-            raise InvalidValue(
-                f"{excerpt(word)} is not one of its keywords", f"choose from {', '.join(known)}"
-            )
+            reason = f"{excerpt(word)} is not one of its keywords"
+            raise UnknownKeyword(reason, f"choose from {', '.join(known)}", word, known)
 
 
 def check_list(text: str, state: State) -> str:
