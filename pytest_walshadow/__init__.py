@@ -1,17 +1,24 @@
-"""Will PostgreSQL read this configuration the way you meant it? A real server is the judge.
+"""Will PostgreSQL do what you meant? A real server is the judge.
 
 Names load on first use, so a pytest run that never asks for a server pays nothing for them.
 
 PYTEST_DONT_REWRITE
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
 
 if TYPE_CHECKING:
     from pytest_walshadow import guc
-    from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
-    from pytest_walshadow.harness.factory import ShadowFactory
+    from pytest_walshadow.harness.factory import NodeFactory, ShadowFactory
+    from pytest_walshadow.nodes.backups import Backup
+    from pytest_walshadow.nodes.links import Link
+    from pytest_walshadow.nodes.node import Node
+    from pytest_walshadow.nodes.server import ProgramError
+    from pytest_walshadow.nodes.sessions import NodeUnreachable
+    from pytest_walshadow.nodes.subscriptions import Subscription
+    from pytest_walshadow.nodes.wal import LSN
     from pytest_walshadow.oracle import Oracle
     from pytest_walshadow.settings import (
         Bridge,
@@ -22,14 +29,20 @@ if TYPE_CHECKING:
         load_settings,
         materialize,
     )
-    from pytest_walshadow.shadow.shadow import Shadow
-    from pytest_walshadow.shadow.source import Source
+    from pytest_walshadow.shadow.shadow import Shadow, Source
 
 __all__ = [
+    "LSN",
+    "Backup",
     "Bridge",
     "Floor",
     "Layout",
+    "Link",
+    "Node",
+    "NodeFactory",
+    "NodeUnreachable",
     "Oracle",
+    "ProgramError",
     "ServerError",
     "Settings",
     "SettingsError",
@@ -37,6 +50,7 @@ __all__ = [
     "Shadow",
     "ShadowFactory",
     "Source",
+    "Subscription",
     "WaitTimeout",
     "WalshadowError",
     "guc",
@@ -44,29 +58,31 @@ __all__ = [
     "materialize",
 ]
 
-_HOMES = {
-    "errors": ("ServerError", "SetupError", "WaitTimeout", "WalshadowError"),
-    "harness.factory": ("ShadowFactory",),
-    "oracle": ("Oracle",),
-    "shadow.shadow": ("Shadow",),
-    "shadow.source": ("Source",),
-    "settings": (
-        "Bridge",
-        "Floor",
-        "Layout",
-        "Settings",
-        "SettingsError",
-        "load_settings",
-        "materialize",
-    ),
-}
-
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # or a type checker would accept any misspelled name
 
     def __getattr__(name: str) -> object:
-        if name == "guc":
-            return import_module(f"{__name__}.guc")
-        for module, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(f"{__name__}.{module}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        match name:
+            case "guc":
+                import pytest_walshadow.guc as home
+
+                return home
+            case "NodeFactory" | "ShadowFactory":
+                import pytest_walshadow.harness.factory as home
+            case "Shadow" | "Source":
+                import pytest_walshadow.shadow.shadow as home
+            case "Oracle":
+                import pytest_walshadow.oracle as home
+            case "Node" | "Backup" | "Link" | "Subscription" | "LSN":
+                import pytest_walshadow.nodes.node as home
+            case "ProgramError":
+                import pytest_walshadow.nodes.server as home
+            case "NodeUnreachable":
+                import pytest_walshadow.nodes.sessions as home
+            case _ if name in __all__:
+                import pytest_walshadow.settings as home
+            case _:
+                raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(home, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

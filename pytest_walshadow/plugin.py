@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import pytest
 
-from pytest_walshadow.harness import fixtures, io_faults, options
+from pytest_walshadow.harness import fixtures, io_faults, marker, options
 
 _RUNS_NO_TEST = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_test")
 _MARKER_HELP = (
     'shadow(settings=None, *, config=None, policy="strict", source=None, versions=None, '
-    "walsender=True, bridge=None): configure this test's shadow and source"
+    "walsender=True, bridge=None, backup=None, initdb=(), archive=False, tcp=False, preload=(), "
+    "disk=False, materializer=None): configure this test's shadow and source"
 )
 
 
@@ -41,7 +42,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    wanted = [item for item in session.items if fixtures.major_of(item) is not None]
+    wanted = [item for item in session.items if marker.major_of(item) is not None]
     if wanted and not any(session.config.getoption(name, False) for name in _RUNS_NO_TEST):
         from pytest_walshadow.harness.run import Run
 

@@ -1,35 +1,82 @@
-"""Pairs on demand, for tests that need several or that run under `@given`."""
+"""Nodes and pairs on demand. The fixtures make theirs in the same way."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, final
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, final
 
 import pytest
 
-from pytest_walshadow.errors import SetupError
-from pytest_walshadow.shadow.pair import start_shadow, start_source
+from pytest_walshadow.guc import Problem
+from pytest_walshadow.harness.marker import Marker
+from pytest_walshadow.harness.run import Run
+from pytest_walshadow.nodes.backups import Backup
+from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.settings import Bridge, Settings, SettingsError
+from pytest_walshadow.shadow import pair
+from pytest_walshadow.shadow.shadow import Shadow, Source
 
-if TYPE_CHECKING:
-    from pytest_walshadow.harness.run import Run
-    from pytest_walshadow.runtime.factory import ClusterFactory
-    from pytest_walshadow.settings import Bridge
-    from pytest_walshadow.shadow.shadow import Shadow
+
+@final
+class NodeFactory:
+    """The type of the `node_factory` fixture."""
+
+    def __init__(self, run: Run, clusters: ClusterFactory) -> None:
+        self._failures = run.failures
+        self._clusters = clusters
+
+    def __repr__(self) -> str:
+        return f"<NodeFactory for PostgreSQL {self._clusters.version}>"
+
+    @contextlib.contextmanager
+    def __call__(
+        self,
+        settings: Mapping[str, object] | None = None,
+        *,
+        backup: Backup | None = None,
+        restore_from: Node | None = None,
+        initdb: Sequence[str] = (),
+        archive: bool = False,
+        tcp: bool = False,
+        disk: bool = False,
+        start: bool = True,
+    ) -> Iterator[Node]:
+        """A primary that lasts for the `with` block.
+
+        It is a new cluster, made with the `initdb` arguments, or a copy of a `backup`. With
+        `restore_from` it then replays that node's WAL, up to the recovery target in `settings`.
+        """
+        failures = self._failures
+        with failures.block() as stack:
+            node = Node.create(
+                self._clusters,
+                settings,
+                group=failures.group,
+                backup=backup,
+                restore_from=restore_from,
+                initdb=initdb,
+                archive=archive,
+                tcp=tcp,
+                disk=disk,
+                start=start,
+            )
+            yield stack.enter_context(failures.watching(contextlib.closing(node)))
 
 
 @final
 class ShadowFactory:
     """The type of the `shadow_factory` fixture. It takes the `shadow` marker's arguments."""
 
-    def __init__(self, run: Run, postgres: ClusterFactory) -> None:
+    def __init__(self, run: Run, clusters: ClusterFactory) -> None:
         self._run = run
-        self._postgres = postgres
-        self._pid = os.getpid()
+        self._clusters = clusters
 
     def __repr__(self) -> str:
-        return f"<ShadowFactory for PostgreSQL {self._postgres.version}>"
+        return f"<ShadowFactory for PostgreSQL {self._clusters.version}>"
 
     @contextlib.contextmanager
     def __call__(
@@ -41,20 +88,76 @@ class ShadowFactory:
         source: Mapping[str, object] | None = None,
         walsender: bool = True,
         bridge: Bridge | None = None,
+        backup: Backup | None = None,
+        initdb: Sequence[str] = (),
+        archive: bool = False,
+        tcp: bool = False,
+        preload: Sequence[str] = (),
+        disk: bool = False,
+        materializer: object = None,
     ) -> Iterator[Shadow]:
-        if os.getpid() != self._pid:  # forks would pick the same folders and ports
-            raise SetupError(
-                "shadow_factory cannot make a pair in a forked process; "
-                "make it before the fork, or use a thread"
-            )
-        run, postgres = self._run, self._postgres
-        loaded = run.load_settings(postgres, config, settings, policy)
-        with contextlib.ExitStack() as stack:
-            primary = stack.enter_context(run.failures.watching(start_source(postgres, source)))
-            making = start_shadow(postgres, primary, loaded, walsender=walsender, bridge=bridge)
-            shadow = stack.enter_context(run.failures.watching(making))
-            try:
-                yield shadow
-            except (Exception, pytest.fail.Exception):
-                run.failures.note_failed_pair(shadow, stack)
-                raise
+        """A shadow and its source, which last for the `with` block."""
+        run, clusters = self._run, self._clusters
+        wanted = Marker(
+            settings=settings,
+            config=config,
+            policy=policy,
+            source=source,
+            walsender=walsender,
+            bridge=bridge,
+            backup=backup,
+            initdb=initdb,
+            archive=archive,
+            tcp=tcp,
+            preload=preload,
+            disk=disk,
+            materializer=materializer,
+        )
+        loaded = load_settings(run, clusters, wanted)
+        with run.failures.block() as stack:
+            primary = stack.enter_context(open_source(run, clusters, wanted))
+            yield stack.enter_context(open_shadow(run, clusters, wanted, primary, loaded))
+
+
+def open_source(
+    run: Run, clusters: ClusterFactory, wanted: Marker
+) -> contextlib.AbstractContextManager[Source]:
+    names = ("backup", "initdb", "archive", "tcp", "preload", "disk")
+    options: dict[str, Any] = {name: getattr(wanted, name) for name in names}
+    making = pair.start_source(clusters, wanted.source, group=run.failures.group, **options)
+    return run.failures.watching(making)
+
+
+@contextlib.contextmanager
+def open_shadow(
+    run: Run, clusters: ClusterFactory, wanted: Marker, source: Source, settings: Settings
+) -> Iterator[Shadow]:
+    with contextlib.ExitStack() as stack:
+        options: dict[str, Any] = {"walsender": wanted.walsender, "bridge": wanted.bridge}
+        if wanted.materializer is not None:
+            starting = pair.subject_as_materializer(wanted.materializer, clusters.major)
+            options["materializer"] = stack.enter_context(starting)
+        making = pair.start_shadow(clusters, source, settings, preload=wanted.preload, **options)
+        yield stack.enter_context(making)
+
+
+def load_settings(
+    run: Run, clusters: ClusterFactory, wanted: Marker, marked: pytest.Item | None = None
+) -> Settings:
+    """`marked` is the test whose marker gave the settings, and so the place of their faults."""
+
+    def placed(problem: Problem) -> Problem:
+        if marked is None or problem.file != "<overrides>":
+            return problem
+        file, line, _ = marked.location
+        return problem._replace(file=file, line=None if line is None else line + 1)
+
+    config = wanted.config or run.config_path
+    try:
+        settings = pair.shadow_settings(clusters, config, wanted.settings, policy=wanted.policy)
+    except SettingsError as error:
+        raise SettingsError(map(placed, error.problems)) from None
+    for problem in map(placed, settings.warnings):
+        warning = pytest.PytestWarning(f"shadow settings: {problem.message}")
+        warnings.warn_explicit(warning, None, problem.file or "", problem.line or 0)
+    return settings

@@ -1,68 +1,93 @@
-"""What a failed test's report says about its servers."""
+"""What a failed test's report says about its nodes, and keeping them if that was asked."""
 
 from __future__ import annotations
 
 import contextlib
+import heapq
+import re
 import shlex
 import sys
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import NamedTuple, TypeVar
 
 import pytest
 
 from pytest_walshadow.errors import WalshadowError
-from pytest_walshadow.masking import mask_passwords
+from pytest_walshadow.masking import mask_line, visible
+from pytest_walshadow.nodes.node import Node, NodeGroup
 
-if TYPE_CHECKING:
-    from pytest_walshadow.nodes.node import Node
-    from pytest_walshadow.shadow.shadow import Shadow
+NodeT = TypeVar("NodeT", bound=Node)
 
-NodeT = TypeVar("NodeT", bound="Node")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?")
+
+
+class _NodeState(NamedTuple):
+    summary: str
+    conf: str
+    log_tail: str
 
 
 class Failures:
     def __init__(self, *, keep: bool) -> None:
+        self.group = NodeGroup()
+        """The current test's nodes."""
         self._keep = keep
-        self._live_nodes: list[Node] = []
+        self._watched: list[Node] = []
         self._kept_notes: list[str] = []
-        # A factory's pair is gone before its test is reported, unless it is held for keeping.
-        # Under Hypothesis many pairs fail, and the last one is the minimal example.
-        self._failed_pair_sections: list[tuple[str, str]] = []
+        # A factory's nodes are gone before their test is reported, unless they are held for
+        # keeping. Under Hypothesis many blocks fail, and the last one is the minimal example.
+        self._last_error: BaseException | None = None
+        self._states_at_error: dict[Node, _NodeState] = {}
         self._held = contextlib.ExitStack()
+
+    def pytest_runtest_logfinish(self) -> None:
+        self.group = NodeGroup()
 
     @contextlib.contextmanager
     def watching(self, making: contextlib.AbstractContextManager[NodeT]) -> Iterator[NodeT]:
-        """While the node lives, a failure's report describes it."""
+        """While the node lives, a failure's report describes it and its group."""
         with making as node:
-            self._live_nodes.append(node)
+            self._watched.append(node)
             try:
                 yield node
             finally:
-                self._live_nodes.remove(node)
+                self._watched.remove(node)
 
-    def note_failed_pair(self, shadow: Shadow, teardown: contextlib.ExitStack) -> None:
-        self.forget_failed_pair()
-        if self._keep:
-            self._held = teardown.pop_all()
-        else:
-            self._failed_pair_sections = _describe([shadow.source, shadow])
+    @contextlib.contextmanager
+    def block(self) -> Iterator[contextlib.ExitStack]:
+        """A factory's `with` block. If it fails, the report still describes the nodes in it."""
+        with contextlib.ExitStack() as stack:
+            try:
+                yield stack
+            except (Exception, pytest.fail.Exception) as error:
+                if error is not self._last_error:  # else an inner block has seen more nodes
+                    self.forget_failed_pair()
+                    self._last_error = error
+                    self._states_at_error = {} if self._keep else _states(self._living())
+                if self._keep:
+                    self._held.enter_context(stack.pop_all())
+                raise
 
     def forget_failed_pair(self) -> None:
-        self._failed_pair_sections = []
+        self._last_error, self._states_at_error = None, {}
         self._held.close()
 
+    def _living(self) -> list[Node]:
+        return [*{node: None for watched in self._watched for node in watched.group.nodes}]
+
     def explain(self, report: pytest.TestReport) -> None:
-        """Add confs and logs to a failure's report, and have its nodes kept if that was asked."""
-        report.sections += _describe(self._live_nodes) + self._failed_pair_sections
-        for node in self._live_nodes if self._keep else ():
-            node._cluster.keeper = partial(self._note_kept, report.nodeid, node)
+        """Add the topology, confs and logs to a report, and have its nodes kept if asked."""
+        living = self._living()
+        report.sections += _sections(self._states_at_error | _states(living))
+        for node in living if self._keep else ():
+            node.cluster.keeper = partial(self._note_kept, report.nodeid, node)
 
     def _note_kept(self, test: str, node: Node, removal: str) -> None:
-        cluster = node._cluster
-        state = f"psql {shlex.quote(node.dsn)}" if cluster.find_running() else "it is not running"
+        state = f"psql {shlex.quote(node.dsn)}" if node.pid else "it is not running"
         self._kept_notes.append(
-            f"{test}: {cluster.title}, in {node.data_dir}\n  connect: {state}\n  remove:  {removal}"
+            f"{test}: {node.cluster.title}, in {node.data_dir}\n"
+            f"  connect: {state}\n  remove:  {removal}"
         )
 
     def take_kept_notes(self) -> list[str]:
@@ -76,11 +101,38 @@ class Failures:
             print(f"walshadow kept {note}", file=sys.stderr)
 
 
-def _describe(nodes: list[Node]) -> list[tuple[str, str]]:
-    sections = []
-    for node in reversed(nodes):
-        role = type(node).__name__.lower()
+def _states(nodes: list[Node]) -> dict[Node, _NodeState]:
+    states = {}
+    for node in nodes:
         with contextlib.suppress(WalshadowError, OSError):  # never hide the failure itself
-            sections.append((f"{role} postgresql.conf", mask_passwords(node.conf)))
-            sections.append((f"{role} log (tail)", node._cluster.log_tail()))
-    return sections
+            conf = "\n".join(
+                visible(mask_line(line.expandtabs())) for line in node.conf.split("\n")
+            )
+            states[node] = _NodeState(node.describe(), conf, node.cluster.log_tail())
+    return states
+
+
+def _sections(states: dict[Node, _NodeState]) -> list[tuple[str, str]]:
+    if not states:
+        return []
+    labels: list[str] = []
+    for count, node in enumerate(states, 1):  # two pairs have the same names
+        labels.append(f"{node.name}#{count}" if node.name in labels else node.name)
+    labelled = list(zip(labels, states, states.values(), strict=True))
+    width = max(map(len, labels))
+    topology = (label + state.summary.removeprefix(node.name) for label, node, state in labelled)
+    logs = (_timed(state.log_tail, label.ljust(width)) for label, _, state in labelled)
+    merged = heapq.merge(*logs, key=lambda entry: entry[0])
+    return [
+        ("topology", "\n".join(topology)),
+        *((f"{label} postgresql.conf", state.conf) for label, _, state in labelled),
+        ("logs (tails, in time order)", "\n".join(line for _, line in merged)),
+    ]
+
+
+def _timed(log: str, label: str) -> Iterator[tuple[str, str]]:
+    """Each line with its time. One that has none stays with the line before it."""
+    time = ""
+    for line in log.split("\n"):
+        time = found[0] if (found := _TIMESTAMP.match(line)) else time
+        yield time, f"{label} | {line}"

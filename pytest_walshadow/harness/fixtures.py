@@ -4,45 +4,67 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.majors import MAJORS, label
+from pytest_walshadow.harness.marker import read_marker
+from pytest_walshadow.majors import DEFAULT_MAJORS, label
 
 if TYPE_CHECKING:
-    from pytest_walshadow.harness.factory import ShadowFactory
+    from pytest_walshadow.harness.factory import NodeFactory, ShadowFactory
+    from pytest_walshadow.harness.marker import Marker
     from pytest_walshadow.harness.run import Run
     from pytest_walshadow.oracle import Oracle
     from pytest_walshadow.runtime.factory import ClusterFactory
-    from pytest_walshadow.shadow.shadow import Shadow
-    from pytest_walshadow.shadow.source import Source
+    from pytest_walshadow.shadow.shadow import Shadow, Source
 
 
 def version_fixture(majors: tuple[int, ...] | None) -> object:
     """A plugin with `shadow_version`. Only with `params=` does Hypothesis tell majors apart."""
 
-    @pytest.fixture(scope="session", params=majors or MAJORS, ids=label)
+    @pytest.fixture(scope="session", params=majors or DEFAULT_MAJORS, ids=label)
     def shadow_version(request: pytest.FixtureRequest) -> int:
         """The PostgreSQL major. A test that uses it, or any server, runs once for each."""
         return int(request.param)
 
+    def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+        """pytest-django asks for its database only at set-up, too late to be parametrized."""
+        if (
+            "shadow_version" not in metafunc.fixturenames
+            and metafunc.definition.get_closest_marker("django_db")
+            and _needs_each_major(metafunc, "django_db_setup", set())
+        ):
+            metafunc.fixturenames.append("shadow_version")
+            chosen = majors or DEFAULT_MAJORS
+            metafunc.parametrize(
+                "shadow_version", chosen, indirect=True, ids=label, scope="session"
+            )
+
     plugin = ModuleType("walshadow_versions")
-    vars(plugin).update(shadow_version=shadow_version)
+    vars(plugin).update(shadow_version=shadow_version, pytest_generate_tests=pytest_generate_tests)
     return plugin
 
 
-def major_of(item: pytest.Item) -> int | None:
-    major = getattr(getattr(item, "callspec", None), "params", {}).get("shadow_version")
-    return major if major in MAJORS else None
+def _needs_each_major(metafunc: pytest.Metafunc, fixture: str, seen: set[str]) -> bool:
+    seen.add(fixture)
+    manager: Any = metafunc.config.pluginmanager.get_plugin("funcmanage")
+    definitions = manager.getfixturedefs(fixture, metafunc.definition) or ()
+    if fixture == "shadow_version":
+        return bool(definitions[-1].params)  # a project may override it with one major
+    needed = {name for definition in definitions for name in definition.argnames}
+    return any(_needs_each_major(metafunc, name, seen) for name in needed - seen)
 
 
 @pytest.fixture(scope="session")
 def _walshadow_run(pytestconfig: pytest.Config) -> Run:
     from pytest_walshadow.harness.run import Run
 
-    return Run.of(pytestconfig)
+    run = Run.of(pytestconfig)
+    if not pytestconfig.pluginmanager.is_registered(run.failures):
+        pytestconfig.pluginmanager.register(run.failures)
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -50,28 +72,31 @@ def _walshadow_postgres(_walshadow_run: Run, shadow_version: int) -> ClusterFact
     return _walshadow_run.pool.get(shadow_version)
 
 
-def _refuse_parameter(request: pytest.FixtureRequest) -> None:
-    """Ignoring it would run the test, perhaps green, on other settings than its author's."""
+def _marker_for(request: pytest.FixtureRequest) -> Marker:
+    # Ignoring a parameter would run the test, perhaps green, on other settings than its author's.
     if hasattr(request, "param"):
         raise SetupError(
             f"{request.fixturename} takes no indirect parameter; give each case a marker, like "
             'pytest.param(..., marks=pytest.mark.shadow({"work_mem": "8MB"}))'
         )
+    marker = read_marker(request.node)
+    if isinstance(marker.backup, str):
+        if (backup := request.getfixturevalue(marker.backup)) is None:
+            raise SetupError(f"the fixture {marker.backup} must return a node's backup(), not None")
+        return marker._replace(backup=backup)
+    return marker
 
 
 @pytest.fixture
 def shadow_source(
     request: pytest.FixtureRequest, _walshadow_run: Run, shadow_version: int
 ) -> Iterator[Source]:
-    """A primary of this test's own."""
-    from pytest_walshadow.harness.marker import read_marker
-    from pytest_walshadow.shadow.pair import start_source
+    """A primary of this test's own, configured by the `shadow` marker."""
+    from pytest_walshadow.harness.factory import open_source
 
-    _refuse_parameter(request)
-    postgres = _walshadow_run.postgres_for(request, shadow_version)
-    with _walshadow_run.failures.watching(
-        start_source(postgres, read_marker(request.node).source)
-    ) as source:
+    marker = _marker_for(request)
+    clusters = _walshadow_run.postgres_for(request, shadow_version)
+    with open_source(_walshadow_run, clusters, marker) as source:
         yield source
 
 
@@ -80,20 +105,21 @@ def shadow(
     request: pytest.FixtureRequest, _walshadow_run: Run, shadow_version: int, shadow_source: Source
 ) -> Iterator[Shadow]:
     """A hot standby that streams from `shadow_source`, configured by the `shadow` marker."""
-    from pytest_walshadow.harness.marker import read_marker
-    from pytest_walshadow.shadow.pair import start_shadow
+    from pytest_walshadow.harness.factory import load_settings, open_shadow
 
-    _refuse_parameter(request)
-    marker = read_marker(request.node)
-    postgres = _walshadow_run.postgres_for(request, shadow_version)
-    settings = _walshadow_run.load_settings(
-        postgres, marker.config, marker.settings, marker.policy, request.node
-    )
-    making = start_shadow(
-        postgres, shadow_source, settings, walsender=marker.walsender, bridge=marker.bridge
-    )
-    with _walshadow_run.failures.watching(making) as shadow:
+    marker = _marker_for(request)
+    clusters = _walshadow_run.postgres_for(request, shadow_version)
+    settings = load_settings(_walshadow_run, clusters, marker, request.node)
+    with open_shadow(_walshadow_run, clusters, marker, shadow_source, settings) as shadow:
         yield shadow
+
+
+@pytest.fixture(scope="session")
+def node_factory(_walshadow_run: Run, _walshadow_postgres: ClusterFactory) -> NodeFactory:
+    """`with node_factory(settings) as node:` gives a new primary, or one from a backup."""
+    from pytest_walshadow.harness.factory import NodeFactory
+
+    return NodeFactory(_walshadow_run, _walshadow_postgres)
 
 
 @pytest.fixture(scope="session")

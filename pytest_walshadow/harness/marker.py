@@ -1,32 +1,47 @@
-"""The `shadow` marker."""
+"""What a test asks for: its `shadow` marker, and its major."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.majors import parse_majors
+from pytest_walshadow.majors import MAJORS, parse_majors
 
 if TYPE_CHECKING:
+    from pytest_walshadow.nodes.backups import Backup
     from pytest_walshadow.settings import Bridge
 
 
 class Marker(NamedTuple):
     settings: Mapping[str, object] | None = None
-    config: Path | None = None
+    config: str | os.PathLike[str] | None = None
     policy: str = "strict"
     source: Mapping[str, object] | None = None
     versions: tuple[int, ...] | None = None
     walsender: bool = True
     bridge: Bridge | None = None
+    backup: Backup | str | None = None
+    initdb: Sequence[str] = ()
+    archive: bool = False
+    tcp: bool = False
+    preload: Sequence[str] = ()
+    disk: bool = False
+    materializer: object = None
 
 
+_SWITCHES = ("walsender", "archive", "tcp", "disk")
 _USAGE = 'write it like @pytest.mark.shadow({"work_mem": "8MB"}, versions=[17, 18])'
+
+
+def major_of(item: pytest.Item) -> int | None:
+    """The major that this run of a test is for; None if it needs no server."""
+    major = getattr(getattr(item, "callspec", None), "params", {}).get("shadow_version")
+    return major if major in MAJORS else None
 
 
 def read_marker(item: pytest.Item) -> Marker:
@@ -59,13 +74,13 @@ def _arguments(mark: pytest.Mark) -> dict[str, Any]:
             raise SetupError(f"the shadow marker has no argument {name!r}, only {known}; {_USAGE}")
         if name in ("settings", "source") and not isinstance(value, Mapping | None):
             raise SetupError(f"the shadow marker's {name} must be a mapping; {_USAGE}")
-        if name == "walsender" and not isinstance(value, bool | None):
-            raise SetupError(f"the shadow marker's walsender is True or False, not {value!r}")
+        if name in _SWITCHES and not isinstance(value, bool | None):
+            raise SetupError(f"the shadow marker's {name} is True or False, not {value!r}")
     return {name: value for name, value in given.items() if value is not None}
 
 
 def _find_config(path: object, item: pytest.Item) -> Path:
-    """A relative path starts from the test's folder, or failing that from rootdir."""
+    """A relative path starts from the test's directory, or failing that from rootdir."""
     if not isinstance(path, str | os.PathLike):
         raise SetupError(f"the shadow marker's config must be the path of a TOML file: {path!r}")
     beside_test, in_root = item.path.parent / path, item.config.rootpath / path
@@ -73,7 +88,7 @@ def _find_config(path: object, item: pytest.Item) -> Path:
 
 
 def config_exists(path: str | Path) -> bool:
-    """Either the file or its folder of fragments will do."""
+    """Either the file or its directory of fragments will do."""
     return os.path.exists(path) or os.path.exists(f"{os.path.splitext(path)[0]}.d")
 
 

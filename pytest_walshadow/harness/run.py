@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import warnings
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,8 +13,7 @@ import pytest
 from pytest_walshadow.errors import SetupError, UnavailableError, WalshadowError
 from pytest_walshadow.harness import options, shipping
 from pytest_walshadow.harness.failures import Failures
-from pytest_walshadow.harness.fixtures import major_of
-from pytest_walshadow.harness.marker import config_exists, read_marker
+from pytest_walshadow.harness.marker import config_exists, major_of, read_marker
 from pytest_walshadow.harness.orphan import OrphanWatch
 from pytest_walshadow.harness.summary import Summary, attach
 from pytest_walshadow.harness.tracebacks import hide_our_frames, mask_report
@@ -24,12 +21,9 @@ from pytest_walshadow.majors import label
 from pytest_walshadow.runtime.pool import BackendChoice, ServerPool
 from pytest_walshadow.runtime.waits import DEFAULT_TIMEOUT
 from pytest_walshadow.runtime.workspace import disk_parent
-from pytest_walshadow.shadow.pair import shadow_settings
 
 if TYPE_CHECKING:
-    from pytest_walshadow.guc import Problem
     from pytest_walshadow.runtime.factory import ClusterFactory
-    from pytest_walshadow.settings import Settings
 
 _NAME = "walshadow-run"
 
@@ -83,34 +77,6 @@ class Run:
     @cached_property
     def config_path(self) -> str | None:
         return shipping.local_path(self._config, self._options.config)
-
-    def load_settings(
-        self,
-        postgres: ClusterFactory,
-        config: str | os.PathLike[str] | None,
-        overrides: Mapping[str, object] | None,
-        policy: str,
-        marked: pytest.Item | None = None,
-    ) -> Settings:
-        """`marked` is the test whose marker gave `overrides`, and so the place of their faults."""
-        from pytest_walshadow.settings import SettingsError
-
-        def placed(problem: Problem) -> Problem:
-            if marked is None or problem.file != "<overrides>":
-                return problem
-            file, line, _ = marked.location
-            return problem._replace(file=file, line=None if line is None else line + 1)
-
-        try:
-            settings = shadow_settings(
-                postgres, config or self.config_path, overrides, policy=policy
-            )
-        except SettingsError as error:
-            raise SettingsError(map(placed, error.problems)) from None
-        for problem in map(placed, settings.warnings):
-            warning = pytest.PytestWarning(f"shadow settings: {problem.message}")
-            warnings.warn_explicit(warning, None, problem.file or "", problem.line or 0)
-        return settings
 
     def prepare(self, items: Sequence[pytest.Item]) -> None:
         """Get the servers that these tests need, and mark the tests that must be skipped."""

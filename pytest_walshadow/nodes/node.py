@@ -1,117 +1,604 @@
-"""What a source and a shadow have in common."""
+"""The one node type, which plays primary and standby alike, as in PostgreSQL's Cluster.pm."""
 
-import abc
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any
+from typing import TypeVar
 
-from psycopg.pq import TransactionStatus
-from psycopg.sql import SQL, Identifier
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.sql import SQL
 
-from pytest_walshadow.nodes import sessions
-from pytest_walshadow.nodes.sessions import Connection, Params, Rows, Session
-from pytest_walshadow.runtime.cluster import Cluster, StopMode
-from pytest_walshadow.runtime.waits import wait_until
+from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.nodes import backups, conf, subscriptions, wal
+from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, SIGNAL_FILES, STANDBY_SIGNAL, Backup
+from pytest_walshadow.nodes.links import Link
+from pytest_walshadow.nodes.server import Server
+from pytest_walshadow.nodes.sessions import DATABASE
+from pytest_walshadow.nodes.subscriptions import Subscription
+from pytest_walshadow.nodes.wal import LSN, ReplayTarget
+from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.runtime.waits import time_limit, wait_until
 
-_LONGEST_IDENTIFIER = 63
+NodeT = TypeVar("NodeT", bound="Node")
+
+# Not the default of 5 s, which a standby would wait after each lost connection.
+_STANDBY_DEFAULTS = {"wal_retrieve_retry_interval": "100ms"}
+_HAS_REPORTED = """
+    select count(*) > 0 from pg_stat_replication
+    where application_name = %s and state = 'streaming' and replay_lsn >= %s::pg_lsn
+"""
+_HAS_DIVERGED = re.compile(
+    r"forked off current database system timeline|of the primary is behind recovery timeline"
+    r"|is not a child of|is not in this server's history"
+)
+_ANYWHERE = LSN("0/0")
 
 
-class Node(abc.ABC):
-    """A PostgreSQL server that belongs to one test."""
+class NodeGroup:
+    """The living nodes of one test. Their shared directory goes with the last of them."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.version = cluster.major
-        self._cluster = cluster
-        self._connections: list[Connection] = []
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._lock = threading.Lock()
+        self._shared_dirs: dict[ClusterFactory, PurePosixPath] = {}
+        self._stack = contextlib.ExitStack()
 
-    def __repr__(self) -> str:
-        state = f"pid {self.pid}" if self.pid else "stopped"
-        return f"<{type(self).__name__} on PostgreSQL {self._cluster.runtime.version}, {state}>"
+    def free_name(self, stem: str) -> str:
+        taken = {node.name for node in self.nodes}
+        return next(name for n in itertools.count(1) if (name := f"{stem}{n}") not in taken)
+
+    def shared_dir(self, factory: ClusterFactory) -> PurePosixPath:
+        with self._lock:
+            if factory not in self._shared_dirs:
+                self._shared_dirs[factory] = self._stack.enter_context(factory.directory("shared"))
+            return self._shared_dirs[factory]
+
+    def remove(self, node: Node) -> None:
+        with self._lock:
+            self.nodes.remove(node)
+            if not self.nodes:
+                self._shared_dirs.clear()
+                self._stack.close()
+
+
+class Node(Server):
+    """A PostgreSQL server, primary or standby, that belongs to one test.
+
+    `node_factory` and `standby` make nodes, and a `Source` and a `Shadow` are nodes too.
+    """
+
+    def __init__(
+        self,
+        factory: ClusterFactory,
+        making: contextlib.AbstractContextManager[Cluster],
+        name: str,
+        group: NodeGroup,
+    ) -> None:
+        super().__init__(making, name)
+        self.group = group
+        """For the plugin: the nodes that were made by the same test."""
+        self._factory = factory
+        self._upstream: Node | None = None
+        self._via: Link | None = None
+        self._slot: str | None = None
+        self._links: list[Link] = []
+        self._archives: list[PurePosixPath] = []  # its own last, after those of its past
+        group.nodes.append(self)
+        self._close_callbacks.callback(group.remove, self)
+
+    _cluster = property(lambda self: self.cluster)  # TEMPORARY ALIAS
+    _conninfo = property(lambda self: self.conninfo)  # TEMPORARY ALIAS
+    _control = property(lambda self: self.control)  # TEMPORARY ALIAS
 
     @property
-    def dsn(self) -> str:
-        """A connection URI for the superuser, in libpq's form."""
-        return sessions.dsn(self._cluster)
+    def is_standby(self) -> bool:
+        """Whether it is in recovery, or would be at its next start."""
+        self.cluster.require_open()
+        # However recovery ends, the server removes these files.
+        peek = self.cluster.runtime.peek
+        return any(peek(self.data_dir / name) is not None for name in SIGNAL_FILES)
 
     @property
-    def pid(self) -> int | None:
-        """The postmaster's id (inside its container, if it has one); None while stopped."""
-        return self._cluster.pid
+    def upstream(self) -> Node | None:
+        """The node that it follows, or None."""
+        return self._upstream if self._upstream and self.is_standby else None
+
+    def lsn(self, kind: str = "flush") -> LSN:
+        """A WAL position: `insert`, `write` or `flush`; on a standby also `receive` or `replay`."""
+        return wal.position(self.cluster, kind)
+
+    def describe(self) -> str:
+        """One line with its role, its upstream and its WAL position."""
+        is_standby = self.is_standby
+        role = "standby" if is_standby else "primary"
+        if is_standby and self._upstream:
+            role += f" of {self._upstream.name}"
+            role += f" via a link ({self._via.state})" if self._via else ""
+        try:
+            return f"{self.name}: {role}, {wal.describe(self.cluster, is_standby=is_standby)}"
+        except (ServerError, psycopg.Error) as error:
+            reason = str(error).partition("\n")[0]
+            return f"{self.name}: {role}, not answering ({reason})"
 
     @property
-    def data_dir(self) -> PurePosixPath:
-        """The data directory (inside its container, if it has one)."""
-        return self._cluster.data_dir
+    def shared_dir(self) -> PurePosixPath:
+        """A directory that the test's nodes can all write (inside their container, if any)."""
+        self.cluster.require_open()
+        return self.group.shared_dir(self._factory)
 
     @property
-    def log(self) -> str:
-        """All that the server has logged, across restarts."""
-        self._cluster.require_open()
-        return self._cluster.log()
+    def archive_dir(self) -> PurePosixPath | None:
+        """Where it archives its WAL, if it has `archive=True` or inherited that."""
+        own = backups.archive_dir(self.cluster)
+        return own if own in self._archives else None
 
-    @property
-    def conf(self) -> str:
-        """The text of postgresql.conf."""
-        self._cluster.require_open()
-        return self._cluster.read("postgresql.conf")
+    # Backups
 
-    def connect(self, **keywords: Any) -> Connection:
-        """A psycopg connection, closed with the node. Keywords are those of `psycopg.connect`."""
-        connection = sessions.connect(self._cluster, **keywords)
-        self._connections = [*(held for held in self._connections if not held.closed), connection]
-        return connection
+    def backup(self, *, cold: bool = False) -> Backup:
+        """A base backup. A `cold` one stops a running server for the copy, and starts it again."""
+        is_up = self._is_up()
+        if not (is_up or cold):
+            raise ServerError(
+                f"{self.cluster.title} is not running; call start() first, or pass cold=True"
+            )
+        with contextlib.ExitStack() as stack:
+            if is_up and cold:
+                self.stop()
+                stack.callback(self.start)
+            return Backup(self._factory, self.cluster, self._inheritable_conf())
 
-    def sql(
-        self, query: Any, params: Params | None = None, *, timeout: float | None = None
-    ) -> Rows:
-        """Run SQL in a new session, commit, and return the rows of its last statement."""
-        with Session(self._cluster, timeout=timeout) as session:
-            rows = session.rows(query, params)
-            if session.connection.info.transaction_status == TransactionStatus.INTRANS:
-                session.rows("commit")
-            return rows
+    def _inheritable_conf(self) -> str:
+        return conf.inheritable(conf.read(self.cluster), self.version)
 
-    def show(self, name: str) -> str:
-        """A setting's value, as SHOW gives it in a new session."""
-        # SHOW works where queries do not (serializable on a standby), but cuts long names.
-        if len(name.encode()) <= _LONGEST_IDENTIFIER and name.lower() != "all":
-            [(value,)] = self.sql(SQL("show {}").format(Identifier(name)))
+    # Physical replication
+
+    def standby(
+        self,
+        settings: Mapping[str, object] | None = None,
+        *,
+        name: str | None = None,
+        slot: str | None = None,
+        via: Link | None = None,
+    ) -> Node:
+        """A new node that streams from this one, inherits its conf, and ends with it.
+
+        `name` is its `application_name`. `slot` is a physical slot, which is created here if need
+        be. `via` is one of this node's links.
+        """
+        changes = conf.checked(settings, self.version)
+        name = self.group.free_name("standby") if name is None else name
+        if not (isinstance(name, str) and re.fullmatch(r"[ -~]{1,63}", name)):
+            raise SetupError(f"a standby's name is 1 to 63 printable ASCII characters: {name!r}")
+        self._require_followable(via)
+        self._create_slot(slot)
+        # A twin replays its upstream's whole history, which these settings would hold up.
+        allows_twin = not any(key.lower().startswith("recovery_") for key in changes)
+        making, is_twin = self._copy_for_standby(self, "standby", allows_twin=allows_twin)
+        node = Node(self._factory, making, name, self.group)
+        with node._closed_on_failure():
+            node.cluster.title = node.cluster.title.replace("standby", f"standby {name!r}", 1)
+            node._upstream, node._via, node._slot = self, via, slot
+            own = {**conf.address(node.cluster), **node._streaming_settings()}
+            if self.archive_dir:
+                own |= backups.archive_settings(node.cluster)
+                node._archives = [*self._archives, backups.archive_dir(node.cluster)]
+            text = node._with_standby_defaults(self._inheritable_conf())
+            text = conf.changed(text, own | changes, self.version)
+            node._write({conf.MAIN: text, conf.AUTO: "", STANDBY_SIGNAL: ""})
+            node.cluster.spawn()
+            target = self._own_end() if is_twin else ReplayTarget(_ANYWHERE)
+            node.cluster.await_ready()
+            node._await_streaming(target)
+            node._pristine_pid = node.pid if is_twin else None
+        self._stack.callback(node.close)
+        return node
+
+    @staticmethod
+    def _copy_for_standby(
+        upstream: Node, role: str, *, allows_twin: bool = True
+    ) -> tuple[contextlib.AbstractContextManager[Cluster], bool]:
+        """The files of a new standby, and whether they are a twin's.
+
+        A twin is a copy of what `upstream` was made from. That is a base backup of it for as long
+        as it has hardly moved, and far quicker to get than a real one.
+        """
+        factory, original = upstream._factory, upstream.cluster
+        tcp, disk = original.endpoint.is_tcp, original.is_on_disk
+
+        @contextlib.contextmanager
+        def backed_up() -> Iterator[Cluster]:
+            with factory.empty_cluster(role, tcp=tcp, disk=disk) as cluster:
+                backups.base_backup(original, cluster.data_dir)
+                cluster.runtime.remove(cluster.data_dir / RECOVERY_SIGNAL)
+                yield cluster
+
+        is_pristine = upstream._pristine_pid is not None and upstream._pristine_pid == upstream.pid
+        if allows_twin and is_pristine and wal.has_first_wal_files(original):
+            return factory.cluster(role, like=original, tcp=tcp, disk=disk), True
+        return backed_up(), False
+
+    def _require_followable(self, via: Link | None) -> None:
+        self.cluster.require_open()
+        if via is not None and via not in self._links:
+            raise SetupError(
+                f"via must be a link to {self.cluster.title}, from its link(): {via!r}"
+            )
+        if not self.cluster.find_running():
+            raise ServerError(f"{self.cluster.title} is not running; call its start() first")
+
+    def _create_slot(self, slot: str | None) -> None:
+        if slot is not None:
+            with self.control() as session:
+                session.rows(
+                    "select pg_create_physical_replication_slot(%(slot)s, true) where not exists"
+                    " (select from pg_replication_slots where slot_name = %(slot)s)",
+                    {"slot": slot},
+                )
+
+    def _streaming_settings(self) -> dict[str, object]:
+        assert self._upstream
+        path = (self._via or self._upstream).conninfo
+        return {
+            "primary_conninfo": make_conninfo(path, application_name=self.name),
+            "primary_slot_name": self._slot,
+        }
+
+    def _with_standby_defaults(self, text: str) -> str:
+        present = conf.names(text, self.version)
+        missing = {name: value for name, value in _STANDBY_DEFAULTS.items() if name not in present}
+        return conf.changed(text, missing, self.version)
+
+    def follow(self, upstream: Node, *, rewind: bool = False, via: Link | None = None) -> None:
+        """Restart as a standby of `upstream`, and wait until it streams.
+
+        With `rewind`, pg_rewind first discards what only this node has, as after a failover.
+        """
+        self._require_able_to_follow(upstream, via)
+        # A clean stop would wait for standbys that may be cut off, and pg_rewind needs none.
+        self.stop("immediate" if rewind and not self.is_standby else "fast")
+        if rewind:
+            backups.rewind(self.cluster, upstream.cluster)
+        upstream._create_slot(self._slot)
+        self._upstream, self._via = upstream, via
+        self._archives = [*upstream._archives, *self._archives]
+        self.cluster.runtime.remove(self.data_dir / RECOVERY_SIGNAL)
+        self._become_standby()
+        # After a rewind, the node opens only once it has all that its upstream had inserted.
+        timeline = upstream._chain_end(self.timeout).timeline
+        logged = self.cluster.log_size()
+        try:
+            self.start()
+            self._await_streaming(ReplayTarget(_ANYWHERE, timeline), logged)
+        except ServerError:
+            self._refuse_if_diverged(logged)
+            raise
+
+    def _require_able_to_follow(self, upstream: Node, via: Link | None) -> None:
+        self.cluster.require_open()
+        if not isinstance(upstream, Node):
+            raise SetupError(f"follow() takes a node, and a link only as via=, not {upstream!r}")
+        upstream._require_followable(via)
+        cannot = f"{self.cluster.title} cannot follow {upstream.cluster.title}"
+        chain = upstream._chain()
+        if self in chain:
+            reason = "is itself" if upstream is self else "follows it; promote that node first"
+            raise SetupError(f"{cannot}, which {reason}")
+        ours, theirs = wal.control_file(self.cluster), wal.control_file(upstream.cluster)
+        if ours.system_identifier != theirs.system_identifier:
+            raise SetupError(
+                f"{cannot}: they are unrelated clusters, with different system identifiers; "
+                "use that node's standby(), or subscribe() for logical replication"
+            )
+        has_been_primary = not self.is_standby and self.cluster.log_size()
+        if has_been_primary and ours.timeline == upstream._chain_end(self.timeout).timeline:
+            raise SetupError(
+                f"{cannot}: each has written its own WAL on timeline {ours.timeline}, which not "
+                "even pg_rewind can mend; use that node's standby()"
+            )
+
+    def _become_standby(self) -> None:
+        present = conf.names(conf.read(self.cluster), self.version)
+        targets = [name for name in present if name.startswith("recovery_target")]
+        write, _ = self._plan_change(dict.fromkeys(targets) | self._streaming_settings())
+        write()
+        self._write({conf.MAIN: self._with_standby_defaults(self.conf), STANDBY_SIGNAL: ""})
+
+    def _refuse_if_diverged(self, logged: int | None) -> None:
+        if logged is not None and _HAS_DIVERGED.search(self.cluster.log(logged)):
+            assert self._upstream
+            raise ServerError(
+                f"{self.cluster.title} has diverged from {self._upstream.cluster.title}; "
+                f"pass rewind=True to discard what only it has\n{self.cluster.diagnosis()}"
+            ) from None
+
+    def _await_streaming(self, target: ReplayTarget, logged: int | None = None) -> None:
+        """Wait until both ends agree that WAL flows, so that a test finds them so."""
+        if self._takes_connections():
+            self._await_replay(target, self.timeout, lambda: self._refuse_if_diverged(logged))
+        self._await_feedback(_ANYWHERE, self.timeout)
+
+    def _takes_connections(self) -> bool:
+        """False for a running standby with hot_standby = off, by its postmaster's status line."""
+        status = self.cluster.runtime.peek(self.data_dir / "postmaster.pid") or b""
+        return not status.rstrip().endswith(b"standby")
+
+    def _await_feedback(self, lsn: LSN, limit: float) -> None:
+        """Wait until the upstream has heard that this node has replayed up to `lsn`."""
+        upstream, name = self._upstream, self._application_name()
+        assert upstream
+        with upstream.control() as session:
+            wait_until(
+                lambda: session.value(_HAS_REPORTED, [name, str(lsn)]),
+                timeout=limit,
+                what=f"{self.cluster.title} to report its replay to {upstream.cluster.title}",
+                diagnose=self._diagnosis,
+            )
+
+    def _application_name(self) -> str:
+        """As the server chooses it (WalReceiverMain), if the test has set its own conninfo."""
+        values = conf.values(conf.read(self.cluster), self.version)
+        given = conninfo_to_dict(values.get("primary_conninfo", "")).get("application_name")
+        return str(given or values.get("cluster_name") or "walreceiver")
+
+    def catch_up(self, timeout: float | None = None, *, lsn: str | None = None) -> None:
+        """Wait until all that the primary has written so far, or up to `lsn`, is replayed here.
+
+        In a cascade that is the primary at its top. If a node on the way was stopped cleanly, it
+        is all that this node had.
+        """
+        limit = time_limit(timeout, self.timeout)
+        self._require_standby()
+        if self._upstream is None and lsn is None:
+            raise SetupError(f"{self.cluster.title} follows no node; pass the lsn= to wait for")
+        target = None if lsn is None else ReplayTarget(LSN(lsn))
+        if self._upstream and (target is None or self._upstream._chain()[-1].pid):
+            # Flushing also lets an `lsn` arrive that was only inserted.
+            end = self._upstream._chain_end(max(limit, wal.MIN_QUERY_TIME))
+            target = target or end
+        assert target
+        if self._upstream and not self._takes_connections():
+            self._await_feedback(target.lsn, limit)
         else:
-            [(value,)] = self.sql("select pg_catalog.current_setting(%s)", [name])
-        return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+            self._await_replay(self._deliver(target), limit)
 
-    @abc.abstractmethod
-    def start(self) -> None:
-        """Start the server and wait until it accepts connections. A running one is left alone."""
+    def _deliver(self, target: ReplayTarget) -> ReplayTarget:
+        """Have the WAL brought to each node on the way that does not stream it."""
+        return self._upstream._deliver(target) if self._upstream and self.is_standby else target
 
-    def stop(self, mode: StopMode = "fast") -> None:
-        """Shut down as `pg_ctl stop --mode` does: "smart", "fast" or "immediate"."""
-        self._cluster.stop(mode)
+    def _chain(self) -> list[Node]:
+        """This node, its upstream, and so on, as far as one that is stopped or follows none."""
+        chain = [self]
+        while chain[-1].pid and (upstream := chain[-1].upstream):
+            chain.append(upstream)
+        return chain
 
-    def restart(self) -> None:
-        self.stop()
-        self.start()
+    def _chain_end(self, timeout: float) -> ReplayTarget:
+        """The end of the WAL that can reach this node's standbys."""
+        top = self._chain()[-1]
+        top.cluster.require_open()
+        stopped_at = None if top.pid else wal.end_after_shutdown(top.cluster)
+        return stopped_at or top._own_end(timeout)
 
-    def kill(self) -> None:
-        """Crash: SIGKILL every process of the server. `start` then runs crash recovery."""
-        self._cluster.kill()
+    def _own_end(self, timeout: float | None = None) -> ReplayTarget:
+        if self.is_standby:
+            return ReplayTarget(wal.position(self.cluster, "replay", timeout))
+        return wal.flush(self.cluster, timeout or self.timeout)
 
-    def _is_up(self) -> bool:
-        """Whether a server runs already. One that is still starting or dying is waited for."""
-        cluster = self._cluster
-        cluster.require_open()
-        wait_until(
-            lambda: not cluster.find_running() or sessions.accepts_connections(cluster),
-            timeout=cluster.timeout,
-            what=f"{cluster.title}, which is running, to accept connections",
-            diagnose=cluster.diagnosis,
+    def _await_replay(
+        self, target: ReplayTarget, limit: float, check: Callable[[], None] = lambda: None
+    ) -> None:
+        watch = wal.ReplayWatch(self.cluster, target, limit, self._pass_floor, self._revive)
+
+        def has_arrived() -> bool:
+            check()
+            return watch.has_arrived()
+
+        goal = f"replay up to {target.lsn}" if target.lsn != _ANYWHERE else "start streaming"
+        with contextlib.closing(watch):
+            wait_until(
+                has_arrived,
+                timeout=limit,
+                what=f"{self.cluster.title} to {goal}",
+                diagnose=lambda: f"{watch.describe(self.name)}\n{self._diagnosis()}",
+            )
+
+    def _diagnosis(self) -> str:
+        nodes = [self, *(self._upstream._chain() if self._upstream else ())]
+        lines = [node.describe() for node in nodes]
+        return "\n".join(lines + [node.cluster.diagnosis() for node in nodes[:2]])
+
+    def _pass_floor(self) -> bool:
+        raise ServerError(
+            f"{self.cluster.title} has paused, as its primary now has a higher setting than it "
+            f"has; raise that here too, with apply()\n{self.cluster.diagnosis()}"
         )
-        return cluster.pid is not None
 
-    def _control(self, timeout: float | None = None) -> Session:
-        return Session(self._cluster, control=True, timeout=timeout)
+    def _revive(self) -> bool:
+        return False
 
-    def _close(self) -> None:
-        # Ending the server first wakes any thread that is blocked on one of these.
-        self._cluster.close()
-        for connection in self._connections:
-            connection.close()
+    def pause(self) -> None:
+        """Pause replay, and wait until it has paused. A restart ends the pause."""
+        self._require_standby()
+        self._command("pg_wal_replay_pause()", "pg_get_wal_replay_pause_state() = 'paused'")
+
+    def resume(self) -> None:
+        """Resume replay."""
+        self._require_standby()
+        with self.control() as session:
+            session.rows("select pg_wal_replay_resume()")
+
+    def promote(self) -> None:
+        """End recovery and wait until writes are accepted. It stays a primary from then on."""
+        self._require_standby()
+        if self._takes_connections():
+            self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
+        else:
+            self.run("pg_ctl", "promote")
+
+    def _require_standby(self) -> None:
+        # If all of its files are gone, the call's own failure says more.
+        if not self.is_standby and self.cluster.runtime.peek(self.data_dir / "PG_VERSION"):
+            history = "was promoted, and is now" if self._upstream else "is"
+            raise ServerError(
+                f"{self.cluster.title} {history} a primary, which replays nothing; "
+                "this call is for a standby, such as follow() makes of it"
+            )
+
+    def _command(self, call: str, effect: str) -> None:
+        with self.control() as session:
+            session.rows(f"select {call}")
+            wait_until(
+                lambda: session.value(f"select {effect}"),
+                timeout=self.timeout,
+                what=f"{call} to take effect on {self.cluster.title}",
+                diagnose=self.cluster.diagnosis,
+            )
+
+    # Links and logical replication
+
+    def link(self) -> Link:
+        """A new path to this node, which a test can cut, stall or delay."""
+        self.cluster.require_open()
+        self._links.append(Link(self._factory, self.cluster, self._stack))
+        return self._links[-1]
+
+    def create_logical_slot(self, name: str, plugin: str, *, dbname: str = DATABASE) -> None:
+        """Create a slot for logical decoding.
+
+        On a standby the SQL function alone would wait until the primary next logs a snapshot.
+        """
+        primary = self._chain()[-1]
+        statement = SQL("select pg_create_logical_replication_slot({}, {})").format(name, plugin)
+        standby_of = None if primary is self else primary.cluster
+        subscriptions.create_slot(self.cluster, statement, dbname, standby_of)
+
+    def subscribe(
+        self,
+        publisher: Node,
+        *,
+        tables: Iterable[str] | None = None,
+        dbname: str = DATABASE,
+        via: Link | None = None,
+        **options: object,
+    ) -> Subscription:
+        """Replicate `tables` from `publisher` logically; by default, all that both nodes have.
+
+        The publisher needs `wal_level = logical`, and may be a standby. `options` are those of
+        CREATE SUBSCRIPTION, like `failover=True`.
+        """
+        if not isinstance(publisher, Node):
+            raise SetupError(f"subscribe() takes the node that publishes, not {publisher!r}")
+        publisher._require_followable(via)
+        primary = publisher._chain()[-1]
+        if self.is_standby or primary is self:
+            raise SetupError(
+                f"{self.cluster.title} cannot subscribe to {publisher.cluster.title}: a subscriber "
+                "is a primary with data of its own, such as node_factory makes"
+            )
+        name = subscriptions.publish(primary.cluster, self.cluster, self.name, tables, dbname)
+        standby_of = None if primary is publisher else primary.cluster
+        if standby_of:
+            publisher.catch_up()
+        path = (via or publisher).conninfo
+        subscriptions.create(self.cluster, name, path, dbname, options, standby_of)
+
+        def find_publisher(conninfo: str) -> tuple[Cluster, Cluster]:
+            """After a failover, ALTER SUBSCRIPTION may have named another node."""
+            wanted = conninfo_to_dict(conninfo)
+            found = publisher
+            for node in publisher.group.nodes:
+                place = conninfo_to_dict(node.conninfo)
+                if all(place[key] == wanted.get(key) for key in ("host", "port")):
+                    found = node
+            return found.cluster, found._chain()[-1].cluster
+
+        return Subscription(name, self.cluster, dbname, find_publisher)
+
+    # Making a primary
+
+    @classmethod
+    def create(
+        cls: type[NodeT],
+        factory: ClusterFactory,
+        settings: Mapping[str, object] | None = None,
+        *,
+        name: str | None = None,
+        group: NodeGroup | None = None,
+        backup: Backup | None = None,
+        restore_from: Node | None = None,
+        initdb: Sequence[str] = (),
+        archive: bool = False,
+        tcp: bool = False,
+        disk: bool = False,
+        start: bool = True,
+    ) -> NodeT:
+        """For the plugin: what `node_factory` does. The caller closes the node."""
+        changes = conf.checked(settings, factory.major)
+        _check_origin(backup, restore_from, initdb)
+        group = group or NodeGroup()
+        role, name = name or "node", name or group.free_name("node")
+        is_plain_start = start and not restore_from
+        snapshot = backup and backup.snapshot(factory, is_recovered=is_plain_start)
+
+        def files(cluster: Cluster, own: Mapping[str, object] = {}) -> dict[str, bytes]:
+            text = backup.conf if backup else conf.primary_defaults(cluster)
+            text = conf.changed(text, {**own, **changes, **conf.address(cluster)}, factory.major)
+            return {conf.MAIN: conf.encoded(text), conf.AUTO: b""}
+
+        is_early = is_plain_start and not (changes or initdb or archive or disk)
+        if is_early:
+            making = factory.started(role, files, snapshot=snapshot, tcp=tcp)
+        else:
+            making = factory.cluster(role, snapshot=snapshot, initdb=initdb, tcp=tcp, disk=disk)
+        node = cls(factory, making, name, group)
+        with node._closed_on_failure():
+            if role != name:
+                node.cluster.title = node.cluster.title.replace(role, f"node {name!r}", 1)
+            if is_early:
+                node.cluster.await_ready()
+            else:
+                own = node._set_up_archives(restore_from, archive)
+                factory.runtime.write(node.data_dir, files(node.cluster, own))
+                if start:
+                    node.start()
+            if is_plain_start and not conf.changes_pg_control(changes, factory.major):
+                node._pristine_pid = node.pid
+        return node
+
+    def _set_up_archives(self, restore_from: Node | None, archive: bool) -> dict[str, str]:
+        settings = {}
+        if source := restore_from:
+            settings = backups.restore_settings(
+                self.cluster, source.cluster, source._archives, is_primary=not source.is_standby
+            )
+            self._archives.append(backups.restore_dir(self.cluster))
+            self._write({RECOVERY_SIGNAL: ""})
+        if archive:
+            settings |= backups.archive_settings(self.cluster)
+            self._archives.append(backups.archive_dir(self.cluster))
+        return settings
+
+
+def _check_origin(backup: object, restore_from: object, initdb: object) -> None:
+    if not isinstance(backup, Backup | None):
+        raise SetupError(f"backup must be what a node's backup() returned, not {backup!r}")
+    if not isinstance(initdb, list | tuple) or not all(isinstance(arg, str) for arg in initdb):
+        raise SetupError(f'initdb is a list of arguments, like ["--wal-segsize=1"], not {initdb!r}')
+    if backup and initdb:
+        raise SetupError("a node from a backup is not made by initdb; pass initdb= to its original")
+    if restore_from is None:
+        return
+    if not (isinstance(restore_from, Node) and backup):
+        raise SetupError("restore_from takes a node, whose WAL is replayed on a backup= of it")
+    restore_from.cluster.require_open()
+    if not restore_from.archive_dir:
+        raise SetupError(
+            f"{restore_from.cluster.title} has no archive to restore from; give it archive=True"
+        )

@@ -1,4 +1,4 @@
-"""Connections to a cluster, and queries with a time limit."""
+"""Addresses of nodes, connections to them, and queries with a time limit."""
 
 import contextlib
 import math
@@ -7,14 +7,16 @@ import socket
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import psycopg
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
+from psycopg.sql import SQL, Identifier
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.masking import mask_passwords
+from pytest_walshadow.runtime.base import NO_SPACE_REMEDY, Endpoint
 from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.waits import time_limit
 
@@ -32,6 +34,20 @@ _CONTROL_OPTIONS = (
     "-c client_encoding=UTF8 -c search_path=pg_catalog -c log_statement=none"
 )
 _PROBE_TIMEOUT = 2.0
+# What InitializeSessionUserId, CheckMyDatabase and process_settings do at a login.
+_LOGIN_REFUSAL = """
+    select case when not rolcanlogin then 'is not permitted to log in'
+                when not has_database_privilege(oid, current_database(), 'connect')
+                then 'has no CONNECT privilege on the database' end
+    from pg_roles where rolname = %s
+"""
+_LOGIN_SETTINGS = """
+    select set_config(split_part(entry, '=', 1), substr(entry, strpos(entry, '=') + 1), false)
+    from (select unnest(setconfig) as entry from pg_db_role_setting
+          where setrole = (select oid from pg_roles where rolname = %s)
+          and setdatabase in (0, (select oid from pg_database where datname = current_database()))
+          order by setdatabase) as entries
+"""
 _environment_lock = threading.Lock()
 
 
@@ -39,24 +55,68 @@ class NodeUnreachable(ServerError, psycopg.OperationalError):
     """No connection could be made. It is psycopg's error too, for tests that expect that."""
 
 
-def dsn(cluster: Cluster) -> str:
-    client = cluster.endpoint.client
-    host, port = client["host"], client["port"]
-    if host.startswith("/"):
-        # Standard URL parsers, as in Rust's and Node's drivers, refuse a user before an empty host.
-        return f"postgresql:///{DATABASE}?user={SUPERUSER}&host={quote(host)}&port={port}"
-    password = f":{quote(client['password'], safe='')}" if "password" in client else ""
-    return f"postgresql://{SUPERUSER}{password}@{host}:{port}/{DATABASE}"
+class Address:
+    """Where a client finds a node, directly or through a link."""
+
+    def __init__(self, client: Mapping[str, str]) -> None:
+        self.host = client["host"]
+        """A loopback address, or the directory of a Unix socket."""
+        self.port = int(client["port"])
+        """With a Unix socket, the number in its name."""
+        self._password = client.get("password")
+
+    def url(
+        self,
+        *others: "Address",
+        dbname: str = DATABASE,
+        user: str = SUPERUSER,
+        scheme: str = "postgresql",
+        **params: object,
+    ) -> str:
+        """A connection URL for any driver. With `others`, it names several hosts, in order.
+
+        `params` become its query, like `target_session_attrs="primary"`. Over TCP it carries the
+        superuser's password; for another `user`, pass `password=`.
+        """
+        places = (self, *others)
+        if strangers := [place for place in others if not isinstance(place, Address)]:
+            raise SetupError(f"url() takes other nodes or links, then keywords: {strangers[0]!r}")
+        ours = next((place._password for place in places if place._password), None)
+        password = params.pop("password", ours if user == SUPERUSER else None)
+        login = {"user": user} | ({} if password is None else {"password": str(password)})
+        # A socket fits only in the query, where SQLAlchemy ("dialect+driver") wants lists too.
+        if any(place.host.startswith("/") for place in places) or (others and "+" in scheme):
+            hosts = ",".join(place.host for place in places)
+            ports = ",".join(str(place.port) for place in places)
+            # Standard URL parsers, as in Rust's and Node's drivers, refuse a user without a host.
+            authority, params = "", {**login, "host": hosts, "port": ports, **params}
+        else:
+            hosts = ",".join(f"{place.host}:{place.port}" for place in places)
+            authority = ":".join(quote(part, safe="") for part in login.values()) + f"@{hosts}"
+        query = "?" + urlencode(params, safe="/,", quote_via=quote) if params else ""
+        return f"{scheme}://{authority}/{quote(dbname, safe='')}{query}"
 
 
-def _parameters(cluster: Cluster, timeout: float) -> dict[str, Any]:
+def node_conninfo(endpoint: Endpoint, password: str | None = None) -> str:
+    """How one server reaches another. Slot synchronization insists on a dbname."""
+    host, port = str(endpoint.socket_dir), endpoint.port
+    return make_conninfo(host=host, port=port, user=SUPERUSER, dbname=DATABASE, password=password)
+
+
+def _parameters(cluster: Cluster, timeout: float, *, by_password: bool = False) -> dict[str, Any]:
+    endpoint = cluster.endpoint
+    by_socket = cluster.runtime.kind == "local" and not by_password
     return {
         "user": SUPERUSER,
         "dbname": DATABASE,
         "connect_timeout": math.ceil(timeout) or 1,  # 0 would mean for ever
         "sslmode": "disable",
         "gssencmode": "disable",
-        **cluster.endpoint.client,
+        **(
+            {"host": str(endpoint.socket_dir), "port": endpoint.port}
+            if by_socket
+            else endpoint.client
+        ),
     }
 
 
@@ -67,7 +127,8 @@ def accepts_connections(cluster: Cluster) -> bool:
 
 
 def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) -> Connection:
-    parameters = _parameters(cluster, cluster.timeout if timeout is None else timeout) | keywords
+    limit = cluster.timeout if timeout is None else timeout
+    parameters = _parameters(cluster, limit, by_password="password" in keywords) | keywords
     if cluster.is_closed:  # its address may be another server's by now
         raise NodeUnreachable(f"{cluster.title} was removed when its test or `with` block ended")
     try:
@@ -101,17 +162,43 @@ def _control_options(major: int) -> str:
 
 
 class Session:
-    """An autocommit connection whose every query ends within a time limit."""
+    """An autocommit connection whose every query ends within a time limit.
+
+    A `control` session is for our own queries: no setting under test can disable it.
+    """
 
     def __init__(
-        self, cluster: Cluster, *, control: bool = False, timeout: float | None = None
+        self,
+        cluster: Cluster,
+        *,
+        control: bool = False,
+        timeout: float | None = None,
+        dbname: str = DATABASE,
+        user: str = SUPERUSER,
     ) -> None:
         self._cluster = cluster
         self._timeout = time_limit(timeout, cluster.timeout)
+        # Only the superuser has a password, and a container is reached only with one.
+        login = user if cluster.runtime.kind == "local" else SUPERUSER
         options = _control_options(cluster.major) if control else None
+        keywords = {"dbname": dbname, "user": login, "options": options}
         self.connection = connect(
-            cluster, timeout, autocommit=True, prepare_threshold=None, options=options
+            cluster, timeout, autocommit=True, prepare_threshold=None, **keywords
         )
+        if login != user:
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(self.connection.close)
+                self._become(user)
+                on_failure.pop_all()
+
+    def _become(self, user: str) -> None:
+        [(refusal,)] = self.rows(_LOGIN_REFUSAL, [user]) or [("does not exist",)]
+        if refusal:
+            raise NodeUnreachable(
+                f'cannot connect to {self._cluster.title}: role "{user}" {refusal}'
+            )
+        self.rows(_LOGIN_SETTINGS, [user])
+        self.rows(SQL("set session authorization {}").format(Identifier(user)))
 
     def __enter__(self) -> "Session":
         return self
@@ -127,17 +214,23 @@ class Session:
         alarm.start()
         try:
             cursor = self.connection.execute(query, params)
+        except psycopg.errors.DiskFull as error:
+            error.args = (f"{error}\n{NO_SPACE_REMEDY}",)
+            raise
         except psycopg.OperationalError:
             if not expired.is_set():
                 raise
-            raise WaitTimeout(
-                f"waited {self._timeout:g} s for {self._cluster.title} to answer "
-                f"{mask_passwords(str(query))!r}; is it blocked by an open transaction? "
-                f"If it is only slow, pass a larger timeout\n{self._cluster.diagnosis()}"
-            ) from None
         finally:
             alarm.cancel()
             alarm.join()
+        # A commit that is cancelled while it waits for a synchronous standby reports success.
+        if expired.is_set():
+            raise WaitTimeout(
+                f"waited {self._timeout:g} s for {self._cluster.title} to answer "
+                f"{mask_passwords(str(query))!r}; is it blocked by an open transaction, or waiting "
+                "for a synchronous standby? If it is only slow, pass a larger timeout\n"
+                + self._cluster.diagnosis()
+            )
         while cursor.nextset():
             pass
         return cursor.fetchall() if cursor.description is not None else []

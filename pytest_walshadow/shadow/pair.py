@@ -2,82 +2,100 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from pytest_walshadow.runtime.base import run_checked
+from pytest_walshadow.errors import SetupError, WalshadowError
+from pytest_walshadow.nodes import conf
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.settings import Bridge, Settings, load_settings
-from pytest_walshadow.shadow.shadow import Shadow
-from pytest_walshadow.shadow.source import Source
+from pytest_walshadow.settings import Layout, Settings, SettingsError, load_settings
+from pytest_walshadow.shadow.shadow import (
+    PRELOAD,
+    ConfWriter,
+    Shadow,
+    Source,
+    library_list,
+    with_alternatives,
+)
+from pytest_walshadow.subjects import Unsupported
+from pytest_walshadow.subjects.subject import Subject
 
-# An eighth of this is the least that a shadow's default shared_buffers can be.
+# With this limit, a shadow's default shared_buffers is the smallest that it can be.
 _SMALL_MEMORY_LIMIT = 1024**3
 
 
 @contextlib.contextmanager
 def start_source(
-    postgres: ClusterFactory, settings: Mapping[str, object] | None = None
+    factory: ClusterFactory,
+    settings: Mapping[str, object] | None = None,
+    *,
+    preload: Sequence[str] = (),
+    **options: Any,
 ) -> Iterator[Source]:
-    """A running primary."""
-    with postgres.cluster("source") as cluster:
-        source = Source(cluster, settings or {})
-        try:
-            source.start()
-            yield source
-        finally:
-            source._close()
+    """A running primary. `options` are those of `Node.create`."""
+    if not isinstance(preload, list | tuple) or not all(isinstance(one, str) for one in preload):
+        raise SetupError(f'preload is a list of libraries, like ["auto_explain"], not {preload!r}')
+    if preload:
+        settings = conf.checked(settings, factory.major)
+        inherited = getattr(options.get("backup"), "conf", "")
+        present = conf.values(conf.changed(inherited, settings, factory.major), factory.major)
+        settings[PRELOAD] = library_list(present.get(PRELOAD), preload)
+    with contextlib.closing(Source.create(factory, settings, name="source", **options)) as source:
+        yield source
 
 
 @contextlib.contextmanager
 def start_shadow(
-    postgres: ClusterFactory,
-    source: Source,
-    settings: Settings,
-    *,
-    walsender: bool = True,
-    bridge: Bridge | None = None,
+    factory: ClusterFactory, source: Source, settings: Settings, **options: Any
 ) -> Iterator[Shadow]:
-    """A running hot standby of `source`."""
-    # The template is a base backup of any source that has hardly moved from it.
-    origin, wal_files = (
-        source._cluster.origin,
-        postgres.runtime.list_dir(source.data_dir / "pg_wal"),
-    )
-    is_cheap = origin and not source._is_customized and wal_files == origin.wal_files
-    like = source._cluster
-    with (
-        postgres.cluster("shadow", like=like)
-        if is_cheap
-        else postgres.empty_cluster("shadow") as cluster
-    ):
-        if not is_cheap:
-            args = ["--pgdata", str(cluster.data_dir), "--dbname", source._conninfo]
-            args += ["--checkpoint=fast", "--wal-method=fetch", "--no-sync", "--no-manifest"]
-            run_checked(postgres.runtime, "pg_basebackup", args, timeout=postgres.timeout)
-        shadow = Shadow(cluster, source, settings, walsender=walsender, bridge=bridge)
-        try:
-            if walsender:
-                shadow._start_streaming()
-            else:
-                shadow.start()
-            yield shadow
-        finally:
-            shadow._close()
+    """A running hot standby of `source`. `options` are those of `Shadow`."""
+    with contextlib.closing(Shadow(factory, source, settings, **options)) as shadow:
+        yield shadow
 
 
 def shadow_settings(
-    postgres: ClusterFactory,
+    factory: ClusterFactory,
     config: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, object] | None = None,
     *,
     policy: str = "strict",
 ) -> Settings:
     """Settings for a test's shadow: small buffers, and any name that this binary knows."""
-    return load_settings(
-        config,
-        version=postgres.major,
-        policy=policy,
-        overrides=overrides,
-        memory_limit=_SMALL_MEMORY_LIMIT,
-        allow_unknown=postgres.knows_setting,
-    )
+    try:
+        return load_settings(
+            config,
+            version=factory.major,
+            policy=policy,
+            overrides=overrides,
+            memory_limit=_SMALL_MEMORY_LIMIT,
+            allow_unknown=factory.knows_setting,
+        )
+    except SettingsError as error:
+        raise with_alternatives(error) from None
+
+
+@contextlib.contextmanager
+def subject_as_materializer(tool: object, major: int) -> Iterator[ConfWriter]:
+    """`tool` is a command, `module:object`, or an object with a `materialize` method."""
+    if not isinstance(tool, str) and not hasattr(tool, "materialize"):
+        raise SetupError(
+            "materializer is a command, module:object, or an object with a materialize method, "
+            f"not {tool!r}"
+        )
+    subject = Subject.start(tool) if isinstance(tool, str) else Subject.in_process(tool)
+
+    def write_conf(table: dict[str, str], layout: Layout) -> str:
+        request = {"version": major, "shadow": table, "layout": layout.to_json()}
+        try:
+            reply = subject.ask({"op": "materialize", **request})
+        except (WalshadowError, Unsupported) as error:
+            said = f"{error}\n{getattr(error, 'stderr', '')}".rstrip()
+            raise SetupError(f"the materializer {subject.name} gave no conf: {said}") from None
+        if "refused" in reply:
+            raise SetupError(f"the materializer {subject.name} refuses: {reply['refused']}")
+        return str(reply["conf"])
+
+    with contextlib.closing(subject):
+        if "materialize" not in subject.roles:
+            raise SetupError(f"the subject {subject.name} does not declare the role materialize")
+        yield write_conf

@@ -1,27 +1,30 @@
-"""Feeding a shadow that has no walsender, as the daemon does: through its segment folder."""
+"""Feeding a shadow that has no walsender, as the daemon does: through its segment directory."""
 
 from pathlib import PurePosixPath
 
-from pytest_walshadow.runtime.base import run_checked
-from pytest_walshadow.shadow.source import Source
+from pytest_walshadow.nodes import backups, wal
+from pytest_walshadow.nodes.node import Node
 
-# restore_command must never see half a segment, even if several threads ship at once.
-_COPY_EACH = """
-from=$1 to=$2 partial=$2/partial.$$; shift 2
-for name; do cp "$from/$name" "$partial" && mv "$partial" "$to/$name" || exit; done
-"""
-_FINISHED_SEGMENTS = """
-    select name from pg_ls_waldir(), pg_walfile_name(pg_switch_wal() - 1) as last
-    where name ~ '^[0-9A-F]{24}$' and name <= last order by name
-"""
+_UNFINISHED = ".unfinished"
 
 
-def ship(source: Source, segment_dir: PurePosixPath) -> None:
-    """Finish the source's current segment, and copy every finished one that the folder lacks."""
-    cluster = source._cluster
-    with source._control() as session:
-        finished = [name for (name,) in session.rows(_FINISHED_SEGMENTS)]
-    present = set(cluster.runtime.list_dir(segment_dir))
-    missing = [name for name in finished if name not in present]
-    args = ["-c", _COPY_EACH, "sh", str(cluster.data_dir / "pg_wal"), str(segment_dir), *missing]
-    run_checked(cluster.runtime, "sh", args, timeout=cluster.timeout)
+def ship(source: Node, segment_dir: PurePosixPath) -> None:
+    """Finish the source's current segment, and copy every finished one that the directory lacks.
+
+    A stopped source cannot finish its last one, so that is marked to be copied again.
+    """
+    cluster, runtime = source.cluster, source.cluster.runtime
+    present = set(runtime.list_dir(segment_dir))
+    marks = {name for name in present if name.endswith(_UNFINISHED)}
+    present -= {mark.removesuffix(_UNFINISHED) for mark in marks}
+    if cluster.find_running():
+        names = wal.finish_segment(cluster)
+    else:
+        last = wal.control_file(cluster).redo_segment
+        names = [name for name in wal.wal_files(cluster) if name <= last]
+        marks.discard(last + _UNFINISHED)
+        runtime.write(segment_dir, {last + _UNFINISHED: b""})
+    missing = [source.data_dir / "pg_wal" / name for name in names if name not in present]
+    backups.copy_wal(cluster, missing, segment_dir)
+    for mark in marks:
+        runtime.remove(segment_dir / mark)

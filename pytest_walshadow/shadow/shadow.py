@@ -1,33 +1,42 @@
-"""The shadow: a hot standby whose conf is written anew at every start."""
+"""The source, and the shadow: a hot standby whose conf is written anew at every start."""
 
-import contextlib
-from collections.abc import Mapping
-from dataclasses import asdict, astuple, replace
-from typing import Literal, final
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, replace
+from pathlib import PurePosixPath
+from typing import final
 
 import psycopg
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
-from pytest_walshadow.nodes import reloads
+from pytest_walshadow.nodes import conf, wal
+from pytest_walshadow.nodes.backups import STANDBY_SIGNAL, Backup
 from pytest_walshadow.nodes.node import Node
-from pytest_walshadow.nodes.sessions import Session
-from pytest_walshadow.runtime.cluster import Cluster
-from pytest_walshadow.runtime.waits import time_limit, wait_until
-from pytest_walshadow.settings import Bridge, Floor, Layout, Settings, shadow_files
+from pytest_walshadow.nodes.wal import ReplayTarget
+from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.runtime.template import Snapshot
+from pytest_walshadow.settings import (
+    Bridge,
+    Floor,
+    Layout,
+    Settings,
+    SettingsError,
+    materialize,
+    shadow_files,
+)
 from pytest_walshadow.shadow import segments
-from pytest_walshadow.shadow.control_file import read_floor
-from pytest_walshadow.shadow.source import Source
 
-_LEAST_QUERY_TIME = 2.0  # however short the wait, one look must be able to finish
-_REPLAY_STATE = """
-    select pg_last_wal_replay_lsn() >= %s::pg_lsn, pg_last_wal_replay_lsn()::text,
-           pg_get_wal_replay_pause_state(),
-           coalesce((select status from pg_stat_wal_receiver), 'stopped')
-"""
-_IS_IN_CONFLICT = """
-    select count(*) > 0 from pg_stat_activity where backend_type = 'startup'
-    and (wait_event_type = 'Lock' or wait_event ~ '^(RecoveryConflict|BufferPin|BufferCleanup)')
-"""
+ConfWriter = Callable[[dict[str, str], Layout], str]
+"""Another tool's materializer: the text of the conf for a `[shadow]` table and a layout."""
+
+PRELOAD = "shared_preload_libraries"
+
+_origin_floors: weakref.WeakKeyDictionary[Snapshot, Floor] = weakref.WeakKeyDictionary()
+
+
+@final
+class Source(Node):
+    """A primary. Get one from the `shadow_source` fixture, or as `shadow.source`."""
 
 
 @final
@@ -36,255 +45,216 @@ class Shadow(Node):
 
     def __init__(
         self,
-        cluster: Cluster,
+        factory: ClusterFactory,
         source: Source,
         settings: Settings,
         *,
-        walsender: bool,
-        bridge: Bridge | None,
+        walsender: bool = True,
+        bridge: Bridge | None = None,
+        preload: Sequence[str] = (),
+        backup: Backup | None = None,
+        materializer: ConfWriter | None = None,
     ) -> None:
-        super().__init__(cluster)
-        self.source = source
+        if backup:
+            snapshot, original = backup.snapshot(factory, is_recovered=False), source.cluster
+            tcp, disk = original.endpoint.is_tcp, original.is_on_disk
+            making = factory.cluster("shadow", snapshot=snapshot, tcp=tcp, disk=disk)
+            is_twin = False
+        else:
+            making, is_twin = self._copy_for_standby(source, "shadow")
+        super().__init__(factory, making, "shadow", source.group)
+        self.source = self._upstream = source
+        """The primary that it was made from."""
         self._settings = settings
-        self._has_started = False
+        self._preload = preload
+        self._materializer = materializer
         self._pid_paused_at_floor: int | None = None
-        self._segment_dir = cluster.folder / "segments"
-        self._layout = Layout(
-            socket_dir=str(cluster.endpoint.socket_dir),
-            port=cluster.endpoint.port,
-            segment_dir=str(self._segment_dir),
-            floor=Floor(),  # every start reads the real one
-            walsender=source._conninfo if walsender else None,
-            bridge=bridge,
-        )
-        cluster.runtime.make_dir(self._segment_dir)
+        with self._closed_on_failure():
+            self._layout = Layout(
+                socket_dir=str(self.cluster.endpoint.socket_dir),
+                port=self.cluster.endpoint.port,
+                segment_dir=str(self.segment_dir),
+                floor=self._first_floor(),
+                walsender=source.conninfo if walsender else None,
+                bridge=bridge,
+            )
+            self.cluster.runtime.make_dir(self.segment_dir)
+            self._write_files({STANDBY_SIGNAL: b""})
+            self.cluster.spawn()
+            # The source does its part while the shadow starts.
+            target = wal.flush(source.cluster, self.timeout) if walsender else None
+            self._await_start()
+            if target:
+                self._await_replay(target, self.timeout)
+                self._pristine_pid = self.pid if is_twin else None
+
+    def _first_floor(self) -> Floor:
+        """Every copy of one snapshot starts from the same floor, so that is read once."""
+        if (origin := self.cluster.origin) is None:
+            return wal.control_file(self.cluster).floor
+        if origin not in _origin_floors:
+            _origin_floors[origin] = wal.control_file(self.cluster).floor
+        return _origin_floors[origin]
 
     @property
     def settings(self) -> Settings:
         """The `[shadow]` settings, over their defaults, that the next start writes."""
         return self._settings
 
+    @property
+    def layout(self) -> Layout:
+        """What walshadow derives for it, as its conf was last written."""
+        return self._layout
+
+    @property
+    def segment_dir(self) -> PurePosixPath:
+        """Where its `restore_command` looks for WAL (inside its container, if it has one)."""
+        return self.cluster.directory / "segments"
+
     def start(self) -> None:
         """Rewrite the conf and start. A shadow found running is adopted, and keeps its values."""
         if not self._is_up():
-            self._spawn(read_floor(self._cluster))
+            self._spawn(wal.control_file(self.cluster).floor)
             self._await_start()
-
-    def _start_streaming(self) -> None:
-        """`start` and `catch_up`, with the source's part done while the shadow starts."""
-        self._spawn(read_floor(self._cluster))
-        target = self.source._flush_wal(self._cluster.timeout)
-        self._await_start()
-        self._await_replay(target, self._cluster.timeout)
 
     def _spawn(self, floor: Floor) -> None:
         self._layout = replace(self._layout, floor=floor)
         self._write_files()
-        self._cluster.spawn()
+        self.cluster.spawn()
 
     def _await_start(self) -> None:
         while True:
             try:
-                self._cluster.await_ready()
+                self.cluster.await_ready()
+                return
             except ServerError as error:
                 floor = self._floor_needed()
                 if floor == self._layout.floor or isinstance(error, WaitTimeout):
                     raise
-            else:
-                self._has_started = True
-                return
             self._spawn(floor)
+
+    def _write_files(self, more: Mapping[str, bytes] = {}) -> None:
+        files = shadow_files(self._settings, self._layout)
+        del files[STANDBY_SIGNAL]  # a promoted shadow stays a primary
+        text = files[conf.MAIN].decode(errors="surrogateescape")
+        if self._materializer:
+            settings = self._settings
+            table = {
+                n: value for n, value in settings.items() if settings.origin(n) != "<defaults>"
+            }
+            text = self._materializer(table, self._layout)
+        files[conf.MAIN] = conf.encoded(self._with_preload(text))
+        self.cluster.runtime.write(self.data_dir, {**files, **more})
+
+    def _with_preload(self, text: str) -> str:
+        if not self._preload:
+            return text
+        libraries = library_list(conf.values(text, self.version).get(PRELOAD), self._preload)
+        return conf.changed(text, {PRELOAD: libraries}, self.version)
+
+    def _inheritable_conf(self) -> str:
+        """Without the bridge, whose socket only one server can have."""
+        text = materialize(self._settings, replace(self._layout, bridge=None))
+        return conf.inheritable(self._with_preload(text), self.version)
 
     def adopt(self, settings: Mapping[str, object] | None = None) -> None:
         """Take over the running server, as a new daemon does: `settings` wait for a restart."""
-        merged = self._settings.merged(settings or {})
-        if not self._cluster.find_running():
-            raise ServerError(f"{self._cluster.title} is not running, so there is none to adopt")
+        merged = self._merged(settings or {})
+        if not self.cluster.find_running():
+            raise ServerError(f"{self.cluster.title} is not running, so there is none to adopt")
         self._settings = merged
 
-    def apply(self, settings: Mapping[str, object]) -> Literal["reload", "restart"]:
-        """Merge in `settings` (None removes an entry), make them live, and say how.
-
-        If they are refused, or the server fails on them, it runs on with the previous ones.
-        """
-        self._cluster.require_open()
-        previous, self._settings = self._settings, self._settings.merged(settings)
+    def _merged(self, settings: Mapping[str, object]) -> Settings:
         try:
-            return self._make_live()
-        except ServerError as error:
-            self._settings = previous
-            try:
-                self._make_live()
-            except ServerError:  # the refused values may keep sessions out
-                self.restart()
-            raise ServerError(f"{error}\nThe previous settings are back in force.") from None
-        except BaseException:
-            self._settings = previous
-            raise
+            return self._settings.merged(settings)
+        except SettingsError as error:
+            raise with_alternatives(error) from None
 
-    def _make_live(self) -> Literal["reload", "restart"]:
-        has_reloaded = False
-        if self._is_up():
-            running_conf = self.conf
+    def _plan_change(
+        self, settings: Mapping[str, object]
+    ) -> tuple[Callable[[], None], Callable[[], None]]:
+        def write(chosen: Settings) -> None:
+            self._settings = chosen
             self._write_files()
-            has_reloaded = reloads.try_reload(self._cluster, running_conf)
-        if not has_reloaded:
-            self.restart()
-        reloads.confirm_accepted(self._cluster)
-        return "reload" if has_reloaded else "restart"
 
-    def catch_up(self, timeout: float | None = None) -> None:
-        """Wait until all that the source has written so far is replayed here.
+        before, after = self._settings, self._merged(settings)
+        return lambda: write(after), lambda: write(before)
 
-        Replay that a raised floor stopped is recovered by a restart. A requested pause is not.
-        """
-        limit = time_limit(timeout, self._cluster.timeout)
-        self._require_standby()
-        target = self.source._flush_wal(max(limit, _LEAST_QUERY_TIME))
-        if not self._layout.walsender:
-            segments.ship(self.source, self._segment_dir)
-        self._await_replay(target, limit)
+    def _become_standby(self) -> None:
+        assert self._upstream
+        self._layout = replace(self._layout, walsender=(self._via or self._upstream).conninfo)
+        self._write_files({STANDBY_SIGNAL: b""})
 
-    def _await_replay(self, target: str, limit: float) -> None:
-        patience = max(limit, _LEAST_QUERY_TIME)
-        with contextlib.closing(_ReplayWatch(self, target, patience)) as watch:
-            wait_until(
-                watch.has_arrived,
-                timeout=limit,
-                what=f"{self._cluster.title} to replay up to {target}",
-                diagnose=watch.diagnosis,
-            )
+    def _deliver(self, target: ReplayTarget) -> ReplayTarget:
+        if self._layout.walsender or not self.is_standby:
+            return super()._deliver(target)
+        segments.ship(self.source, self.segment_dir)
+        return ReplayTarget(target.lsn)
+
+    def _pass_floor(self) -> bool:
+        if self.pid == self._pid_paused_at_floor:
+            return False
+        self.restart()
+        return True
+
+    def _revive(self) -> bool:
+        """Only a server that quit at a raised floor is started again."""
+        if not self.cluster.has_died or self._floor_needed() == self._layout.floor:
+            return False
+        self.start()
+        return True
 
     def pause(self) -> None:
         """Pause replay, and wait until it has paused. A restart ends the pause."""
-        self._require_standby()
-        self._command("pg_wal_replay_pause()", "pg_get_wal_replay_pause_state() = 'paused'")
+        super().pause()
         # If a raised floor got there first, the server cannot tell that a pause was also asked for.
-        if self._floor_needed() != self._layout.floor:
-            self._pid_paused_at_floor = self.pid
+        with self.control() as session:
+            if wal.is_below_floor(self.cluster, session):
+                self._pid_paused_at_floor = self.pid
 
     def resume(self) -> None:
         """Resume replay. Against a raised floor that takes a restart, or the server would quit."""
         self._require_standby()
-        with self._control() as session:
-            if not self._is_below_floor(session):
-                session.rows("select pg_wal_replay_resume()")
-                return
-        self.restart()
+        with self.control() as session:
+            is_below_floor = wal.is_below_floor(self.cluster, session)
+        self.restart() if is_below_floor else super().resume()
 
     def promote(self) -> None:
-        """End recovery and wait until writes are accepted. It stays a primary from then on."""
-        self._cluster.require_open()
-        while not self._is_promoted:
+        """End recovery and wait until writes are accepted. A second call does nothing."""
+        while self.is_standby:
             try:
-                self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
+                super().promote()
                 return
             except psycopg.OperationalError:
                 # Promotion first replays what was received, and the server quits at a raised floor.
-                was_stopped = self.pid is None and not self._cluster.has_died
+                was_stopped = self.pid is None and not self.cluster.has_died
                 if was_stopped or self._floor_needed() == self._layout.floor:
                     raise
             self.restart()
 
-    def _require_standby(self) -> None:
-        self._cluster.require_open()
-        if self._is_promoted:
-            raise ServerError(f"{self._cluster.title} was promoted, and replays nothing any more")
-
-    @property
-    def _is_promoted(self) -> bool:
-        """By whatever means: the server removes this file when its recovery ends."""
-        peek = self._cluster.runtime.peek
-        return (
-            self._has_started
-            and peek(self.data_dir / "standby.signal") is None
-            and peek(self.data_dir / "PG_VERSION") is not None  # or all of its files are gone
-        )
-
-    def _command(self, call: str, effect: str) -> None:
-        with self._control() as session:
-            session.rows(f"select {call}")
-            wait_until(
-                lambda: session.value(f"select {effect}"),
-                timeout=self._cluster.timeout,
-                what=f"{call} to take effect on {self._cluster.title}",
-                diagnose=self._cluster.diagnosis,
-            )
-
-    def _write_files(self) -> None:
-        files = shadow_files(self._settings, self._layout)
-        if self._is_promoted:
-            del files["standby.signal"]
-        self._cluster.runtime.write(self.data_dir, files)
-
-    def _is_below_floor(self, session: Session) -> bool:
-        return any(
-            int(session.value("select current_setting(%s)", [name])) < least
-            for name, least in asdict(read_floor(self._cluster)).items()
-        )
-
     def _floor_needed(self) -> Floor:
         """Never lower than the last: replay may pass several changes before it can open."""
-        return Floor(*map(max, astuple(read_floor(self._cluster)), astuple(self._layout.floor)))
+        floors = wal.control_file(self.cluster).floor, self._layout.floor
+        return Floor(*map(max, *map(astuple, floors)))
 
 
-class _ReplayWatch:
-    """Follows a shadow's replay towards a WAL position, restarting it if a floor is in the way."""
+def library_list(present: object, added: Sequence[str]) -> str:
+    """A value of shared_preload_libraries with more libraries, each quoted if it must be."""
+    items = [name if name.isidentifier() else '"' + name.replace('"', '""') + '"' for name in added]
+    return ",".join([str(present), *items] if present else items)
 
-    def __init__(self, shadow: Shadow, target: str, patience: float) -> None:
-        self._patience = patience
-        self._shadow = shadow
-        self._cluster = shadow._cluster
-        self._target = target
-        self._session: Session | None = None
-        self._last_seen = "the shadow never answered"
 
-    def has_arrived(self) -> bool:
-        try:
-            self._session = self._session or self._shadow._control(self._patience)
-            [(is_past, position, pause, receiver)] = self._session.rows(
-                _REPLAY_STATE, [self._target]
-            )
-            is_held_by_floor = (
-                pause == "paused"
-                and self._shadow.pid != self._shadow._pid_paused_at_floor
-                and self._shadow._is_below_floor(self._session)
-            )
-        except psycopg.OperationalError as error:
-            self._recover_from(error)
-            return False
-        if is_held_by_floor:
-            self._last_seen = f"replay was at {position}, where a raised floor forced a restart"
-            self.close()
-            self._shadow.restart()
-            return False
-        self._last_seen = f"replay is at {position} and the WAL receiver is {receiver}"
-        if pause != "not paused":
-            self._last_seen += "; replay was paused on request, so call resume() first"
-        return bool(is_past and (receiver == "streaming" or not self._shadow._layout.walsender))
+def with_alternatives(error: SettingsError) -> SettingsError:
+    """The error, with what a test can do instead of setting what walshadow owns."""
 
-    def _recover_from(self, error: Exception) -> None:
-        """A lost session is a recovery conflict, a crash restart, or the end of the server."""
-        self.close()
-        self._last_seen = str(error).partition("\n")[0]
-        if self._cluster.find_running():
-            return
-        if not self._cluster.has_died or self._shadow._floor_needed() == self._shadow._layout.floor:
-            raise ServerError(
-                f"{self._cluster.title} is not running, so it cannot catch up; call start() first"
-                f"\n{self._cluster.diagnosis()}"
-            ) from None
-        self._shadow.start()
+    def alternative(name: str | None) -> str:
+        if (name or "").lower() == PRELOAD:
+            return "In a test, pass preload=[...] to the marker or the factory"
+        return "In a test, shadow_source.standby(settings) gives an ordinary standby"
 
-    def diagnosis(self) -> str:
-        source = self._shadow.source._cluster
-        state = self._last_seen
-        with contextlib.suppress(psycopg.Error, ServerError):
-            if self._session and self._session.value(_IS_IN_CONFLICT):
-                state += "; replay waits for a transaction that is open on the shadow, so end that"
-        return "\n".join([state, self._cluster.diagnosis(), source.diagnosis()])
-
-    def close(self) -> None:
-        if self._session:
-            self._session.connection.close()
-            self._session = None
+    return SettingsError(
+        problem._replace(hint=". ".join(filter(None, (problem.hint, alternative(problem.name)))))
+        if problem.code == "owned"
+        else problem
+        for problem in error.problems
+    )

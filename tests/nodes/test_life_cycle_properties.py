@@ -11,7 +11,7 @@ from hypothesis.stateful import (
 )
 
 from pytest_walshadow import guc, materialize
-from pytest_walshadow.nodes import reloads
+from pytest_walshadow.nodes import conf
 from tests.support import eventually
 
 SEEDED = settings(
@@ -40,11 +40,11 @@ DISRUPTIVE = re.compile(
 )
 
 
-def pending_after_reload(shadow, conf):
+def pending_after_reload(shadow, text):
     """What the server itself says must wait for a restart."""
-    cluster = shadow._cluster
-    cluster.runtime.write(cluster.data_dir, {"postgresql.conf": conf.encode()})
-    reloads.reload(cluster)
+    cluster = shadow.cluster
+    cluster.runtime.write(cluster.data_dir, {"postgresql.conf": text.encode()})
+    shadow.reload()
     pending = shadow.sql("select lower(name) from pg_settings where pending_restart")
     # A line that the command line overrides is pending for ever.
     return {name for (name,) in pending} - set(cluster.endpoint.server_options)
@@ -56,8 +56,8 @@ def test_the_restart_prediction_matches_pending_restart(shadow, shadow_version):
     def check(before, after):
         shadow.adopt(dict.fromkeys(SPELLINGS) | before)
         shadow.restart()
-        old, new = shadow.conf, materialize(shadow.settings.merged(after), shadow._layout)
-        predicted = reloads.needs_restart(old, new, version=shadow_version)
+        old, new = shadow.conf, materialize(shadow.settings.merged(after), shadow.layout)
+        predicted = conf.needs_restart(old, new, version=shadow_version)
         assert predicted == pending_after_reload(shadow, new)
 
     check()
@@ -81,7 +81,7 @@ def test_the_prediction_holds_for_every_number_and_switch(shadow, shadow_version
     moved = {name: moved[name] for name in moved.keys() - refused - result.undecided}
     new = "".join(line for line in old.splitlines(True) if line.split(" ")[0] not in moved)
     new += guc.render(moved)
-    predicted = reloads.needs_restart(old, new, version=shadow_version)
+    predicted = conf.needs_restart(old, new, version=shadow_version)
     assert len(moved) > 150
     assert "shared_buffers" in predicted
     assert predicted == pending_after_reload(shadow, new)

@@ -1,11 +1,12 @@
-"""What both nodes offer. Everything in this folder runs on both back ends."""
+"""What every node offers. Everything in this directory runs on both back ends."""
 
 import signal
 
 import psycopg
 import pytest
 
-from pytest_walshadow import ServerError, SettingsError, SetupError, WaitTimeout
+from pytest_walshadow import LSN, ServerError, SettingsError, SetupError, WaitTimeout
+from tests.nodes.support import any_major
 
 
 @pytest.mark.shadow({"shared_buffers": "64MB", "app.note": "it's C:\\temp"})
@@ -76,7 +77,7 @@ def test_stop_start_and_restart(shadow):
 
 
 def test_start_does_not_adopt_a_dying_server(shadow):
-    shadow._cluster.signal(signal.SIGKILL)
+    shadow.cluster.signal(signal.SIGKILL)
     shadow.start()
     assert shadow.sql("select 1") == [(1,)]
 
@@ -124,3 +125,68 @@ def test_the_conf_under_test_cannot_disable_our_own_queries(shadow):
     assert shadow.apply(dict.fromkeys(HOSTILE.keys() - {"logging_collector"})) == "reload"
     assert shadow.sql("select count(*) from t") == [(0,)]
     assert "ready to accept read-only connections" in shadow.log
+
+
+@any_major
+def test_files_the_log_and_polling(shadow_source):
+    node = shadow_source
+    node.write_file("conf.d/extra.conf", "work_mem = '5MB'  # é\n")
+    node.write_file("postgresql.conf", node.conf + "include_dir = 'conf.d'\n")
+    node.write_file(node.shared_dir / "raw", b"\xff\0")
+    assert node.read_file("conf.d/extra.conf").endswith("é\n")
+    assert node.read_file(node.shared_dir / "raw").encode(errors="surrogateescape") == b"\xff\0"
+    node.reload()
+    offset = node.wait_for_log('"work_mem" changed to "5MB"$')
+    assert node.log[:offset].endswith('"5MB"')
+    with pytest.raises(WaitTimeout, match=r"to log 'changed' after offset(.|\n)*changed to"):
+        node.wait_for_log("changed", offset, timeout=0)
+    with pytest.raises(WaitTimeout, match=r"with '6MB'\nit gave \[\('5MB',\)\]"):
+        node.poll_query_until("show work_mem", "6MB", timeout=0)
+    with pytest.raises(WaitTimeout, match='it failed: relation "absent" does not exist'):
+        node.poll_query_until("table absent", timeout=0)
+    with pytest.raises(SetupError, match="has no file"):
+        node.read_file("absent")
+    node.restart("immediate")
+    node.wait_for_log("automatic recovery in progress", offset)
+    assert node.standby().show("work_mem") == "5MB"
+    node.write_file("conf.d/extra.conf", "no_such_setting = 1\n")
+    with pytest.raises(ServerError, match=r"extra.conf:1: no_such_setting: unrecognized"):
+        node.reload()
+
+
+@any_major
+def test_apply_on_any_node(shadow_source):
+    node = shadow_source
+    node.sql("alter system set work_mem = '5MB'")
+    assert node.apply({"SORT_MEM": "6MB", "app.note": "it's\n"}) == "reload"
+    assert node.apply({"shared_buffers": "32MB", "app.note": None}) == "restart"
+    conf = node.conf
+    for refused in ({"work_mem": "4gb"}, {"no_such_setting": 1}, {"shared_buffers": "1kB"}):
+        with pytest.raises(ServerError, match="previous settings are back"):
+            node.apply(refused)
+        assert (node.conf, node.show("work_mem")) == (conf, "6MB")
+    assert "app.note" not in conf
+
+
+@any_major
+def test_the_plugin_leaves_no_session_behind(shadow):
+    shadow.catch_up()
+    for node in (shadow, shadow.source):
+        others = "backend_type = 'client backend' and pid <> pg_backend_pid()"
+        node.poll_query_until(f"select count(*) from pg_stat_activity where {others}", 0)
+
+
+@any_major
+@pytest.mark.shadow(disk=True, initdb=["--encoding=LATIN1"])
+def test_nodes_on_a_disk_with_their_own_initdb(shadow):
+    for node in (shadow.source, shadow, shadow.standby()):
+        assert node.show("server_encoding") == "LATIN1"
+        assert "tmpfs" not in node.run("sh", "-c", "df .").stdout
+        assert not node.data_dir.is_relative_to("/dev/shm")
+
+
+def test_positions_compare_as_numbers():
+    assert LSN("0/FF") < "0/100" <= LSN("0/00000100") < LSN("1/0")
+    assert max(LSN("A/0"), LSN("10/0")) == "10/0"
+    assert LSN("1/10") - "0/FFFFFFFF" == 17
+    assert LSN("0/0100") == "0/100"

@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow import ServerError, WaitTimeout
+from tests.nodes.support import any_major
 from tests.support import eventually
 
 
@@ -139,3 +140,18 @@ def test_a_promoted_shadow_stays_a_primary(shadow, by_sql):
     assert shadow.sql("select pg_is_in_recovery(), sum(n) from t") == [(False, 3)]
     with pytest.raises(ServerError, match="was promoted"):
         shadow.catch_up()
+
+
+@any_major
+@pytest.mark.parametrize("walsender", [True, False], ids=["streaming", "segments"])
+def test_catch_up_after_a_clean_stop_of_the_source(shadow_factory, walsender):
+    with shadow_factory(walsender=walsender) as shadow:
+        write(shadow, 1)
+        shadow.source.stop()
+        assert replayed(shadow) == [1]
+        shadow.source.start()
+        write(shadow, 2)
+        assert replayed(shadow) == [1, 2]
+        shadow.source.kill()
+        with pytest.raises(ServerError, match="it is not running"):
+            shadow.catch_up()

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import psycopg
 import pytest
 
-from pytest_walshadow.majors import MAJORS, release
+from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.runtime import installs
 
 BOTH_WAYS = pytest.mark.parametrize("workers", ["-n0", "-n2"])
@@ -50,12 +50,14 @@ def test_a_report_has_servers_confs_logs_and_totals(project, pg, one_postgres, w
         [
             f"walshadow {name}: {version}, local (*bin)",
             "*= FAILURES =*",
+            "*- topology -*",
+            "source: primary, flushed 0/* on timeline 1",
+            "shadow: standby of source, received 0/*, replayed 0/*, WAL receiver streaming",
             "*- shadow postgresql.conf -*",
-            "app.dsn = 'host=x password=*",
-            "*- shadow log (tail) -*",
-            "*started streaming WAL*",
-            "*- source log (tail) -*",
-            "*ready to accept connections",
+            "app.dsn = *",
+            "*- logs (tails, in time order) -*",
+            "source | *ready to accept connections",
+            "shadow | *started streaming WAL*",
             "*walshadow: results by major*",
             f"{name} *{version} local * 1 * 3 * 0 * 0",
         ]
@@ -93,7 +95,7 @@ def test_kept_servers_answer_until_the_printed_command_removes_them(project, pg)
 
 @pytest.fixture
 def bare_machine(project, reachable_dir):
-    """Only the majors that the system itself has installed can be had. Gives those that cannot."""
+    """Only the majors that the system itself has installed are available. Gives the others."""
     project.env = {k: v for k, v in project.env.items() if not k.startswith("WALSHADOW_PG")}
     project.env["WALSHADOW_CACHE_DIR"] = str(reachable_dir / "cache")
     project.write("pytest.ini", "[pytest]\nwalshadow_no_download = true\nwalshadow_backend = local")
@@ -113,9 +115,8 @@ def test_a_missing_major_is_skipped_unless_it_was_asked_for(
     result = project.pytest(workers)
     result.assert_outcomes(passed=len(MAJORS) - len(missing), skipped=len(missing))
     for major in missing:
-        remedy = "install --pg" if release(major).conda else "versions.provision"
         result.stdout.fnmatch_lines(
-            [f"SKIPPED*PostgreSQL {major} is not installed*{remedy} {major}*"]
+            [f"SKIPPED*PostgreSQL {major} is not installed*install --pg {major}*"]
         )
 
     result = project.pytest(workers, f"--walshadow-pg={one_postgres.major},{missing[0]}")
@@ -146,4 +147,43 @@ def test_a_run_with_no_server_at_all_is_an_error(project, bare_machine):
         pytest.skip("this machine has a supported PostgreSQL installed")
     result = project.pytest()
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    result.stdout.fnmatch_lines(["*no PostgreSQL server can be had*", "*walshadow-conf install*"])
+    result.stdout.fnmatch_lines(["*no PostgreSQL server*", "*walshadow-conf install*"])
+
+
+def test_a_report_covers_every_node_and_little_of_a_huge_log(project, pg):
+    project.write(
+        "test_it.py",
+        r"""
+        import os, tracemalloc
+
+        def test_fails(node_factory):
+            with node_factory() as primary, node_factory({"log_statement": "all"}) as other:
+                link = primary.link()
+                primary.standby(name="far", via=link).standby(name="below").kill()
+                link.cut()
+                os.truncate(other.data_dir.parent / "server.log", 2**28)
+                other.sql("select 1")
+                other.sql("create role r password 'hunter" + "2'")
+                other.sql("select '\x1b[2J'")
+                tracemalloc.start()
+                assert False
+
+        def test_little_memory_was_used():
+            assert tracemalloc.get_traced_memory()[1] < 2**26
+        """,
+    )
+    result = project.pytest(*pg, "--tb=short")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "node1: primary, flushed *",
+            "node2: primary, flushed *",
+            "far: standby of node1 via a link (cut), received *",
+            "below: standby of far, crashed, last checkpoint at *",
+            "node1 | *ready to accept connections",
+            "below | *started streaming WAL*",
+            "node2 | *create role r password *",
+            "node2 | *select '<U+001B>?2J'",
+        ]
+    )
+    assert "hunter2" not in result.stdout.str()

@@ -1,0 +1,386 @@
+"""The half of a `Node` that involves no other node: its files, programs, SQL and life cycle."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.sql import SQL, Identifier
+
+from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.masking import mask_passwords
+from pytest_walshadow.nodes import backups, conf, sessions, wal
+from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL
+from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, Connection, Params, Rows, Session
+from pytest_walshadow.runtime.cluster import Cluster, StopMode
+from pytest_walshadow.runtime.waits import time_limit, wait_until
+
+_MAX_IDENTIFIER_BYTES = 63
+
+
+class ProgramError(ServerError, subprocess.CalledProcessError):
+    """A program that `Node.run` started has failed. It is subprocess's error too."""
+
+    def __init__(self, returncode: int, cmd: list[str], output: str, stderr: str) -> None:
+        subprocess.CalledProcessError.__init__(self, returncode, cmd, output, stderr)
+
+    def __str__(self) -> str:
+        said = self.stderr or self.output
+        return mask_passwords(f"{shlex.join(self.cmd)} exited with {self.returncode}:\n{said}")
+
+
+class Server(sessions.Address):
+    """The base of `Node`."""
+
+    def __init__(self, making: contextlib.AbstractContextManager[Cluster], name: str) -> None:
+        self._stack = contextlib.ExitStack()  # unwinds what depends on the node, then the node
+        self._close_callbacks = self._stack.enter_context(contextlib.ExitStack())
+        self._connections: list[Connection] = []
+        # After the server's end, which wakes any thread that is blocked on one of them.
+        self._stack.callback(self._close_connections)
+        self.cluster = cluster = self._stack.enter_context(making)
+        """For the plugin: the data directory and its postmaster."""
+        super().__init__(cluster.endpoint.client)
+        self.name = name
+        """What reports call it. A node from `standby` streams under it as `application_name`."""
+        self.version = cluster.major
+        """The PostgreSQL major."""
+        # While this postmaster runs, nothing but WAL tells the node from what it was copied from.
+        self._pristine_pid: int | None = None
+
+    def __repr__(self) -> str:
+        state = f"pid {self.pid}" if self.pid else "stopped"
+        release = self.cluster.runtime.version
+        return f"<{type(self).__name__} {self.name!r} on PostgreSQL {release}, {state}>"
+
+    @property
+    def dsn(self) -> str:
+        """A connection URI for the superuser, in libpq's form."""
+        return self.url()
+
+    @property
+    def conninfo(self) -> str:
+        """How another node reaches this one."""
+        return sessions.node_conninfo(self.cluster.endpoint)
+
+    @property
+    def pid(self) -> int | None:
+        """The postmaster's id (inside its container, if it has one); None while stopped."""
+        return self.cluster.pid
+
+    @property
+    def timeout(self) -> float:
+        """The seconds that a wait or a query may take, unless it is given its own limit."""
+        return self.cluster.timeout
+
+    # Files and programs
+
+    @property
+    def data_dir(self) -> PurePosixPath:
+        """The data directory (inside its container, if it has one)."""
+        return self.cluster.data_dir
+
+    @property
+    def log(self) -> str:
+        """All that the server has logged, across restarts."""
+        self.cluster.require_open()
+        return self.cluster.log()
+
+    @property
+    def conf(self) -> str:
+        """The text of postgresql.conf."""
+        self.cluster.require_open()
+        return self.cluster.read(conf.MAIN)
+
+    def read_file(self, name: str | os.PathLike[str]) -> str:
+        """A file's text. A relative name starts from the data directory.
+
+        Bytes that are not UTF-8 come back with `text.encode(errors="surrogateescape")`.
+        """
+        content = self.cluster.runtime.read(path := self._path(name))
+        if content is None:
+            raise SetupError(f"{self.cluster.title} has no file {path}")
+        return content.decode(errors="surrogateescape")
+
+    def write_file(self, name: str | os.PathLike[str], content: str | bytes) -> None:
+        """Replace a file atomically, as the server's account. Missing directories are made."""
+        path = self._path(name)
+        self._pristine_pid = None
+        encoded = conf.encoded(content) if isinstance(content, str) else content
+        self.cluster.runtime.write(path.parent, {path.name: encoded})
+
+    def list_dir(self, name: str | os.PathLike[str] = ".") -> list[str]:
+        """The names in a directory, sorted; none if it does not exist."""
+        return self.cluster.runtime.list_dir(self._path(name))
+
+    def _path(self, name: str | os.PathLike[str]) -> PurePosixPath:
+        self.cluster.require_open()
+        return self.data_dir / name
+
+    def run(
+        self,
+        program: str,
+        *args: object,
+        input: str | bytes | None = None,
+        check: bool = True,
+        timeout: float | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run one of this major's programs, or `sh`, as the server's account.
+
+        It works in the data directory, and PGHOST, PGPORT, PGUSER, PGDATABASE and PGDATA aim it
+        at this node. With `check`, a failure raises `ProgramError`.
+        """
+        cluster, words = self.cluster, [*map(str, args)]
+        cluster.require_open()
+        self._pristine_pid = None
+        environment = {
+            "PGHOST": str(cluster.endpoint.socket_dir),
+            "PGPORT": str(cluster.endpoint.port),
+            "PGUSER": SUPERUSER,
+            "PGDATABASE": DATABASE,
+            "PGDATA": str(self.data_dir),
+        }
+        done = cluster.runtime.run(
+            program,
+            [*self._pg_ctl_options(words), *words] if program == "pg_ctl" else words,
+            timeout=time_limit(timeout, cluster.timeout),
+            cwd=self.data_dir,
+            input=conf.encoded(input) if isinstance(input, str) else input,
+            env=environment,
+            endpoint=cluster.endpoint,
+        )
+        command = [program, *words]
+        stdout, stderr = (text.decode(errors="surrogateescape") for text in done[1:])
+        if check and done.status:
+            raise ProgramError(done.status, command, stdout, stderr)
+        return subprocess.CompletedProcess(command, done.status, stdout, stderr)
+
+    def _pg_ctl_options(self, words: list[str]) -> list[str]:
+        """A server that pg_ctl starts must log and listen where one of ours would."""
+        options = ["-l", str(self.cluster.log_path)] if {"start", "restart"} & {*words} else []
+        if "start" in words or (options and "-o" in words):
+            for name, value in self.cluster.endpoint.server_options.items():
+                options += ["-o", shlex.quote(f"--{name}={value}")]
+        return options
+
+    # SQL
+
+    def connect(self, **keywords: Any) -> Connection:
+        """A psycopg connection, closed with the node. Keywords are those of `psycopg.connect`."""
+        connection = sessions.connect(self.cluster, **keywords)
+        self._connections = [*(held for held in self._connections if not held.closed), connection]
+        return connection
+
+    def sql(
+        self,
+        query: Any,
+        params: Params | None = None,
+        *,
+        timeout: float | None = None,
+        dbname: str = DATABASE,
+        user: str = SUPERUSER,
+    ) -> Rows:
+        """Run SQL in a new session, commit, and return the rows of its last statement."""
+        with Session(self.cluster, timeout=timeout, dbname=dbname, user=user) as session:
+            rows = session.rows(query, params)
+            if session.connection.info.transaction_status == TransactionStatus.INTRANS:
+                session.rows("commit")
+            return rows
+
+    def show(self, name: str) -> str:
+        """A setting's value, as SHOW gives it in a new session."""
+        # SHOW works where queries do not (serializable on a standby), but cuts long names.
+        if len(name.encode()) <= _MAX_IDENTIFIER_BYTES and name.lower() != "all":
+            [(value,)] = self.sql(SQL("show {}").format(Identifier(name)))
+        else:
+            [(value,)] = self.sql("select pg_catalog.current_setting(%s)", [name])
+        return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+    def control(self, timeout: float | None = None) -> Session:
+        """For the plugin: a session that no setting under test can disable."""
+        return Session(self.cluster, control=True, timeout=timeout)
+
+    def poll_query_until(
+        self,
+        query: Any,
+        expected: object = True,
+        *,
+        timeout: float | None = None,
+        dbname: str = DATABASE,
+    ) -> None:
+        """Repeat a query until it gives `expected`: a single value, a row, or a list of rows.
+
+        An error that time may cure, such as a table that has not arrived, is only a wrong answer.
+        """
+        limit = time_limit(timeout, self.timeout)
+        last_seen = ""
+
+        def has_answered() -> bool:
+            nonlocal last_seen
+            self.cluster.require_open()
+            try:
+                rows = self.sql(query, timeout=max(limit, wal.MIN_QUERY_TIME), dbname=dbname)
+            except psycopg.errors.SyntaxError:
+                raise
+            except psycopg.Error as error:
+                last_seen = "it failed: " + str(error).partition("\n")[0]
+                return False
+            last_seen = f"it gave {rows!r:.1000}"
+            return rows in (expected, [expected], [(expected,)])
+
+        wait_until(
+            has_answered,
+            timeout=limit,
+            what=mask_passwords(f"{self.cluster.title} to answer {query!r} with {expected!r}"),
+            diagnose=lambda: f"{mask_passwords(last_seen)}\n{self.cluster.diagnosis()}",
+        )
+
+    def wait_for_log(
+        self, pattern: str | re.Pattern[str], offset: int = 0, *, timeout: float | None = None
+    ) -> int:
+        """Wait for a regular expression to match `log[offset:]`, and return where it ends."""
+        wanted = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
+        found: re.Match[str] | None = None
+        searched_size = -1
+
+        def has_matched() -> bool:
+            nonlocal found, searched_size
+            if (size := self.cluster.log_size()) != searched_size:
+                found, searched_size = wanted.search(self.log, offset), size
+            return found is not None
+
+        self.cluster.require_open()
+        wait_until(
+            has_matched,
+            timeout=time_limit(timeout, self.timeout),
+            what=f"{self.cluster.title} to log {wanted.pattern!r} after offset {offset}",
+            diagnose=self.cluster.diagnosis,
+        )
+        assert found
+        return found.end()
+
+    # Starting, stopping and configuring
+
+    def start(self) -> None:
+        """Start the server and wait until it accepts connections. A running one is left alone.
+
+        Recovery from an archive is also waited for, until it has ended or paused at its target.
+        """
+        if self._is_up():
+            return
+        if self.cluster.runtime.peek(self.data_dir / RECOVERY_SIGNAL) is None:
+            self.cluster.start()
+        else:
+            backups.recover(self.cluster)
+
+    def stop(self, mode: StopMode = "fast") -> None:
+        """Shut down as `pg_ctl stop --mode` does: "smart", "fast" or "immediate"."""
+        self.cluster.stop(mode)
+
+    def restart(self, mode: StopMode = "fast") -> None:
+        """`stop`, then `start`."""
+        self.stop(mode)
+        self.start()
+
+    def kill(self) -> None:
+        """Crash: SIGKILL every process of the server. `start` then runs crash recovery."""
+        self.cluster.kill()
+
+    def reload(self) -> None:
+        """Have the server read its files again, and wait until new sessions see the result."""
+        conf.reload(self.cluster)
+
+    def apply(self, settings: Mapping[str, object]) -> Literal["reload", "restart"]:
+        """Merge in `settings` (None removes an entry), make them live, and say how.
+
+        If they are refused, or the server fails on them, it runs on with the previous ones.
+        """
+        self.cluster.require_open()
+        change, undo = self._plan_change(settings)
+        try:
+            return self._make_live(change)
+        except ServerError as error:
+            try:
+                self._make_live(undo)
+            except ServerError:  # the refused values may keep sessions out
+                self.restart()
+            raise ServerError(f"{error}\nThe previous settings are back in force.") from None
+        except BaseException:
+            undo()
+            raise
+
+    def _plan_change(
+        self, settings: Mapping[str, object]
+    ) -> tuple[Callable[[], None], Callable[[], None]]:
+        """A call that writes the changed files, and one that writes the present ones back."""
+        changes = conf.checked(settings, self.version)
+        before = {name: self.cluster.read(name) for name in (conf.MAIN, conf.AUTO)}
+        after = {
+            conf.MAIN: conf.changed(before[conf.MAIN], changes, self.version),
+            conf.AUTO: conf.changed(before[conf.AUTO], dict.fromkeys(changes), self.version),
+        }
+        return lambda: self._write(after), lambda: self._write(before)
+
+    def _write(self, files: Mapping[str, str]) -> None:
+        encoded = {name: conf.encoded(text) for name, text in files.items()}
+        self.cluster.runtime.write(self.data_dir, encoded)
+
+    def _make_live(self, write: Callable[[], None]) -> Literal["reload", "restart"]:
+        try:
+            is_up, running_conf = self._is_up(), conf.read(self.cluster)
+        finally:
+            write()
+        has_reloaded = is_up and conf.try_reload(self.cluster, running_conf)
+        if not has_reloaded:
+            self.restart()
+        conf.confirm_accepted(self.cluster)
+        return "reload" if has_reloaded else "restart"
+
+    def _is_up(self) -> bool:
+        """Whether a server runs already. One that is still starting or dying is waited for."""
+        cluster = self.cluster
+        cluster.require_open()
+        wait_until(
+            lambda: not cluster.find_running() or sessions.accepts_connections(cluster),
+            timeout=cluster.timeout,
+            what=f"{cluster.title}, which is running, to accept connections",
+            diagnose=cluster.diagnosis,
+        )
+        return cluster.pid is not None
+
+    def on_start(self, callback: Callable[[], None]) -> None:
+        """Call this at every later start, as soon as the new postmaster has a `pid`."""
+        self.cluster.on_spawn.append(callback)
+
+    def on_close(self, callback: Callable[[], None]) -> None:
+        """Call this once the node's processes have ended for good. A kept node's never do."""
+        self._close_callbacks.callback(lambda: self.is_kept or callback())
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether `--walshadow-keep` will leave it running, as its test has failed."""
+        return self.cluster.keeper is not None
+
+    def close(self) -> None:
+        """End and remove it now, with its standbys and links, as the end of its test would."""
+        self._stack.close()
+
+    def _close_connections(self) -> None:
+        for connection in self._connections:
+            connection.close()
+
+    @contextlib.contextmanager
+    def _closed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise

@@ -1,0 +1,148 @@
+"""Backups, archives and point-in-time recovery."""
+
+import pytest
+
+from pytest_walshadow import ServerError, SetupError
+from pytest_walshadow.harness.factory import NodeFactory
+from pytest_walshadow.harness.run import Run
+from tests.nodes.support import any_major, replayed, rows, write
+
+PROMOTE = {"recovery_target_action": "promote"}
+
+
+@pytest.fixture(scope="session")
+def migrated(node_factory):
+    with node_factory({"app.schema": "v1"}) as node:
+        write(node, 1)
+        return node.backup()
+
+
+@pytest.mark.parametrize("n", [2, 3])
+@pytest.mark.shadow(backup="migrated", tcp=True)
+def test_each_test_gets_the_migrated_schema_to_itself(shadow, n):
+    assert rows(shadow) == [1]
+    write(shadow.source, n)
+    assert replayed(shadow) == [1, n]
+    assert shadow.source.show("app.schema") == "v1"
+
+
+@any_major
+@pytest.mark.parametrize("cold", [False, True], ids=["hot", "cold"])
+def test_backups_of_a_primary_and_of_a_standby(shadow, node_factory, cold):
+    write(shadow.source, 1)
+    of_primary = shadow.source.backup(cold=cold)
+    write(shadow.source, 2)
+    shadow.catch_up()
+    of_standby = shadow.backup(cold=cold)
+    write(shadow.source, 3)
+    assert replayed(shadow) == [1, 2, 3]
+    for backup, kept in [(of_primary, [1]), (of_standby, [1, 2])]:
+        with node_factory(backup=backup) as node:
+            write(node, 9)
+            assert replayed(node.standby()) == [*kept, 9]
+    if not cold:
+        assert "successfully verified" in shadow.run("pg_verifybackup", of_primary.path).stdout
+
+
+@any_major
+def test_a_backup_that_is_not_started_can_become_a_standby(shadow_source, node_factory):
+    backup = shadow_source.backup()
+    write(shadow_source, 1)
+    with node_factory(backup=backup, start=False) as node:
+        assert node.pid is None
+        node.follow(shadow_source)
+        assert replayed(node) == [1]
+
+
+@any_major
+@pytest.mark.shadow(archive=True, initdb=["--wal-segsize=1"])
+def test_recovery_to_a_name_a_time_a_position_and_a_transaction(shadow_source, node_factory):
+    source = shadow_source
+    write(source, 1)
+    backup = source.backup()
+    write(source, 2)
+    source.sql("select pg_create_restore_point('two')")
+    write(source, 3)
+    [(time,)] = source.sql("select clock_timestamp()::text")
+    write(source, 4)
+    position = source.lsn()
+    [(xid,)] = source.sql("insert into t values (5) returning pg_current_xact_id()::text")
+    write(source, 6)
+    targets = {"name": "two", "time": time, "lsn": position, "xid": xid}
+    for last, (kind, target) in enumerate(targets.items(), 2):
+        settings = {f"recovery_target_{kind}": target, **PROMOTE}
+        with node_factory(settings, backup=backup, restore_from=source) as node:
+            write(node, 0)
+            assert rows(node) == [*range(last + 1)]
+    assert source.list_dir(source.archive_dir)
+
+
+@any_major
+@pytest.mark.shadow(archive=True, initdb=["--wal-segsize=1"])
+def test_every_way_for_a_recovery_to_end(shadow_source, node_factory):
+    def recovered(settings):
+        return node_factory(settings, backup=backup, restore_from=shadow_source)
+
+    backup = shadow_source.backup()
+    write(shadow_source, 1)
+    shadow_source.sql("select pg_create_restore_point('one')")
+    write(shadow_source, 2)
+    shadow_source.kill()  # with its last segment not archived
+    with recovered({}) as node:
+        assert (rows(node), node.is_standby) == ([1, 2], False)
+    with recovered({"recovery_target_name": "one"}) as node:
+        assert (rows(node), node.is_standby) == ([1], True)
+        node.promote()
+        write(node, 3)
+        assert replayed(node.standby()) == [1, 3]
+    with recovered({"recovery_target_name": "one", "recovery_target_action": "shutdown"}) as node:
+        assert node.pid is None
+    missed = pytest.raises(ServerError, match="before configured recovery target")
+    with missed, recovered({"recovery_target_name": "absent"}):
+        pass
+
+
+@any_major
+@pytest.mark.shadow(archive=True, initdb=["--wal-segsize=1"])
+def test_recovery_along_either_timeline(shadow_source, node_factory):
+    backup, standby = shadow_source.backup(), shadow_source.standby()
+    write(shadow_source, 1)
+    standby.catch_up()
+    standby.promote()
+    write(shadow_source, 10)
+    write(standby, 20)
+    shadow_source.sql("select pg_switch_wal()")
+    shadow_source.stop()
+    for timeline, kept in [("latest", [1, 20]), ("current", [1, 10])]:
+        settings = {"recovery_target_timeline": timeline}
+        with node_factory(settings, backup=backup, restore_from=standby) as node:
+            assert rows(node) == kept
+
+
+@any_major
+def test_restores_that_cannot_work_say_why(shadow_source, node_factory):
+    backup = shadow_source.backup()
+    with node_factory(archive=True) as unrelated:
+        refusals = {
+            "give it archive=True": {"backup": backup, "restore_from": shadow_source},
+            "system identifiers differ": {"backup": backup, "restore_from": unrelated},
+            "on a backup= of it": {"restore_from": unrelated},
+            "not made by initdb": {"backup": backup, "initdb": ["--wal-segsize=1"]},
+            "initdb is a list": {"initdb": "--wal-segsize=1"},
+            r"what a node's backup\(\) returned": {"backup": "migrated"},
+        }
+        for reason, arguments in refusals.items():
+            with pytest.raises(SetupError, match=reason), node_factory(**arguments):
+                pass
+    shadow_source.stop()
+    with pytest.raises(ServerError, match=r"not running.*cold=True"):
+        shadow_source.backup()
+
+
+def test_a_backup_of_another_major_is_refused(migrated, pytestconfig, shadow_version):
+    if shadow_version != 18:
+        pytest.skip("one pair of majors is enough")
+    run = Run.of(pytestconfig)
+    other_major = NodeFactory(run, run.pool.get(17))
+    with pytest.raises(SetupError, match="18 cannot start on 17"), other_major(backup=migrated):
+        pass

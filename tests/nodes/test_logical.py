@@ -1,0 +1,107 @@
+"""Logical decoding and subscriptions."""
+
+import pytest
+
+from pytest_walshadow import ServerError, SetupError, WaitTimeout
+from tests.nodes.support import LOGICAL, any_major, replayed, rows, write
+
+pytestmark = pytest.mark.shadow(source=LOGICAL)
+CHANGES = "select data from pg_logical_slot_get_changes('s', null, null)"
+
+
+def test_catch_up_takes_no_transaction_id_and_leaves_no_change(shadow):
+    source = shadow.source
+    write(source)
+    source.sql("select pg_create_logical_replication_slot('s', 'test_decoding')")
+    uncommitted = source.connect()
+    next_xid = "select pg_snapshot_xmax(pg_current_snapshot())::text"
+    for n in range(5):
+        uncommitted.execute("insert into t values (%s)", [n])  # leaves WAL unflushed
+        before, inserted = source.sql(next_xid), source.lsn("insert")
+        shadow.catch_up()
+        assert shadow.lsn("replay") >= inserted
+        assert source.sql(next_xid) == before
+    assert source.sql(CHANGES) == []
+
+
+@any_major
+def test_decoding_on_a_standby(shadow_source):
+    write(shadow_source)
+    standby = shadow_source.standby({"hot_standby_feedback": True}, slot="standby")
+    standby.create_logical_slot("s", "test_decoding")
+    write(shadow_source, 7)
+    standby.catch_up()
+    assert ("table public.t: INSERT: n[integer]:7",) in standby.sql(CHANGES)
+
+
+def test_a_subscription_copies_and_then_streams(shadow_source, node_factory):
+    write(shadow_source, 1)
+    shadow_source.sql("create table only_here ()")
+    with node_factory() as subscriber:
+        write(subscriber)
+        subscription = subscriber.subscribe(shadow_source)
+        subscription.catch_up()
+        assert rows(subscriber) == [1]
+        for n in range(2, 6):
+            shadow_source.sql(f"set synchronous_commit = off; insert into t values ({n})")
+            subscription.catch_up()
+            assert rows(subscriber) == [*range(1, n + 1)]
+        assert subscriber.sql("select subname from pg_subscription") == [(subscription.name,)]
+
+
+@any_major
+def test_chosen_tables_in_another_database_from_a_standby(shadow_source, node_factory):
+    with node_factory() as subscriber:
+        for node in (shadow_source, subscriber):
+            node.sql("create database app")
+            node.sql('create table "a b" (n int); create table other (n int)', dbname="app")
+        standby = shadow_source.standby({"hot_standby_feedback": True})
+        subscription = subscriber.subscribe(standby, tables=['"a b"'], dbname="app")
+        shadow_source.sql(
+            'insert into "a b" values (1); insert into other values (1)', dbname="app"
+        )
+        subscription.catch_up()
+        assert subscriber.sql('table "a b" union all table other', dbname="app") == [(1,)]
+
+
+@any_major
+def test_a_subscription_that_cannot_catch_up_says_why(shadow_source, node_factory):
+    with node_factory({"wal_level": "minimal", "max_wal_senders": 0}) as subscriber:
+        with pytest.raises(SetupError, match="no table in common"):
+            subscriber.subscribe(shadow_source)
+        with pytest.raises(SetupError, match='"wal_level": "logical"'):
+            shadow_source.subscribe(subscriber)
+        with pytest.raises(SetupError, match="data of its own"):
+            subscriber.subscribe(subscriber)
+        write(shadow_source), write(subscriber, 1)
+        subscription = subscriber.subscribe(shadow_source, via=shadow_source.link())
+        subscription.catch_up()
+        write(shadow_source, 1)
+        subscriber.wait_for_log("t_pkey")
+        with pytest.raises(WaitTimeout, match="t_pkey"):
+            subscription.catch_up(timeout=0.3)
+        subscriber.sql(f"alter subscription {subscription.name} disable")
+        with pytest.raises(ServerError, match="is disabled"):
+            subscription.catch_up()
+
+
+@pytest.mark.shadow(versions="17-19")
+def test_a_subscription_survives_a_failover(shadow_source, node_factory):
+    write(shadow_source, 1)
+    with node_factory({"wal_retrieve_retry_interval": "100ms"}) as subscriber:
+        write(subscriber)
+        subscription = subscriber.subscribe(shadow_source, failover=True)
+        subscription.catch_up()
+        settings = {"hot_standby_feedback": True, "sync_replication_slots": True}
+        standby = shadow_source.standby(settings, slot="standby")
+        shadow_source.sql("select pg_log_standby_snapshot()")
+        write(shadow_source, 2)
+        standby.poll_query_until("select synced and not temporary from pg_replication_slots")
+        subscription.catch_up()
+        assert replayed(standby) == [1, 2]
+        shadow_source.kill()
+        standby.promote()
+        write(standby, 3)
+        subscriber.sql(f"alter subscription {subscription.name} connection $${standby.conninfo}$$")
+        subscription.catch_up()
+        assert rows(subscriber) == [1, 2, 3]
