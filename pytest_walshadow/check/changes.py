@@ -58,6 +58,11 @@ def _changes(old: guc.Result, new: guc.Result) -> Iterator[ValueChange]:
         if before == after and effect != "refused" and not undecided:
             continue
         is_argument = known.key(name) in arguments and effect != "refused"
+        note = undecided
+        if is_argument:
+            note = "it is on the command line"
+        elif not entry:
+            note = note or ("no longer set" if old.entry(name) else "it follows other settings")
         yield ValueChange(
             name,
             "restart" if is_argument else effect,
@@ -65,5 +70,5 @@ def _changes(old: guc.Result, new: guc.Result) -> Iterator[ValueChange]:
             after and mask_value(name, after),
             entry.file if entry else None,
             entry.line if entry else None,
-            "it is on the command line" if is_argument else undecided,
+            note,
         )
