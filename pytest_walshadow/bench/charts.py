@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pytest_walshadow.bench.experiment import Document
 from pytest_walshadow.bench.report import MEASURES, caption, writers
-from pytest_walshadow.bench.site import Document
 from pytest_walshadow.masking import visible
 
 _STYLE: Any = {

@@ -6,7 +6,7 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from pytest_walshadow.bench.site import Document
+from pytest_walshadow.bench.experiment import Document
 from pytest_walshadow.lab.sizes import format_size
 from pytest_walshadow.masking import visible
 
@@ -46,6 +46,7 @@ def caption(result: Document) -> list[str]:
         facts.append(f"{format_size(result['wal_bytes'])} of {result['workload']} WAL")
     for key, words in [
         ("write_cap", "writes capped at"),
+        ("read_cap", "reads capped at"),
         ("archive_rate", "archiver held to"),
         ("baseline", "baseline"),
     ]:

@@ -6,16 +6,24 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_walshadow.bench import variants, workloads
-from pytest_walshadow.bench.rounds import Trial, interleave, summarize
-from pytest_walshadow.bench.site import Document, Site, require_memory
+from pytest_walshadow.bench import workloads
+from pytest_walshadow.bench.experiment import (
+    Document,
+    Site,
+    Trial,
+    describe_settings,
+    given_by,
+    interleave,
+    require_memory,
+    summarize,
+)
 from pytest_walshadow.errors import ServerError
 from pytest_walshadow.lab import disks
 from pytest_walshadow.lab.sizes import MB, parse_size
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.settings import Settings, load_settings
 from pytest_walshadow.settings.memory import memory_limit
-from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
+from pytest_walshadow.shadow.pair import start_shadow, start_source
 from pytest_walshadow.shadow.shadow import Shadow
 
 _USUAL_SIZES = ("128MB", "1GB", "8GB", "64GB")
@@ -23,7 +31,8 @@ _ROOM_PER_MAJOR = 128 * MB
 
 
 @dataclass(frozen=True)
-class Plan:
+class StartupPlan:
+    majors: tuple[int, ...] | None
     sizes: Sequence[str]
     """Of shared_buffers. If empty, the usual ones that fit in half of the memory."""
     rounds: int
@@ -31,13 +40,17 @@ class Plan:
     connections: int
 
 
-def run(site: Site, servers: Sequence[ClusterFactory], plan: Plan) -> Document:
+def run(site: Site, plan: StartupPlan) -> Document:
+    servers, reasons = site.pool.select(plan.majors)
+    for reason in reasons:
+        site.say(f"skipped: {reason}")
     site.disk.require_room(_ROOM_PER_MAJOR * len(servers), "name fewer majors")
-    compared = _variants(servers, plan)
+    with given_by("--shared-buffers"):
+        compared = _variants(servers, plan)
     machine = site.describe()
     trials: dict[str, list[Trial]] = {name: [] for name in compared}
     with contextlib.ExitStack() as stack:
-        shadows = {postgres.major: _stopped_shadow(postgres, stack) for postgres in servers}
+        shadows = {factory.major: _stopped_shadow(factory, stack) for factory in servers}
         for name, label in interleave(list(compared), plan.rounds):
             trial = _measure(shadows[compared[name].version], compared[name], plan)
             trials[name].append(trial)
@@ -47,45 +60,44 @@ def run(site: Site, servers: Sequence[ClusterFactory], plan: Plan) -> Document:
             )
     return {
         "bench": "startup",
-        "postgres": ", ".join(postgres.version for postgres in servers),
+        "postgres": ", ".join(factory.version for factory in servers),
         "machine": machine,
         "rounds": plan.rounds,
         "clients": plan.clients,
         "variants": {
-            name: {"major": compared[name].version} | variants.describe(compared[name]) | measures
+            name: {"major": compared[name].version} | describe_settings(compared[name]) | measures
             for name, measures in summarize(trials).items()
         },
     }
 
 
-def _variants(servers: Sequence[ClusterFactory], plan: Plan) -> dict[str, Settings]:
+def _variants(servers: Sequence[ClusterFactory], plan: StartupPlan) -> dict[str, Settings]:
     fitting = [size for size in _USUAL_SIZES if parse_size(size) <= memory_limit() / 2]
     compared = {}
-    for postgres in servers:
-        workloads.require_pgbench(postgres)
+    for factory in servers:
+        workloads.require_pgbench(factory)
         for size in plan.sizes or fitting or _USUAL_SIZES[:1]:
-            name = f"{postgres.major}/{size}"
-            compared[name] = load_settings({"shared_buffers": size}, version=postgres.major)
+            name = f"{factory.major}/{size}"
+            compared[name] = load_settings({"shared_buffers": size}, version=factory.major)
             require_memory(name, compared[name])
     return compared
 
 
-def _stopped_shadow(postgres: ClusterFactory, stack: contextlib.ExitStack) -> Shadow:
-    source = stack.enter_context(start_source(postgres))
-    shadow = stack.enter_context(
-        start_shadow(postgres, source, shadow_settings(postgres), walsender=False)
-    )
+def _stopped_shadow(factory: ClusterFactory, stack: contextlib.ExitStack) -> Shadow:
+    source = stack.enter_context(start_source(factory))
+    settings = load_settings({"shared_buffers": _USUAL_SIZES[0]}, version=factory.major)
+    shadow = stack.enter_context(start_shadow(factory, source, settings, walsender=False))
     for node in (shadow, source):
         node.stop()
         disks.flush(node.data_dir)
     return shadow
 
 
-def _measure(shadow: Shadow, settings: Settings, plan: Plan) -> Trial:
-    shadow._settings = settings
-    shadow._write_files()
+def _measure(shadow: Shadow, settings: Settings, plan: StartupPlan) -> Trial:
+    shadow.apply({"shared_buffers": settings["shared_buffers"]})
+    shadow.stop()
     started = time.monotonic()
-    shadow._cluster.start()
+    shadow.cluster.start()  # the server alone, without the writing of its conf
     ready = time.monotonic() - started
     args = [*workloads.script_arguments(shadow, "select 1"), "--connect"]
     args += [f"--client={plan.clients}", f"--jobs={plan.clients}"]

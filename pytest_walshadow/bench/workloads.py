@@ -6,10 +6,9 @@ from typing import Protocol
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.lab.sizes import KB, MB
 from pytest_walshadow.nodes.node import Node
-from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER
+from pytest_walshadow.nodes.sessions import Session
 from pytest_walshadow.runtime.base import run_checked
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.shadow.source import Source
 
 # External storage keeps values uncompressed, so their content does not matter.
 TOAST_TABLE = """
@@ -23,10 +22,10 @@ class Workload(Protocol):
     base_size: int
     """About how much `prepare` adds to the cluster."""
 
-    def prepare(self, source: Source) -> None: ...
+    def prepare(self, source: Node) -> None: ...
 
-    def write(self, source: Source, most: int) -> None:
-        """Write some WAL, and not much more than `most` bytes of it."""
+    def write(self, source: Node, limit: int) -> None:
+        """Write some WAL, and not much more than `limit` bytes of it."""
 
 
 class Toast:
@@ -36,11 +35,11 @@ class Toast:
     base_size = 0
     _ROW, _BATCH = 64 * KB, 8 * MB
 
-    def prepare(self, source: Source) -> None:
+    def prepare(self, source: Node) -> None:
         source.sql(TOAST_TABLE)
 
-    def write(self, source: Source, most: int) -> None:
-        rows = max(min(most, self._BATCH) // self._ROW, 1)
+    def write(self, source: Node, limit: int) -> None:
+        rows = max(min(limit, self._BATCH) // self._ROW, 1)
         source.sql(f"{insert_document(self._ROW)} from generate_series(1, {rows})")
 
 
@@ -48,18 +47,18 @@ class Pgbench:
     """pgbench's own transaction, on tables large enough that much of the WAL is page images."""
 
     name = "pgbench"
-    _SIZE_PER_SCALE, _LARGEST_SCALE = 16 * MB, 20
-    _MOST_WAL_PER_TRANSACTION = 16 * KB
+    _SIZE_PER_SCALE, _MAX_SCALE = 16 * MB, 20
+    _MAX_WAL_PER_TRANSACTION = 16 * KB
 
     def __init__(self, wal_size: int) -> None:
-        self._scale = min(max(2 * wal_size // self._SIZE_PER_SCALE, 1), self._LARGEST_SCALE)
+        self._scale = min(max(2 * wal_size // self._SIZE_PER_SCALE, 1), self._MAX_SCALE)
         self.base_size = self._scale * self._SIZE_PER_SCALE
 
-    def prepare(self, source: Source) -> None:
+    def prepare(self, source: Node) -> None:
         pgbench(source, ["--initialize", "--quiet", f"--scale={self._scale}"])
 
-    def write(self, source: Source, most: int) -> None:
-        count = max(most // self._MOST_WAL_PER_TRANSACTION, 100)
+    def write(self, source: Node, limit: int) -> None:
+        count = max(limit // self._MAX_WAL_PER_TRANSACTION, 100)
         pgbench(source, ["--no-vacuum", "--protocol=prepared", f"--transactions={count}"])
 
 
@@ -68,24 +67,21 @@ def insert_document(size: int) -> str:
 
 
 def pgbench(node: Node, args: Sequence[str]) -> str:
-    cluster = node._cluster
-    return run_checked(cluster.runtime, "pgbench", [*args, *address(node)], timeout=cluster.timeout)
-
-
-def address(node: Node) -> list[str]:
-    endpoint = node._cluster.endpoint
-    return ["-h", str(endpoint.socket_dir), "-p", str(endpoint.port), "-U", SUPERUSER, DATABASE]
+    return node.run("pgbench", *args).stdout
 
 
 def script_arguments(node: Node, statement: str) -> list[str]:
     """The arguments that make pgbench run this one statement as its transaction."""
-    cluster = node._cluster
-    cluster.runtime.write(cluster.folder, {"script.sql": statement.encode()})
-    return ["--no-vacuum", f"--file={cluster.folder / 'script.sql'}@1"]
+    node.write_file(script := node.shared_dir / "script.sql", statement)
+    return ["--no-vacuum", f"--file={script}@1"]
 
 
-def require_pgbench(postgres: ClusterFactory) -> None:
+def wal_position(session: Session) -> int:
+    return int(session.value("select pg_current_wal_flush_lsn() - '0/0'"))
+
+
+def require_pgbench(factory: ClusterFactory) -> None:
     try:
-        run_checked(postgres.runtime, "pgbench", ["--version"], timeout=postgres.timeout)
+        run_checked(factory.runtime, "pgbench", ["--version"], timeout=factory.timeout)
     except SetupError as error:
-        raise SetupError(f"{error}; install the pgbench of PostgreSQL {postgres.major}") from None
+        raise SetupError(f"{error}; install the pgbench of PostgreSQL {factory.major}") from None

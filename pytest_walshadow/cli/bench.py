@@ -1,30 +1,25 @@
 """`walshadow-conf bench`: measure what the shadow's settings do."""
 
 import argparse
-import contextlib
-import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
-from pytest_walshadow.bench import incident, replay, startup
+from pytest_walshadow import output
+from pytest_walshadow.bench import backpressure, replay, startup
+from pytest_walshadow.bench.experiment import Document, Site, Sweep, open_site
 from pytest_walshadow.bench.report import print_report
-from pytest_walshadow.bench.site import Document, Site, open_site
-from pytest_walshadow.bench.variants import Sweep, load_variants
-from pytest_walshadow.cli import FINE, arguments, output, shadow_arguments
+from pytest_walshadow.cli import FINE, arguments
+from pytest_walshadow.cli.arguments import argument_type
+from pytest_walshadow.durations import parse_seconds
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.lab.backpressure import check_thresholds
+from pytest_walshadow.lab.faults import check_thresholds
 from pytest_walshadow.lab.sizes import MB, parse_rate, parse_size
-from pytest_walshadow.settings import SettingsError
-
-T = TypeVar("T")
 
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
-_GET_MATPLOTLIB = "pip install 'pytest-walshadow[charts]'"
-_MOST_CLIENTS = 64  # within max_connections
+_MAX_CLIENTS = 64  # within max_connections
+_MIN_SECONDS, _MAX_SECONDS = 0.05, 3600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, summary, add_own, measure in [
         ("replay", "replay one backlog of WAL under each variant", _replay_arguments, _replay),
         ("startup", "time to ready and new connections a second", _startup_arguments, _startup),
-        ("backpressure", "slow an archive down under load", _incident_arguments, _incident),
+        ("backpressure", "slow an archive under load", _backpressure_arguments, _backpressure),
     ]:
         bench = benches.add_parser(name, help=summary, description=summary)
         bench.set_defaults(measure=measure)
@@ -44,8 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         bench.add_argument(
             "--scratch",
             type=Path,
-            metavar="FOLDER",
-            help="a folder on the disk to measure (default: TMPDIR, else /var/tmp)",
+            metavar="DIR",
+            help="a directory on the disk to measure (default: TMPDIR, else /var/tmp)",
         )
 
 
@@ -83,27 +78,28 @@ def _replay_arguments(parser: argparse.ArgumentParser) -> None:
     add("--wal", type=_wal_size, default="1GB", metavar="SIZE", help="the backlog (default: 1GB)")
     add("--workload", choices=("toast", "pgbench"), default="toast", help="(default: toast)")
     _add_count(parser, "--rounds", 4, "replays of each variant")
-    add("--write-cap", type=_rate, metavar="RATE", help="cap the shadow's disk: 100MB/s")
+    add("--write-cap", type=_rate, metavar="RATE", help="cap the shadow's writes: 100MB/s")
+    add("--read-cap", type=_rate, metavar="RATE", help="cap its reads too; use with --cold-cache")
     add("--cold-cache", action="store_true", help="evict the run's files before each replay")
-    shadow_arguments.add_policy(parser)
+    arguments.add_policy(parser)
     _add_one_major(parser)
 
 
 def _replay(site: Site, args: argparse.Namespace) -> Document:
-    postgres = site.one_server(args.pg)
-    with _given_by("--sweep"):
-        variants = load_variants(
-            args.variants,
-            args.sweep,
-            version=postgres.major,
-            policy=args.policy,
-            allow_unknown=args.allow_unknown,
-        )
-    for name, settings in variants.items():
-        for problem in settings.warnings:
-            _say(f"warning: {name}: {problem.message}")
-    plan = replay.Plan(args.wal, args.workload, args.rounds, args.write_cap, args.cold_cache)
-    return replay.run(site, postgres, variants, plan)
+    plan = replay.ReplayPlan(
+        args.pg,
+        args.variants,
+        args.sweep,
+        args.policy,
+        args.allow_unknown,
+        args.wal,
+        args.workload,
+        args.rounds,
+        args.write_cap,
+        args.read_cap,
+        args.cold_cache,
+    )
+    return replay.run(site, plan)
 
 
 def _startup_arguments(parser: argparse.ArgumentParser) -> None:
@@ -116,32 +112,18 @@ def _startup_arguments(parser: argparse.ArgumentParser) -> None:
     )
     _add_count(parser, "--rounds", 4, "starts of each major and size")
     _add_count(parser, "--connections", 500, "new connections after each start")
-    _add_count(parser, "--clients", 2, "pgbench clients that share them", _MOST_CLIENTS)
-    arguments.add_pg(parser, default_help="all that can be had")
+    _add_count(parser, "--clients", 2, "pgbench clients that share them", _MAX_CLIENTS)
+    arguments.add_pg(parser, default_help="all that are available")
 
 
 def _startup(site: Site, args: argparse.Namespace) -> Document:
-    servers, reasons = site.pool.select(args.pg)
-    for reason in reasons:
-        _say(f"skipped: {reason}")
-    plan = startup.Plan(args.shared_buffers, args.rounds, args.clients, args.connections)
-    with _given_by("--shared-buffers"):
-        return startup.run(site, servers, plan)
+    plan = startup.StartupPlan(
+        args.pg, args.shared_buffers, args.rounds, args.clients, args.connections
+    )
+    return startup.run(site, plan)
 
 
-@contextlib.contextmanager
-def _given_by(flag: str) -> Iterator[None]:
-    """A faulty setting that came from no file came from this flag."""
-    try:
-        yield
-    except SettingsError as error:
-        raise SettingsError(
-            problem._replace(file=flag) if problem.file in ("<mapping>", "<overrides>") else problem
-            for problem in error.problems
-        ) from None
-
-
-def _incident_arguments(parser: argparse.ArgumentParser) -> None:
+def _backpressure_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--thresholds",
@@ -177,12 +159,13 @@ def _incident_arguments(parser: argparse.ArgumentParser) -> None:
         help="end the incident after this long, even short of the top tier (default: 90)",
     )
     add("--async-commit", action="store_true", help="leave commits to the uncapped WAL writer")
-    _add_count(parser, "--clients", 4, "pgbench clients", _MOST_CLIENTS)
+    _add_count(parser, "--clients", 4, "pgbench clients", _MAX_CLIENTS)
     _add_one_major(parser)
 
 
-def _incident(site: Site, args: argparse.Namespace) -> Document:
-    plan = incident.Plan(
+def _backpressure(site: Site, args: argparse.Namespace) -> Document:
+    plan = backpressure.BackpressurePlan(
+        args.pg,
         args.thresholds,
         args.interval,
         args.baseline,
@@ -191,7 +174,7 @@ def _incident(site: Site, args: argparse.Namespace) -> Document:
         args.async_commit,
         args.max_seconds,
     )
-    return incident.run(site, site.one_server(args.pg), plan)
+    return backpressure.run(site, plan)
 
 
 def _say(text: str) -> None:
@@ -202,7 +185,7 @@ def _has_matplotlib() -> bool:
     try:
         importlib.import_module("matplotlib")
     except ImportError:
-        _say(f"no chart will be drawn, as matplotlib is missing; get it with: {_GET_MATPLOTLIB}")
+        _say("no chart will be drawn, as matplotlib is missing; run `pip install matplotlib`")
         return False
     return True
 
@@ -210,55 +193,43 @@ def _has_matplotlib() -> bool:
 def _add_one_major(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pg",
-        type=shadow_arguments.one_major,
+        type=arguments.one_major,
         metavar="MAJOR",
-        help="18 or REL_18 (default: the newest release that can be had)",
+        help="18 or REL_18 (default: the newest release that is available)",
     )
 
 
-def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """Have argparse report a SetupError, under the argument's name."""
-
-    @functools.wraps(parse)
-    def parse_or_refuse(text: str) -> T:
-        try:
-            return parse(text)
-        except SetupError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return parse_or_refuse
-
-
-_rate = _argument(parse_rate)
+_rate = argument_type(parse_rate)
 
 
 def _add_count(
-    parser: argparse.ArgumentParser, flag: str, default: int, what: str, most: int = 10**6
+    parser: argparse.ArgumentParser, flag: str, default: int, what: str, limit: int = 10**6
 ) -> None:
     def count(text: str) -> int:
-        if not (text.isdecimal() and 1 <= int(text) <= most):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {most}")
-        return int(text)
+        if (number := arguments.positive_integer(text)) > limit:
+            raise argparse.ArgumentTypeError(f"{text} is more than the limit of {limit}")
+        return number
 
     parser.add_argument(
         flag, type=count, default=default, metavar="N", help=f"{what} (default: {default})"
     )
 
 
+@argument_type
 def _seconds(text: str) -> float:
-    if not (text.replace(".", "", 1).isdecimal() and 0.05 <= float(text) <= 3600):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 0.05 to 3600")
-    return float(text)
+    if not _MIN_SECONDS <= (seconds := parse_seconds(text)) <= _MAX_SECONDS:
+        raise SetupError(f"{text!r} is not from {_MIN_SECONDS} to {_MAX_SECONDS} seconds")
+    return seconds
 
 
-@_argument
+@argument_type
 def _wal_size(text: str) -> int:
     if (size := parse_size(text)) < MB:
         raise SetupError(f"{text} is too little to measure; ask for 1MB or more")
     return size
 
 
-@_argument
+@argument_type
 def _thresholds(text: str) -> tuple[int, ...]:
     parts = _values(text)
     if not all(map(str.isdecimal, parts)):
@@ -285,5 +256,7 @@ def _chart_path(text: str) -> Path:
     if path.suffix.lower() not in _CHART_SUFFIXES:
         raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(_CHART_SUFFIXES)}")
     if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise argparse.ArgumentTypeError(f"cannot write {text!r}; name a file in a writable folder")
+        raise argparse.ArgumentTypeError(
+            f"cannot write {text!r}; name a file in a writable directory"
+        )
     return path

@@ -1,10 +1,5 @@
-"""I/O faults for tests, and the experiments behind `walshadow-conf bench`.
+"""I/O faults for tests. The public names are the types of what their fixtures return."""
 
-The public names are the types of what the I/O fault fixtures return.
-"""
-
-from pytest_walshadow.lab.archiver import SlowArchiver
-from pytest_walshadow.lab.backpressure import Backpressure, Decision
-from pytest_walshadow.lab.write_cap import WriteCap
+from pytest_walshadow.lab.faults import Backpressure, Decision, SlowArchiver, WriteCap
 
 __all__ = ["Backpressure", "Decision", "SlowArchiver", "WriteCap"]

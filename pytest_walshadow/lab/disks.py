@@ -1,4 +1,4 @@
-"""The disk under a folder, and the page cache of the files in it."""
+"""The disk under a directory, and the page cache of the files in it."""
 
 import os
 import shutil
@@ -14,30 +14,32 @@ from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.lab.sizes import KB, format_size
 
 _IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs")
-_WORTH_A_FLUSH = 64 * KB  # a cluster has a thousand smaller files, each costing a disk flush
+_MIN_FLUSHED_SIZE = 64 * KB  # a cluster has a thousand smaller files, each costing a disk flush
 _SECTOR, _SECTORS_WRITTEN_FIELD = 512, 6
 
 
-class Disk(NamedTuple):
-    folder: Path
+class Volume(NamedTuple):
+    directory: Path
     file_system: str
     source: str
 
     @classmethod
-    def under(cls, folder: Path, chosen_by: str = "TMPDIR") -> "Disk":
-        """Raises UnavailableError if the folder is in memory."""
+    def under(cls, directory: Path, chosen_by: str = "TMPDIR") -> "Volume":
+        """Raises UnavailableError if the directory is in memory."""
         if sys.platform != "linux":
             raise UnavailableError("the lab needs Linux, for its cgroups and /proc/PID/io")
-        real = folder.resolve()
+        real = directory.resolve()
         mounts = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
         # Of two mounts on one point, the later hides the earlier.
         mount = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
         if mount and mount.fstype in _IN_MEMORY:
             raise UnavailableError(
-                f"{folder} is on {mount.fstype}, where no write reaches a disk; "
-                f"point {chosen_by} at a folder on a real one"
+                f"{directory} is on {mount.fstype}, where no write reaches a disk; "
+                f"point {chosen_by} at a directory on a real one"
             )
-        return cls(folder, mount.fstype, mount.device) if mount else cls(folder, "unknown", "")
+        return (
+            cls(directory, mount.fstype, mount.device) if mount else cls(directory, "unknown", "")
+        )
 
     def bytes_written(self) -> int | None:
         """The block device's own count, of every process's writes; None if there is no device."""
@@ -47,7 +49,7 @@ class Disk(NamedTuple):
         return int((entry / "stat").read_text().split()[_SECTORS_WRITTEN_FIELD]) * _SECTOR
 
     def _device_entry(self) -> Path | None:
-        number = self.folder.stat().st_dev
+        number = self.directory.stat().st_dev
         if not os.major(number) and _is_block_device(self.source):  # as on btrfs
             number = os.stat(self.source).st_rdev
         entry = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}")
@@ -58,41 +60,41 @@ class Disk(NamedTuple):
         entry = self._device_entry()
         if entry is None:
             raise UnavailableError(
-                f"{self.folder} is on {self.file_system}, which has no block device to throttle; "
-                "point TMPDIR at a folder on a local disk (in a container, at a volume)"
+                f"{self.directory} is on {self.file_system}, which has no block device to limit; "
+                "point TMPDIR at a directory on a local disk (in a container, at a volume)"
             )
         whole = entry.resolve().parent if (entry / "partition").exists() else entry
         return (whole / "dev").read_text().strip()
 
     def require_room(self, needed: int, remedy: str) -> None:
-        free = shutil.disk_usage(self.folder).free
+        free = shutil.disk_usage(self.directory).free
         if free < needed:
             raise SetupError(
                 f"not enough free disk space: this run needs about {format_size(needed)} in "
-                f"{self.folder}, which has {format_size(free)}; {remedy}, or choose another "
-                "folder with --scratch"
+                f"{self.directory}, which has {format_size(free)}; {remedy}, or choose another "
+                "directory with --scratch"
             )
 
 
-def flush(folder: PurePath) -> None:
+def flush(directory: PurePath) -> None:
     """Write these files back, and no others. The kernel counts no write to a page still dirty."""
-    for descriptor in _open_each(folder):
-        if os.fstat(descriptor).st_size >= _WORTH_A_FLUSH:
+    for descriptor in _open_each(directory):
+        if os.fstat(descriptor).st_size >= _MIN_FLUSHED_SIZE:
             os.fdatasync(descriptor)
 
 
-def evict(folder: PurePath) -> None:
+def evict(directory: PurePath) -> None:
     """Drop these files, and no others, from the page cache."""
-    flush(folder)  # dirty pages would stay
-    for descriptor in _open_each(folder):
+    flush(directory)  # dirty pages would stay
+    for descriptor in _open_each(directory):
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _open_each(folder: PurePath) -> Iterator[int]:
-    for parent, _, names in os.walk(folder):
-        for name in names:
+def _open_each(directory: PurePath) -> Iterator[int]:
+    for parent, _, names in os.walk(directory):
+        for path in filter(os.path.isfile, (os.path.join(parent, name) for name in names)):
             try:
-                descriptor = os.open(os.path.join(parent, name), os.O_RDONLY | os.O_NOFOLLOW)
+                descriptor = os.open(path, os.O_RDONLY)
             except FileNotFoundError:  # a running server removed it
                 continue
             try:

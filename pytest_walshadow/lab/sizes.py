@@ -20,9 +20,9 @@ def parse_size(text: str) -> int:
     return round(float(found[1]) * _FACTORS[found[2]])
 
 
-def parse_rate(rate: Rate) -> int:
+def parse_rate(rate: object) -> int:
     """Bytes a second. The floor catches a bare number that was meant as MB."""
-    if type(rate) not in (int, str):
+    if not isinstance(rate, int | str) or isinstance(rate, bool):
         raise SetupError(f"a rate is text like '4MB/s' or a whole number of bytes, not {rate!r}")
     per_second = parse_size(rate.removesuffix("/s")) if isinstance(rate, str) else rate
     if not KB <= per_second <= MEMORY["TB"]:

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_walshadow.errors import UnavailableError
-from pytest_walshadow.lab.disks import Disk
+from pytest_walshadow.lab.disks import Volume
 
 
 @pytest.fixture
@@ -25,9 +25,9 @@ def disk_postgres(_walshadow_run, major, disk_project):
 
 @pytest.fixture
 def disk_project(project):
-    """A project whose scratch folder is on a real disk."""
+    """A project whose scratch directory is on a real disk."""
     try:
-        Disk.under(project.tmp)
+        Volume.under(project.tmp)
     except UnavailableError as error:
         pytest.skip(str(error))
     return project

@@ -1,5 +1,6 @@
 """What the kernel says, read without the lab's help."""
 
+import re
 from pathlib import Path
 
 MB = 1024 * 1024
@@ -17,6 +18,17 @@ def limits(cgroup):
     files = {"wbps": "write_bps", "rbps": "read_bps", "wiops": "write_iops", "riops": "read_iops"}
     lines = {name: (cgroup / f"blkio.throttle.{f}_device").read_text() for name, f in files.items()}
     return {name: int(line.split()[1]) for name, line in lines.items() if line}
+
+
+def charged(cgroup):
+    """The bytes of writes that have passed through the cgroup's limit."""
+    if (cgroup / "io.stat").exists():
+        counts = re.findall(r"wbytes=(\d+)", (cgroup / "io.stat").read_text())
+    else:
+        counts = re.findall(
+            r"Write (\d+)", (cgroup / "blkio.throttle.io_service_bytes").read_text()
+        )
+    return sum(map(int, counts))
 
 
 def write_wal(connection, size):

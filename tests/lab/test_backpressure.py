@@ -5,9 +5,9 @@ import pytest
 
 from pytest_walshadow import SetupError, WaitTimeout
 from pytest_walshadow.lab import Backpressure, SlowArchiver
-from pytest_walshadow.lab.family import children, role
+from pytest_walshadow.lab.processes import children, role
 from pytest_walshadow.shadow.pair import start_source
-from tests.lab.support import MB, finish_segments, is_in, limits, write_wal
+from tests.lab.support import MB, charged, finish_segments, is_in, limits, write_wal
 from tests.support import eventually
 
 QUICK_SEGMENTS = {"wal_init_zero": "off"}
@@ -59,10 +59,10 @@ def test_it_acts_by_itself_and_commits_really_wait(disk_postgres, throttler):
     settings = {**QUICK_SEGMENTS, "wal_buffers": "16MB", "wal_writer_delay": "10s"}
     with start_source(disk_postgres, settings) as source:
         archiver = SlowArchiver(source, None)
-        client = source.connect()
         controller = Backpressure(
             source, throttler, baseline="10MB/s", thresholds=(1, 2, 3), interval=0.05
         )
+        client = source.connect()
         finish_segments(source, 3)
         controller.wait_for_tier(3)
         started = time.monotonic()
@@ -77,6 +77,62 @@ def test_it_acts_by_itself_and_commits_really_wait(disk_postgres, throttler):
         assert limits(controller.cgroup) == {}
         controller.stop()
     assert not controller.cgroup.exists()
+
+
+@pytest.fixture
+def at_top_tier(shadow_source, slow_archiver, wal_backpressure):
+    """Starts a controller whose cap is in force."""
+    slow_archiver(shadow_source, None)
+    finish_segments(shadow_source, 3)
+    return lambda **options: wal_backpressure(
+        shadow_source, baseline="500MB/s", thresholds=(1, 2, 3), **options
+    )
+
+
+@pytest.mark.shadow(
+    source={
+        **QUICK_SEGMENTS,
+        "shared_buffers": "32MB",
+        "wal_buffers": "16MB",
+        "wal_writer_delay": "10s",
+    }
+)
+def test_commits_are_charged_and_checkpoints_are_not(shadow_source, at_top_tier):
+    client = shadow_source.connect()
+    controller = at_top_tier(interval=None)
+    before = charged(controller.cgroup)
+    for _ in range(8):
+        write_wal(client, MB // 2)
+    by_commits = charged(controller.cgroup) - before
+
+    client.execute("create table t with (fillfactor = 10) as select 1 n")
+    client.execute("insert into t select generate_series(1, 22600)")  # 8 MB of pages
+    client.commit()
+    before = charged(controller.cgroup)
+    shadow_source.sql("checkpoint")
+    by_checkpoint = charged(controller.cgroup) - before
+    print(
+        f"charged: {by_commits / MB:.1f} of 4 MB of WAL, {by_checkpoint / MB:.1f} of 8 MB of pages"
+    )
+    assert by_commits > 3 * MB  # the WAL writer may wake, and take over a commit
+    assert by_checkpoint < MB / 4
+
+
+@pytest.mark.shadow(source={**QUICK_SEGMENTS, "autovacuum": "on", "autovacuum_naptime": "1s"})
+def test_workers_are_held_soon_after_they_start(shadow_source, at_top_tier):
+    controller = at_top_tier(interval=3600)
+    slow = "autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1"
+    shadow_source.sql(f"create table t with ({slow}) as select generate_series(1, 100000)")
+    client = shadow_source.connect(autocommit=True)
+    client.pgconn.send_query(b"set debug_parallel_query = on; select pg_sleep(3600)")
+
+    def held_types():
+        rows = shadow_source.sql("select pid, backend_type from pg_stat_activity")
+        return {kind for pid, kind in rows if pid in controller.capped_pids}
+
+    wanted = {"client backend", "parallel worker", "autovacuum worker"}
+    eventually(lambda: held_types() == wanted, timeout=shadow_source.timeout)
+    assert len(controller.history) == 1
 
 
 def test_bad_options_are_refused(disk_postgres, wal_backpressure):

@@ -7,7 +7,8 @@ import pytest
 
 from pytest_walshadow.bench.report import print_report
 from pytest_walshadow.cli import main
-from tests.lab.support import MB
+from pytest_walshadow.lab import WriteCap
+from tests.lab.support import MB, limits
 
 
 @pytest.fixture
@@ -88,6 +89,20 @@ def test_a_capped_disk_bounds_the_replay_rate(bench, throttler):
     assert result["cgroup_version"] == throttler.version
 
 
+def test_a_read_cap_holds_the_shadows_reads(bench, throttler, monkeypatch):
+    seen = []
+
+    def lift(cap, lift=WriteCap.lift):
+        seen.append(limits(cap.cgroup))
+        lift(cap)
+
+    monkeypatch.setattr(WriteCap, "lift", lift)
+    args = ["default", "--wal=1MB", "--rounds=1", "--read-cap=50MB/s", "--cold-cache"]
+    result = result_of(bench("replay", *args, "--sweep=shared_buffers=16MB", "--format=json"))
+    assert (result["read_cap"], result["write_cap"]) == (50 * MB, None)
+    assert seen == [{"rbps": 50 * MB}, {}]
+
+
 def test_startup_compares_sizes(bench, major):
     pytest.importorskip("matplotlib")
     args = ["--shared-buffers=16MB,64MB", "--rounds=2", "--connections=10", "--chart=startup.svg"]
@@ -105,7 +120,7 @@ def test_without_matplotlib_the_results_still_come(bench, disk_project, monkeypa
     status, out, err = bench("startup", *args)
     assert status == 0
     assert "time to ready" in out
-    assert "pytest-walshadow[charts]" in err
+    assert "pip install matplotlib" in err
     assert not list(disk_project.path.iterdir())
 
 
@@ -140,14 +155,14 @@ def test_the_incident_climbs_every_tier_and_ends_uncapped(bench, throttler, caps
         ("replay --sweep=shared_buffers=64MB,7TB", 2, "does not fit"),
         ("replay --chart=chart.txt", 2, "must end in .png"),
         ("replay --chart=missing/chart.png", 2, "cannot write"),
-        ("replay --scratch=missing", 2, "no such folder"),
+        ("replay --scratch=missing", 2, "no such directory"),
         ("replay --scratch=/dev/shm", 2, "is on tmpfs"),
         ("startup --scratch=/dev/shm", 2, "point --scratch at"),
         ("replay --sweep=port=1,2", 1, "--sweep: port"),
         ("startup --shared-buffers=4096", 1, "32MB"),
         ("backpressure --thresholds=3,2,1", 2, "three rising counts"),
         ("backpressure --thresholds=1,2,999999999", 2, "not enough free disk space"),
-        ("backpressure --interval=nan", 2, "number of seconds"),
+        ("backpressure --interval=nan", 2, "--interval"),
     ],
 )
 def test_a_bad_call_is_refused_before_any_work(bench, args, status, message):

@@ -1,9 +1,19 @@
-"""Plain files stand in for cgroup v2 here. On a v2 machine the other tests use the real thing."""
+"""cgroup v2: how one is chosen, with plain files, and the lab on a real kernel under qemu."""
+
+import platform
+import shlex
+import sys
 
 import pytest
 
 from pytest_walshadow.errors import UnavailableError
-from pytest_walshadow.lab.cgroups import Cgroup, find_parent
+from pytest_walshadow.lab.cgroups import find_parent
+from pytest_walshadow.runtime import installs
+from tests.lab import vm
+from tests.support import IS_THOROUGH, REPO
+
+# They go by the kernel's counters and lists, never by time, which means nothing under emulation.
+IN_GUEST = "charged or tiers_engage or workers or read_cap"
 
 
 @pytest.fixture
@@ -38,9 +48,25 @@ def test_the_user_can_name_a_delegated_cgroup(v2, monkeypatch):
     assert find_parent(proc) == (proc, 2)
 
 
-def test_io_max_limits_writes_alone(tmp_path):
-    cgroup = Cgroup(tmp_path, 2, "8:16")
-    cgroup.limit(2097152)
-    assert (tmp_path / "io.max").read_text() == "8:16 wbps=2097152"
-    cgroup.limit(None)
-    assert (tmp_path / "io.max").read_text() == "8:16 wbps=max"
+@pytest.mark.skipif(not IS_THOROUGH, reason="emulates a machine; set WALSHADOW_THOROUGH=1")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the guest runs this machine's programs")
+def test_the_lab_on_a_kernel_with_v2(major, tmp_path):
+    try:
+        machine = vm.unpack_machine()
+    except UnavailableError as error:
+        pytest.skip(str(error))
+    server = installs.cached(major) or installs.find_install(major, download=False)
+    pytest_command = [sys.executable, "-m", "pytest", "-q", "-rsP", "-pno:cacheprovider"]
+    pytest_command += [f"--walshadow-pg={major}", "--walshadow-timeout=300", "-k", IN_GUEST]
+    script = f"""
+        export WALSHADOW_CGROUP=/sys/fs/cgroup WALSHADOW_CACHE_DIR=/tmp/cache TMPDIR=/var/tmp
+        export WALSHADOW_PG{major}_BINDIR={shlex.quote(str(server.bindir))}
+        cd {shlex.quote(str(REPO))}
+        uname -r
+        {shlex.join(pytest_command)} tests/lab/test_write_cap.py tests/lab/test_backpressure.py \
+            tests/lab/test_bench.py
+    """
+    shared = [sys.base_prefix, sys.prefix, REPO, installs.cache_entry(major)]
+    console = vm.run_in_guest(machine, tmp_path, script, shared)
+    print(console)
+    pytest.RunResult(0, console.splitlines(), [], 0).assert_outcomes(passed=7)

@@ -3,9 +3,9 @@ import os
 import psutil
 import pytest
 
-from pytest_walshadow.bench.rounds import interleave, summarize
+from pytest_walshadow.bench.experiment import interleave, summarize
 from pytest_walshadow.lab import disks
-from pytest_walshadow.lab.write_meter import WriteMeter
+from pytest_walshadow.lab.processes import WriteMeter
 from pytest_walshadow.shadow.pair import start_source
 from tests.lab.support import MB
 from tests.support import eventually
@@ -19,7 +19,7 @@ def test_a_process_that_ends_is_counted_once_and_only_since_the_start(disk_postg
             connection.execute(f"copy (select repeat('x', {size})) to '{source.data_dir}/{name}'")
 
         write(ending, "before", 16 * MB)
-        meter = WriteMeter(source._cluster)
+        meter = WriteMeter(source)
         write(ending, "after", 4 * MB)
         write(staying, "kept", 8 * MB)
         write(staying, "cancelled", 8 * MB)
@@ -34,7 +34,7 @@ def test_a_process_that_ends_is_counted_once_and_only_since_the_start(disk_postg
     assert 8 * MB <= written["client backend"] <= 17 * MB
 
 
-def test_eviction_drops_the_folders_files_and_no_others(disk_project):
+def test_eviction_drops_the_files_of_a_directory_and_no_others(disk_project):
     def bytes_read_from_disk(path):
         before = psutil.Process().io_counters().read_bytes
         path.read_bytes()

@@ -5,7 +5,7 @@ import pytest
 from pytest_walshadow import SetupError
 from pytest_walshadow.lab import WriteCap
 from pytest_walshadow.shadow.pair import start_source
-from tests.lab.support import MB, is_in, limits, write_wal
+from tests.lab.support import MB, charged, is_in, limits, write_wal
 from tests.support import eventually, finish
 
 
@@ -22,6 +22,30 @@ def test_a_capped_shadow_cannot_catch_up_faster_than_its_cap(shadow, write_cap):
     write_wal(shadow.source.connect(), 4 * MB)
     shadow.catch_up()
     assert time.monotonic() - started > 0.7  # a second, less the kernel's allowance for a burst
+
+
+def test_all_of_a_shadows_wal_is_charged_to_its_cap(shadow, write_cap):
+    session = shadow.connect()
+    cap = write_cap(shadow, "100MB/s")
+    before = charged(cap.cgroup)
+    write_wal(shadow.source.connect(), 4 * MB)
+    shadow.catch_up()
+    print(f"{(charged(cap.cgroup) - before) / MB:.1f} of 4 MB were charged")
+    assert charged(cap.cgroup) - before >= 4 * MB
+    assert session.execute("select 1").fetchone() == (1,)  # the cap did not restart it
+
+
+def test_files_from_before_the_cap_are_charged_to_it(disk_postgres, throttler):
+    with start_source(disk_postgres, {"shared_buffers": "32MB"}) as source:
+        source.sql("create table t with (fillfactor = 10) as select generate_series(1, 11300) n")
+        source.sql("checkpoint")
+        cap = WriteCap(source, "100MB/s", throttler)
+        source.sql("update t set n = -n")
+        [(size,)] = source.sql("select pg_relation_size('t')")
+        before = charged(cap.cgroup)
+        source.sql("checkpoint")
+        print(f"{(charged(cap.cgroup) - before) / MB:.1f} of {size / MB:.1f} MB were charged")
+        assert charged(cap.cgroup) - before >= size > 3 * MB
 
 
 def test_a_cap_slows_a_source_survives_a_restart_and_goes_with_it(disk_postgres, throttler):
@@ -43,9 +67,12 @@ def test_a_cap_slows_a_source_survives_a_restart_and_goes_with_it(disk_postgres,
     assert not cap.cgroup.exists()
 
 
-def test_a_node_from_elsewhere_is_refused(one_postgres, write_cap):
-    with start_source(one_postgres) as source, pytest.raises(SetupError, match="on a real disk"):
-        write_cap(source, "1MB")
+def test_a_node_in_memory_is_refused(one_postgres, write_cap, throttler):
+    with start_source(one_postgres) as source:
+        if throttler.can_limit(source.data_dir):
+            pytest.skip("every node is on the disk here")
+        with pytest.raises(SetupError, match="on a real disk"):
+            write_cap(source, "1MB")
 
 
 def test_nothing_outlives_a_killed_run(disk_project, throttler, major):

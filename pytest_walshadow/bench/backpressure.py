@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_walshadow.bench import workloads
-from pytest_walshadow.bench.backlog import wal_position
-from pytest_walshadow.bench.rounds import summarize
-from pytest_walshadow.bench.site import Document, Site
+from pytest_walshadow.bench.experiment import Document, Site, summarize
 from pytest_walshadow.errors import ServerError, WaitTimeout
-from pytest_walshadow.lab.archiver import SlowArchiver
-from pytest_walshadow.lab.backpressure import SHARES, Backpressure, cap_at
 from pytest_walshadow.lab.cgroups import Throttler
+from pytest_walshadow.lab.faults import (
+    SHARES,
+    Backpressure,
+    SlowArchiver,
+    cap_at,
+    charge_each_process,
+)
 from pytest_walshadow.lab.sizes import GB, KB, MB, format_size
-from pytest_walshadow.nodes.sessions import Session
+from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, Session
 from pytest_walshadow.runtime.base import Process
-from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.shadow.pair import start_source
-from pytest_walshadow.shadow.source import Source
+from pytest_walshadow.shadow.shadow import Source
 
 _SEGMENT = 16 * MB
 _ROW = 8 * KB  # fills a segment in seconds, where pgbench's own transaction takes most of a minute
@@ -30,17 +32,19 @@ _BASELINE = 3  # a disk that just keeps up with the WAL, the zeros of new segmen
 _SLOW_ARCHIVE = 1 / 8  # less than the top tier lets through
 _RECOVERED_ARCHIVE = 5
 _RESERVE = GB // 2
+_LOAD_LOG = "pgbench.log"
 
 
 @dataclass(frozen=True)
-class Plan:
+class BackpressurePlan:
+    major: int | None
     thresholds: Sequence[int]
     interval: float
     baseline: int | None
     archive_rate: int | None
     clients: int
     async_commit: bool
-    longest: float
+    max_seconds: float
     """Seconds after which the archive recovers even if the top tier was not reached."""
 
 
@@ -55,24 +59,26 @@ class _Sample(NamedTuple):
     wal_mb_per_second: float
 
 
-def run(site: Site, postgres: ClusterFactory, plan: Plan) -> Document:
-    workloads.require_pgbench(postgres)
+def run(site: Site, plan: BackpressurePlan) -> Document:
+    factory = site.one_server(plan.major)
+    workloads.require_pgbench(factory)
     # Each WAL byte is in pg_wal, in the table and in the archive; the clients write on throughout.
     site.disk.require_room(2 * _RESERVE + 6 * plan.thresholds[-1] * _SEGMENT, "lower --thresholds")
-    throttler = Throttler(site.pool.workspace)
+    throttler = Throttler(site.pool.supervisor)
     machine = site.describe()
-    site.say(f"starting pgbench on PostgreSQL {postgres.version}")
+    site.say(f"starting pgbench on PostgreSQL {factory.version}")
     settings = {"fsync": True, "autovacuum": False, "synchronous_commit": not plan.async_commit}
-    with start_source(postgres, settings) as source:
+    with start_source(factory, {**settings, "max_wal_size": "1GB"}) as source:
+        charge_each_process(source, throttler)
         source.sql(workloads.TOAST_TABLE)
         archiver = SlowArchiver(source, None)
         archiver.lift()
-        with _load(source, plan.clients) as load, source._control() as session:
+        with _load(source, plan.clients) as load, source.control() as session:
             incident = _Incident(site, source, session, archiver, load, plan)
             baseline, archive_rate = incident.play(throttler)
     return {
         "bench": "backpressure",
-        "postgres": postgres.version,
+        "postgres": factory.version,
         "machine": machine,
         "cgroup_version": throttler.version,
         "thresholds": list(plan.thresholds),
@@ -88,11 +94,10 @@ def run(site: Site, postgres: ClusterFactory, plan: Plan) -> Document:
 
 @contextlib.contextmanager
 def _load(source: Source, clients: int) -> Iterator[Process]:
-    cluster = source._cluster
     args = workloads.script_arguments(source, workloads.insert_document(_ROW))
     args += [f"--client={clients}", "--protocol=prepared", "--time=86400"]
-    log = cluster.folder / "pgbench.log"
-    process = cluster.runtime.spawn("pgbench", [*args, *workloads.address(source)], log=log)
+    args += ["-h", source.host, "-p", str(source.port), "-U", SUPERUSER, DATABASE]
+    process = source.cluster.runtime.spawn("pgbench", args, log=source.shared_dir / _LOAD_LOG)
     try:
         yield process
     finally:
@@ -107,7 +112,7 @@ class _Incident:
         session: Session,
         archiver: SlowArchiver,
         load: Process,
-        plan: Plan,
+        plan: BackpressurePlan,
     ) -> None:
         self.samples: list[_Sample] = []
         self._site, self._source, self._session = site, source, session
@@ -133,11 +138,13 @@ class _Incident:
         )
         try:
             self._archiver.set(archive_rate)
-            if not self._sample_until("slow", lambda tier: tier == len(SHARES), plan.longest):
-                self._site.say(f"the backlog did not stay at the top tier in {plan.longest:g} s")
+            if not self._sample_until("slow", lambda tier: tier == len(SHARES), plan.max_seconds):
+                self._site.say(
+                    f"the backlog did not stay at the top tier in {plan.max_seconds:g} s"
+                )
             self._site.say("the archive recovers")
             self._archiver.set(max(wal_rate * _RECOVERED_ARCHIVE, 2 * archive_rate))
-            limit = self._source._cluster.timeout
+            limit = self._source.timeout
             if not self._sample_until("recovered", lambda tier: tier == 0, limit):
                 raise WaitTimeout(
                     f"waited {limit:g} s for the backlog to drain: {self.samples[-1]}"
@@ -172,14 +179,13 @@ class _Incident:
 
     def _counters(self) -> tuple[float, int, int]:
         newest = "select pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
-        return time.monotonic(), self._session.value(newest), wal_position(self._session)
+        return time.monotonic(), self._session.value(newest), workloads.wal_position(self._session)
 
     def _check_health(self) -> None:
         self._site.disk.require_room(_RESERVE, "lower --thresholds or --max-seconds")
         if self._load.poll() is not None:
-            cluster = self._source._cluster
-            said = (cluster.runtime.read(cluster.folder / "pgbench.log") or b"").decode("latin-1")
-            raise ServerError(f"pgbench ended early:\n{said}{cluster.diagnosis()}")
+            said = self._source.read_file(self._source.shared_dir / _LOAD_LOG)
+            raise ServerError(f"pgbench ended early:\n{said}{self._source.cluster.diagnosis()}")
 
 
 def _by_tier(samples: Sequence[_Sample], baseline: int) -> Document:
