@@ -205,7 +205,11 @@ def _load(major: int) -> Catalog:
 
 @cache
 def _at_minor(major: int, minor: int) -> Catalog:
-    return Catalog(major, as_of_minor(_load(major)._recorded, minor), minor)
+    recorded = as_of_minor(_load(major)._recorded, minor)
+    number = major * 10000 + max(minor, 0)
+    version = {**recorded["settings"]["server_version_num"], "min": number, "max": number}
+    recorded["settings"] = {**recorded["settings"], "server_version_num": version}
+    return Catalog(major, recorded, minor)
 
 
 @lru_cache(64)
