@@ -15,6 +15,7 @@ from pytest_walshadow.check import fixes
 from pytest_walshadow.check.configuration import (
     FILLER,
     NOT_CHECKED,
+    UNREADABLE,
     Configuration,
     Files,
     LocatedProblem,
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 _Path = str | os.PathLike[str]
 _TEMPLATED = "a template fills in this line"
 # Ignoring one of these would pass a file that was never read.
-_NO_VERDICT = ("limit", "yaml", "sql", "encoding", "toml", "file")
+_NO_VERDICT = (*UNREADABLE, "toml", "file")
 _OF_THE_LINE = ("syntax", "include", "unknown-setting")
 
 
@@ -65,8 +66,8 @@ def check_paths(
 
     The keywords are the command's options: `arguments` is `-c` and `kind` is `--type`. `fix`
     writes the certain fixes, and `diff` only puts them in the report. With `skip_others`, a named
-    file that is not PostgreSQL's is passed over, as in a search. Raises SetupError if a path is
-    missing, or if there is nothing that can be checked.
+    file such as conf.d/a.conf is passed over if it is another program's. Raises SetupError if a
+    path is missing, or if there is nothing that can be checked.
     """
     names = [
         os.fspath(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)
@@ -112,7 +113,7 @@ def check_paths(
     with ExitStack() as stack:
         servers = None
         if live:
-            from pytest_walshadow.check.live import LiveServers
+            from pytest_walshadow.check.live import LiveServers  # noqa: PLC0415 (slow)
 
             servers = stack.enter_context(closing(LiveServers(backend, required=bool(listed))))
         report = run(Files(), servers)
@@ -182,7 +183,7 @@ class _Checker(NamedTuple):
     def _tables(
         self, source: Configuration, versions: Sequence[Version], servers: "LiveServers | None"
     ) -> Iterator[tuple[Version, list[LocatedProblem]]]:
-        from pytest_walshadow.check.shadow import check_tables, read_tables
+        from pytest_walshadow.check.shadow import check_tables, read_tables  # noqa: PLC0415 (slow)
 
         tables = read_tables(source)
         for version in versions:

@@ -4,6 +4,7 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from pytest_walshadow import guc
@@ -14,14 +15,21 @@ from pytest_walshadow.majors import Version
 from pytest_walshadow.masking import MASK, mask_problem, mask_value
 
 NOT_CHECKED = "not-checked"
+UNREADABLE = ("limit", "yaml", "sql", "encoding")
+"""The codes of a file that gets no verdict."""
+_MAX_QUOTED_LINE = 2000
 
 FILLER = "\ue000"
 """Replaces each character of a template's placeholder, so that the text around it still parses."""
-PLACEHOLDER = r"\$\{[^{}\n]{1,200}\}|\{\{[^\n]{1,200}?\}\}|<%=[^\n]{1,200}?%>"
+PLACEHOLDER = r"\$\{[^{}\n]{1,200}\}|\{\{[^{}\n]{1,200}\}\}|<%=[^%\n]{1,200}%>"
 
 
 class NotAConfiguration(SetupError):
     """A file holds nothing that the checker can read. The message says what the file is not."""
+
+
+class UnknownLayout(NotAConfiguration):
+    """A file may well hold settings, so a search says that it passed over it."""
 
 
 class TextEdit(NamedTuple):
@@ -81,7 +89,10 @@ class SourceText:
     def __init__(self, path: str, text: str) -> None:
         self.path = path
         self.text = text
-        self._starts = [0, *(match.end() for match in re.finditer("\n", text)), len(text) + 1]
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.text)), len(self.text) + 1]
 
     def place(self, offset: int) -> tuple[int, int]:
         line = bisect_right(self._starts, min(offset, len(self.text)))
@@ -133,7 +144,7 @@ class Configuration:
     @property
     def is_readable(self) -> bool:
         """False if the file was past a limit or did not parse. The last note then says why."""
-        return not self.notes or self.notes[-1].problem.code not in _UNREADABLE
+        return not self.notes or self.notes[-1].problem.code not in UNREADABLE
 
     def evaluate(self, major: int, minor: int | None = None) -> guc.Result:
         """What the model makes of it. Raises ConfError if the file could not be read."""
@@ -167,10 +178,15 @@ class Configuration:
         comment = None
         if (
             alone
+            and end - start <= _MAX_QUOTED_LINE
             and re.compile(alone[0]).fullmatch(source.text, start, first)
             and re.compile(alone[1]).fullmatch(source.text, last, end)
         ):
             first, last, comment = start, end, alone[2] if value_range else None
+        elif (
+            source.text[first - 1 : first] == source.text[name_range[1] : name_range[1] + 1] == '"'
+        ):
+            first -= 1
 
         def columns(offsets: tuple[int, int]) -> Span:
             return offsets[0] - start + 1, min(offsets[1], end) - start + 1
@@ -243,9 +259,6 @@ class Configuration:
                 return None
             edits.append(TextEdit(entry.file, entry.line, *position.value, text))
         return edits
-
-
-_UNREADABLE = ("limit", "yaml", "sql", "encoding")
 
 
 def unreadable(

@@ -16,6 +16,7 @@ from pytest_walshadow.check.configuration import (
     Configuration,
     Files,
     NotAConfiguration,
+    UnknownLayout,
     not_checked,
 )
 from pytest_walshadow.check.project import Project, Projects
@@ -59,6 +60,8 @@ _OTHER_BY_NAME = {
         "is not a PostgreSQL configuration"
     ),
 }
+# Names that the pre-commit hook picks, but that other programs use too.
+_AMBIGUOUS = r"\.d/[^/]+\.conf$|(patroni|compose)[^/]*\.ya?ml$"
 _HBA_WORDS = ("local", "host", "hostssl", "hostnossl", "hostgssenc", "hostnogssenc")
 # A conf with a stray [section] must stay a conf, so only the shadow's own table counts.
 _LOOKS_LIKE_TOML = (
@@ -69,7 +72,7 @@ _LOOKS_LIKE_YAML = r"(?m)\A\s*\{\s*\"|^(?:---|[\w.-]+:)[ \t\r]*$|^apiVersion:"
 _LOOKS_LIKE_JINJA = r"(?m)^[ \t]*(?:\{[%{]|[\w.]+[ \t=]+'?\{\{)"
 # Bytes that a YAML file must have to be worth parsing in a search.
 _SERVER_WORDS = (b"postgres", b"POSTGRES", b"postgis", b"timescale", b"pgvect", b"paradedb")
-_SETTING_WORDS = rb"parameters|\.conf\b|[\s\"'\[](?:-[cBNSF]\b|--[\w.-]+=)|_preload_"
+_SETTING_WORDS = rb"parameters|scope:|\.conf\b|[\s\"'\[](?:-[cBNSF]\b|--[\w.-]+=)|_preload_"
 _SURELY_OURS = (
     rb"postgresql\.cnpg\.io/|acid\.zalan\.do/|crunchydata\.com/|(?m:^bootstrap:|^services:)"
 )
@@ -87,7 +90,7 @@ def find_configurations(
 
 
 class Finder:
-    """`kind` overrules what a named file looks like. With `lenient`, it may be anything else."""
+    """`kind` overrules what a named file looks like. `lenient` is `skip_others`."""
 
     def __init__(
         self,
@@ -139,7 +142,7 @@ class Finder:
             raise SetupError(f"{shown(path)}: there is no such file or directory")
         if not os.path.isfile(path):
             return [self._conf(path)]  # its reader refuses a device or a pipe without opening it
-        if self._lenient:
+        if self._lenient and not self._kind and not self._at and re.search(_AMBIGUOUS, path):
             return list(self._searched(path))
         sample = self._files.read(path, _SAMPLE_BYTES)
         kind = self._kind or self._kind_of(os.path.basename(path), sample)
@@ -166,7 +169,7 @@ class Finder:
         return [configuration]
 
     def _yaml(self, path: str, content: bytes, at: str | None) -> list[Configuration]:
-        from pytest_walshadow.check.readers.yaml_files import read_yaml
+        from pytest_walshadow.check.readers.yaml_files import read_yaml  # noqa: PLC0415 (slow)
 
         return read_yaml(path, content, self._files, at=at, root=self._root_for(path))
 
@@ -175,7 +178,7 @@ class Finder:
         name = name.lower()
         for pattern, reason in _OTHER_BY_NAME.items():
             if re.fullmatch(pattern, name):
-                raise NotAConfiguration(reason)
+                raise (UnknownLayout if reason == _TEMPLATE else NotAConfiguration)(reason)
         stem = os.path.splitext(name)[0] if name.endswith(TEMPLATE_SUFFIXES) else name
         if kind := _KIND_BY_SUFFIX.get(os.path.splitext(stem)[1]):
             return kind
@@ -189,7 +192,7 @@ class Finder:
                 return "yaml"
         words = first_words(text)
         if re.search(_LOOKS_LIKE_JINJA, text) and (stem == name or "{%" in text):
-            raise NotAConfiguration(_TEMPLATE)
+            raise UnknownLayout(_TEMPLATE)
         if 2 * sum(word in _HBA_WORDS for word in words) > len(words):
             raise NotAConfiguration(_OTHER_BY_NAME[r".*pg_hba.*\.conf.*"])
         if stem not in (MAIN_FILE, AUTO_FILE) and _is_foreign(words, sample):
@@ -298,14 +301,16 @@ class Finder:
                 yield from self._searched_conf(path, content)
             elif self._kind_of(name, content) == "conf" and suffix in TEMPLATE_SUFFIXES:
                 yield self._conf(path)
-        except NotAConfiguration as error:
-            if "template" in str(error) and (kind is None or re.search(_SURELY_OURS, content)):
+        except UnknownLayout as error:
+            if kind is None or "--at" in str(error) or re.search(_SURELY_OURS, content):
                 self._skip(path, f"this file {error}")
+        except NotAConfiguration:
+            return
 
     def _searched_conf(self, path: str, sample: bytes) -> list[Configuration]:
         name = os.path.basename(path)
         is_ours = looks_like_conf(name, decode(sample.replace(b"\0", b"")))
-        may_be_included = is_ours or os.path.dirname(path).endswith(".d") or self._lenient
+        may_be_included = is_ours or os.path.dirname(path).endswith(".d")
         if may_be_included and (parents := self._parents(path)):
             return parents
         return [self._conf(path)] if is_ours and self._kind_of(name, sample) else []
@@ -335,7 +340,8 @@ def _outermost(found: list[Configuration]) -> list[Configuration]:
     """Each configuration once, and no conf that is checked as a part of another."""
     seen: dict[object, Configuration] = {}
     for each in found:
-        place = (os.path.abspath(each.path), each.label[len(each.path) :], *each.positions)
+        name = each.label[len(each.path) :]
+        place = (os.path.abspath(each.path), name, frozenset(each.reads), *each.positions)
         seen.setdefault(place, each)
     covered: set[str] = set()
     kept: set[Configuration] = set()
@@ -370,13 +376,13 @@ def _is_foreign(words: list[str], sample: bytes) -> bool:
 
 
 def _sql(path: str, content: bytes) -> Configuration | None:
-    from pytest_walshadow.check.readers.sql import read_sql
+    from pytest_walshadow.check.readers.sql import read_sql  # noqa: PLC0415 (slow)
 
     return read_sql(path, content)
 
 
 def _shadow(path: str) -> Configuration:
-    from pytest_walshadow.settings import toml_files
+    from pytest_walshadow.settings import toml_files  # noqa: PLC0415 (slow)
 
     if not toml_files.exists(path):
         raise SetupError(f"{shown(path)}: there is no such file")

@@ -32,8 +32,8 @@ def fix_for(found: Diagnostic, configuration: Configuration) -> Fix | None:
         if (more := _edits(change, configuration)) is None:
             return None
         edits += more
-    # Where a tool layers one place over another, the line that loses may count somewhere else.
-    is_layered = configuration.kind not in ("conf", "sql") or configuration.config.arguments
+    # The line that loses may count elsewhere: on another node, or earlier in a script.
+    is_layered = configuration.kind != "conf" or configuration.config.arguments
     is_certain = found.remedy.certain and not (found.problem.code == "overridden" and is_layered)
     return Fix(is_certain, tuple(edits))
 

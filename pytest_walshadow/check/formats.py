@@ -1,11 +1,9 @@
 """Write a report as text, as JSON, as GitHub's workflow annotations or as SARIF."""
 
 import os
-import textwrap
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from urllib.parse import quote
 
 from pytest_walshadow.check.codes import CODES
 from pytest_walshadow.check.configuration import NOT_CHECKED, Fix
@@ -85,6 +83,9 @@ def _wrapped(text: str, used: int) -> list[str]:
     """Lines for a text of which the first starts at column `used`, and the others at 4."""
     lines = [text]
     if used + len(text) > WIDTH:
+        # A clean run, whose speed matters most, does without it.
+        import textwrap  # noqa: PLC0415
+
         indents = " " * used, " " * 4
         wrapper = textwrap.TextWrapper(WIDTH, *indents, break_on_hyphens=False)
         lines = [line.lstrip(" ") for line in wrapper.wrap(text)]
@@ -242,6 +243,9 @@ def _sarif(report: CheckReport, problems: list[ReportedProblem]) -> dict[str, ob
 
 
 def _sarif_result(problem: ReportedProblem, rule: int) -> dict[str, object]:
+    # Slow to import, and no other format needs it.
+    from urllib.parse import quote  # noqa: PLC0415
+
     def artifact(path: str) -> dict[str, str]:
         relative = os.path.relpath(path)
         if relative.startswith(os.pardir):

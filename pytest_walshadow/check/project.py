@@ -62,7 +62,8 @@ def _read(directory: str, name: str) -> Project | None:
     is_ours = name == _FILES[0]
     if not is_ours and b"tool.walshadow" not in content:
         return None
-    import tomli  # slow to import, and most runs have no options to read
+    # Slow to import, and most runs have no options to read.
+    import tomli  # noqa: PLC0415
 
     try:
         document = tomli.loads(content.decode("utf-8-sig"))

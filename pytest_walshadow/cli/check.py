@@ -12,6 +12,8 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import parse_versions
 from pytest_walshadow.output import counted
 
+_NOTHING = "nothing to check: name a file or a directory, or pipe a file in"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -63,13 +65,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if not args.files and not args.arguments:
-        # Empty input must not pass: it is what a pattern that matched no file leads to.
-        if not sys.stdin or sys.stdin.isatty() or not _has_input():
-            raise SetupError("nothing to check: name a file or a directory, or pipe a file in")
-        args.files = ["-"]
+    is_implicit = not args.files and not args.arguments
+    if is_implicit and (not sys.stdin or sys.stdin.isatty()):
+        raise SetupError(_NOTHING)
     report = check_paths(
-        args.files,
+        ["-"] if is_implicit else args.files,
         pg=args.pg and map(str, args.pg),
         strict=args.strict,
         ignore=args.ignore,
@@ -86,6 +86,8 @@ def run(args: argparse.Namespace) -> int:
         allow_unknown=args.allow_unknown,
         skip_others=os.environ.get("PRE_COMMIT") == "1",  # it picks files by name alone
     )
+    if is_implicit and not report.assessments[0].configuration.content:
+        raise SetupError(_NOTHING)  # a pattern that matched no file must not pass
     if args.diff and args.format == "text":
         sys.stdout.write(report.diff or "")
         left = sum(not (each.fix and each.fix.certain) for each in report.problems)
@@ -102,11 +104,6 @@ def run(args: argparse.Namespace) -> int:
     if report.unreadable:
         return SETUP_AT_FAULT
     return FINE if report.ok and not (args.diff and report.diff) else INPUT_AT_FAULT
-
-
-def _has_input() -> bool:
-    peek = getattr(sys.stdin.buffer, "peek", None)
-    return bool(peek(1) if peek else sys.stdin.buffer.read(1) and sys.stdin.buffer.seek(0) == 0)
 
 
 def _wants_colour() -> bool:

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -165,18 +165,20 @@ class MountedFiles:
 
 def first_words(text: str) -> list[str]:
     """The first word of each of a text's first statements, in lower case."""
-    lines = re.finditer(r"(?m)^[ \t\ufeff]*([^\s#][\w.]*)", text)
+    lines = re.finditer(r"(?m)^[ \t\ufeff]*([^\s#{][\w.]*)", text)
     return [match[1].lower() for match in islice(lines, _SAMPLED_LINES)]
 
 
 def count_settings(words: list[str]) -> int:
     """How many words are settings that other programs hardly have, allowing for one typo each."""
-    names = guc.catalog(MAJORS[-1]).settings
-    return sum(
-        word in names or (len(word) > 8 and "_" in word and not _typos().isdisjoint(_cuts(word)))
-        for word in words
-        if word not in _COMMON_WORDS and len(word) < 64
-    )
+    return sum(_is_setting(word) for word in words if word not in _COMMON_WORDS and len(word) < 64)
+
+
+@lru_cache(maxsize=4096)
+def _is_setting(word: str) -> bool:
+    if word in guc.catalog(MAJORS[-1]).settings:
+        return True
+    return len(word) > 8 and "_" in word and not _typos().isdisjoint(_cuts(word))
 
 
 @cache
@@ -197,8 +199,8 @@ def looks_like_conf(name: str, text: str) -> bool:
     known = count_settings(words)
     if 3 * known > len(words):
         return known > 1 or "max_connections" not in words
+    if not name.startswith("postgres") or "[" in "".join(words):  # a section of supervisord's
+        return False
     lines = [line for _, line in islice(content_lines(encode(text)), _SAMPLED_LINES)]
     assignments = sum(b"=" in line and bool(match_statement(line)) for line in lines)
-    return (
-        name.startswith("postgres") and "[" not in "".join(words) and 2 * assignments > len(lines)
-    )
+    return 2 * assignments > len(lines)

@@ -5,6 +5,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_walshadow import guc
@@ -14,14 +15,15 @@ from pytest_walshadow.check.configuration import (
     Configuration,
     Files,
     fill,
+    find_setting,
 )
 from pytest_walshadow.check.readers.arguments import Argument, parse_arguments
 from pytest_walshadow.check.readers.conf import InlineConf, MountedFiles, read_mounted
 from pytest_walshadow.check.readers.documents import DocumentError, YamlFile, YamlNode
 from pytest_walshadow.guc.reader import MAIN_FILE
-from pytest_walshadow.majors import Version
+from pytest_walshadow.majors import MAJORS, Version
 
-MAX_COMMAND = 100_000
+MAX_COMMAND = 32_000
 
 _SERVER_IMAGE = r"postgres(ql)?|postgis|pgvector(-rs)?|pgvecto-rs|timescaledb(-ha)?|paradedb"
 # Images that start the server with initdb's conf and nothing more.
@@ -30,6 +32,7 @@ _SHELLS = ("sh", "bash", "ash", "dash")
 # What may stand before the program in a command that runs it.
 _LAUNCHER = r"exec|env|[A-Z_]+=.*|.*entrypoint.*|(.*/)?(tini|dumb-init)|--|then|else"
 _VARIABLE = r"\$[A-Za-z_]\w*"
+_QUOTE_OR_COMMENT = r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#.*"""
 _ALONE = (r"[ \t]*(?:- +)?[\"']?(?:-c +|--)?[\"']?", r"[\"']*[ \t]*\\?(?:[ \t]+#.*)?", "")
 
 ConfigMaps = Callable[[str], Mapping[str, InlineConf]]
@@ -45,7 +48,7 @@ class _Container(NamedTuple):
     name: str
     image: str
     words: list[_Word]
-    environment: dict[str, str]
+    environment: dict[str, _Word]
     mounts: dict[str, str | InlineConf]
     node: YamlNode
 
@@ -66,8 +69,10 @@ def read_compose(
 ) -> Iterator[Configuration]:
     for key, service in document["services"].pairs:
         variables = service["environment"]
-        environment = {name.text: value.text for name, value in variables.pairs}
-        environment.update(item.text.partition("=")[::2] for item in variables.items)
+        environment = {name.text: _Word(value.text, value) for name, value in variables.pairs}
+        for item in variables.items:
+            name, _, text = item.text.partition("=")
+            environment[name] = _Word(text, item)
         words = [*_compose_words(service["entrypoint"]), *_compose_words(service["command"])]
         # The default of ${TAG:-17} is what runs unless someone says otherwise.
         written = file.text[service["image"].start : service["image"].end].strip("\"'")
@@ -121,7 +126,8 @@ def read_workload(
     for node in pod["containers"].items:
         items = [*node["command"].items, *node["args"].items]
         words = [_Word(fill(item.text, r"(?<!\$)\$\(\w+\)"), item) for item in items]
-        environment = {each["name"].text: each["value"].text for each in node["env"].items}
+        values = {each["name"].text: each["value"] for each in node["env"].items}
+        environment = {name: _Word(value.text, value) for name, value in values.items()}
         name = f"{resource.at('metadata.name').text}/{node['name'].text}"
         container = _Container("kubernetes", name, node["image"].text, words, environment, {}, node)
         if _server_words(container) is None:
@@ -146,13 +152,18 @@ def _projected(
             yield target, conf
 
 
-def _split(word: _Word, *, is_shell: bool) -> list[_Word]:
-    """A command's words. Of a shell's script, each operator and line end comes out as ";"."""
+def _require_short(word: _Word) -> None:
     if len(word.text) > MAX_COMMAND:
         raise DocumentError("limit", f"a command is longer than {MAX_COMMAND:,} characters")
+
+
+def _split(word: _Word, *, is_shell: bool) -> list[_Word]:
+    """A command's words. Of a shell's script, each operator and line end comes out as ";"."""
+    _require_short(word)
     text = word.text.replace("\\\n", "")
     if is_shell:
-        text = fill(re.sub(r"(?m)^[ \t]*#.*", "", text), rf"\$\([^\n]*\)|`.*`|\$[@*]|{_VARIABLE}")
+        text = re.sub(_QUOTE_OR_COMMENT, lambda match: match[1] or "", text)
+        text = fill(text, rf"\$\([^\n)]{{0,500}}\)+|`[^`\n]*`|\$[@*]|{_VARIABLE}")
     lexer = shlex.shlex(text, posix=True, punctuation_chars=";&|<>\n" if is_shell else False)
     lexer.whitespace_split, lexer.commenters = True, ""
     if is_shell:
@@ -169,9 +180,14 @@ def _split(word: _Word, *, is_shell: bool) -> list[_Word]:
 def _server_words(container: _Container) -> list[_Word] | None:
     """The words after `postgres`, or None if the container does not run the server."""
     words = container.words
+    if (flags := container.environment.get("POSTGRESQL_EXTRA_FLAGS")) and not words:
+        # Bitnami's start script splits this at blanks, and removes no quotes.
+        _require_short(flags)
+        return [_Word(each, flags.node) for each in fill(flags.text, _VARIABLE).split()]
     repository = re.split("[:@]", container.image.rpartition("/")[2])[0]
     is_server = bool(re.fullmatch(_SERVER_IMAGE, repository)) or (
-        not container.image and "POSTGRES_PASSWORD" in container.environment
+        "POSTGRES_PASSWORD" in container.environment
+        and bool(re.match(r"-c [\w.-]+=", " ".join(word.text for word in words[:2])))
     )
     for index, word in enumerate(words[:-2]):
         if posixpath.basename(word.text) in _SHELLS and re.fullmatch(
@@ -181,8 +197,8 @@ def _server_words(container: _Container) -> list[_Word] | None:
             break
     commands: list[list[_Word]] = [[]]
     for word in words:
-        if word.text == ";" or (word.text.startswith("#") and words is not container.words):
-            commands.append([word] * (word.text != ";"))
+        if word.text == ";":
+            commands.append([])
         else:
             commands[-1].append(word)
     for command in reversed(commands):
@@ -203,6 +219,11 @@ def _server_words(container: _Container) -> list[_Word] | None:
         # The official entrypoint puts `postgres` before arguments that start with a dash.
         if is_server and words is container.words and program[:1] in ("", "-"):
             return command[start:]
+        # A script of the user's own is taken to hand such arguments on.
+        for index, pair in enumerate(pairwise(texts) if is_server else ()):
+            name, equals, _ = pair[1].partition("=")
+            if pair[0] == "-c" and equals and find_setting(name, MAJORS):
+                return command[index:]
     return None
 
 
@@ -266,7 +287,8 @@ def _read_container(
 
 
 def _data_dirs(container: _Container, named: Mapping[str, str]) -> list[str]:
-    if given := named.get("-d") or container.environment.get("PGDATA"):
+    variable = container.environment.get("PGDATA")
+    if given := named.get("-d") or (variable and variable.text):
         return [given]
     version = image_version(container.image)
     versioned = [f"/var/lib/postgresql/{version.major}/docker"] if version else []

@@ -15,7 +15,7 @@ from pytest_walshadow.check.readers.conf import InlineConf
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_NODES = 100_000
-"""In one file. A node counts again for each alias that repeats it."""
+"""In one file. A node counts again for each alias that repeats it, and a long text as several."""
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER = yaml.resolver.Resolver()
@@ -118,6 +118,8 @@ class YamlFile(SourceText):
         try:
             self.documents = list(_compose(fill(text)))
         except yaml.MarkedYAMLError as error:
+            if "nesting depth" in str(error.problem):  # libyaml's scanner, which runs ahead
+                _require_room(0, MAX_DEPTH + 1, 0)
             offset = error.problem_mark.index if error.problem_mark else 0
             raise DocumentError("yaml", str(error.problem), offset) from None
         except yaml.reader.ReaderError:
@@ -188,7 +190,11 @@ def _compose(text: str) -> Iterator[YamlNode]:
         if isinstance(event, yaml.ScalarEvent):
             node, anchor = YamlNode("scalar", start, end, event.value), event.anchor
             node.style, node.tag = event.style or None, event.tag
-            total += 1
+            if node.tag and node.tag.startswith("!"):  # the reading tool's own, such as !vault
+                is_plain = node.tag in ("!", "!override", "!reset")  # the last two are Compose's
+                node.tag, node.text = None, node.text if is_plain else FILLER
+            node.size += len(node.text) // 100
+            total += node.size
         elif isinstance(event, yaml.CollectionStartEvent):
             kind = "mapping" if isinstance(event, yaml.MappingStartEvent) else "list"
             stack.append((YamlNode(kind, start), event.anchor))

@@ -63,6 +63,12 @@ def read_cluster(file: YamlFile, resource: YamlNode) -> Configuration | None:
     kind, read = found
     configuration = Configuration(file.path, kind, name=resource.at("metadata.name").text)
     read(configuration, file, resource["spec"])
+    for section in (
+        "spec.postgresql",
+        "spec.config",
+        "spec.patroni.dynamicConfiguration.postgresql",
+    ):
+        patroni.note_misplaced(configuration, file, resource.at(section), "the operator")
     return configuration
 
 

@@ -5,9 +5,10 @@ names, Booleans, numbers and enums first, so that many faults are dropped and th
 """
 
 import re
+from collections.abc import Iterator
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import Configuration, find_setting
+from pytest_walshadow.check.configuration import Configuration, LocatedProblem, find_setting
 from pytest_walshadow.check.readers.documents import MISSING, YamlFile, YamlNode, is_templated
 from pytest_walshadow.majors import MAJORS, Version
 
@@ -40,6 +41,7 @@ _RECOVERY = (
 )
 _LOCAL_KEYS = ("scope", "restapi", "postgresql.data_dir", "postgresql.listen", "bootstrap.dcs")
 _DYNAMIC_KEYS = ("ttl", "loop_wait", "retry_timeout", "maximum_lag_on_failover", "synchronous_mode")
+_NOT_PARENTS = ("bootstrap", "bootstrap.postgresql")
 _NO_START = "; the server would not start"
 
 
@@ -67,6 +69,14 @@ def read_patroni(file: YamlFile, document: YamlNode) -> Configuration | None:
         local=loaded_entries(configuration, file, local["parameters"]),
         is_synchronous=dynamic["synchronous_mode"].text.lower() in (*_BOOLEANS[:4], "quorum"),
     )
+    for each in (local, dynamic["postgresql"]):
+        note_misplaced(configuration, file, each, "Patroni")
+    for parent in dict.fromkeys([document, dynamic, *map(document.at, _NOT_PARENTS)]):
+        for key, value in parent.pairs:
+            if key.text == "parameters" and value.pairs:
+                hint = "indent it under postgresql, or under bootstrap.dcs.postgresql"
+                entry = file.entry(configuration, key, MISSING, "")
+                _ignore(configuration, entry, "it is at the wrong level", hint)
     recovery = local["recovery_conf"] or dynamic.at("postgresql.recovery_conf")
     for entry in loaded_entries(configuration, file, recovery):
         if re.match("recovery_target|primary_|standby_mode", entry.name.lower()):
@@ -93,6 +103,17 @@ def loaded_entries(
             hint = "write one string; separate the items of a list with commas"
             configuration.note(entry, "value-type", message, hint, severity="error", part="value")
     return entries
+
+
+def note_misplaced(
+    configuration: Configuration, file: YamlFile, section: YamlNode, tool: str
+) -> None:
+    """Note the settings that stand beside `parameters`, and not under it."""
+    for key, value in section.pairs:
+        if value.kind == "scalar" and "_" in key.text and find_setting(key.text, MAJORS[-1:]):
+            message = f"{tool} ignores {key.text} here: it is not under parameters"
+            entry = file.entry(configuration, key, value, value.text)
+            configuration.note(entry, "ignored", message, "move it there")
 
 
 def require_mapping(configuration: Configuration, file: YamlFile, parameters: YamlNode) -> None:
@@ -126,6 +147,7 @@ def add_parameters(
     repeated = {(entry.name, entry.value) for entry in kept}
     entries = [entry for entry in dynamic if (entry.name, entry.value) not in repeated] + kept
     names = {entry.name.lower() for entry in entries}
+    configuration.notes += _faulty_but_overridden(configuration, dynamic, kept)
     for entry in entries:
         if entry.name.lower() != "wal_keep_segments":
             configuration.config.add([entry])
@@ -134,6 +156,19 @@ def add_parameters(
             names.add("wal_keep_size")
     names.add("wal_keep_segments")
     configuration.imply({name: in_force[name] for name in _CLUSTER_WIDE if name not in names})
+
+
+def _faulty_but_overridden(
+    configuration: Configuration, dynamic: list[guc.Entry], local: list[guc.Entry]
+) -> Iterator[LocatedProblem]:
+    """This node's own value hides the cluster's from the model, but other nodes would get it."""
+    own = {entry.name: entry.value for entry in local}
+    for entry in dynamic:
+        if own.get(entry.name, entry.value) != entry.value and find_setting(entry.name, MAJORS):
+            verdict = _verdict(configuration, entry)
+            for problem in verdict.problems[:1] if verdict and not verdict.ok else ():
+                problem = problem._replace(file=entry.file, line=entry.line, text=entry.text)
+                yield configuration.locate(_consequence(problem), entry, "value")
 
 
 def _is_used(configuration: Configuration, entry: guc.Entry, is_synchronous: bool) -> bool:
@@ -149,8 +184,8 @@ def _is_used(configuration: Configuration, entry: guc.Entry, is_synchronous: boo
     if name in ("include", "include_dir", "include_if_exists"):
         return _ignore(configuration, entry, "it is no setting", "use postgresql.custom_conf")
     setting = find_setting(name, MAJORS)
-    verdict = _verdict(configuration, entry)
-    if not setting or not verdict or name in _CLUSTER_WIDE:
+    verdict = _verdict(configuration, entry) if setting else None
+    if not setting or not verdict or not verdict.ok or name in _CLUSTER_WIDE:
         return True
     if setting.name.lower() != name and name != "ssl_ecdh_curve":
         return _ignore(configuration, entry, "it knows no old names", f"write {setting.name}")
@@ -165,7 +200,8 @@ def _is_used(configuration: Configuration, entry: guc.Entry, is_synchronous: boo
 
 def _is_within_limits(configuration: Configuration, entry: guc.Entry) -> bool:
     name = entry.name.lower()
-    if name not in _CLUSTER_WIDE or not (verdict := _verdict(configuration, entry)):
+    verdict = _verdict(configuration, entry) if name in _CLUSTER_WIDE else None
+    if not verdict or not verdict.ok:  # the model will report it
         return True
     default, allowed = _CLUSTER_WIDE[name]
     if isinstance(allowed, tuple):
@@ -178,12 +214,10 @@ def _is_within_limits(configuration: Configuration, entry: guc.Entry) -> bool:
 
 
 def _verdict(configuration: Configuration, entry: guc.Entry) -> guc.Verdict | None:
-    """The model's verdict if it accepts the value. If not, it will say so itself later."""
     if entry in configuration.config.placeholders:
         return None
-    major = configuration.major if configuration.major in MAJORS else MAJORS[-1]
-    verdict = guc.check_value(entry.name, entry.value, version=major or MAJORS[-1])
-    return verdict if verdict.ok else None
+    major = next((each for each in MAJORS if each == configuration.major), MAJORS[-1])
+    return guc.check_value(entry.name, entry.value, version=major)
 
 
 def _ignore(configuration: Configuration, entry: guc.Entry, reason: str, hint: str) -> bool:

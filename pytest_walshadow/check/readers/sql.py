@@ -34,8 +34,9 @@ MAX_SCANNED = 192 * 1024
 """Characters up to the last ALTER SYSTEM, not counting COPY's data."""
 _MAX_STATEMENT = 32 * 1024
 
-_ALTER_SYSTEM = re.compile(r"(?i)\balter(?:\s|--.*\n|/\*.{0,200}?\*/){1,200}system\b")
+_ALTER_SYSTEM = re.compile(r"(?i)\balter(?:\s|--.{0,200}\n|/\*[^*]{0,200}\*/){1,200}system\b")
 _COPY = re.compile(r"(?im)^copy\b[^;]{0,2000}\bfrom\s+stdin\b[^;]{0,200};.*\n")
+_RUN_BY_A_BLOCK = r"(?im)(?:^|\bbegin|\bthen|\bexecute\s{1,9}(?:format\()?')[ \t]*alter\s+system\b"
 _META_COMMAND = r"(?m)^[ \t]*\\[a-z!].*|(?<=[ \t;')])\\g(?:exec|set|x)?\b.*"
 _ALONE = (r"(?i)[ \t]*alter\s+system\s+(?:re)?set\s+\"?", r"[ \t]*;[ \t]*(?:--.*)?", "-- ")
 
@@ -74,9 +75,8 @@ _ALSO_QUOTED = (
 
 
 class _Scanner(Postgres.Tokenizer):
-    COMMANDS: ClassVar[set[TokenType]] = (
-        set()
-    )  # sqlglot would take the rest of a RESET as one token
+    # sqlglot would take all that follows RESET as one token.
+    COMMANDS: ClassVar[set[TokenType]] = set()
 
 
 class _Token(NamedTuple):
@@ -105,6 +105,7 @@ def read_sql(path: str, content: bytes) -> Configuration | None:
         return past_limit(path, "sql", f"over {MAX_SCANNED >> 10} kB precede an ALTER SYSTEM")
     configuration = Configuration(path, "sql")
     configuration.config.partial = True
+    configuration.reword = _in_sql_terms
     is_found = in_transaction = False
     for offset, text in parts:
         tokens, stopped_at = _tokens(text, offset)
@@ -125,6 +126,12 @@ def read_sql(path: str, content: bytes) -> Configuration | None:
             else:
                 is_found |= _note_hidden(configuration, source, statement)
     return configuration if is_found else None
+
+
+def _in_sql_terms(problem: guc.Problem) -> guc.Problem:
+    if problem.code != "quoted-list":
+        return problem
+    return problem._replace(hint="give each item as a value of its own, as in 'a', 'b'")
 
 
 def _between_copies(text: str) -> Iterator[tuple[int, str]]:
@@ -172,6 +179,12 @@ def _note_hidden(configuration: Configuration, source: SourceText, tokens: list[
     """Note an ALTER SYSTEM within another statement: in a string, or after a missing semicolon."""
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         place = guc.Entry("", "", source.path, source.place(token.start)[0])
+        is_block = token.kind in _STRINGS and tokens[0].text.lower() == "do"
+        if is_block and re.search(_RUN_BY_A_BLOCK, token.text):
+            message = "ALTER SYSTEM cannot be executed from a function, so this block would fail"
+            hint = "make it a statement of its own; psql's \\gexec can compute one"
+            configuration.note(place, "alter-system", message, hint, severity="error")
+            return True
         if token.kind in _STRINGS and _ALTER_SYSTEM.search(token.text):
             configuration.note(place, NOT_CHECKED, "this ALTER SYSTEM is inside a string")
             return True
@@ -198,7 +211,7 @@ def _read_statement(
         quote = len(names) == 1 and names[0].text.startswith('"')
         start, end = (names[0].start, names[-1].end) if names else (tokens[0].start, tokens[1].end)
         value_range = (values[0].start, values[-1].end) if values else None
-        spell = _literal if not _is_quoted_list(name) else None
+        spell = _literals if _is_quoted_list(name) else _literal
         return configuration.entry_at(
             source,
             name,
@@ -257,6 +270,13 @@ def _meant(name: str, typed: str) -> str | None:
 
 def _literal(value: str) -> str | None:
     return "'" + value.replace("'", "''") + "'" if value.isprintable() else None
+
+
+def _literals(value: str) -> str | None:
+    """A list whose items the server will quote for itself."""
+    items = re.findall(r'"((?:[^"]|"")*)"|([^,\s][^,]*)', value)
+    literals = [_literal(quoted.replace('""', '"') or bare.strip()) for quoted, bare in items]
+    return ", ".join(filter(None, literals)) if literals and all(literals) else None
 
 
 def _is_quoted_list(name: str) -> bool:

@@ -10,6 +10,7 @@ from pytest_walshadow.check.configuration import (
     Files,
     NotAConfiguration,
     SourceText,
+    UnknownLayout,
     find_setting,
     past_limit,
     unreadable,
@@ -28,7 +29,15 @@ from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.majors import MAJORS
 
 _CONTROL_LINE = r"(?m)^[ \t]*(?:\{%|\{\{[^\n]*\}\}[ \t\r]*$)"
+_HINTS = (
+    ("(?m)^``", "remove the Markdown fence"),
+    (r"(?m)^ *\t", "indent with spaces, not with tabs"),
+    ("\xa0", "replace the no-break space (U+00A0) with a plain one"),
+    (r"(?m)^\s*//", "JSON and YAML have no // comments"),
+    ("", "check the indentation and the quotes, here and just above"),
+)
 _MAX_NEIGHBOURS = 200
+_MAX_CONFS = 100
 
 
 def read_yaml(
@@ -50,10 +59,11 @@ def read_yaml(
         if error.code == "limit":
             return [past_limit(path, "yaml", error.reason)]
         if re.search(_CONTROL_LINE, text):
-            raise NotAConfiguration("is a template, not YAML; check what it renders") from None
+            raise UnknownLayout("is a template, not YAML; check what it renders") from None
         place = SourceText(path, text).place(error.offset)
         message = f"the file is not valid YAML or JSON: {error.reason}"
-        hint = "check the indentation and the quotes, here and just above"
+        near = text[max(0, error.offset - 200) : error.offset + 2]
+        hint = next(hint for cause, hint in _HINTS if re.search(cause, near))
         return [unreadable(path, "yaml", "yaml", message, hint, place)]
 
 
@@ -78,12 +88,18 @@ class _Manifests:
                 found += containers.read_compose(file, document, self._files, self._root)
             elif configuration := patroni.read_patroni(file, document):
                 found.append(configuration)
-        if found or is_known:
+        if found:
             return found
-        keys = [key for document in file.documents for key in _likely_keys(document, "")]
+        if key := _likely_key(file):
+            raise UnknownLayout(
+                f"seems to hold settings for another tool; check them with --at {key}"
+            )
+        if is_known:
+            return []
+        if not any(document.children for document in file.documents):
+            raise NotAConfiguration("is empty, or holds a single value")
         raise NotAConfiguration(
-            "is not a Patroni, Compose or Kubernetes file; say where its settings are, "
-            f"with --at {keys[0] if keys else 'KEY.PATH'}"
+            "is not a Patroni, Compose or Kubernetes file; say where its settings are with --at"
         )
 
     def _resource(self, resource: YamlNode) -> Iterator[Configuration]:
@@ -97,6 +113,8 @@ class _Manifests:
 
     def _config_map(self, resource: YamlNode) -> Iterator[Configuration]:
         file, name = self._file, resource.at("metadata.name").text
+        if sum(key.text.endswith(".conf") for key, _ in resource["data"].pairs) > _MAX_CONFS:
+            raise DocumentError("limit", f"a ConfigMap holds more than {_MAX_CONFS} confs")
         mounts = {f"/{key}": conf for key, conf in _confs(file, resource).items()}
         for key, value in resource["data"].pairs:
             label = f"{name}/{key.text}"
@@ -110,7 +128,11 @@ class _Manifests:
 
     def _data(self, name: str) -> dict[str, InlineConf]:
         """The ConfigMap of that name: in this file, or else in one beside it."""
-        return _config_maps(self._file).get(name) or self._neighbours.get(name, {})
+        return self._own_maps.get(name) or self._neighbours.get(name, {})
+
+    @cached_property
+    def _own_maps(self) -> dict[str, dict[str, InlineConf]]:
+        return _config_maps(self._file)
 
     @cached_property
     def _neighbours(self) -> dict[str, dict[str, InlineConf]]:
@@ -153,8 +175,8 @@ def _inline_patroni(file: YamlFile, block: YamlNode) -> Iterator[Configuration]:
 def _at(file: YamlFile, at: str, files: Files) -> Iterator[Configuration]:
     nodes = [node for document in file.documents for node in _follow(document, at.strip("."))]
     if not nodes:
-        keys = [key for document in file.documents for key in _likely_keys(document, "")]
-        raise NotAConfiguration(f"has no key {at}" + (f"; try --at {keys[0]}" if keys else ""))
+        likely = _likely_key(file)
+        raise NotAConfiguration(f"has no key {at}" + (f"; try --at {likely}" if likely else ""))
     for node in nodes:
         name = at if len(nodes) == 1 else f"{at}, line {file.place(node.start)[0]}"
         if node.type == "str":
@@ -191,6 +213,10 @@ def _follow(node: YamlNode, path: str) -> Iterator[YamlNode]:
     for key, value in steps.items():
         if path == key or path.startswith(f"{key}."):
             yield from _follow(value, path[len(key) + 1 :])
+
+
+def _likely_key(file: YamlFile) -> str | None:
+    return next((key for document in file.documents for key in _likely_keys(document, "")), None)
 
 
 def _likely_keys(node: YamlNode, path: str) -> Iterator[str]:
