@@ -6,9 +6,9 @@ import pytest
 
 from pytest_walshadow import strategies
 from pytest_walshadow.conform import spec
+from pytest_walshadow.conform.cached_oracle import conf as plain_conf
 from pytest_walshadow.conform.properties import forall
 from pytest_walshadow.conform.roles import layouts
-from pytest_walshadow.conform.roles.derived import derived
 from pytest_walshadow.conform.roles.materialize import OVERRIDES
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.settings import Layout, SettingsError, load_settings, materialize
@@ -16,8 +16,8 @@ from pytest_walshadow.settings import Layout, SettingsError, load_settings, mate
 _GB = 2**30
 
 
-def _layout(departures: layouts.Departures) -> Layout:
-    return Layout.from_json(layouts.expanded(departures))
+def _layout(overrides: layouts.Overrides) -> Layout:
+    return Layout.from_json(layouts.expanded(overrides))
 
 
 def _matrix(version: int) -> Iterator[tuple[spec.Table, Layout, str]]:
@@ -32,7 +32,10 @@ def test_server_accepts_each_name_once_and_in_order(guc_oracle: Oracle) -> None:
         answer = guc_oracle.evaluate(conf)
         assert answer.ok, conf
         tuned = sorted({"shared_buffers", *spec.DEFAULTS, *table})
-        assert [entry.name for entry in answer.entries] == [*tuned, *derived(layout.to_json())]
+        assert [entry.name for entry in answer.entries] == [
+            *tuned,
+            *layouts.derived(layout.to_json()),
+        ]
 
 
 @pytest.mark.parametrize("policy", ["strict", "postgres"])
@@ -52,7 +55,7 @@ def test_default_buffers_are_an_eighth_of_memory_within_bounds(guc_oracle: Oracl
     for limit, size in sizes.items():
         conf = materialize(load_settings(version=guc_oracle.version, memory_limit=limit))
         written = guc_oracle.read(conf).values["shared_buffers"]
-        answer = guc_oracle.evaluate(spec.conf([("effective_cache_size", written)]))
+        answer = guc_oracle.evaluate(plain_conf([("effective_cache_size", written)]))
         assert answer.show("effective_cache_size") == size  # the same unit, and no memory needed
 
 

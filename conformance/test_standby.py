@@ -56,24 +56,26 @@ def test_a_restart_rewrites_the_conf_and_its_siblings(shadow_factory: ShadowFact
         assert shadow.sql("select count(*) from pg_ident_file_mappings") == [(0,)]
 
 
-def test_awkward_folders_work(request: pytest.FixtureRequest, guc_oracle: Oracle) -> None:
+def test_awkward_directories_work(request: pytest.FixtureRequest, guc_oracle: Oracle) -> None:
     """This also holds the suite's own decoders to what a server and a shell really do."""
-    postgres: ClusterFactory = request.getfixturevalue("_walshadow_postgres")
-    backend = postgres.runtime
-    with start_source(postgres) as source, postgres.cluster("shadow") as standby:
-        folder = standby.endpoint.socket_dir / _AWKWARD_NAME
-        backend.make_dir(folder)
-        layout = Layout(socket_dir=str(folder), segment_dir=str(folder), port=standby.endpoint.port)
-        backend.write(standby.data_dir, shadow_files(shadow_settings(postgres), layout))
-        segments.ship(source, folder)
+    factory: ClusterFactory = request.getfixturevalue("_walshadow_postgres")
+    runtime = factory.runtime
+    with start_source(factory) as source, factory.cluster("shadow", like=source.cluster) as standby:
+        directory = standby.endpoint.socket_dir / _AWKWARD_NAME
+        runtime.make_dir(directory)
+        layout = Layout(
+            socket_dir=str(directory), segment_dir=str(directory), port=standby.endpoint.port
+        )
+        runtime.write(standby.data_dir, shadow_files(shadow_settings(factory), layout))
+        segments.ship(source, directory)
         standby.start()
         wait_until(
             lambda: "restored log file" in standby.log(),
             timeout=standby.timeout,
-            what="a segment to be restored from an awkward folder",
+            what="a segment to be restored from an awkward directory",
             diagnose=standby.diagnosis,
         )
-        assert f".s.PGSQL.{layout.port}" in backend.list_dir(folder)
+        assert f".s.PGSQL.{layout.port}" in runtime.list_dir(directory)
         values = guc_oracle.read(standby.read("postgresql.conf")).values
-    assert nested.restored_from(values["restore_command"]) == str(folder)
-    assert nested.folders(values["unix_socket_directories"]) == [str(folder)]
+    assert nested.restored_from(values["restore_command"]) == str(directory)
+    assert nested.directories(values["unix_socket_directories"]) == [str(directory)]

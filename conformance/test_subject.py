@@ -3,38 +3,53 @@
 import hypothesis
 import pytest
 
-from pytest_walshadow.conform.engine import examine
 from pytest_walshadow.conform.formats import as_text
-from pytest_walshadow.conform.report import Report, coverage
+from pytest_walshadow.conform.report import ConformanceReport, coverage
+from pytest_walshadow.conform.search import SearchOptions, examine
 from pytest_walshadow.harness import options, suite
 from pytest_walshadow.harness.run import Run
 from pytest_walshadow.oracle import Oracle
 
 _DEFAULT_EXAMPLES = 100
+_FOR_EVERY_MAJOR = "(?!pairs|mixtures|bystanders).*"
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     metafunc.parametrize("role", suite.subject(metafunc.config).roles)
 
 
-def test_subject(pytestconfig: pytest.Config, guc_oracle: Oracle, role: str) -> None:
+def _newest_major(session: pytest.Session) -> int:
+    """Of those whose tests of the subject are run."""
+    calls = [
+        item.callspec
+        for item in session.items
+        if isinstance(item, pytest.Function) and item.function is test_subject
+    ]
+    return max(int(call.params["shadow_version"]) for call in calls)
+
+
+def test_subject(request: pytest.FixtureRequest, guc_oracle: Oracle, role: str) -> None:
+    pytestconfig = request.config
     subject, baseline = suite.subject(pytestconfig), suite.baseline(pytestconfig)
     seed = int(pytestconfig.getoption("hypothesis_seed", None) or 0)
-    outcome = examine(
+    spec = pytestconfig.stash[options.KEY].subject
+    scale = hypothesis.settings().max_examples / _DEFAULT_EXAMPLES
+    # test_cases.py holds the built-in implementation to the recorded cases. Its grammar is the
+    # same code for every major, so the largest parts of the sweep are tried on one of them.
+    is_whole = spec is not None or guc_oracle.version == _newest_major(request.session)
+    run = examine(
         subject,
         guc_oracle,
         role,
-        seed=seed,
-        scale=hypothesis.settings().max_examples / _DEFAULT_EXAMPLES,
-        known=baseline.examples(role),
-        scratch=Run.of(pytestconfig).pool.workspace.folder,
+        SearchOptions(seed, scale, spec is not None, ".*" if is_whole else _FOR_EVERY_MAJOR),
+        baseline=baseline,
+        scratch=Run.of(pytestconfig).pool.supervisor.directory,
     )
-    spec = pytestconfig.stash[options.KEY].subject
     servers = {guc_oracle.version: guc_oracle.release}
-    report = Report(subject.name, spec, seed, servers, [outcome], baseline)
+    report = ConformanceReport(subject.name, spec, seed, servers, [run], baseline)
     if not report.passed:
         verdict = f"{report.verdict()}\n"  # first, for the short summary
         pytest.fail(verdict + as_text(report).removesuffix(verdict), pytrace=False)
-    if not outcome.is_conclusive:
-        pytest.skip(coverage(outcome))
+    if not run.is_conclusive:
+        pytest.skip(coverage(run))
     print(as_text(report))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform import spec
+from pytest_walshadow.conform.cached_oracle import CachedOracle, conf
 from pytest_walshadow.conform.properties import forall
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.settings import Layout, Settings, SettingsError, load_settings, materialize
@@ -32,12 +33,13 @@ def _load(table: spec.Table, policy: str, version: int) -> Settings | SettingsEr
 
 def _why_refused(table: spec.Table, oracle: Oracle) -> tuple[str | None, bool]:
     """What both policies should hold against a table, and whether that holds on every host."""
-    if reason := spec.why_always_refused(table, oracle):
-        return reason, True
-    answer = spec.ask_server(table, _FLOOR, oracle)
+    server = CachedOracle(oracle)
+    if objection := spec.objection_to_form(table, server, spec.Rules()):
+        return objection.message, True
+    answer = spec.ask_server(table, _FLOOR, server)
     if answer.ok:
         return None, False
-    return answer.problems[0].message, not spec.may_start_elsewhere(table, answer, oracle)
+    return answer.problems[0].message, not spec.depends_on_host(table, server)
 
 
 def check_table(table: spec.Table, oracle: Oracle) -> None:
@@ -58,7 +60,7 @@ def check_table(table: spec.Table, oracle: Oracle) -> None:
 
 
 def _check_written(table: spec.Table, settings: Settings, oracle: Oracle) -> None:
-    meant = oracle.read(spec.conf(spec.pairs(table))).values
+    meant = oracle.read(conf(spec.pairs(table))).values
     written = oracle.read(materialize(settings, _LAYOUT))
     assert written.ok, f"the server cannot read the conf of {table!a}"
     values = written.values

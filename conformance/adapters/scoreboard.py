@@ -11,10 +11,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_walshadow.conform.engine import examine
+from pytest_walshadow.conform.findings import Harm, RoleRun
+from pytest_walshadow.conform.mistakes import gather
+from pytest_walshadow.conform.search import SearchOptions, examine
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.runtime.pool import ServerPool
-from pytest_walshadow.subjects.findings import Harm, Outcome, gather
 from pytest_walshadow.subjects.subject import Subject
 
 TOOLS = ("pgtoolkit", "Patroni", "testgres")
@@ -39,12 +40,12 @@ def known_disagreements(tool: str) -> list[Disagreement]:
     return [Disagreement(tool, *pair) for pair in document[tool].items()]
 
 
-def judge(tool: str, oracles: Sequence[Oracle]) -> tuple[str, list[Outcome]]:
+def judge(tool: str, oracles: Sequence[Oracle]) -> tuple[str, list[RoleRun]]:
     """The tool's name with its version, and how it fared."""
     spec = f"pytest_walshadow.conformance.adapters.{tool.lower()}:{tool.capitalize()}"
     with closing(Subject.start(spec)) as subject:
         return subject.name, [
-            examine(subject, oracle, role, fixed_cases=False)
+            examine(subject, oracle, role, SearchOptions(fixed_cases=False))
             for oracle in oracles
             for role in subject.roles
         ]
@@ -54,10 +55,10 @@ def _row(*cells: object) -> str:
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def _score_rows(name: str, outcomes: Sequence[Outcome]) -> Iterator[str]:
+def _score_rows(name: str, outcomes: Sequence[RoleRun]) -> Iterator[str]:
     for outcome in outcomes:
         if outcome.major == _SCORED_MAJOR:
-            harms = Counter(sighting.fault.symptom.harm for sighting in outcome.sightings)
+            harms = Counter(finding.symptom.harm for finding in gather([outcome]))
             yield _row(name, outcome.role, outcome.asked, *(harms[harm] for harm in Harm))
 
 
@@ -75,7 +76,7 @@ def main() -> None:
     for tool, (name, outcomes) in results.items():
         scores += _score_rows(name, outcomes)
         for known in known_disagreements(tool):
-            evidence = known.evidence(finding.id for finding in gather(outcomes))
+            evidence = known.evidence(key for each in gather(outcomes) for key in each.ids)
             found += evidence is not None
             rows.append(_row(tool, known.about, f"`{evidence}`" if evidence else "not found"))
     print(*scores, "", sep="\n")

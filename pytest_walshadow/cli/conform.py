@@ -3,16 +3,19 @@
 import argparse
 import dataclasses
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, arguments
-from pytest_walshadow.conform import replay
 from pytest_walshadow.conform.baseline import Baseline
-from pytest_walshadow.conform.engine import examine
+from pytest_walshadow.conform.display import from_word
+from pytest_walshadow.conform.findings import RoleRun
 from pytest_walshadow.conform.formats import FORMATS
-from pytest_walshadow.conform.report import Report
+from pytest_walshadow.conform.report import ConformanceReport
+from pytest_walshadow.conform.search import SearchOptions, examine, replay
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.runtime.pool import ServerPool
@@ -23,20 +26,26 @@ from pytest_walshadow.subjects.subject import DEFAULT_TIMEOUT, Subject
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--subject", metavar="COMMAND", help="a command, or module:object (default: built-in)")
-    arguments.add_pg(parser, default_help="every major that can be had")
+    arguments.add_pg(parser, default_help="every major that is available")
     arguments.add_backend(parser)
-    add("--roles", type=_roles, help=f"some of {','.join(ROLES)} (default: all that it declares)")
-    add("--baseline", type=Path, metavar="FILE", help="known findings: only a change fails")
-    add("--write-baseline", type=Path, metavar="FILE", help="record the findings, and pass")
+    add_subject_arguments(parser)
     arguments.add_format(parser, "junit", "markdown")
     add("--output", type=Path, metavar="FILE", help="write --format there, and print text")
     add("--replay", metavar="INPUT", help="try just one input, as a report gives it")
     add("--seed", type=int, default=0, help="of the random inputs (default: 0)")
     add("--scale", type=_number, default=1.0, metavar="N", help="draw N times as many of them")
     add("--no-fixed-cases", action="store_true", help="leave out the recorded cases")
+
+
+def add_subject_arguments(parser: argparse.ArgumentParser) -> None:
+    """What goes with `--subject`, here and in `fuzz`."""
+    add = parser.add_argument
+    add("--roles", type=_roles, help=f"some of {','.join(ROLES)} (default: all that it declares)")
+    add("--baseline", type=Path, metavar="FILE", help="known findings: only a change fails")
+    add("--write-baseline", type=Path, metavar="FILE", help="record the findings, and pass")
     add(
         "--timeout",
-        type=_seconds,
+        type=arguments.seconds,
         default=DEFAULT_TIMEOUT,
         metavar="SECONDS",
         help=f"for each answer (default: {DEFAULT_TIMEOUT:g})",
@@ -59,19 +68,13 @@ def _number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"give a number from 0 up, not {text!r}")
 
 
-def _seconds(text: str) -> float:
-    if not (seconds := _number(text)):
-        raise argparse.ArgumentTypeError("give more than 0 seconds")
-    return seconds
-
-
 def run(args: argparse.Namespace) -> int:
     _require_sound_call(args)
-    baseline = _baseline(args)
+    baseline = load_baseline(args)
     with closing(Subject.start(args.subject, args.timeout)) as subject:
         report = _judge(subject, baseline, args)
     if args.write_baseline:
-        report = _write_baseline(report, args.write_baseline)
+        report = write_baseline(report, args.write_baseline)
     if args.output:
         args.output.write_text(FORMATS[args.format](report), encoding="utf-8")
     print(FORMATS["text" if args.output else args.format](report), end="")
@@ -81,12 +84,16 @@ def run(args: argparse.Namespace) -> int:
 def _require_sound_call(args: argparse.Namespace) -> None:
     if args.replay is not None and (args.baseline or args.write_baseline or args.roles):
         raise SetupError("--replay tries one input: it takes no baseline and no --roles")
-    for path in filter(None, (args.output, args.write_baseline)):
-        if path.is_dir() or not path.parent.is_dir():
-            raise SetupError(f"cannot write {path}: name a file in a folder that exists")
+    _require_writable(args.output)
 
 
-def _baseline(args: argparse.Namespace) -> Baseline:
+def _require_writable(path: Path | None) -> None:
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise SetupError(f"cannot write {path}: name a file in a directory that exists")
+
+
+def load_baseline(args: argparse.Namespace) -> Baseline:
+    _require_writable(args.write_baseline)
     if args.write_baseline and args.write_baseline.exists():
         return Baseline.load(args.write_baseline)
     if args.baseline and args.baseline != args.write_baseline:
@@ -94,50 +101,68 @@ def _baseline(args: argparse.Namespace) -> Baseline:
     return Baseline()
 
 
-def _judge(subject: Subject, baseline: Baseline, args: argparse.Namespace) -> Report:
-    role, case = (None, None) if args.replay is None else replay.decode(args.replay)
-    roles = _declared([role] if role else args.roles, subject)
-    outcomes = []
-    with ServerPool(args.backend) as pool:
-        servers, skipped = pool.select(args.pg)
-        for postgres in servers:
-            with closing(Oracle(postgres)) as oracle:
+def _judge(subject: Subject, baseline: Baseline, args: argparse.Namespace) -> ConformanceReport:
+    role, case = (None, None) if args.replay is None else from_word(args.replay)
+    roles = declared_roles([role] if role else args.roles, subject)
+    options = SearchOptions(args.seed, args.scale, not args.no_fixed_cases)
+    runs: list[RoleRun] = []
+    with ServerPool(args.backend) as pool, closing(ProgressLine()) as line:
+        factories, skipped = pool.select(args.pg)
+        for factory in factories:
+            with closing(Oracle(factory)) as oracle:
                 for role in roles:
-                    _show_progress(f"{role} on PostgreSQL {postgres.version} ...")
-                    outcome = examine(
-                        subject,
-                        oracle,
-                        role,
-                        seed=args.seed,
-                        scale=args.scale,
-                        fixed_cases=not args.no_fixed_cases,
-                        known=baseline.examples(role),
-                        only=case,
-                        scratch=pool.workspace.folder,
-                    )
-                    outcomes.append(outcome)
-        versions = {postgres.major: postgres.version for postgres in servers}
-    _show_progress("")
-    return Report(subject.name, args.subject, args.seed, versions, outcomes, baseline, skipped)
+                    progress = partial(line.show, f"{role} on PostgreSQL {factory.version}")
+                    scratch = pool.supervisor.directory
+                    if case is None:
+                        run = examine(
+                            subject,
+                            oracle,
+                            role,
+                            options,
+                            baseline=baseline,
+                            scratch=scratch,
+                            progress=progress,
+                        )
+                    else:
+                        run = replay(subject, oracle, role, case, scratch)
+                    runs.append(run)
+        versions = {factory.major: factory.version for factory in factories}
+    return ConformanceReport(
+        subject.name, args.subject, args.seed, versions, runs, baseline, skipped
+    )
 
 
-def _declared(roles: Sequence[str] | None, subject: Subject) -> Sequence[str]:
+def declared_roles(roles: Sequence[str] | None, subject: Subject) -> Sequence[str]:
     for role in roles or ():
         if role not in subject.roles:
             raise SetupError(f"the subject declares {', '.join(subject.roles)}, and not {role}")
     return roles or subject.roles
 
 
-def _show_progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+class ProgressLine:
+    """On a terminal one line is kept up to date. A log gets a new line now and then."""
+
+    def __init__(self) -> None:
+        self._is_terminal = sys.stderr.isatty()
+        self._interval = 0.1 if self._is_terminal else 15.0
+        self._due = time.monotonic() + self._interval
+
+    def show(self, task: str, state: str) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + self._interval
+            text = f"\r\x1b[K{task}: {state}" if self._is_terminal else f"{task}: {state}\n"
+            print(text, end="", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._is_terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _write_baseline(report: Report, path: Path) -> Report:
+def write_baseline(report: ConformanceReport, path: Path) -> ConformanceReport:
     if report.unfinished:
         print(f"{path} was not written: the search stopped early", file=sys.stderr)
         return report
-    baseline = report.baseline.updated(report.outcomes)
+    baseline = report.baseline.updated(report.runs)
     baseline.save(path)
     print(f"Wrote {path}; known findings: {len(baseline.entries)}", file=sys.stderr)
     return dataclasses.replace(report, baseline=baseline)

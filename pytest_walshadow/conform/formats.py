@@ -1,108 +1,137 @@
 """A report as text, JSON, JUnit XML or Markdown."""
 
+import html
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from xml.etree import ElementTree
 
-from pytest_walshadow.conform.report import Report, coverage, deeds, fixed_message
-from pytest_walshadow.subjects.display import block, describe, shown
-from pytest_walshadow.subjects.findings import Finding, role_of
+from pytest_walshadow.conform.display import block, describe, one_line
+from pytest_walshadow.conform.findings import role_of
+from pytest_walshadow.conform.mistakes import Finding
+from pytest_walshadow.conform.report import ConformanceReport, coverage, deeds, fixed_message
 
 JSON_FORMAT = 1
 
 
-def as_text(report: Report) -> str:
-    lines = [f"Subject: {shown(report.name)} (seed {report.seed})", *_coverage_lines(report, "  ")]
-    for finding in report.new:
+def as_text(report: ConformanceReport) -> str:
+    lines = [
+        f"Subject: {one_line(report.name)} (seed {report.seed})",
+        *_coverage_lines(report, "  "),
+    ]
+    in_full, folded = _by_prominence(report)
+    for finding in in_full:
         lines += ["", finding.id, *_detail_lines(report, finding, "  ")]
+    if folded:
+        lines += ["", "On exotic inputs only (a replay shows each in full):"]
+    for finding in folded:
+        lines += ["", finding.id, f"  {finding.why}", f"  {report.replay_command(finding)}"]
     if report.known or report.fixed:
         lines.append("")
     for finding in report.known:
         lines.append(f"{finding.id}: known. {report.reason(finding)}".rstrip())
-    lines += [f"{shown(fixed.known.id)}: {fixed_message(fixed)}" for fixed in report.fixed]
+    lines += [f"{one_line(fixed.known.id)}: {fixed_message(fixed)}" for fixed in report.fixed]
     return "\n".join([*lines, "", report.verdict(), ""])
 
 
-def _coverage_lines(report: Report, prefix: str) -> Iterator[str]:
-    for outcome in report.outcomes:
-        server = report.servers[outcome.major]
-        yield f"{prefix}{outcome.role} on PostgreSQL {server}: {coverage(outcome)}"
+def _by_prominence(report: ConformanceReport) -> tuple[list[Finding], list[Finding]]:
+    """Exotic findings are folded, unless there are no others."""
+    ordinary = [finding for finding in report.new if not finding.is_exotic] or report.new
+    return ordinary, report.new[len(ordinary) :]
+
+
+def _coverage_lines(report: ConformanceReport, prefix: str) -> Iterator[str]:
+    for run in report.runs:
+        server = report.servers[run.major]
+        yield f"{prefix}{run.role} on PostgreSQL {server}: {coverage(run)}"
     for reason in report.skipped:
-        yield f"{prefix}skipped: {shown(reason)}"
+        yield f"{prefix}skipped: {one_line(reason)}"
+    for note in report.notes:
+        yield f"{prefix}note: {note}"
 
 
 def _headline(finding: Finding) -> str:
     return f"{finding.symptom.harm.value.capitalize()}: {finding.symptom.summary}."
 
 
-def _detail_lines(report: Report, finding: Finding, indent: str = "") -> list[str]:
+def _detail_lines(report: ConformanceReport, finding: Finding, indent: str = "") -> list[str]:
     rows = report.details(finding)
     width = max(len(label) for label, _ in rows)
     lines = [_headline(finding), *(f"{label:{width}}  {text}".rstrip() for label, text in rows)]
     return [indent + line for line in lines]
 
 
-def as_json(report: Report) -> str:
+def as_json(report: ConformanceReport) -> str:
     document = {
         "format": JSON_FORMAT,
-        "subject": shown(report.name),
+        "subject": one_line(report.name),
         "seed": report.seed,
         "passed": report.passed,
         "servers": report.servers,
-        "skipped": [shown(reason) for reason in report.skipped],
+        "skipped": [one_line(reason) for reason in report.skipped],
         "runs": [
             {key: getattr(run, key) for key in ("role", "major", "asked", "unsupported", "stopped")}
-            for run in report.outcomes
+            for run in report.runs
         ],
-        "findings": [_finding_as_json(report, finding) for finding in report.findings],
-        "fixed": [{"id": shown(fixed.known.id), "majors": fixed.majors} for fixed in report.fixed],
+        "notes": report.notes,
+        "findings": [
+            *(_finding_as_json(report, finding, "new") for finding in report.new),
+            *(_finding_as_json(report, finding, "known") for finding in report.known),
+        ],
+        "fixed": [
+            {"id": one_line(fixed.known.id), "majors": fixed.majors} for fixed in report.fixed
+        ],
     }
     return json.dumps(document, indent=2) + "\n"
 
 
-def _finding_as_json(report: Report, finding: Finding) -> dict[str, object]:
+def _finding_as_json(report: ConformanceReport, finding: Finding, status: str) -> dict[str, object]:
     example = finding.example
     return {
         "id": finding.id,
         "role": example.role,
         "harm": finding.symptom.harm.key,
         "summary": finding.symptom.summary,
-        "status": "known" if report.baseline.covers(finding) else "new",
+        "status": status,
+        "why": finding.why,
+        "ids": finding.ids,
+        "exotic": finding.is_exotic,
+        "failing_inputs": finding.input_count,
         "reason": report.reason(finding),
         "majors": finding.majors,
         "input": describe(example.case),
-        "subject": shown(example.fault.subject),
+        "subject": one_line(example.fault.subject),
+        "conf": "\n".join(block(example.fault.conf)),
         "stderr": "\n".join(block(example.fault.stderr)),
         "servers": dict(sorted(deeds(finding).items())),
         "replay": report.replay_command(finding),
     }
 
 
-def as_junit(report: Report) -> str:
+def as_junit(report: ConformanceReport) -> str:
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=f"conformance of {shown(report.name)}")
+    suite = ElementTree.SubElement(
+        root, "testsuite", name=f"conformance of {one_line(report.name)}"
+    )
 
     def add(role: str, name: str, result: str | None, message: str, text: str = "") -> None:
         case = ElementTree.SubElement(suite, "testcase", classname=role, name=name)
         if result:
             ElementTree.SubElement(case, result, message=message).text = text
 
-    for run in report.outcomes:
+    for run in report.runs:
         result = "failure" if run.stopped else None if run.is_conclusive else "skipped"
         add(run.role, f"search on PostgreSQL {run.major}", result, coverage(run))
     for reason in report.skipped:
-        add("servers", shown(reason), "skipped", shown(reason))
-    for finding in report.findings:
+        add("servers", one_line(reason), "skipped", one_line(reason))
+    for finding in report.new:
         text = "\n".join(_detail_lines(report, finding))
-        if report.baseline.covers(finding):
-            add(
-                role_of(finding.id), finding.id, "skipped", f"known. {report.reason(finding)}", text
-            )
-        else:
-            add(role_of(finding.id), finding.id, "failure", _headline(finding), text)
+        add(finding.role, finding.id, "failure", _headline(finding), text)
+    for finding in report.known:
+        text = "\n".join(_detail_lines(report, finding))
+        add(finding.role, finding.id, "skipped", f"known. {report.reason(finding)}", text)
     for fixed in report.fixed:
-        key = shown(fixed.known.id)
+        key = one_line(fixed.known.id)
         add(role_of(key), key, "failure", fixed_message(fixed))
     for total, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
         suite.set(total, str(len(list(suite.iter(tag)))))
@@ -111,14 +140,20 @@ def as_junit(report: Report) -> str:
     return ElementTree.tostring(root).decode() + "\n"
 
 
-def as_markdown(report: Report) -> str:
-    lines = [f"# Conformance of {_escaped(shown(report.name))}", ""]
+def as_markdown(report: ConformanceReport) -> str:
+    lines = [f"# Conformance of {_escaped(one_line(report.name))}", ""]
     lines += [f"**{report.verdict()}** Seed {report.seed}.", ""]
     lines += [f"- {_escaped(line)}" for line in _coverage_lines(report, "")]
-    for finding in report.new:
+    in_full, folded = _by_prominence(report)
+    for finding in in_full:
         lines += ["", f"## {_escaped(finding.id)}", "", *_fenced(_detail_lines(report, finding))]
+    if folded:
+        lines += ["", "## On exotic inputs only"]
+    for finding in folded:
+        lines += ["", f"<details><summary>{html.escape(finding.id)}</summary>", ""]
+        lines += [*_fenced(_detail_lines(report, finding)), "", "</details>"]
     rows = [(finding.id, f"known. {report.reason(finding)}") for finding in report.known]
-    rows += [(shown(fixed.known.id), fixed_message(fixed)) for fixed in report.fixed]
+    rows += [(one_line(fixed.known.id), fixed_message(fixed)) for fixed in report.fixed]
     if rows:
         lines += ["", "## Baseline", "", "| Finding | State |", "|---|---|"]
         lines += [f"| {_escaped(key)} | {_escaped(state)} |" for key, state in rows]
@@ -135,7 +170,7 @@ def _fenced(lines: list[str]) -> list[str]:
     return [f"{fence}text", *lines, fence]
 
 
-FORMATS: Mapping[str, Callable[[Report], str]] = {
+FORMATS: Mapping[str, Callable[[ConformanceReport], str]] = {
     "text": as_text,
     "json": as_json,
     "junit": as_junit,

@@ -42,7 +42,7 @@ def _list_items(text: str) -> list[re.Match[str]] | None:
     return items
 
 
-def folders(text: str) -> list[str] | None:
+def directories(text: str) -> list[str] | None:
     """A comma-separated list of paths, each bare or double-quoted."""
     items = _list_items(text)
     if items is None:
@@ -57,8 +57,8 @@ def quoted_names(text: str) -> list[str] | None:
     return [item["quoted"].replace('""', '"') for item in items]
 
 
-def library_folders(text: str) -> list[str]:
-    return [tidy(folder) for folder in text.split(":")]
+def library_directories(text: str) -> list[str]:
+    return [tidy(directory) for directory in text.split(":")]
 
 
 def connection_options(text: str) -> dict[str, object] | None:
@@ -86,7 +86,7 @@ def shell_words(command: str) -> list[str] | None:
 
 
 def restored_from(command: str) -> str | None:
-    """The folder from which a restore_command copies `%f` to `%p`."""
+    """The directory from which a restore_command copies `%f` to `%p`."""
     try:
         expanded = re.sub("(?s)%.?", lambda match: _PLACEHOLDERS[match[0]], command)
     except KeyError:  # the server refuses any other placeholder
@@ -97,6 +97,6 @@ def restored_from(command: str) -> str | None:
     *before, source = ["", *words[: words.index(DESTINATION)]]
     program = next((word for word in reversed(before) if not word.startswith("-")), "")
     is_option = source.startswith("-") and "--" not in before
-    folder, file = posixpath.split(source)
+    directory, file = posixpath.split(source)
     is_copy = posixpath.basename(program) in _COPIERS and file == SEGMENT and not is_option
-    return tidy(folder) if is_copy else None
+    return tidy(directory) if is_copy else None

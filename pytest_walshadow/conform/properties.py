@@ -4,7 +4,6 @@ Hypothesis's own engine mixes in literals from whichever local modules are impor
 them on disk. Its `fuzz_one_input` entrance does neither: it draws from the bytes that it is given.
 """
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -20,7 +19,6 @@ from hypothesis.errors import Unsatisfiable
 T = TypeVar("T")
 Test = Callable[..., None]
 
-without_local_constants = contextlib.nullcontext  # TEMPORARY ALIAS
 
 _BYTES_PER_EXAMPLE = 8192
 _MAX_ATTEMPTS_PER_EXAMPLE = 20

@@ -2,92 +2,105 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from pytest_walshadow.conform import replay
-from pytest_walshadow.conform.baseline import Baseline, Fixed
-from pytest_walshadow.masking import mask_passwords, visible
-from pytest_walshadow.subjects.display import block, describe, shown
-from pytest_walshadow.subjects.findings import Finding, Outcome, gather
+from pytest_walshadow.conform.baseline import Baseline, BaselineDiff, Fixed
+from pytest_walshadow.conform.display import block, describe, one_line
+from pytest_walshadow.conform.findings import RoleRun
+from pytest_walshadow.conform.mistakes import Finding
+from pytest_walshadow.output import counted, shown
+
+_MAX_OTHER_IDS = 4
 
 
 @dataclass(frozen=True)
-class Report:
+class ConformanceReport:
     name: str
     spec: str | None
     """The subject as it was named; None for the built-in one."""
     seed: int
     servers: Mapping[int, str]
-    outcomes: Sequence[Outcome]
+    runs: Sequence[RoleRun]
     baseline: Baseline = field(default_factory=Baseline)
     skipped: Sequence[str] = ()
     """Why some majors were not run."""
 
     @cached_property
-    def findings(self) -> list[Finding]:
-        """One that has spread beyond the baseline's inputs shows a new input, not the old one."""
-        return [
-            replace(finding, sightings=self.baseline.regressions(finding) or finding.sightings)
-            for finding in gather(self.outcomes)
-        ]
+    def _comparison(self) -> BaselineDiff:
+        return self.baseline.compare(self.runs)
 
-    @cached_property
+    @property
     def new(self) -> list[Finding]:
-        return [finding for finding in self.findings if not self.baseline.covers(finding)]
+        return self._comparison.new
 
     @cached_property
     def known(self) -> list[Finding]:
-        return [finding for finding in self.findings if self.baseline.covers(finding)]
+        """One that has spread to other inputs is listed as new, with only those."""
+        spread = {finding.id for finding in self.new}
+        return [finding for finding in self._comparison.known if finding.id not in spread]
 
-    @cached_property
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.new, *self.known]
+
+    @property
     def fixed(self) -> list[Fixed]:
-        fixed = self.baseline.fixed(self.outcomes)
-        # Any other change may be the reason that an input no longer fails as it did.
-        return fixed if fixed or self.new else self.baseline.partly_fixed(self.outcomes)
+        return self._comparison.fixed
 
-    @cached_property
-    def unfinished(self) -> list[Outcome]:
+    @property
+    def unfinished(self) -> list[RoleRun]:
         """No baseline excuses these: what was not searched may hide anything."""
-        return [outcome for outcome in self.outcomes if outcome.stopped]
+        return [run for run in self.runs if run.stopped]
 
     @property
     def passed(self) -> bool:
         return not (self.new or self.fixed or self.unfinished)
 
+    @property
+    def notes(self) -> list[str]:
+        """What this run could not establish."""
+        notes = [note for run in self.runs for note in run.notes]
+        if count := self._comparison.unrecorded:
+            notes.append(
+                f"the baseline predates the inputs of {counted(count, 'failure')}, which were "
+                "matched by cause alone; record them with --write-baseline"
+            )
+        return list(dict.fromkeys(notes))
+
     def reason(self, finding: Finding) -> str:
         known = self.baseline.entries.get(finding.id)
-        return shown(known.reason) if known else ""
+        return one_line(known.reason) if known else ""
 
     def replay_command(self, finding: Finding) -> str:
         """For the majors that showed the very input of its example."""
-        example = finding.example
-        majors = [
-            major for major in finding.majors if finding.sightings[major].case == example.case
-        ]
+        case = finding.example.case
+        majors = [major for major, each in finding.examples.items() if each.case == case]
         words = ["walshadow-conf", "conform"]
         if self.spec is not None:
-            words += ["--subject", visible(mask_passwords(self.spec))]
-        words += ["--pg", ",".join(map(str, majors))]
-        return shlex.join([*words, "--replay", replay.encode(example.role, example.case)])
+            words += ["--subject", shown(self.spec)]
+        return shlex.join([*words, "--pg", ",".join(map(str, majors)), "--replay", finding.word])
 
     def details(self, finding: Finding) -> list[tuple[str, str]]:
         """Labelled lines, safe to print."""
-        example = finding.example
-        rows = [("input", line) for line in describe(example.case)]
-        rows.append(("subject", shown(example.fault.subject)))
-        if example.fault.stderr:
-            rows += [("stderr", line) for line in block(example.fault.stderr)]
+        fault = finding.example.fault
+        rows = [("input", line) for line in describe(finding.example.case)]
+        rows.append(("subject", one_line(fault.subject)))
+        rows += [("stderr", line) for line in block(fault.stderr)]
         by_deed: dict[str, list[str]] = {}
         for major, deed in sorted(deeds(finding).items()):
             by_deed.setdefault(deed, []).append(str(major))
         rows += [(f"PostgreSQL {', '.join(majors)}", deed) for deed, majors in by_deed.items()]
-        if self.baseline.regressions(finding):
-            rows.append(("baseline", "lists this id, but not this input"))
+        rows.append(("why", finding.why))
+        rows += [("its conf", line) for line in block(fault.conf) if line]
+        if finding.input_count > 1:
+            rows.append(("seen on", f"{finding.input_count} inputs{_other_ids(finding)}"))
+        if finding.id in self.baseline.entries and any(finding is each for each in self.new):
+            rows.append(("baseline", "lists this id, but not this outcome on this input"))
         return [*rows, ("replay", self.replay_command(finding))]
 
     def verdict(self) -> str:
-        parts = [f"{len(self.findings) or 'no'} finding{'' if len(self.findings) == 1 else 's'}"]
+        parts = [counted(len(self.findings), "finding") if self.findings else "no findings"]
         if self.baseline.entries:
             parts[0] += f" ({len(self.new)} new, {len(self.known)} known), {len(self.fixed)} fixed"
         if self.unfinished:
@@ -95,23 +108,30 @@ class Report:
         return f"{'Passed' if self.passed else 'Failed'}: {'; '.join(parts)}."
 
 
+def _other_ids(finding: Finding) -> str:
+    others = [key.partition("/")[2] for key in finding.ids[1:]]
+    if len(others) > _MAX_OTHER_IDS:
+        others[_MAX_OTHER_IDS - 1 :] = [f"{len(others) - _MAX_OTHER_IDS + 1} more"]
+    return f", also as {one_line(', '.join(others))}" if others else ""
+
+
 def deeds(finding: Finding) -> dict[int, str]:
     """What each major did."""
     done = dict.fromkeys(finding.clean_majors, "does not show this finding")
-    for major, sighting in finding.sightings.items():
-        done[major] = shown(sighting.fault.server) or "was given nothing to judge"
-        if sighting.case != finding.example.case:
-            done[major] += f" (with {'; '.join(describe(sighting.case))})"
+    for major, failure in finding.examples.items():
+        done[major] = one_line(failure.fault.server) or "was given nothing to judge"
+        if failure.case != finding.example.case:
+            done[major] += f" (with {'; '.join(describe(failure.case))})"
     return done
 
 
-def coverage(outcome: Outcome) -> str:
-    judged = outcome.asked - outcome.unsupported
-    text = f"{judged} request{'' if judged == 1 else 's'} judged"
-    if outcome.unsupported:
-        text += f", {outcome.unsupported} unsupported"
-    if outcome.stopped:
-        return f"{text}; stopped early: {outcome.stopped}"
+def coverage(run: RoleRun) -> str:
+    judged = run.asked - run.unsupported
+    text = f"{counted(judged, 'request')} judged"
+    if run.unsupported:
+        text += f", {run.unsupported} unsupported"
+    if run.stopped:
+        return f"{text}; stopped early: {run.stopped}"
     return text if judged else f"{text}: nothing is proved"
 
 

@@ -1,20 +1,21 @@
 """What is expected of a [shadow] table and of the conf made from it.
 
 This states the specification a second time, on purpose: nothing here comes from `settings/`, and
-whatever PostgreSQL decides is asked of a real server. The model says only what a host decides.
+whatever PostgreSQL decides is asked of a real server.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.agreement import is_for_another_release
-from pytest_walshadow.oracle import Answer, Oracle
+from pytest_walshadow.conform.cached_oracle import CachedOracle, Pair, conf
+from pytest_walshadow.guc.text import fold
+from pytest_walshadow.oracle import Answer
 
 Table = Mapping[str, Any]
-Pair = tuple[str, str]
 
 # shared_buffers has a default too, which follows the memory limit.
 DEFAULTS = {
@@ -57,13 +58,39 @@ _FLOOR_BOUND = (
     "reserved_connections",
     "superuser_reserved_connections",
 )
-_OCTAL = str.maketrans({char: f"\\{ord(char):03o}" for char in "'\\\n"})
+# A start weighs these against one another, or against the size of a WAL segment.
+INTERDEPENDENT = (
+    *_FLOOR_BOUND,
+    *("max_wal_size", "min_wal_size", "log_statement_stats"),
+)
 # The B of 0x1B is a digit.
 _WITHOUT_UNIT = re.compile(r"\s*([+-]?0x[0-9a-f.]+|.*[0-9.])\s*", re.IGNORECASE | re.DOTALL)
 
 
-def fold(name: str) -> str:
-    return re.sub("[A-Z]", lambda match: match[0].lower(), name)
+class Rules(NamedTuple):
+    """The specification's, or those that a materializer declares in its `hello`."""
+
+    defaults: Table | None = None
+    owned: Sequence[str] | None = None
+    """Names, in which `*` stands for anything."""
+    validates: Sequence[str] | None = None
+
+    def owns(self, name: str, catalog: guc.Catalog) -> bool:
+        if self.owned is None:
+            return is_owned(name)
+        return any(fnmatchcase(catalog.key(name), catalog.key(each)) for each in self.owned)
+
+    def checks(self, name: str, catalog: guc.Catalog) -> bool:
+        return self.validates is None or any(
+            fnmatchcase(catalog.key(name), catalog.key(each)) for each in self.validates
+        )
+
+
+class Objection(NamedTuple):
+    """Why a table must be refused."""
+
+    reason: str
+    message: str
 
 
 def is_owned(name: str) -> bool:
@@ -89,25 +116,18 @@ def pairs(table: Table) -> list[Pair]:
     return [(name, as_text(value)) for name, value in leaves(table)]
 
 
-def conf(assignments: Iterable[Pair]) -> str:
-    """What cannot stand in quotes is written in octal, which shares no rule with `guc.render`."""
-    return "".join(f"{name} = '{text.translate(_OCTAL)}'\n" for name, text in assignments)
-
-
 def meets_the_floor(table: Table) -> bool:
     return any(fold(name) in _FLOOR_BOUND for name, _ in leaves(table))
 
 
-def ask_server(table: Table, floor: Mapping[str, int], oracle: Oracle) -> Answer:
+def ask_server(table: Table, floor: Mapping[str, int], server: CachedOracle) -> Answer:
     """What the server does with a table's own entries."""
     beneath = [(name, str(floor[name])) for name in FLOOR] if meets_the_floor(table) else []
-    return oracle.evaluate(conf([*beneath, *pairs(table)]))
+    return server.oracle.evaluate(conf([*beneath, *pairs(table)]))
 
 
-def may_start_elsewhere(table: Table, refusal: Answer, oracle: Oracle) -> bool:
-    """Whether another build, host or minor release might accept what this server refuses."""
-    model = guc.evaluate(conf(pairs(table)), version=oracle.version)
-    return bool(model.ok and model.undecided) or is_for_another_release(oracle, refusal)
+def depends_on_host(table: Table, server: CachedOracle) -> bool:
+    return any(server.depends_on_host(name, text) for name, text in pairs(table))
 
 
 def harmless_value(name: str, version: int) -> str:
@@ -116,20 +136,19 @@ def harmless_value(name: str, version: int) -> str:
     return "1" if setting is None or setting.default is None else setting.default
 
 
-def why_always_refused(table: Table, oracle: Oracle) -> str | None:
-    """A fault that both policies must find, short of the server's verdict on names and values."""
+def objection_to_form(table: Table, server: CachedOracle, rules: Rules) -> Objection | None:
+    """What every policy must refuse, short of the server's verdict on names and values."""
     for name, value in leaves(table):
-        if is_owned(name):
-            return f"walshadow owns {name}"
+        if rules.owns(name, server.catalog):
+            return Objection("owned", f"{name} is owned")
         if not isinstance(value, str | int | float):
-            return f"the value of {name} is no string, Boolean or number"
-        if "\0" in as_text(value):
-            return f"the value of {name} holds a NUL"
-    names = [name for name, _ in leaves(table)]
-    reading = oracle.read(conf((name, "1") for name in names))
-    if not reading.ok or [entry.name for entry in reading.entries] != names:
-        return "the grammar cannot carry a name"
-    return "two keys name one setting" if len(reading.values) < len(names) else None
+            return Objection("value-type", f"the value of {name} is no string, Boolean or number")
+    if reason := server.why_unwritable(pairs(table)):
+        return Objection(reason, f"no file can carry {'a NUL' if reason == 'nul' else 'the name'}")
+    keys = [server.catalog.key(name) for name, _ in leaves(table)]
+    if len(set(keys)) < len(keys):
+        return Objection("duplicate", "two keys name one setting")
+    return None
 
 
 def why_not_strict(table: Table) -> str | None:

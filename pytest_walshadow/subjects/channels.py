@@ -1,43 +1,32 @@
 """Carry one line to a subject and one line back, whatever the subject does meanwhile."""
 
 import contextlib
+import io
 import json
 import os
 import selectors
 import signal
-import subprocess
 import time
 import traceback
 from collections.abc import Sequence
 from typing import Protocol
 
-import psutil
-
-from pytest_walshadow.subjects.findings import Fault, Symptom
+from pytest_walshadow.runtime.supervisor import Supervisor
+from pytest_walshadow.subjects.protocol import ProtocolError
 from pytest_walshadow.subjects.serving import answer
 
 _CHUNK = 1 << 16
-_LONGEST_REPLY = 16 << 20
+_MAX_REPLY_BYTES = 16 << 20
 _STDERR_FLOOD = 1 << 20
 _STDERR_KEPT = 1 << 14
 _TAIL_LINES = 12
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 1.0
-# Its input ends when this process does, even by SIGKILL.
-_GUARD = 'read -r _; kill -s KILL -- "-$0" 2>/dev/null'
-
-
-class Misbehaviour(Exception):
-    """The subject gave no usable answer."""
-
-    def __init__(self, symptom: Symptom, what: str, stderr: str = "") -> None:
-        super().__init__(what)
-        self.fault = Fault(symptom, what, stderr=stderr)
 
 
 class Channel(Protocol):
     def exchange(self, request: bytes, timeout: float) -> bytes:
-        """The reply's line. Raises Misbehaviour."""
+        """The reply's line. Raises ProtocolError."""
 
     def stderr_tail(self) -> str: ...
 
@@ -59,7 +48,7 @@ class InProcess:
             return json.dumps(answer(self._tool, json.loads(request))).encode()
         except Exception as error:
             what = f"raised {type(error).__name__}"
-            raise Misbehaviour(Symptom.CRASH, what, _tail(traceback.format_exc())) from None
+            raise ProtocolError("crash", what, _tail(traceback.format_exc())) from None
 
     def stderr_tail(self) -> str:
         return ""
@@ -68,34 +57,25 @@ class InProcess:
         pass
 
 
-class Process:
-    """A program in a process group of its own, which ends when this is closed or dies."""
+class ChildProcess:
+    """A program under the supervisor, which ends whatever the program detaches."""
 
-    def __init__(self, command: Sequence[str], folder: str) -> None:
-        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-        self._process = process = subprocess.Popen(
-            command,
-            cwd=folder,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            bufsize=0,
-            start_new_session=True,
-        )
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, str(process.pid)],
-            stdin=pipe,
-            stdout=nowhere,
-            stderr=nowhere,
-            start_new_session=True,
-        )
-        assert process.stdin
-        assert process.stdout
-        assert process.stderr
-        self._in, self._out, self._err = process.stdin, process.stdout, process.stderr
+    def __init__(self, supervisor: Supervisor, command: Sequence[str], directory: str) -> None:
+        (its_in, our_in), (our_out, its_out), (our_err, its_err) = (os.pipe() for _ in range(3))
+        with contextlib.ExitStack() as streams:
+            self._in = streams.enter_context(io.FileIO(our_in, "w"))
+            self._out = streams.enter_context(io.FileIO(our_out))
+            self._err = streams.enter_context(io.FileIO(our_err))
+            try:
+                stdio = (its_in, its_out, its_err)
+                self._process = supervisor.start(command, stdio=stdio, cwd=directory)
+            finally:
+                for descriptor in stdio:
+                    os.close(descriptor)
+            self._selector = streams.enter_context(selectors.DefaultSelector())
+            self._streams = streams.pop_all()
         for stream in (self._in, self._out, self._err):
             os.set_blocking(stream.fileno(), False)
-        self._selector = selectors.DefaultSelector()
         self._selector.register(self._out, selectors.EVENT_READ)
         self._selector.register(self._err, selectors.EVENT_READ)
         self._output = bytearray()
@@ -109,9 +89,9 @@ class Process:
         self._require_silence()
         unsent = self._send(memoryview(request + b"\n"))
         while b"\n" not in self._output[-_CHUNK:]:
-            if len(self._output) > _LONGEST_REPLY:
-                what = f"wrote over {_LONGEST_REPLY >> 20} MB to stdout without ending the line"
-                raise self._misbehaviour(Symptom.FLOOD, what)
+            if len(self._output) > _MAX_REPLY_BYTES:
+                what = f"wrote over {_MAX_REPLY_BYTES >> 20} MB to stdout without ending the line"
+                raise ProtocolError("flood", what, self.stderr_tail())
             if time.monotonic() > deadline:
                 raise self._overdue(timeout)
             if not self._receive(0.001 if unsent else _POLL_SECONDS):
@@ -126,22 +106,13 @@ class Process:
         return _tail(self._stderr.decode(errors="surrogateescape"))
 
     def close(self, *, politely: bool) -> None:
-        descendants = []  # some may have left the group, as under `timeout` or `setsid`
-        try:
-            if self._process.poll() is None:
-                with contextlib.suppress(psutil.Error):
-                    descendants = psutil.Process(self._process.pid).children(recursive=True)
-            self._in.close()
-            if politely:  # a coverage tool, say, writes its results at exit
-                self._await_exit()
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            for descendant in descendants:
-                with contextlib.suppress(psutil.Error):
-                    descendant.kill()
-            with self._guard, self._process, self._selector:
-                self._guard.kill()
+        with self._streams:
+            try:
+                self._in.close()
+                if politely:  # a coverage tool, say, writes its results at exit
+                    self._process.wait(_GRACE_SECONDS)
+            finally:
+                self._process.kill_tree()
 
     def _send(self, data: memoryview) -> memoryview:
         try:
@@ -153,12 +124,13 @@ class Process:
 
     def _receive(self, wait: float) -> bool:
         """Take in what has arrived. False once no reply can come."""
-        has_exited = self._process.poll() is not None  # a child of its may still hold the pipes
         ready = {key.fileobj for key, _ in self._selector.select(wait)}
         if self._err in ready and self._read_stderr() == b"":
             self._selector.unregister(self._err)
         if self._out not in ready:
-            return not has_exited
+            # After its exit a child may still hold the pipes, or a last reply be on its way.
+            has_exited = wait > 0 and self._process.poll() is not None
+            return not has_exited or self._out in {k.fileobj for k, _ in self._selector.select(0)}
         data = self._out.read(_CHUNK)
         self._output += data or b""
         return data != b""
@@ -180,32 +152,24 @@ class Process:
         while len(self._output) < 4 * _CHUNK and time.monotonic() < deadline:
             self._receive(_POLL_SECONDS / 5)
         if len(self._output) >= _CHUNK // 4:
-            raise self._misbehaviour(Symptom.FLOOD, f"kept writing to stdout: {start}")
+            raise ProtocolError("flood", f"kept writing to stdout: {start}", self.stderr_tail())
         what = f"wrote more to stdout than one line a request: {start}"
-        raise self._misbehaviour(Symptom.BAD_REPLY, what)
+        raise ProtocolError("bad-reply", what, self.stderr_tail())
 
-    def _await_exit(self) -> int | None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return self._process.wait(_GRACE_SECONDS)
-        return None
-
-    def _ended(self) -> Misbehaviour:
-        status = self._await_exit()
+    def _ended(self) -> ProtocolError:
+        status = self._process.wait(_GRACE_SECONDS)
         if status is None:
             what = "closed its stdout"
         elif status < 0:
             what = f"was killed by signal {-status} ({signal.strsignal(-status)})"
         else:
             what = f"exited with status {status}"
-        return self._misbehaviour(Symptom.CRASH, f"{what} instead of answering")
+        return ProtocolError("crash", f"{what} instead of answering", self.stderr_tail())
 
-    def _overdue(self, timeout: float) -> Misbehaviour:
+    def _overdue(self, timeout: float) -> ProtocolError:
         if self._stderr_size > _STDERR_FLOOD:
             what = f"flooded stderr and timed out: no answer within {timeout:g} s"
-            return self._misbehaviour(Symptom.FLOOD, what)
+            return ProtocolError("flood", what, self.stderr_tail())
         hint = "its line never ended" if self._output else "is stdout flushed after each line?"
         what = f"timed out: no answer within {timeout:g} s ({hint})"
-        return self._misbehaviour(Symptom.HANG, what)
-
-    def _misbehaviour(self, symptom: Symptom, what: str) -> Misbehaviour:
-        return Misbehaviour(symptom, what, self.stderr_tail())
+        return ProtocolError("hang", what, self.stderr_tail())

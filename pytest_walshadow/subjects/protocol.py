@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
+
+from pytest_walshadow.errors import WalshadowError
 
 PROTOCOL = 1
 ROLES = ("write", "read", "check", "edit", "materialize")
@@ -14,6 +16,17 @@ class Refused(Exception):
 
 class Unsupported(Exception):
     """Raise it to say that the tool does not claim to handle the input. It is not judged."""
+
+
+class ProtocolError(WalshadowError):
+    """The subject gave no usable answer. The message finishes the sentence "the subject ..."."""
+
+    def __init__(
+        self, kind: Literal["crash", "hang", "flood", "bad-reply"], message: str, stderr: str = ""
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.stderr = stderr
 
 
 class Writer(Protocol):
@@ -39,6 +52,8 @@ class Editor(Protocol):
 
 
 class Materializer(Protocol):
+    """It may have an attribute `rules`: a mapping with `defaults`, `owned` and `validates`."""
+
     def materialize(
         self, shadow: Mapping[str, Any], layout: Mapping[str, Any], *, version: int
     ) -> str:

@@ -24,7 +24,13 @@ def answer(tool: Any, request: Request) -> dict[str, object]:
 
 def _hello(tool: Any, request: Request) -> dict[str, object]:
     name = getattr(tool, "name", None) or getattr(tool, "__name__", type(tool).__name__)
-    return {"name": name, "roles": [role for role in ROLES if callable(getattr(tool, role, None))]}
+    roles = [role for role in ROLES if callable(getattr(tool, role, None))]
+    rules = getattr(tool, "rules", None)
+    return {
+        "name": name,
+        "roles": roles,
+        "rules": dict(rules) if isinstance(rules, Mapping) else {},
+    }
 
 
 def _write(tool: Any, request: Request) -> dict[str, object]:
@@ -68,7 +74,7 @@ def _serve(target: str, search_path: list[str]) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    sys.path += [folder for folder in search_path if folder not in sys.path]
+    sys.path += [directory for directory in search_path if directory not in sys.path]
     try:
         tool = pkgutil.resolve_name(target)
     except (ImportError, AttributeError) as error:

@@ -1,4 +1,3 @@
-import functools
 import shlex
 import sys
 from contextlib import closing
@@ -6,47 +5,48 @@ from pathlib import Path
 
 import pytest
 
-from pytest_walshadow.conform import engine
+from pytest_walshadow.conform import search
+from pytest_walshadow.conform.baseline import Baseline
+from pytest_walshadow.conform.report import ConformanceReport
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.subjects.subject import Subject
-
-
-class RememberingOracle(Oracle):
-    """Most subjects here give the same output for most inputs: ask the server once."""
-
-    def __init__(self, postgres):
-        super().__init__(postgres)
-        self._readings = {}
-        self.check_value = functools.cache(self.check_value)
-
-    def read(self, text, *, files=None):
-        key = text, tuple((files or {}).items())
-        if key not in self._readings:
-            self._readings[key] = super().read(text, files=files)
-        return self._readings[key]
+from tests.support import IS_THOROUGH
 
 
 @pytest.fixture(scope="session")
 def oracle(one_postgres):
-    with closing(RememberingOracle(one_postgres)) as oracle:
+    with closing(Oracle(one_postgres)) as oracle:
         yield oracle
 
 
 @pytest.fixture(scope="session")
-def examine(oracle):
+def examine(oracle, _walshadow_run):
     """By default without random inputs, which shows that no verdict rests on luck."""
 
-    def examine(tool, role, **options):
+    def examine(tool, role, parts=".*", *, seed=0, scale=0, baseline=None):
         subject = tool if isinstance(tool, Subject) else Subject.in_process(tool)
+        options = search.SearchOptions(seed, scale, fixed_cases=False, parts=parts)
+        scratch = _walshadow_run.pool.supervisor.directory
         with closing(subject):
-            options = {"scale": 0, "fixed_cases": False, **options}
-            return engine.examine(subject, oracle, role, **options)
+            return search.examine(
+                subject, oracle, role, options, baseline=baseline, scratch=scratch
+            )
 
     return examine
 
 
-def ids(outcome):
-    return {sighting.id for sighting in outcome.sightings}
+def quick(parts):
+    """Some parts of the sweep; or all, in a thorough run."""
+    return ".*" if IS_THOROUGH else parts
+
+
+def ids(run):
+    return {failure.id for failure in run.failures}
+
+
+def report(*runs, baseline=None, name="tool"):
+    servers = {run.major: f"{run.major}.1" for run in runs}
+    return ConformanceReport(name, name, 0, servers, runs, baseline or Baseline())
 
 
 def scripted(*rules):

@@ -44,6 +44,10 @@ DEEDS = {
     "child": leave_a_child,
     "detached-child": lambda: leave_a_child(start_new_session=True),
     "no-roles": lambda: say('{"name": "x", "roles": ["dance"]}') or "answered",
+    "bad-rules": lambda: say('{"roles": ["write"], "rules": {"owned": "x"}}') or "answered",
+    "daemon": lambda: os.system(
+        "env -i setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $! >pids"
+    ),
     "raw-newline": lambda: ESCAPES.pop("\n", None),
     "raw-backslash": lambda: ESCAPES.pop("\\", None),
 }

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from pytest_walshadow.conform.mistakes import gather
 from pytest_walshadow.conformance.adapters import scoreboard
-from pytest_walshadow.subjects.findings import gather
 from pytest_walshadow.subjects.subject import Subject
 from tests.conform.conftest import ids
 from tests.support import REPO
@@ -20,7 +20,7 @@ def test_generated_inputs_rediscover_known_disagreements(tool, oracle):
         pytest.skip(f"{tool} is not installed; it is in the dev extra")
     _, outcomes = scoreboard.judge(tool, [oracle])
     assert all(outcome.is_conclusive for outcome in outcomes)
-    found = [finding.id for finding in gather(outcomes)]
+    found = [key for finding in gather(outcomes) for key in finding.ids]
     known = scoreboard.known_disagreements(tool)
     missed = [each.about for each in known if not each.evidence(found)]
     assert len(missed) <= 0.2 * len(known), missed

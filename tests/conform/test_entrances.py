@@ -81,10 +81,17 @@ def test_pytest_says_once_that_the_subject_cannot_start(project):
         (["--subject", "./nothing"], "cannot start the subject"),
         (["--subject", scripted(), "--roles", "read"], "declares write, and not read"),
         (["--baseline", "absent.json"], "create it with --write-baseline"),
-        (["--output", "absent/report"], "a folder that exists"),
+        (["--output", "absent/report"], "a directory that exists"),
         (["--replay", "write:{"], "not an input to replay"),
+        (
+            [
+                "--replay",
+                'materialize:{"standby":true,"shadow":{"archive_command":"x"},"layout":{}}',
+            ],
+            "never sent",
+        ),
         (["--replay", 'write:{"settings":7}'], "does not fit its role"),
-        (["--replay", 'read:{"files":{"postgresql.conf":"","../x":""}}'], "inside their folder"),
+        (["--replay", 'read:{"files":{"postgresql.conf":"","../x":""}}'], "inside their directory"),
     ],
 )
 def test_a_bad_call_is_explained(conform, args, words):

@@ -4,8 +4,7 @@ from contextlib import closing
 import pytest
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.subjects.channels import Misbehaviour
-from pytest_walshadow.subjects.findings import Symptom
+from pytest_walshadow.subjects.protocol import ProtocolError
 from pytest_walshadow.subjects.subject import Subject, SubjectError
 from tests.conform.conftest import ids, scripted
 from tests.conform.writers import B, Q, Writer, escaping
@@ -16,41 +15,41 @@ def write(value):
     return {"op": "write", "version": 18, "settings": {"a.b": value}}
 
 
-def fault_of(subject, value):
-    with pytest.raises(Misbehaviour) as raised:
+def error_of(subject, value):
+    with pytest.raises(ProtocolError) as raised:
         subject.ask(write(value))
-    return raised.value.fault
+    return raised.value
 
 
 @pytest.mark.parametrize(
-    ("deed", "symptom", "words"),
+    ("deed", "kind", "words"),
     [
-        ("crash", Symptom.CRASH, "exited with status 1"),
-        ("kill", Symptom.CRASH, "killed by signal 9"),
-        ("close", Symptom.CRASH, "closed its stdout"),
-        ("hang", Symptom.HANG, "no answer within 2 s"),
-        ("flood", Symptom.FLOOD, "without ending the line"),
-        ("flood-lines", Symptom.FLOOD, "kept writing"),
-        ("flood-stderr", Symptom.FLOOD, "flooded stderr"),
-        ("prose", Symptom.BAD_REPLY, "replied thinking"),
-        ("list", Symptom.BAD_REPLY, "replied []"),
-        ("shape", Symptom.BAD_REPLY, '{"conf": "text"}'),
-        ("latin-1", Symptom.BAD_REPLY, "replied"),
-        ("surrogate", Symptom.BAD_REPLY, "replied"),
-        ("twice", Symptom.BAD_REPLY, "one line a request"),
+        ("crash", "crash", "exited with status 1"),
+        ("kill", "crash", "killed by signal 9"),
+        ("close", "crash", "closed its stdout"),
+        ("hang", "hang", "no answer within 2 s"),
+        ("flood", "flood", "without ending the line"),
+        ("flood-lines", "flood", "kept writing"),
+        ("flood-stderr", "flood", "flooded stderr"),
+        ("prose", "bad-reply", "replied thinking"),
+        ("list", "bad-reply", "replied []"),
+        ("shape", "bad-reply", '{"conf": "text"}'),
+        ("latin-1", "bad-reply", "replied"),
+        ("surrogate", "bad-reply", "replied"),
+        ("twice", "bad-reply", "one line a request"),
     ],
 )
-def test_it_is_reported_as_what_it_is_and_restarted(deed, symptom, words):
+def test_it_is_reported_as_what_it_is_and_restarted(deed, kind, words):
     with closing(Subject.start(scripted(f"@={deed}"), timeout=2)) as subject:
-        fault = fault_of(subject, "@")
-        assert fault.symptom is symptom
-        assert words in fault.subject
+        error = error_of(subject, "@")
+        assert error.kind == kind
+        assert words in str(error)
         assert subject.ask(write("x")) == {"conf": "a.b = 'x'\n"}
 
 
 def test_only_the_tail_of_stderr_is_kept():
     with closing(Subject.start(scripted("write=crash"))) as subject:
-        stderr = fault_of(subject, "x").stderr
+        stderr = error_of(subject, "x").stderr
     assert "last words" in stderr
     assert "first words" not in stderr
 
@@ -62,7 +61,7 @@ def test_much_logging_is_no_fault():
 
 def test_a_subject_that_stops_reading_cannot_block_a_long_request():
     with closing(Subject.start(scripted("after=hang"), timeout=1)) as subject:
-        assert fault_of(subject, "x" * 1_000_000).symptom is Symptom.HANG
+        assert error_of(subject, "x" * 1_000_000).kind == "hang"
 
 
 @pytest.mark.parametrize(
@@ -74,9 +73,10 @@ def test_a_subject_that_stops_reading_cannot_block_a_long_request():
         ("no_such_module:tool", SetupError, "No module named 'no_such_module'"),
         (scripted("hello=crash"), SetupError, r"last words password=\*"),
         (scripted("hello=prose"), SubjectError, "did not answer hello"),
+        (scripted("hello=bad-rules"), SubjectError, '"owned" in "rules", which must be like'),
         (scripted("hello=no-roles"), SubjectError, "none of the roles"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_subject_that_cannot_start_is_one_error(spec, kind, words):
     with pytest.raises(kind, match=words):
@@ -94,28 +94,30 @@ def test_a_python_object_has_the_same_protection(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with closing(Subject.start("tool:Tool", timeout=2)) as subject:
         assert (subject.name, subject.roles) == ("Tool", ("write",))
-        assert "ZeroDivisionError" in fault_of(subject, "").stderr
-        assert fault_of(subject, "spin").symptom is Symptom.HANG
+        assert "ZeroDivisionError" in error_of(subject, "").stderr
+        assert error_of(subject, "spin").kind == "hang"
         assert subject.ask(write("x")) == {"conf": "1"}
 
 
 def test_the_search_goes_on_past_crashes_and_hangs(examine):
-    subject = Subject.start(scripted("%=crash", ";=hang", "hello=raw-newline"), timeout=2)
-    outcome = examine(subject, "write")
-    assert ids(outcome) == {"write/crash/percent", "write/hang/semicolon", "write/no-start/newline"}
-    assert outcome.is_conclusive
+    subject = Subject.start(scripted("%=crash", "x;x=hang", "hello=raw-newline"), timeout=2)
+    run = examine(subject, "write", "built-in string")
+    assert ids(run) == {"write/crash/percent", "write/hang/semicolon", "write/no-start/newline"}
+    assert run.is_conclusive
 
 
 def test_a_crash_that_no_input_explains_is_one_finding(examine):
-    outcome = examine(Subject.start(scripted("700=crash", "hello=raw-newline")), "write")
-    assert ids(outcome) == {"write/crash/unrepeatable", "write/no-start/newline"}
+    run = examine(
+        Subject.start(scripted("70=crash", "hello=raw-newline")), "write", "built-in string"
+    )
+    assert ids(run) == {"write/crash/unrepeatable", "write/no-start/newline"}
 
 
 def test_hanging_on_everything_ends_the_search_at_once(examine):
-    outcome = examine(Subject.start(scripted("write=hang"), timeout=1), "write")
-    assert ids(outcome) == {"write/hang/any"}
-    assert outcome.asked == 2
-    assert not outcome.is_conclusive
+    run = examine(Subject.start(scripted("write=hang"), timeout=1), "write")
+    assert ids(run) == {"write/hang/any"}
+    assert run.asked == 2
+    assert not run.is_conclusive
 
 
 def test_a_conf_that_would_stall_the_server_is_a_flood(examine):
@@ -123,9 +125,9 @@ def test_a_conf_that_would_stall_the_server_is_a_flood(examine):
 
 
 def test_endless_crashes_end_the_search(examine):
-    outcome = examine(Subject.in_process(EveryOtherTime(**escaping(B, Q).steps)), "write")
-    assert "crashes, 200 times" in outcome.stopped
-    assert ids(outcome) == {"write/crash/unrepeatable", "write/no-start/newline"}
+    run = examine(Subject.in_process(EveryOtherTime(**escaping(B, Q).steps)), "write")
+    assert "crashes, 200 times" in run.stopped
+    assert ids(run) == {"write/crash/unrepeatable", "write/no-start/newline"}
 
 
 class EveryOtherTime(Writer):
@@ -137,15 +139,15 @@ class EveryOtherTime(Writer):
         return super().write(settings, version=version)
 
 
-def pids_in(folder):
-    path = folder / "pids"
+def pids_in(directory):
+    path = directory / "pids"
     return list(map(int, path.read_text().split())) if path.exists() else []
 
 
 def test_its_children_end_with_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with closing(Subject.start(scripted("hello=child", "write=crash"))) as subject:
-        assert fault_of(subject, "x").symptom is Symptom.CRASH  # though the child holds its pipes
+        assert error_of(subject, "x").kind == "crash"  # though the child holds its pipes
     assert len(pids_in(tmp_path)) == 2
     eventually(lambda: not any(map(is_alive, pids_in(tmp_path))))
 
@@ -154,6 +156,13 @@ def test_a_child_that_left_the_group_ends_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Subject.start(scripted("hello=detached-child")).close()
     assert len(pids_in(tmp_path)) == 2
+    eventually(lambda: not any(map(is_alive, pids_in(tmp_path))))
+
+
+def test_a_daemon_that_it_forked_away_ends_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Subject.start(scripted("hello=daemon")).close()
+    assert len(pids_in(tmp_path)) == 1
     eventually(lambda: not any(map(is_alive, pids_in(tmp_path))))
 
 

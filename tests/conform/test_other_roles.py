@@ -1,31 +1,24 @@
-"""Readers, checkers and editors: the built-in ones, each spoiled in one way or restyled."""
+"""Readers, checkers, editors and materializers with one mistake each, and with none."""
 
 import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from pytest_walshadow import guc
+from pytest_walshadow.conform.mistakes import gather
+from pytest_walshadow.conform.roles import files
 from pytest_walshadow.subjects import Refused, Unsupported
 from pytest_walshadow.subjects.builtin import Builtin
-from tests.conform.conftest import ids
+from tests.conform.conftest import ids, quick
+from tests.conform.file_tools import EDITORS, READERS, Editor, Reader, replacing
+from tests.conform.materializers import MISTAKES, Daemon
 from tests.support import sampled
 
 RIGHT = Builtin()
 
 
-def rewrite(path, change):
-    path.write_bytes(change(path.read_bytes()))
-
-
-def reader(before=bytes, after=lambda settings, entries: settings):
-    def read(path, *, version):
-        rewrite(path, before)
-        settings = RIGHT.read(path, version=version)
-        return after(settings, guc.evaluate_file(path, version=version).entries)
-
-    return SimpleNamespace(read=read)
+def topics(run):
+    return [finding.topic for finding in gather([run])]
 
 
 def checker(before=lambda name, value: (name, value), after=lambda setting: setting):
@@ -35,45 +28,13 @@ def checker(before=lambda name, value: (name, value), after=lambda setting: sett
     return SimpleNamespace(check=check)
 
 
-def editor(before=bytes, after=bytes, unsets=list):
-    def edit(path, *, set, unset, version):
-        rewrite(path, before)
-        RIGHT.edit(path, set=set, unset=unsets(unset), version=version)
-        rewrite(path, after)
-
-    return SimpleNamespace(edit=edit)
-
-
-def appender(glue):
-    def edit(path, *, set, unset, version):
-        RIGHT.edit(path, set={}, unset=unset, version=version)
-        lines = RIGHT.write(set, version=version).encode()
-        rewrite(path, lambda data: data + glue + lines)
-
-    return SimpleNamespace(edit=edit)
-
-
 def refuse_fractions(name, value):
     if re.fullmatch(r"[0-9]+\.[0-9]+[kMGT]B", value):
         raise Refused("not a whole number")
     return name, value
 
 
-FAULTY = {
-    "first-duplicate-wins": (
-        reader(after=lambda _, entries: {e.name.lower(): e.value for e in reversed(entries)}),
-        "read/changed/duplicate",
-    ),
-    "names-keep-their-case": (
-        reader(after=lambda _, entries: {entry.name: entry.value for entry in entries}),
-        "read/changed/duplicate+name-upper-case",
-    ),
-    "hash-in-quotes": (reader(lambda data: re.sub(rb"#.*", b"", data)), "read/refused/hash"),
-    "no-include-dir": (
-        reader(lambda data: re.sub(rb"(?im)^ *include_dir.*", b"", data)),
-        "read/dropped/include-dir",
-    ),
-    "semicolon-allowed": (reader(lambda data: data.replace(b"';\n", b"'\n")), "read/accepted/bare"),
+CHECKERS = {
     "units-in-any-case": (
         checker(lambda name, value: (name, value.replace("KB", "kB"))),
         "check/accepted/memory.unknown-unit",
@@ -89,27 +50,108 @@ FAULTY = {
         ),
         "check/refused/name-geqo_effort.maximum",
     ),
-    "glues-lines": (appender(b""), "edit/no-start/no-final-newline"),
-    "ignores-unset": (editor(unsets=lambda names: []), "edit/added/unset"),
-    "uncomments": (
-        editor(before=lambda data: data.replace(b"#a.c", b"a.c")),
-        "edit/added/comment",
-    ),
-}
-CORRECT = {
-    "read": reader(
-        after=lambda found, _: {n.upper() if n.isascii() else n: found[n] for n in found}
-    ),
-    "check": checker(after=lambda setting: {"on": "true"}.get(setting)),
-    "edit": appender(b"\n"),
 }
 
 
-@pytest.mark.parametrize("name", sampled(FAULTY))
-def test_one_fault_is_found_and_named(examine, name):
-    tool, start = FAULTY[name]
-    found = ids(examine(tool, start.partition("/")[0]))
-    assert any(key.startswith(start) for key in found), found
+@pytest.mark.parametrize("name", sampled(CHECKERS))
+def test_a_checkers_mistake_is_one_finding(examine, name):
+    tool, key = CHECKERS[name]
+    [finding] = gather([examine(tool, "check", quick("types|units|settings: g"))])
+    assert key in finding.ids
+
+
+@pytest.mark.parametrize("name", sampled(READERS))
+def test_a_readers_mistake_is_found(examine, name):
+    tool, parts, topic = READERS[name]
+    found = topics(examine(tool, "read", quick(parts)))
+    assert topic in found
+    assert len(found) <= 3
+
+
+@pytest.mark.parametrize("name", EDITORS)
+def test_an_editors_mistake_is_found(examine, name):
+    tool, parts, topic = EDITORS[name]
+    found = topics(examine(tool, "edit", quick(parts)))
+    assert topic in found
+    assert len(found) <= 3
+
+
+@pytest.mark.parametrize("name", sampled(MISTAKES))
+def test_a_materializers_mistake_is_found(examine, name):
+    found = topics(examine(Daemon(name), "materialize", quick("(?!settings|pairs|standby).*")))
+    assert MISTAKES[name] in found
+    assert len(found) <= 2
+
+
+@pytest.mark.skipif(not files.may_give_files_away(), reason="only root can give a file away")
+def test_an_editor_must_keep_a_files_owner(examine):
+    assert topics(examine(Editor(save=replacing(owner=False)), "edit", "owners|placings")) == [
+        "file owner, damaged"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tool", "role"),
+    [
+        (Editor(save=replacing()), "edit"),
+        (Reader(), "read"),
+        (checker(after=lambda setting: {"on": "true"}.get(setting)), "check"),
+        (Daemon(defaults={"jit": False}, owned=["fsync", "primary_*"]), "materialize"),
+    ],
+    ids=["edit", "read", "check", "materialize"],
+)
+def test_another_style_passes(examine, tool, role):
+    run = examine(tool, role, quick("(?!pairs|settings: [b-z]).*"))
+    assert ids(run) == set()
+    assert not any("standby" in note for note in run.notes)
+
+
+def test_reduction_does_not_slip_to_another_mistake(examine):
+    def read(path, *, version):
+        if not path.read_bytes():
+            raise Refused("cannot parse")
+        return READERS["hash-in-quotes"][0].read(path, version=version)
+
+    run = examine(SimpleNamespace(read=read), "read", "shapes")
+    assert {"read/refused/empty-file", "read/refused/hash"} <= ids(run)
+    assert sorted(topics(run)) == ["empty files", "hash signs"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "claimed", "topic"),
+    [
+        ({"defaults": {"jit": "off"}}, {"defaults": {"jit": "on"}}, "setting-jit"),
+        ({"owned": ["fsync"]}, {"owned": ["fsync", "jit_*"]}, "owned names, accepted"),
+        ({}, {"validates": ["work_mem"]}, "unchecked values, accepted"),
+    ],
+    ids=["defaults", "owned", "validates"],
+)
+def test_a_materializer_is_held_to_the_rules_that_it_declares(examine, rules, claimed, topic):
+    daemon = Daemon(**rules)
+    tool = SimpleNamespace(materialize=daemon.materialize, rules=daemon.rules | claimed)
+    assert topic in topics(examine(tool, "materialize", "shapes|declared|values.*"))
+
+
+def test_a_conf_that_reads_right_must_also_work_in_a_real_standby(examine):
+    def materialize(shadow, layout, *, version):
+        return (
+            Daemon().materialize(shadow, layout, version=version)
+            + "recovery_target = immediate\nrecovery_target_action = shutdown\n"
+        )
+
+    rules = {"owned": ["recovery_*"], "validates": []}
+    tool = SimpleNamespace(materialize=materialize, rules=rules)
+    assert ids(examine(tool, "materialize", "shapes|standby")) == {"materialize/no-start/standby"}
+
+
+def test_no_standby_is_started_with_a_conf_that_would_listen_elsewhere(examine):
+    def materialize(shadow, layout, *, version):
+        conf = RIGHT.materialize(shadow, layout, version=version)
+        return conf.replace("listen_addresses = ''", "listen_addresses = 'localhost'")
+
+    run = examine(SimpleNamespace(materialize=materialize), "materialize", "standby")
+    assert ids(run) == {"materialize/changed/setting-listen_addresses"}
+    assert run.notes == ("no standby was started: its conf was refused, or is unfit to run",)
 
 
 def test_a_whole_kind_of_check_left_out_is_one_finding(examine):
@@ -149,40 +191,3 @@ def test_an_enums_own_words_may_come_in_any_case(examine, strict, cause):
 
     found = ids(examine(SimpleNamespace(check=check), "check"))
     assert found == {f"check/refused/{cause}.member-case"}
-
-
-def test_bad_lines_links_and_absolute_paths_are_one_finding_each(examine):
-    def read(path, *, version):
-        if len(data := path.read_bytes()) > 12 and not re.match(rb"include\w* '.*\n\Z", data):
-            raise Unsupported("to save time")
-        for link in filter(Path.is_symlink, list(path.parent.glob("d/*"))):
-            link.unlink()
-        rewrite(path, lambda data: data.replace(b"include '/", b"include './"))
-        try:
-            return RIGHT.read(path, version=version)
-        except Refused as why:
-            if "include" in path.read_text(errors="replace") or "syntax" not in str(why):
-                raise
-            return {}
-
-    assert ids(examine(SimpleNamespace(read=read), "read")) == {
-        "read/accepted/any-line",
-        "read/dropped/include-dir+symbolic-link",
-        "read/refused/absolute-path+include",
-    }
-
-
-def test_a_bystanders_value_must_survive_an_edit(examine):
-    def edit(path, *, set, unset, version):
-        if unset or b"a.c" not in path.read_bytes():
-            raise Unsupported("to save time")
-        appender(b"\n").edit(path, set=set, unset=unset, version=version)
-        rewrite(path, lambda data: data.replace(b"\t", b" ").replace(b"x #x", b"x"))
-
-    found = ids(examine(SimpleNamespace(edit=edit), "edit"))
-    assert found == {"edit/changed/tab", "edit/changed/hash+space"}
-
-
-@pytest.mark.parametrize("role", CORRECT)
-def test_another_style_passes(examine, role):
-    assert ids(examine(CORRECT[role], role)) == set()

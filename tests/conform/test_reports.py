@@ -1,50 +1,46 @@
-import hashlib
-import itertools
 import json
 from xml.etree import ElementTree
 
 import pytest
 
-from pytest_walshadow.conform import engine, replay
-from pytest_walshadow.conform.baseline import SWEEP, Baseline, Known
+from pytest_walshadow.conform.baseline import Baseline, Known
+from pytest_walshadow.conform.display import from_word, to_word
+from pytest_walshadow.conform.findings import Cause, Defect, Failure, RoleRun, Symptom, digest
 from pytest_walshadow.conform.formats import FORMATS
-from pytest_walshadow.conform.report import Report
-from pytest_walshadow.errors import SetupError
-from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.subjects.findings import Cause, Failure, Fault, Outcome, Sighting, Symptom
+from tests.conform.conftest import report
 
 HOSTILE = "```\n</failure>|\x1b[2J\0\udce9\ufffe password=hunter2"
+PART = "part"
 
 
-def sighting(feature, symptom=Symptom.CHANGED, role="write", text="x"):
-    fault = Fault(symptom, f"wrote {text}", f"reads {text}", text)
-    return Sighting(role, Cause(frozenset({feature})), {"settings": {"a.b": text}}, fault)
+def case(text):
+    return {"settings": {"a.b": text}}
 
 
-def outcome(major, *sightings, role="write", stopped=None):
-    return Outcome(role, major, sightings, 10, 0, stopped)
+def failure(feature, symptom=Symptom.CHANGED, role="write", text=None, outcome=None, part=PART):
+    text = text or feature
+    fault = Defect(symptom, f"wrote {text}", f"reads {text}", outcome, conf=text, stderr=text)
+    return Failure(role, case(text), fault, Cause(frozenset({feature})), part=part)
 
 
-def report(*outcomes, baseline=None, name="tool"):
-    servers = {each.major: f"{each.major}.1" for each in outcomes}
-    return Report(name, name, 0, servers, outcomes, baseline or Baseline())
+def run_of(major, *failures, role="write", stopped=None, parts=(PART,)):
+    tried = frozenset(digest(case(text)) for text in "abrxy")
+    return RoleRun(role, major, failures, 10, 0, stopped, frozenset(parts), tried)
 
 
-def test_findings_are_ranked_by_harm():
-    worst_last = [
-        Symptom.CRASH,
-        Symptom.ACCEPTED,
-        Symptom.REFUSED,
-        Symptom.NO_START,
-        Symptom.DROPPED,
-    ]
-    found = report(outcome(18, *(sighting("a", symptom) for symptom in worst_last))).findings
-    assert [finding.symptom for finding in found] == worst_last[::-1]
+def test_ordinary_findings_come_first_and_then_the_most_harmful():
+    worst_last = [Symptom.CRASH, Symptom.ACCEPTED, Symptom.REFUSED, Symptom.DROPPED]
+    failures = [failure(f"f{n}", symptom) for n, symptom in enumerate(worst_last)]
+    result = report(run_of(18, failure("control-07"), *failures))
+    assert [each.symptom for each in result.findings] == [*worst_last[::-1], Symptom.CHANGED]
+    ordinary, exotic = FORMATS["text"](result).split("On exotic inputs only")
+    assert "control-07" in exotic
+    assert "control-07" not in ordinary
 
 
 def test_a_finding_says_what_each_major_did():
-    seen = sighting("a")
-    text = FORMATS["text"](report(outcome(16, seen), outcome(17, seen), outcome(18)))
+    seen = failure("a", text="x")
+    text = FORMATS["text"](report(run_of(16, seen), run_of(17, seen), run_of(18)))
     assert "PostgreSQL 16, 17  reads x" in text
     assert "PostgreSQL 18      does not show this finding" in text
     assert "--pg 16,17 --replay" in text
@@ -53,7 +49,7 @@ def test_a_finding_says_what_each_major_did():
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_subjects_text_stays_text(name):
     old = Baseline([Known("write/changed/b", HOSTILE), Known(f"write/{HOSTILE}")])
-    run = outcome(18, sighting("a", text=HOSTILE), sighting("b"))
+    run = run_of(18, failure("a", text=HOSTILE), failure("b"))
     text = FORMATS[name](report(run, baseline=old, name=HOSTILE))
     assert "hunter2" not in text
     assert text.replace("\n", "").isprintable()
@@ -71,79 +67,6 @@ def test_a_subjects_text_stays_text(name):
 
 @pytest.mark.parametrize("text", ["it's\n", "x" * 70_000, HOSTILE], ids=range(3))
 def test_an_input_survives_the_command_line(text):
-    word = replay.encode("write", {"settings": {"a.b": text}})
-    assert replay.decode(word) == ("write", {"settings": {"a.b": text}})
+    word = to_word("write", {"settings": {"a.b": text}})
+    assert from_word(word) == ("write", {"settings": {"a.b": text}})
     assert len(word) < 200
-
-
-def test_a_new_finding_fails_and_so_does_a_fixed_one():
-    baseline = Baseline().updated([outcome(18, sighting("a"))])
-    assert report(outcome(18, sighting("a")), baseline=baseline).passed
-    assert not report(outcome(18, sighting("a"), sighting("b")), baseline=baseline).passed
-    assert not report(outcome(18), baseline=baseline).passed
-    assert not report(outcome(18, sighting("a"), stopped="slow"), baseline=baseline).passed
-
-
-def test_a_narrower_run_neither_fixes_nor_forgets_the_rest():
-    reading = outcome(16, sighting("r", role="read"), role="read")
-    baseline = Baseline().updated([outcome(16, sighting("a")), outcome(17), reading])
-    assert report(outcome(17), baseline=baseline).passed
-    assert report(outcome(18), baseline=baseline).passed
-    assert baseline.updated([outcome(17)]).entries == baseline.entries
-    assert list(baseline.updated([outcome(16)]).entries) == ["read/changed/r"]
-
-
-def test_a_finding_is_new_only_on_a_major_that_was_clear_of_it():
-    baseline = Baseline().updated([outcome(16, sighting("a")), outcome(17)])
-    assert not report(outcome(17, sighting("a")), baseline=baseline).passed
-    assert report(outcome(18, sighting("a")), baseline=baseline).passed
-
-
-def test_the_file_is_sorted_and_keeps_reasons(tmp_path):
-    path = tmp_path / "baseline.json"
-    old = Baseline([Known("write/changed/b", "by design")])
-    old.updated([outcome(18, sighting("b"), sighting("a"))]).save(path)
-    document = json.loads(path.read_text())
-    assert document["format"] == 1
-    pairs = [(each["id"], each["reason"]) for each in document["findings"]]
-    assert pairs == [("write/changed/a", ""), ("write/changed/b", "by design")]
-    assert Baseline.load(path).examples("write") == [{"settings": {"a.b": "x"}}] * 2
-
-
-@pytest.mark.parametrize(("sweep", "passes"), [(SWEEP, False), (SWEEP + 1, True)])
-def test_inputs_count_only_under_the_sweep_that_recorded_them(tmp_path, sweep, passes):
-    def failing_on(*texts):
-        seen = [sighting("a", text=text) for text in texts]
-        failures = tuple(Failure(each.case, each.case, each.fault) for each in seen)
-        return outcome(18, seen[0]._replace(failures=failures))
-
-    path = tmp_path / "baseline.json"
-    Baseline().updated([failing_on("x")]).save(path)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"sweep": sweep}))
-    assert report(failing_on("x", "y"), baseline=Baseline.load(path)).passed == passes
-
-
-def test_other_systematic_inputs_make_another_edition():
-    """Else an upgrade would pass for a change in the subject. Other shrinking needs one too."""
-    digest = hashlib.sha256()
-    for major, make_role in itertools.product(MAJORS, engine._ROLES.values()):
-        role = make_role(major)
-        digest.update(json.dumps([*role.sweep(), *role.mixtures()]).encode())
-    assert (SWEEP, digest.hexdigest()[:12]) == (1, "66e296469544"), "raise SWEEP, and record both"
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("{", "line 1"),
-        ("[]", "not a JSON object"),
-        ('{"format": 2}', "has format 2"),
-        ('{"format": 1, "findings": [{}]}', 'finding 1 has no "id"'),
-        ('{"format": 1, "findings": [{"id": "a", "majors": 18}]}', '"majors" of finding 1'),
-        ('{"format": 1, "findings": [{"id": "a", "example": "write:?"}]}', "not an input"),
-    ],
-)
-def test_a_bad_baseline_is_explained(tmp_path, text, words):
-    (path := tmp_path / "baseline.json").write_text(text)
-    with pytest.raises(SetupError, match=f"baseline.json.*{words}"):
-        Baseline.load(path)

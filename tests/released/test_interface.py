@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow import ServerError, SetupError
-from pytest_walshadow.subjects.findings import Symptom
+from pytest_walshadow.conform.findings import Symptom
 from tests.released import surface
 from tests.support import REPO
 

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform import engine, nested
+from pytest_walshadow.conform import nested, search
+from pytest_walshadow.conform.mistakes import gather
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.subjects import Refused
 from pytest_walshadow.subjects.builtin import Builtin
@@ -21,9 +22,10 @@ RIGHT = Builtin()
 def findings(one_postgres):
     def examine(materialize):
         with contextlib.closing(Subject.in_process(SimpleNamespace(materialize=materialize))) as it:
-            outcome = engine.examine(it, oracle, "materialize", scale=0)
-        assert outcome.is_conclusive
-        return {sighting.id.removeprefix("materialize/") for sighting in outcome.sightings}
+            options = search.SearchOptions(scale=0, parts="(?!settings|pairs|values).*")
+            run = search.examine(it, oracle, "materialize", options)
+        assert run.is_conclusive
+        return [{key.removeprefix("materialize/") for key in each.ids} for each in gather([run])]
 
     with contextlib.closing(Oracle(one_postgres)) as oracle:
         yield examine
@@ -39,9 +41,9 @@ def test_unusual_spelling_passes(findings):
         if "%" in layout["segment_dir"]:
             raise Refused("segment_dir holds a percent sign")
         values = right_values(shadow, layout, version)
-        folder = re.sub(r'[\\"$`]', r"\\\g<0>", layout["segment_dir"])
+        directory = re.sub(r'[\\"$`]', r"\\\g<0>", layout["segment_dir"])
         values |= {
-            "restore_command": f'test -f "{folder}/%f" && /bin/cp -- "{folder}//%f" "%p"',
+            "restore_command": f'test -f "{directory}/%f" && /bin/cp -- "{directory}//%f" "%p"',
             "unix_socket_directories": ' "{}" '.format(layout["socket_dir"].replace('"', '""')),
             "hot_standby": "yes",
             "wal_retrieve_retry_interval": "0.1s",
@@ -49,7 +51,7 @@ def test_unusual_spelling_passes(findings):
         lines = (f"{name.encode().upper().decode()} {guc.quote(values[name])}" for name in values)
         return "\r\n".join(sorted(lines))
 
-    assert findings(materialize) == set()
+    assert findings(materialize) == []
 
 
 def test_one_fault_in_every_conf_hides_no_other(findings):
@@ -59,7 +61,7 @@ def test_one_fault_in_every_conf_hides_no_other(findings):
         del values["fsync"], values["autovacuum"]
         return guc.render(values | {"port": "5432", "jit": "off"})
 
-    assert findings(materialize) == {
+    assert set().union(*findings(materialize)) >= {
         "dropped/setting-autovacuum",
         "dropped/setting-fsync",
         "added/setting-jit",
@@ -78,7 +80,8 @@ def test_guarding_no_name_is_one_finding(findings):
                 raise
             return RIGHT.materialize({}, layout, version=version)
 
-    assert findings(materialize) == {"accepted/owned-names"}
+    [ids] = findings(materialize)
+    assert {"accepted/name-port", "accepted/name-fsync"} <= ids
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from pytest_walshadow import guc
 from pytest_walshadow import strategies as pg
 from pytest_walshadow.conform import spec
+from pytest_walshadow.conform.cached_oracle import CachedOracle
 from pytest_walshadow.conform.properties import forall
 from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.oracle import Oracle
@@ -125,7 +126,7 @@ def is_directive(line):
 
 @forall(table=pg.shadow_tables(allow_invalid=False), scale=0.3)
 def test_valid_tables(oracle, table):
-    assert spec.why_always_refused(table, oracle) is None
+    assert spec.objection_to_form(table, CachedOracle(oracle), spec.Rules()) is None
     assert spec.why_not_strict(table) is None
     assert oracle.evaluate(spec.conf(spec.pairs(table))).ok
 

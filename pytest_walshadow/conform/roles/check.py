@@ -2,35 +2,59 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.cases import load_cases
-from pytest_walshadow.conform.roles import awkward, reading, spellings, tables
-from pytest_walshadow.conform.roles.base import Role, Trial
-from pytest_walshadow.conform.roles.names import (
+from pytest_walshadow.conform.cached_oracle import lasting_settings
+from pytest_walshadow.conform.causes import (
+    PLAIN,
     PLAIN_NAME,
     TYPICAL,
     name_features,
     simpler_names,
+    simpler_texts,
+    text_cause,
     typical_of,
 )
-from pytest_walshadow.conform.roles.texts import PLAIN, simpler_texts, text_cause
+from pytest_walshadow.conform.display import quoted
+from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
+from pytest_walshadow.conform.roles import spellings
+from pytest_walshadow.conform.roles.base import Reply, Role, is_utf8, refusal, unwritable
+from pytest_walshadow.conform.sweep import Product, Sweep, by_initial
 from pytest_walshadow.guc.text import fold
-from pytest_walshadow.subjects.display import quoted
-from pytest_walshadow.subjects.findings import Case, Cause, Fault, Symptom
+from pytest_walshadow.majors import DEFAULT_MAJORS
+from pytest_walshadow.strategies import vocabulary
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*)?([Ee][+-]?[0-9]+)?")
 _TYPE_OF = {name: kind for kind, name in TYPICAL.items()}
+_KINDS_BY_FAMILY = {"memory": ("memory", "blocks"), "time": ("time", "real-time")}
 
 
 def _case(name: str, value: str) -> Case:
     return {"name": name, "value": value}
 
 
-# To check no value of a type is one fault, not one for each way to be invalid. Of the strings
+def _quantity(name: str, amount: str, gap: str, unit: str) -> Case:
+    return _case(name, amount + gap + unit)
+
+
+PRODUCTS = [
+    Product(
+        {
+            "name": [TYPICAL[kind]],
+            "amount": "100 1 3 70000 0.7 1.3 0.0013 0x40 0100 1e2 -1".split(),  # noqa: SIM905
+            "unit": list(units),
+            "gap": ["", *vocabulary.BLANKS[:3], "\xa0"],
+        },
+        _quantity,
+    )
+    for family, units in vocabulary.UNITS.items()
+    for kind in _KINDS_BY_FAMILY[family]
+]
+# To check no value of a type is one mistake, not one for each way to be invalid. Of the strings
 # that have a grammar, this one's is among the plainest.
 _UNCHECKED = {
     kind: _case(name, spellings.NONSENSE)
@@ -42,76 +66,115 @@ _UNCHECKED = {
 class Check(Role):
     name = "check"
 
-    def sweep(self) -> Iterator[Case]:
-        yield _case(TYPICAL["bool"], "on")
-        for kind, name in TYPICAL.items():
-            yield from (_case(name, value) for value in spellings.of_type(kind))
-        names = (PLAIN_NAME, "a", *awkward.VALID_NAMES, *awkward.INVALID_NAMES[:24])
-        yield from (_case(name, PLAIN) for name in names)
-        yield from (_case(name, "64MB") for name in ("WORK_MEM", "work-mem", "work_mem "))
-        for name in (*self.catalog.settings, *self.catalog.old_names):
-            setting = self.catalog.find(name)
-            assert setting
-            yield from (_case(name, value) for value in spellings.of_setting(setting))
-        yield from (_case(*pair) for pair in spellings.of_other_majors(self.major))
+    def plainest(self) -> Case:
+        return _case(TYPICAL["bool"], "on")
 
-    def fixed(self) -> Iterator[Case]:
+    def sweep(self) -> Sweep:
+        custom = (PLAIN_NAME, "a", *vocabulary.VALID_NAMES, *vocabulary.INVALID_NAMES[:24])
+        misspelt = ("WORK_MEM", "work-mem", "work_mem ", *vocabulary.UNKNOWN_NAMES)
+        wrong_units = (
+            _case(TYPICAL[family], f"100{unit}")
+            for family, units in vocabulary.WRONG_UNITS.items()
+            for unit in units
+        )
+        return {
+            "types": [
+                self.plainest(),
+                *(
+                    _case(name, v)
+                    for kind, name in TYPICAL.items()
+                    for v in spellings.of_type(kind)
+                ),
+            ],
+            "units": [
+                *(case for product in PRODUCTS for case in product.singles()),
+                *wrong_units,
+                *(
+                    _case(n, v)
+                    for n in TYPICAL.values()
+                    for v in spellings.quantities(self._setting(n))
+                ),
+                *(case for product in PRODUCTS for case in product.pairs()),
+            ],
+            "names": [
+                *(_case(name, PLAIN) for name in custom),
+                *(_case(name, "64MB") for name in misspelt),
+            ],
+            **by_initial("settings", self._each_setting()),
+        }
+
+    def _each_setting(self) -> Iterator[tuple[str, Case]]:
+        """With its edges; or, if only other majors have it, with a value that they take."""
+        for name in (*lasting_settings(self.major), *self.catalog.old_names):
+            values = (*spellings.of_setting(self._setting(name)), *spellings.of_grammar(name))
+            yield from ((name, _case(name, value)) for value in values)
+        for major in DEFAULT_MAJORS:
+            for name, setting in lasting_settings(major).items():
+                if not self.catalog.find(name):
+                    yield name, _case(name, setting.default or PLAIN)
+
+    def recorded(self) -> Iterator[Case]:
         for case in load_cases():
-            recorded = case.answers.get(self.major)
-            if recorded and recorded.entries and len(recorded.entries) == 1:
-                yield _case(*recorded.entries[0])
+            answer = case.answers.get(self.major)
+            if answer and answer.entries and len(answer.entries) == 1:
+                yield _case(*answer.entries[0])
 
     def strategy(self) -> st.SearchStrategy[Case]:
         return strategies.assignments(version=self.major).map(lambda pair: _case(*pair))
 
-    def judge(self, case: Case, trial: Trial) -> Fault | None:
+    def prepare(self, cases: Sequence[Case]) -> None:
+        self.server.check_ahead(
+            (case["name"], case["value"]) for case in cases if self.is_fair(case)
+        )
+
+    def is_fair(self, case: Case) -> bool:
         name, value = case["name"], case["value"]
-        if tables.is_ambiguous([name], self.catalog) or not reading.is_utf8({name: value}):
-            return None
-        model = guc.check_value(name, value, version=self.major)
-        if model.undecided:
-            return None
-        reply = trial.ask("check", name=name, value=value)
-        line = tables.rendered({name: value})
+        return not (
+            self.is_ambiguous([name])
+            or not is_utf8(name, value)
+            or self.server.depends_on_host(name, value)
+        )
+
+    def ask(self, case: Case) -> Reply:
+        return self.request(name=case["name"], value=case["value"])
+
+    def judge(self, case: Case, reply: Reply) -> Iterator[Defect]:
+        name, value = case["name"], case["value"]
+        reason = self.server.why_unwritable([(name, value)])
         if "refused" in reply:
             # A rule between settings may be the reason, though a checker is not held to those.
-            if line is None or not reading.starts_anywhere(line, trial):
-                return None
-            return Fault(Symptom.REFUSED, reading.refusal(reply), f"accepts {quoted(line)}")
-        if line is None:
-            return Fault(Symptom.ACCEPTED, "accepted it", "has no way to read this from a file")
-        if problems := trial.oracle.check_value(name, value):
-            return Fault(Symptom.ACCEPTED, "accepted it", f"will not start: {problems[0].message}")
-        claimed = reply.get("setting")
-        # Reading some settings back takes a server's start. Other tests hold the model to those.
-        if claimed is None or (claimed == model.setting and not trial.oracle.is_quick(name)):
-            return None
-        return self._misreading(name, value, claimed, trial)
+            if not reason and self.server.starts_anywhere([(name, value)]):
+                yield refusal(reply, "accepts it")
+        elif reason:
+            yield unwritable(reason, "accepted it")
+        elif problem := self.server.problem(name, value):
+            said = f"will not start: {problem.message}"
+            yield Defect(Symptom.ACCEPTED, "accepted it", said, reason=problem.code)
+        elif (claimed := reply.get("setting")) is not None and (
+            setting := self._other_reading(name, value, claimed)
+        ) is not None:
+            did, said = f"read it as {quoted(claimed)}", f"reads {name} as {quoted(setting)}"
+            yield Defect(Symptom.CHANGED, did, said, claimed)
 
-    def _misreading(self, name: str, value: str, claimed: str, trial: Trial) -> Fault | None:
-        """511 is 0777, true is on, and -1 is whatever the server makes of it."""
+    def _other_reading(self, name: str, value: str, claimed: str) -> str | None:
+        """The server's, unless the claim means the same: 511 is 0777, and true is on."""
         known = self.catalog.find(name)
         is_number = known is not None and known.type in ("integer", "real")
         is_plain = "\0" not in claimed and (not is_number or _NUMBER.fullmatch(claimed))
-        if is_plain and claimed == value:
+        if (is_plain and claimed == value) or claimed == self.server.parsed_value(name, value):
             return None
-        line = guc.render({name: value})
-        setting = reading.starts_anywhere(line, trial) and trial.oracle.evaluate(line).setting(name)
-        if not isinstance(setting, str) or setting == claimed:
+        setting = self.server.setting(name, value)
+        if setting == claimed or (is_plain and self.server.setting(name, claimed) == setting):
             return None
-        if is_plain and trial.oracle.evaluate(guc.render({name: claimed})).setting(name) == setting:
-            return None
-        did = f"read it as {quoted(claimed)}"
-        return Fault(Symptom.CHANGED, did, f"reads {name} as {quoted(setting)}")
+        return setting
+
+    def reductions(self, case: Case) -> Iterator[Case]:
+        return self.simpler(case)
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        """A subject that checks no range must not have its other faults put down to that."""
+        name, value = case["name"], case["value"]
         if case in _UNCHECKED.values():
-            return iter(())
-        is_out = self._is_out_of_range(**case)
-        return (other for other in self._steps(**case) if self._is_out_of_range(**other) == is_out)
-
-    def _steps(self, name: str, value: str) -> Iterator[Case]:
+            return
         setting = self.catalog.find(name)
         if setting is None:
             yield _case(name, PLAIN)
@@ -126,11 +189,13 @@ class Check(Role):
         for other in self._more_typical(name, setting):
             yield _case(other, value)
             yield from (_case(other, text) for text in self._alike(other, labels))
-        # A value gives way only to one of the sweep, so that no seed adds a form.
+        # Only values of the sweep stand in, so that no seed leads to a form of its own.
         earlier = itertools.takewhile(lambda text: text != value, self._alike(name, labels))
         yield from (_case(name, text) for text in earlier)
         edges = spellings.of_setting(setting)
-        if value not in edges and (name not in _TYPE_OF or self._is_out_of_range(name, value)):
+        problem = self.server.problem(name, value)
+        is_out_of_range = problem and problem.code == "out-of-range"
+        if value not in edges and (name not in _TYPE_OF or is_out_of_range):
             yield from (_case(name, text) for text in edges)
 
     def _more_typical(self, name: str, setting: guc.Setting) -> Iterator[str]:
@@ -145,12 +210,9 @@ class Check(Role):
         known = (
             *spellings.of_setting(self._setting(name)),
             *spellings.of_type(_TYPE_OF.get(name, "")),
+            *spellings.quantities(self._setting(name)),
         )
         return (text for text in known if self._label(name, text) in labels)
-
-    def _is_out_of_range(self, name: str, value: str) -> bool:
-        problems = guc.check_value(name, value, version=self.major).problems
-        return any(problem.code == "out-of-range" for problem in problems)
 
     def _setting(self, name: str) -> guc.Setting:
         return self.catalog.settings[self.catalog.key(name)]
@@ -158,19 +220,11 @@ class Check(Role):
     def _label(self, name: str, value: str) -> str:
         return spellings.labels(value, self._setting(name))[0]
 
-    def cause(self, smallest: Case) -> Cause:
-        name, value = smallest["name"], smallest["value"]
-        features = frozenset(name_features(name, self.catalog))
+    def cause(self, case: Case) -> Cause:
+        name, value = case["name"], case["value"]
+        features = name_features(name, self.catalog)
         if not self.catalog.find(name):
             text = text_cause(value)
             return Cause(text.features | features, text.qualifier)
         features = frozenset({_TYPE_OF[name]}) if name in _TYPE_OF else features
         return Cause(features, self._label(name, value))
-
-    def without(self, case: Case, smallest: Case) -> Case | None:
-        name, culprit = case["name"], smallest["name"]
-        setting = self.catalog.find(name)
-        if not setting or culprit not in (name, *self._more_typical(name, setting)):
-            return case
-        is_alike = self._label(name, case["value"]) == self._label(culprit, smallest["value"])
-        return None if is_alike else case

@@ -1,21 +1,33 @@
 """edit: afterwards the named settings take effect, and nothing else has changed."""
 
-import json
-from collections import Counter
+import itertools
+import os
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
-from pytest_walshadow.conform.roles import awkward, grammar, reading, tables, trees
-from pytest_walshadow.conform.roles.base import Role, Trial, require_modest
-from pytest_walshadow.conform.roles.names import PLAIN_NAME, TYPICAL, name_features
-from pytest_walshadow.conform.roles.trees import MAIN, PLAIN_TREE
-from pytest_walshadow.guc.text import decode
-from pytest_walshadow.oracle import Reading
-from pytest_walshadow.subjects.display import quoted
-from pytest_walshadow.subjects.findings import Case, Cause, Fault, Symptom
+from pytest_walshadow.conform import causes, tree_causes
+from pytest_walshadow.conform.cached_oracle import Parse
+from pytest_walshadow.conform.causes import PLAIN, PLAIN_NAME, TYPICAL, Table
+from pytest_walshadow.conform.display import quoted
+from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
+from pytest_walshadow.conform.roles import files
+from pytest_walshadow.conform.roles.base import (
+    Reply,
+    Role,
+    blame_quoting,
+    is_utf8,
+    refusal,
+    require_modest,
+    summary,
+    unwritable,
+)
+from pytest_walshadow.conform.sweep import Product, Sweep
+from pytest_walshadow.conform.tree_causes import MAIN, PLAIN_TREE, Tree
+from pytest_walshadow.strategies import vocabulary
 
 _NEW = "z"
 _BUILT_IN = (
@@ -28,54 +40,157 @@ _BUILT_IN = (
     ("maintenance_work_mem 5MB\nenable_sort = off", "work_mem"),
     ("work_mem = 5MB\n", "work.mem"),
 )
+# The file's text and the new value look alike, so a tool may take the edit for done.
+_NEARLY_DONE = (
+    *((f"a.b = {token}\n", "z") for token in ("'z'", "z", "'Z'", "'zz'", "' z'", "'\"z\"'", "b")),
+    *((f"a.b = {token}\n", "7") for token in ("7.0", "07", "70", "-7", "7MB")),
+    *((f"a.b = '{text}'\n", text) for text in ("z''z", "z\\nz", "z\\\\z")),
+    *(("a.b = 'z'\n", value) for value in ("zz", "'z'", "z ", "z #z")),
+    *(("a.b = on\n", "true"), ("a.b = 1MB\n", "1024kB"), ("a.b = ''\n", "0"), ("a.b = 0\n", "")),
+    *((text, "z") for text in ("a.b = 'z'\na.b = 'x'\n", "a.b = 'x'\na.b = 'z'\n", "aa.b = 'z'\n")),
+    *((text, "z") for text in ("#a.b = 'z'\n", "#a.b = 'z'\na.b = 'x'\n", "a.b = 'x' # 'z'\n")),
+)
 
 
-def _case(tree: trees.Tree, values: tables.Table, unset: Sequence[str] = ()) -> Case:
-    return {"files": tree, "set": values, "unset": list(unset)}
+def _case(tree: Tree, values: Table, unset: Sequence[str] = (), placing: str | None = None) -> Case:
+    case = {"files": tree, "set": values, "unset": list(unset)}
+    return {**case, "placing": placing} if placing else case
 
 
+def _change(
+    old: str, new: str, context: str, form: str, names: tuple[str, str], placing: str | None
+) -> Case:
+    """A second setting has the same line, and must keep its value."""
+    in_file, requested = names
+    tree = files.in_context(context, in_file, form.format(in_file, old))
+    if old != "'x'" and form != vocabulary.LINE_FORMS["plain"]:
+        tree[MAIN] = f"{form.format('a.d', old)}\n{tree[MAIN]}"
+    return _case(tree, {requested: new}, placing=placing)
+
+
+PRODUCT = Product(
+    {
+        "old": list(vocabulary.TOKEN_CLASSES.values()),
+        "new": list(vocabulary.VALUE_CLASSES.values()),
+        "context": list(files.CONTEXTS),
+        "form": list(vocabulary.LINE_FORMS.values()),
+        "names": [
+            *((name, name) for name in (PLAIN_NAME, TYPICAL["string"], "a1.b2")),
+            *(("A.B", "a.b"), ("a.b", "A.B")),
+        ],
+        "placing": [
+            *(None, "mode-600", "mode-640", "mode-664"),
+            *("linked-main", "symbolic-link", "absolute-path"),
+        ],
+    },
+    _change,
+)
 _PLAIN = _case(PLAIN_TREE, {PLAIN_NAME: _NEW})
+
+
+def _each_action(tree: Tree, name: str = PLAIN_NAME, placing: str | None = None) -> Iterator[Case]:
+    """Change the setting, remove it, and add another."""
+    yield _case(tree, {name: _NEW}, placing=placing)
+    yield _case(tree, {}, [name], placing)
+    yield _case(tree, {"a.e": _NEW}, placing=placing)
+
+
+def _values() -> Iterator[Case]:
+    """Each new value in place of an old one, on a new line, and in place of a comment."""
+    for value in (*vocabulary.essential_values(), "\\1", "$1", "%s", "x\0x"):
+        yield from (_case(tree, {PLAIN_NAME: value}) for tree in (PLAIN_TREE, {MAIN: ""}))
+    for value in vocabulary.VALUE_CLASSES.values():
+        yield from (_case({MAIN: text}, {PLAIN_NAME: value}) for text in ("", "#a.b = 'x'\n"))
+    for value in (*vocabulary.LOOKALIKES, *"&|/@!~*?[(<+-:_", "x" * 70_000):
+        yield _case(PLAIN_TREE, {PLAIN_NAME: value})
+    yield from (_case({MAIN: text}, {PLAIN_NAME: value}) for text, value in _NEARLY_DONE)
+
+
+def _names() -> Iterator[Case]:
+    for name in vocabulary.VALID_NAMES:
+        tree = {MAIN: f"{name} = 'x'\n"}
+        yield from (_case(tree, {name: _NEW}), _case(tree, {}, [name]))
+    for name in ("A.B", TYPICAL["string"], *vocabulary.INVALID_NAMES[:20]):
+        yield _case(PLAIN_TREE, {name: _NEW})
+    for text, name in _BUILT_IN:
+        yield from (_case({MAIN: text}, {name: "8MB"}), _case({MAIN: text}, {}, [name]))
+    for name, values in vocabulary.EVERYDAY_VALUES.items():
+        for old, new in zip(values, (*values[1:], values[0]), strict=True):
+            yield _case({MAIN: f"{name} = {vocabulary.bare(old)}\t# x\n"}, {name: new})
+
+
+def _several() -> Iterator[Case]:
+    """Requests with several names. An edit that moves lines or bytes may spoil the next."""
+    both = {MAIN: "a.b = 'x'\na.c = 'y'\n"}
+    yield from (_case(both, {}), _case(both, {}, ["a.b", "a.c"]), _case(both, {}, ["A.B"]))
+    yield from (_case(tree, {"a.b": _NEW, "a.c": _NEW}) for tree in (both, {MAIN: ""}))
+    yield _case(both, {"a.c": _NEW}, ["a.b"])
+    three = {MAIN: "a.b = 'xxxxxx'\na.c = 'y'\na.d = 'w'\n"}
+    split = {MAIN: "a.b = 'x'\ninclude 'f'\n", "f": "a.c = 'y'\na.d = 'w'"}
+    for tree in (three, split):
+        for first, second in itertools.permutations(("a.b", "a.c", "a.d", "a.e"), 2):
+            yield _case(tree, {first: "zz", second: f"{first} = z"})
+            yield from (_case(tree, {first: _NEW}, [second]), _case(tree, {}, [first, second]))
+
+
+def _bystanders() -> Iterator[Case]:
+    """Awkward values in settings that the request does not name."""
+    values = [*vocabulary.essential_values(), *vocabulary.LOOKALIKES]
+    for start in range(0, len(values), 8):
+        chunk = enumerate(values[start : start + 8])
+        text = "".join(f"a.c{number} = {vocabulary.bare(value)}\n" for number, value in chunk)
+        yield _case({MAIN: PLAIN_TREE[MAIN] + text}, {PLAIN_NAME: _NEW})
+    text = "".join(f"a.c{number} = '{'x' * 60}'\n" for number in range(1100))
+    yield _case({MAIN: text + PLAIN_TREE[MAIN]}, {PLAIN_NAME: _NEW})
+
+
+def _placed(*placings: str | None) -> list[Case]:
+    trees = (PLAIN_TREE, *files.plain_includes())
+    return [
+        case
+        for placing, tree in itertools.product(placings, trees)
+        for case in _each_action(tree, placing=placing)
+    ]
 
 
 class Edit(Role):
     name = "edit"
-    examples = 60
+    examples = 25
 
-    def __init__(self, major: int) -> None:
-        super().__init__(major)
-        self._readings: dict[str, Reading] = {}
+    def plainest(self) -> Case:
+        return _PLAIN
 
-    def sweep(self) -> Iterator[Case]:
-        for tree in grammar.shapes():
-            yield from (_case(tree, {PLAIN_NAME: _NEW}), _case(tree, {}, [PLAIN_NAME]))
-        for value in (*awkward.essential_values(), "\\1", "$1", "%s", "x\0x"):
-            yield from (_case(tree, {PLAIN_NAME: value}) for tree in (PLAIN_TREE, {MAIN: ""}))
-        for name in awkward.VALID_NAMES:
-            tree = {MAIN: f"{name} = 'x'\n"}
-            yield from (_case(tree, {name: _NEW}), _case(tree, {}, [name]))
-        for name in ("A.B", TYPICAL["string"], *awkward.INVALID_NAMES[:20]):
-            yield _case(PLAIN_TREE, {name: _NEW})
-        for text, name in _BUILT_IN:
-            yield from (_case({MAIN: text}, {name: "8MB"}), _case({MAIN: text}, {}, [name]))
-        both = {MAIN: "a.b = 'x'\na.c = 'y'\n"}
-        yield from (_case(both, {}), _case(both, {}, ["a.b", "a.c"]), _case(both, {}, ["A.B"]))
-        yield from (_case(tree, {"a.b": _NEW, "a.c": _NEW}) for tree in (both, {MAIN: ""}))
-        yield _case(both, {"a.c": _NEW}, ["a.b"])
-
-    def mixtures(self) -> Iterator[Case]:
-        """Every awkward value as a bystander."""
-        values = (*awkward.essential_values(), *awkward.lookalikes())
-        text = guc.render({f"a.c{number}": value for number, value in enumerate(values)})
-        yield _case({MAIN: PLAIN_TREE[MAIN] + text}, {PLAIN_NAME: _NEW})
+    def sweep(self) -> Sweep:
+        singles = [case for case in PRODUCT.singles() if _NEW in case["set"].values()]
+        sweep = {
+            "shapes": [
+                case for tree in files.shapes() for case in itertools.islice(_each_action(tree), 2)
+            ],
+            "values": list(_values()),
+            "names": list(_names()),
+            "actions": [
+                case
+                for single in singles
+                for case in _each_action(single["files"], *single["set"], single.get("placing"))
+            ],
+            "several": list(_several()),
+            "placings": _placed(*PRODUCT.dimensions["placing"]),
+            "bystanders": list(_bystanders()),
+            "pairs": [*PRODUCT.singles(), *PRODUCT.pairs()],
+        }
+        if files.may_give_files_away():
+            return sweep | {"owners": _placed("other-owner")}
+        self.notes.append("whether an edit keeps a file's owner is judged only in a run as root")
+        return sweep
 
     def strategy(self) -> st.SearchStrategy[Case]:
-        files = strategies.conf_files(version=self.major, allow_invalid=False)
-        includes = strategies.include_trees(version=self.major, allow_invalid=False)
-        either = files.map(lambda text: {MAIN: text}) | includes.map(trees.without_auto_file)
-        return either.filter(trees.is_closed).flatmap(self._edits_of)
+        texts = strategies.conf_files(version=self.major, allow_invalid=False)
+        trees = strategies.include_trees(version=self.major, allow_invalid=False)
+        either = texts.map(lambda text: {MAIN: text}) | trees.map(files.without_auto_file)
+        return either.flatmap(self._edits_of)
 
-    def _edits_of(self, tree: trees.Tree) -> st.SearchStrategy[Case]:
-        present = [line.name for line in trees.lines_of(tree) if guc.is_valid_name(line.name)]
+    def _edits_of(self, tree: Tree) -> st.SearchStrategy[Case]:
+        present = [line.name for line in tree_causes.lines_of(tree) if guc.is_valid_name(line.name)]
         names = st.sampled_from([*present, PLAIN_NAME])
         pairs = names.flatmap(lambda name: st.tuples(st.just(name), self._values_of(name)))
         values = st.lists(pairs, max_size=2).map(dict)
@@ -86,132 +201,150 @@ class Edit(Role):
             return strategies.text_values()
         return strategies.setting_values(name, version=self.major)
 
-    def judge(self, case: Case, trial: Trial) -> Fault | None:
-        tree, values, unset = case["files"], case["set"], case["unset"]
-        before = self._read(tree, trial)
-        if not before.ok or not self._is_clear(values, unset):
-            return None
-        with trees.on_disk(tree, trial.folder) as path:
-            reply = trial.ask("edit", path=str(path), set=values, unset=unset)
-            after = _files_in(path.parent)
-        require_modest("\n".join(after.values()))
-        lines = tables.rendered(values)
-        if "refused" in reply:
-            if lines is not None and _is_valid(tree, lines, trial):
-                return Fault(Symptom.REFUSED, reading.refusal(reply), reading.summary(before))
-            return self._difference(tree, after, before.values, trial)
-        removed = set(map(self.catalog.key, [*unset, *values]))
-        kept = {name: text for name, text in before.values.items() if name not in removed}
-        fault = self._difference(tree, after, {**kept, **values}, trial)
-        if fault and lines is None:
-            return fault._replace(symptom=Symptom.ACCEPTED)
-        return fault if fault and lines is not None and _is_valid(tree, lines, trial) else None
-
-    def _read(self, tree: trees.Tree, trial: Trial) -> Reading:
-        """Many edits start from the same files, or lead to them."""
-        if (key := json.dumps(tree)) not in self._readings:
-            main, others = trees.parts(tree)
-            self._readings[key] = trial.oracle.read(main, files=others)
-        return self._readings[key]
-
-    def _is_clear(self, values: tables.Table, unset: Sequence[str]) -> bool:
+    def is_fair(self, case: Case) -> bool:
+        values, unset = case["set"], case["unset"]
         return (
-            not tables.is_ambiguous([*values, *unset], self.catalog)
-            and reading.is_utf8({**values, **dict.fromkeys(unset, "")})
-            and all(map(guc.is_valid_name, unset))
+            tree_causes.is_closed(case["files"])
+            and not self.is_ambiguous([*values, *unset])
+            and is_utf8(*values, *values.values(), *unset)
+            and not self.server.why_unwritable([(name, "") for name in unset])
+            and not self._parse(case["files"]).problem
+            and (case.get("placing") != "other-owner" or files.may_give_files_away())
         )
 
-    def _difference(
-        self, before: trees.Tree, after: trees.Tree, wanted: Mapping[str, str], trial: Trial
-    ) -> Fault | None:
+    def look_ahead(self, answers: Sequence[tuple[Case, Reply]]) -> None:
+        self.server.parse_ahead(reply["files"].get(MAIN, "") for _, reply in answers)
+
+    def ask(self, case: Case) -> Reply:
+        """The reply gains the files as the subject left them, and what they lost."""
+        tree, placing = case["files"], case.get("placing")
+        with files.on_disk(tree, self.directory, placing) as directory:
+            paths = {name: directory / name for name in tree if placing}
+            before = _attributes(paths, placing or "")
+            reply = self.request(path=str(directory / MAIN), set=case["set"], unset=case["unset"])
+            after, now = files.from_disk(directory), _attributes(paths, placing or "")
+        require_modest("\n".join(after.values()))
+        if "refused" in reply:
+            reply["refused"] = reply["refused"].replace(f"{directory}/", "")
+        losses = [f"left {name} {now[name]}" for name in now if now[name] != before[name]]
+        return {**reply, "files": after, "losses": losses}
+
+    def judge(self, case: Case, reply: Reply) -> Iterator[Defect]:
+        if fault := self._fault_in_values(case, reply):
+            yield fault
+        if reply["losses"]:
+            reason = {"mode": "mode", "other": "owner"}.get(case["placing"].split("-")[0], "link")
+            server = (
+                "needs to read it as before" if reason != "link" else "no longer reads its target"
+            )
+            yield Defect(Symptom.DAMAGED, ", ".join(reply["losses"]), server, reason=reason)
+
+    def _fault_in_values(self, case: Case, reply: Reply) -> Defect | None:
+        before, pairs = self._parse(case["files"]), list(case["set"].items())
+        reason = self.server.why_unwritable(pairs)
+        if "refused" in reply:
+            is_valid = not reason and all(map(self.server.starts_anywhere, (before.entries, pairs)))
+            if is_valid:
+                return refusal(reply, summary(before))
+            return self._difference(case["files"], reply["files"], before.values)
+        removed = set(map(self.catalog.key, [*case["unset"], *case["set"]]))
+        kept = {name: text for name, text in before.values.items() if name not in removed}
+        fault = self._difference(case["files"], reply["files"], {**kept, **case["set"]})
+        if fault and reason:
+            return unwritable(reason, fault.subject, fault.outcome)
+        # With an invalid file or value, a tool that does not validate may do as it likes.
+        if (
+            not fault
+            or self.server.first_problem(before.entries)
+            or self.server.first_problem(pairs)
+        ):
+            return None
+        return blame_quoting(fault, pairs, "\n".join(reply["files"].values()))
+
+    def _parse(self, tree: Tree) -> Parse:
+        main, others = tree_causes.parts(tree)
+        return self.server.parse(main, others if "include" in main.lower() else None)
+
+    def _difference(self, before: Tree, after: Tree, wanted: Mapping[str, str]) -> Defect | None:
+        if MAIN not in after:
+            return Defect(Symptom.NO_START, f"removed {MAIN}", "will not start")
         changed = {path: text for path, text in after.items() if text != before.get(path)}
         left = ", ".join(f"{path} as {quoted(text)}" for path, text in changed.items())
         left = f"left {left}" if left else "changed no file"
-        if MAIN not in after:
-            return Fault(Symptom.NO_START, f"removed {MAIN}", "will not start")
-        main, others = trees.parts(after)
-        now = self._read(after, trial)
-        if not now.ok:
-            return Fault(Symptom.NO_START, left, reading.summary(now))
-        if difference := reading.first_difference(wanted, now.values, trial):
-            return Fault(
-                difference[0], left, f"reads {reading.assignment(difference[1], now.values)}"
-            )
+        now = self._parse(after)
+        if fault := self.compare(wanted, now, left):
+            return fault
         # An overridden line is still checked, unless the winner spells the name just as it does.
-        counts = Counter(self.catalog.key(name) for name in {entry.name for entry in now.entries})
-        has_spellings = any(count > 1 and self.catalog.find(key) for key, count in counts.items())
-        if changed and has_spellings and not reading.may_start(main, trial, others):
-            for problem in trial.oracle.evaluate(main, files=others).errors:
-                return Fault(Symptom.NO_START, left, f"will not start: {problem.message}")
+        if changed and self.repeated(now) and (problem := self.server.first_problem(now.entries)):
+            return Defect(Symptom.NO_START, left, f"will not start: {problem.message}")
         return None
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        tree, values, unset = case["files"], case["set"], case["unset"]
         if case == _PLAIN:
             return
         yield _PLAIN
-        if tree != PLAIN_TREE:
-            yield _case(PLAIN_TREE, values, unset)
+        if placing := case.get("placing"):
+            yield _case(case["files"], case["set"], case["unset"])
+            yield {**_PLAIN, "placing": placing}
+        for other in self._simpler_unplaced(case["files"], case["set"], case["unset"]):
+            yield {**other, "placing": placing} if placing else other
+
+    def _simpler_unplaced(self, tree: Tree, values: Table, unset: Sequence[str]) -> Iterator[Case]:
+        yield _case(tree, dict.fromkeys(values, _NEW), unset)
+        yield _case(PLAIN_TREE, values, unset)
         if unset:
             yield from (_case(tree, values, [name]) for name in unset)
             yield from (_case(tree, values), _case(tree, {}, unset))
             yield _case(tree, {**values, **dict.fromkeys(unset, _NEW)})
         if tree != PLAIN_TREE:
-            yield from (_case(t, values, unset) for t in trees.simpler_trees(tree, self.catalog))
-        yield from self._renamed(case)
-        yield _case(tree, dict.fromkeys(values, _NEW), unset)
-        for other in tables.simpler_tables(values, self.catalog):
+            yield from (
+                _case(t, values, unset) for t in tree_causes.simpler_trees(tree, self.catalog)
+            )
+        yield from self._renamed(tree, values, unset)
+        for other in causes.simpler_tables(values, self.catalog):
             if all(text == _NEW for text in other.values()) or _NEW not in values.values():
                 yield _case(tree, other, unset)
 
-    def _renamed(self, case: Case) -> Iterator[Case]:
-        tree, values, unset = case["files"], case["set"], case["unset"]
-        names = [*values, *unset, *(line.name for line in trees.lines_of(tree))]
-        for key, new in trees.renamings(names, self.catalog):
-            moved = {n: trees.in_case_of(n, new) for n in names if self.catalog.key(n) == key}
-            yield _case(
-                trees.renamed(tree, key, new, self.catalog),
-                {moved.get(name, name): _NEW if name in moved else values[name] for name in values},
-                [moved.get(name, name) for name in unset],
-            )
+    def _renamed(self, tree: Tree, values: Table, unset: Sequence[str]) -> Iterator[Case]:
+        names = [*values, *unset, *(line.name for line in tree_causes.lines_of(tree))]
+        for key, new in tree_causes.renamings(names, self.catalog):
+            moved = {n: tree_causes.in_case_of(n, new) for n in names if self.catalog.key(n) == key}
+            for keeps_values in (False, True):
+                yield _case(
+                    tree_causes.renamed(tree, key, new, self.catalog, keeps_values=keeps_values),
+                    {
+                        moved.get(name, name): text if keeps_values or name not in moved else _NEW
+                        for name, text in values.items()
+                    },
+                    [moved.get(name, name) for name in unset],
+                )
 
-    def cause(self, smallest: Case) -> Cause:
-        in_file = trees.tree_cause(smallest["files"], self.catalog)
-        values = {name: "x" if text == _NEW else text for name, text in smallest["set"].items()}
-        asked = tables.table_cause(values, self.catalog) if values else Cause(frozenset())
+    def cause(self, case: Case) -> Cause:
+        in_file = tree_causes.tree_cause(case["files"], self.catalog)
+        values = {name: PLAIN if text == _NEW else text for name, text in case["set"].items()}
+        asked = causes.table_cause(values, self.catalog) if values else Cause()
         features = in_file.features | {
             name if name.startswith("name-") else f"set-{name}" for name in asked.features
         }
-        for name in smallest["unset"]:
-            features |= {"unset", *name_features(name, self.catalog)}
-        present = {self.catalog.key(line.name) for line in trees.lines_of(smallest["files"])}
+        for name in case["unset"]:
+            features |= {"unset", *causes.name_features(name, self.catalog)}
+        present = {self.catalog.key(line.name) for line in tree_causes.lines_of(case["files"])}
         if not features and not present & set(values):
             features = frozenset({"set-new" if values else "nothing-asked"})
+        if "placing" in case:
+            features |= {case["placing"]}
         return Cause(features, asked.qualifier or in_file.qualifier)
 
-    def without(self, case: Case, smallest: Case) -> Case | None:
-        tree = trees.tree_without(case["files"], smallest["files"], self.catalog)
-        values = case["set"]
-        if smallest["set"] and _NEW not in smallest["set"].values():
-            values = tables.table_without(values, smallest["set"], self.catalog)
-        unsets_fail = smallest["unset"] and smallest["files"] == PLAIN_TREE
-        return _case(tree, values, () if unsets_fail else case["unset"])
 
+def _attributes(paths: Mapping[str, Path], placing: str) -> dict[str, str]:
+    """Of each file that is there, the attribute that the placing is about."""
 
-def _files_in(folder: Path) -> trees.Tree:
-    files = {}
-    for path in sorted(folder.rglob("*")):
-        name = str(path.relative_to(folder))
-        if path.is_file():
-            files[name] = decode(path.read_bytes())
-        elif path.is_dir() and not any(path.iterdir()):
-            files[f"{name}/"] = ""
-    return files
+    def attribute(path: Path) -> str:
+        status = os.stat(path)
+        if placing.startswith("mode-"):
+            return f"with mode {stat.S_IMODE(status.st_mode):04o}"
+        if placing == "other-owner":
+            return f"with owner {status.st_uid} and group {status.st_gid}"
+        return "as a symbolic link" if path.is_symlink() else "as a file in place of the link"
 
-
-def _is_valid(tree: trees.Tree, new_lines: str, trial: Trial) -> bool:
-    """Whether the server takes the files, and the new values by themselves."""
-    main, others = trees.parts(tree)
-    return reading.starts_anywhere(main, trial, others) and reading.starts_anywhere(
-        new_lines, trial
-    )
+    return {name: attribute(path) for name, path in paths.items() if path.exists()}

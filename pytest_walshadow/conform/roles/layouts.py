@@ -1,13 +1,21 @@
-"""Layouts as their departures from a plain one, which is all that a report need show."""
+"""A shadow's layout: its classes, how it is reduced, and the settings that follow from it."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from pytest_walshadow.conform.roles.derived import Layout
-from pytest_walshadow.conform.roles.texts import PLAIN, simpler_texts, text_cause
+from pytest_walshadow.conform import nested, spec
+from pytest_walshadow.conform.causes import PLAIN, simpler_texts, text_cause
+from pytest_walshadow.conform.display import quoted
+from pytest_walshadow.strategies import vocabulary
 
-Departures = Mapping[str, Any]
-"""Fields of the layout, its floor and its bridge, side by side. `bridge` says that there is one."""
+LayoutJson = Mapping[str, Any]
+"""As in the protocol's request."""
+Overrides = Mapping[str, Any]
+"""The fields that differ from the plain layout's, those of its floor and bridge among them.
+
+`bridge` says that there is one.
+"""
 
 _TOP = {"socket_dir": "/socket/x", "port": 5432, "segment_dir": "/segments/x", "walsender": None}
 _FLOOR = {
@@ -25,7 +33,7 @@ _BRIDGE = {
     "lock_timeout_ms": 1000,
     "workers": 1,
 }
-_PLAIN_FIELDS: Departures = {**_TOP, **_FLOOR, **_BRIDGE, "bridge": False}
+_PLAIN_FIELDS: Overrides = {**_TOP, **_FLOOR, **_BRIDGE, "bridge": False}
 
 # Each field that holds text, and what stands before the part that varies.
 _FRAMES = {
@@ -35,83 +43,77 @@ _FRAMES = {
     "socket_path": "/bridge/",
     "library_dir": "/library/",
 }
-_AWKWARD = (
-    *(f"x{char}x" for char in " '\\\",%$:#;*`é\n\0"),
-    *("x ", "x\\", "x''x", "x%fx", "x%%x", "$libdir"),
-)
-_CONNINFO_VALUES = ("'x x'", "'x\\'x'", "x\\\\x", "x\\ x", "''", "'x#x'", "é", "'x\nx'")
-_OTHER_VALUES: dict[str, list[Any]] = {
-    "port": [5433],
-    "segment_dir": ["x", "-x"],
-    "walsender": ["postgresql://x:x%27x@a.invalid:5433/x"],
-    "databases": [["x", "y"], ["X"], *([f"x{char}x"] for char in " '\\\",é")],
-    "io_timeout_ms": [7],
-    "lock_timeout_ms": [7],
-    "workers": [3],
-    **{name: [value + 21, value // 2] for name, value in _FLOOR.items()},
+_PLAIN_PATH = re.compile(r"[A-Za-z0-9_./]{1,64}")
+
+DIMENSIONS: Mapping[str, list[Any]] = {
+    "databases": [["x"], *map(list, vocabulary.DATABASE_LISTS)],
+    **{name: [_PLAIN_FIELDS[name], *ns] for name, ns in vocabulary.LAYOUT_NUMBERS.items()},
+    "walsender": [None, _FRAMES["walsender"] + PLAIN, "postgresql://x:x%27x@a.invalid:5433/x"],
+    "library_dir": [None, _FRAMES["library_dir"] + PLAIN],
 }
+"""The classes of each field that no materializer may refuse."""
 
 
-def expanded(departures: Departures) -> Layout:
+def expanded(overrides: Overrides) -> LayoutJson:
     def filled(plain: Mapping[str, object]) -> dict[str, object]:
-        return {field: departures.get(field, value) for field, value in plain.items()}
+        return {field: overrides.get(field, value) for field, value in plain.items()}
 
-    bridge = filled(_BRIDGE) if departures.get("bridge") else None
+    bridge = filled(_BRIDGE) if overrides.get("bridge") else None
     return {**filled(_TOP), "floor": filled(_FLOOR), "bridge": bridge}
 
 
-def departures_of(layout: Layout) -> Departures:
+def overrides_of(layout: LayoutJson) -> Overrides:
     fields = {**layout, **layout["floor"], **(layout["bridge"] or {})}
-    return _changed({}, {**fields, "bridge": bool(layout["bridge"])})
+    return changed({}, {**fields, "bridge": bool(layout["bridge"])})
 
 
-def _changed(departures: Departures, changes: Departures) -> Departures:
-    fields = {**departures, **changes}
+def changed(overrides: Overrides, changes: Overrides) -> Overrides:
+    fields = {**overrides, **changes}
     if changes.get("bridge") is False:
         fields = {field: value for field, value in fields.items() if field not in _BRIDGE}
-    elif changes.keys() & _BRIDGE.keys():
+    elif any(fields.get(field, plain) != plain for field, plain in _BRIDGE.items()):
         fields["bridge"] = True
     return {f: fields[f] for f, plain in _PLAIN_FIELDS.items() if fields.get(f, plain) != plain}
 
 
-def _framed(departures: Departures, field: str, text: str = PLAIN) -> Departures:
-    return _changed(departures, {field: _FRAMES[field] + text})
+def _framed(overrides: Overrides, field: str, text: str = PLAIN) -> Overrides:
+    return changed(overrides, {field: _FRAMES[field] + text})
 
 
-def shapes() -> Iterator[Departures]:
-    """No bridge, a bridge, and a bridge with a library folder; without a walsender and with one."""
-    for departures in ({}, {"bridge": True}, _framed({}, "library_dir")):
-        yield from (departures, _framed(departures, "walsender"))
+def shapes() -> Iterator[Overrides]:
+    """No bridge, a bridge, and one with a library directory; each with a walsender too."""
+    for overrides in ({}, {"bridge": True}, _framed({}, "library_dir")):
+        yield from (overrides, _framed(overrides, "walsender"))
 
 
-def variations() -> Iterator[Departures]:
-    """Layouts in which one thing is out of the ordinary."""
+def awkward_texts() -> Iterator[Overrides]:
+    """Each piece that another grammar gives a meaning, in each field that holds text."""
+    paths = [f"x{piece}x" for piece in (*vocabulary.PATH_PIECES, "\0")]
+    paths += ["x ", "x\\", "$libdir", "x/", "x" * 50]
     for field in _FRAMES:
-        texts = _CONNINFO_VALUES if field == "walsender" else _AWKWARD
+        texts = vocabulary.CONNINFO_VALUES if field == "walsender" else paths
         yield from (_framed({}, field, text) for text in texts)
-    for field, values in _OTHER_VALUES.items():
-        yield from (_changed({}, {field: value}) for value in values)
-    yield _changed({}, {"workers": 3, "databases": ["x", "y"]})
+    yield from ({"segment_dir": path} for path in ("x", "-x"))
 
 
-def simpler_layouts(departures: Departures) -> Iterator[Departures]:
+def simpler_layouts(overrides: Overrides) -> Iterator[Overrides]:
     yield {}
-    yield from (_changed(departures, {field: _PLAIN_FIELDS[field]}) for field in departures)
-    for field, value in departures.items():
+    yield from (changed(overrides, {field: _PLAIN_FIELDS[field]}) for field in overrides)
+    for field, value in overrides.items():
         if field in _FRAMES and value.startswith(_FRAMES[field]):
             texts = simpler_texts(value.removeprefix(_FRAMES[field]))
-            yield from (_framed(departures, field, text) for text in texts)
+            yield from (_framed(overrides, field, text) for text in texts)
         elif field in _FRAMES:
-            yield _framed(departures, field, value.lstrip("/"))
+            yield _framed(overrides, field, value.lstrip("/"))
         elif field == "databases":
             lists = [[name] for name in (value if value[1:] else simpler_texts(value[0]))]
             lists += [["x", "y"]] if value[1:] else []
-            yield from (_changed(departures, {field: names}) for names in lists)
+            yield from (changed(overrides, {field: names}) for names in lists)
 
 
-def layout_features(departures: Departures) -> set[str]:
-    features = {field.replace("_", "-") for field in _causes(departures)}
-    for field, value in departures.items():
+def layout_features(overrides: Overrides) -> set[str]:
+    features = {field.replace("_", "-") for field in _causes(overrides)}
+    for field, value in overrides.items():
         if field in _FRAMES:
             features |= text_cause(value.removeprefix(_FRAMES[field])).features
         elif field == "databases" and len(value) == 1:
@@ -119,11 +121,78 @@ def layout_features(departures: Departures) -> set[str]:
     return features
 
 
-def layout_without(departures: Departures, smallest: Departures) -> Departures:
-    blamed = _causes(smallest) & departures.keys()
-    return _changed(departures, {field: _PLAIN_FIELDS[field] for field in blamed})
+def _causes(overrides: Overrides) -> set[str]:
+    """If a field of the bridge matters, the bridge itself need not be named."""
+    return set(overrides) - ({"bridge"} if overrides.keys() & _BRIDGE.keys() else set())
 
 
-def _causes(smallest: Departures) -> set[str]:
-    """That there is a bridge goes without saying, if one of its fields matters."""
-    return set(smallest) - ({"bridge"} if smallest.keys() & _BRIDGE.keys() else set())
+class Nested(NamedTuple):
+    """A value in another grammar. It is right if `decode` gives `meant`."""
+
+    decode: Callable[[str], object]
+    meant: object
+    shown: str
+    """What was meant, for a report."""
+
+
+Wanted = dict[str, str | Nested]
+
+
+def derived(layout: LayoutJson) -> Wanted:
+    """In the order of the conf."""
+    floor, bridge = dict(layout["floor"]), layout["bridge"]
+    if bridge:
+        floor["max_worker_processes"] += bridge["workers"] * len(bridge["databases"])
+    sockets, segments = nested.tidy(layout["socket_dir"]), nested.tidy(layout["segment_dir"])
+    wanted: Wanted = {
+        **spec.STANDBY,
+        "unix_socket_directories": Nested(
+            nested.directories, [sockets], f"a list of the one directory {quoted(sockets)}"
+        ),
+        "port": str(layout["port"]),
+        **{name: str(floor[name]) for name in spec.FLOOR},
+        "restore_command": Nested(
+            nested.restored_from,
+            segments,
+            f"a command that copies %f from {quoted(segments)} to %p",
+        ),
+        **spec.RECOVERY,
+    }
+    if (conninfo := layout["walsender"]) is not None:
+        wanted["primary_conninfo"] = Nested(_conninfo, _conninfo(conninfo), quoted(conninfo))
+    return wanted | _bridge(bridge) if bridge else wanted
+
+
+def _conninfo(text: str) -> object:
+    return nested.connection_options(text) or text
+
+
+def _bridge(bridge: Mapping[str, Any]) -> Wanted:
+    wanted: Wanted = {}
+    if (directory := bridge["library_dir"]) is not None:
+        wanted["dynamic_library_path"] = Nested(
+            nested.library_directories,
+            [nested.tidy(directory), "$libdir"],
+            f"the directory {quoted(directory)}, then $libdir",
+        )
+    socket, names = nested.tidy(bridge["socket_path"]), list(bridge["databases"])
+    listed = f"a list of {', '.join(map(quoted, names))}, each in double quotes"
+    return wanted | {
+        "shared_preload_libraries": Nested(nested.directories, ["walshadow"], quoted("walshadow")),
+        "walshadow.socket_path": Nested(nested.tidy, socket, quoted(socket)),
+        "walshadow.databases": Nested(nested.quoted_names, names, listed),
+        "walshadow.io_timeout_ms": str(bridge["io_timeout_ms"]),
+        "walshadow.lock_timeout_ms": str(bridge["lock_timeout_ms"]),
+        "walshadow.bridge_workers": str(bridge["workers"]),
+    }
+
+
+def _paths(layout: LayoutJson) -> Iterator[str]:
+    yield from (layout["socket_dir"], layout["segment_dir"])
+    if bridge := layout["bridge"]:
+        yield from filter(None, (bridge["socket_path"], bridge["library_dir"]))
+
+
+def has_awkward_path(layout: LayoutJson) -> bool:
+    """Such a path must work or be refused."""
+    return not all(map(_PLAIN_PATH.fullmatch, _paths(layout)))

@@ -1,33 +1,22 @@
-"""Values for `check`: the spellings of each type, and the edges of each setting."""
+"""Values for a built-in setting: the spellings of its type, and its own edges."""
 
-import itertools
 import re
 import string
 from collections.abc import Iterator
 from functools import cache
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.roles.names import TYPICAL
-from pytest_walshadow.conform.roles.texts import PLAIN
-from pytest_walshadow.majors import MAJORS
+from pytest_walshadow.conform.causes import PLAIN, TYPICAL
+from pytest_walshadow.strategies import vocabulary
 
 NONSENSE = "x y"
 
-_WORDS = ("on", "off", "true", "false", "yes", "no")
+_WORDS = vocabulary.BOOLEAN_WORDS
 _PREFIXES = [word[:end] for word in _WORDS for end in range(len(word), 0, -1)]
-_BOOLEANS = [*_PREFIXES, *map(str.upper, _WORDS), "1", "0", "01", "2", "onx", "enabled", "", "on "]
-_NUMBERS = """
-    100 +100 -0 0100 0109 0x100 0X100 0x1G 0o100 100. 100.4 100.5 101.5 99.6 .5 +.5 1e2 1E2 1e+2
-    1000e-1 1.e2 1e 0x1.9p6 0x1p7 1_00 1,000 1.2.3 ١٠٠ 1e400 1e-400 inf nan 4294967396 x 100x
-"""
 _FRACTIONS = (
     "0 1 0.5 .5 1. +.5 5e-1 00.5 0x1 0x.8 0X1p-1 0.12345678 0_0 0,5 ٠ 1e400 1e-400 inf nan x"
 )
-_AMOUNTS = ("1", "3", "100", "70000", "0.7", "1.3", "0.0013", "0x40 ", "0100", "1e2", "-1")
-_MEMORY = ("B", "kB", "MB", "GB", "TB")
-_TIME = ("us", "ms", "s", "min", "h", "d")
-_NO_UNITS = ("KB", "kb", "mb", "M", "MiB", "PB", "S", "m", "sec", "MBx", "h30min")
-_BLANKS = (" ", "\t", "\n", "\xa0")
+_UNITS = [unit for family in vocabulary.UNITS.values() for unit in family]
 
 _LABELS = {
     "empty": r"\A\Z",
@@ -36,6 +25,7 @@ _LABELS = {
     "leading-blank": r"\A\s",
     "trailing-blank": r"\s\Z",
     "underscore": r"\A[0-9]+_",
+    "stray-dot": r"\A[+-]?[0-9]*\.[0-9]*\.",
     "hex-fraction": r"(?i)\A[+-]?0x[0-9a-f]*[.p]",
     "hex-upper-case": r"\A[+-]?0X",
     "hex": r"\A[+-]?0x",
@@ -49,7 +39,7 @@ _LABELS = {
     "fraction": r"\A[+-]?[0-9]+\.[0-9]+\Z",
     "sign": r"\A[+-]",
     "blank-before-unit": r"\A[0-9]+\s",
-    "unit": rf"\A[+-]?[0-9.][0-9.ex]*\s*({'|'.join(_MEMORY + _TIME)})\Z",
+    "unit": rf"\A[+-]?[0-9.][0-9.ex]*\s*({'|'.join(_UNITS)})\Z",
     "unknown-unit": r"\A[0-9]+[A-Za-z]",
     "number": r"\A[0-9]+\Z",
     "not-finite": r"(?i)\A(inf|nan)",
@@ -58,16 +48,50 @@ _LABELS = {
 
 @cache
 def of_type(kind: str) -> tuple[str, ...]:
+    """For the typical setting of a kind, the spellings that need no unit."""
+    blanks = vocabulary.BLANKS
     if kind in ("bool", "enum"):
-        return (*_BOOLEANS, *(f"{blank}on" for blank in _BLANKS))
+        words = (*_PREFIXES, *map(str.upper, _WORDS), "1", "0", *vocabulary.BOOLEANS.doubtful)
+        return (*words, *(f"{blank}on" for blank in blanks))
     if kind in ("string", ""):
         return (PLAIN, "", " x ", "x'x", "x\\x", "x\nx", "é", "x\0x", "x" * 2000) if kind else ()
-    numbers = _FRACTIONS.split() if kind == "real" else _NUMBERS.split()
-    texts = [*numbers, "", *(text for b in _BLANKS for text in (b + numbers[0], numbers[0] + b))]
-    units = _MEMORY if kind in ("memory", "blocks") else _TIME if "time" in kind else ()
-    texts += map("".join, itertools.product(_AMOUNTS, units))
-    texts += [f"100{blank}{unit}" for blank in _BLANKS for unit in units[1:2]]
-    return (*texts, *(f"100{unit}" for unit in (*_NO_UNITS, "MB", "s")), *units[:1])
+    classes = (*vocabulary.NUMBERS.values(), *vocabulary.NEAR_NUMBERS.values())
+    numbers = _FRACTIONS.split() if kind == "real" else [n for each in classes for n in each]
+    padded = (text for blank in blanks for text in (blank + numbers[0], numbers[0] + blank))
+    return (*numbers, "", *padded, "100MB", "100s")
+
+
+def family_of(setting: guc.Setting) -> vocabulary.Family:
+    return "memory" if (setting.unit or "").endswith("B") else "time"
+
+
+def quantities(setting: guc.Setting) -> Iterator[str]:
+    """An amount near its default in each unit, and in one spelling of each class, valid or not."""
+    if not setting.unit:
+        return
+    family = family_of(setting)
+    sizes, base = vocabulary.UNITS[family], setting.unit.lstrip(string.digits)
+    amount = 2 * max(int(float(setting.default or 0)), int(setting.min or 0), 50)
+    amount *= int(setting.unit.removesuffix(base) or 1) * sizes[base]
+    yield from (f"{max(amount // size, 1)}{unit}" for unit, size in sizes.items())
+    unit = max((unit for unit in sizes if sizes[unit] <= amount), key=sizes.__getitem__)
+    n = amount // sizes[unit]
+    numbers = (f"{n} ", f" {n}", f"{n}.5", f"{n}e0", f"{n:#x} ", f"0{n:o}", f"+{n}", f"-{n}")
+    numbers += (f"{n}.2.3", f"{n},5", f"{n}_0", f"x{n}", "٣", "", "9" * 20)
+    yield from (number + unit for number in numbers)
+    yield from (f"{n}{unit}{end}" for end in ("\n", "x", ";", f" {n}{unit}"))
+    other = "s" if family == "memory" else "MB"
+    yield from (f"{n}{wrong}" for wrong in (*vocabulary.WRONG_UNITS[family][:10], other))
+
+
+def of_grammar(name: str) -> Iterator[str]:
+    """For a setting with a check hook, by lower-case name."""
+    if members := vocabulary.LIST_MEMBERS.get(name):
+        first, second = members.likely[:2]
+        yield from (*members.likely, *members.doubtful, f"{first}, {second}", first.upper())
+        yield from (fault.format(first) for fault in vocabulary.LIST_FAULTS)
+    for values in vocabulary.SETTING_VALUES.get(name, ()):
+        yield from values
 
 
 def of_setting(setting: guc.Setting) -> dict[str, str]:
@@ -99,14 +123,6 @@ def of_setting(setting: guc.Setting) -> dict[str, str]:
     if setting.type == "bool":
         edges.setdefault("on" if setting.default == "off" else "off", "opposite")
     return edges
-
-
-def of_other_majors(major: int) -> Iterator[tuple[str, str]]:
-    """Settings that this major lacks, with a value that another takes."""
-    for other in MAJORS:
-        for name, setting in guc.catalog(other).settings.items():
-            if not guc.catalog(major).find(name):
-                yield name, setting.default or PLAIN
 
 
 def labels(value: str, setting: guc.Setting) -> list[str]:

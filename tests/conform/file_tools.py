@@ -1,0 +1,268 @@
+"""A line-based reader and editor, right until a step is replaced. Neither uses this package."""
+
+import os
+import re
+import stat
+import tempfile
+
+from pytest_walshadow.subjects import Refused
+from tests.conform.writers import NAME, WORD, carried, quote
+
+STRING = r"'(?:[^'\\\n]|\\.|'')*'"
+BARE = r"[^ \t\r#'=]+"
+LEGAL_BARE = re.compile(
+    r"[A-Za-z_\x80-\U0010ffff][A-Za-z_0-9\x80-\U0010ffff.:/-]*"
+    r"|[+-]?(0x[0-9a-fA-F]+|[0-9]+)[A-Za-z]*|[+-]?[0-9]*\.[0-9]*([Ee][+-]?[0-9]+)?"
+)
+CONTROLS = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t"}
+
+
+def line_pattern(
+    indent=r"[ \t\r]*", gap=r"[ \t\r]*=?[ \t\r]*", value=f"{STRING}|{BARE}", tail=None
+):
+    name = rf"{WORD}(?:\.{WORD})?(?![\w.:/\x80-\U0010ffff-])"
+    tail = tail or r"[ \t\r]*(?:#.*)?"
+    return re.compile(rf"(?P<head>{indent}(?P<name>{name}){gap})(?P<value>{value})(?P<tail>{tail})")
+
+
+def key(name):
+    lower = name.encode(errors="surrogateescape").lower().decode(errors="surrogateescape")
+    return {"sort_mem": "work_mem", "vacuum_mem": "maintenance_work_mem"}.get(lower, lower)
+
+
+def unquote(token):
+    def unescape(match):
+        if match[1]:
+            return bytes([int(match[1], 8) % 256])
+        return CONTROLS.get(match[2], match[2]) if match[2] else b"'"
+
+    if token[0] != "'":
+        return token
+    data = re.sub(
+        rb"''|\\([0-7]{1,3})|\\(.)", unescape, token[1:-1].encode(errors="surrogateescape")
+    )
+    return data.partition(b"\0")[0].decode(errors="surrogateescape")
+
+
+def entries_of(directory):
+    paths = sorted(directory.iterdir(), key=os.fsencode)
+    return [p for p in paths if p.name.endswith(".conf") and p.name[0] != "." and p.is_file()]
+
+
+def replacing(*, mode=True, owner=True, link=True):
+    def save(path, data):
+        path, status = path.resolve() if link else path, path.stat()
+        handle, temporary = tempfile.mkstemp(prefix=".", dir=path.parent)
+        with open(handle, "wb") as file:
+            file.write(data)
+        if owner:
+            os.chown(temporary, status.st_uid, status.st_gid)
+        if mode:
+            os.chmod(temporary, stat.S_IMODE(status.st_mode))
+        os.replace(temporary, path)
+
+    return save
+
+
+STEPS = {
+    "decode": lambda data: data.decode(errors="surrogateescape"),
+    "split": lambda text: text.split("\n"),
+    "pattern": line_pattern(),
+    "key": key,
+    "same": lambda found, wanted: found == wanted,
+    "unquote": unquote,
+    "directives": ("include", "include_if_exists", "include_dir"),
+    "entries_of": entries_of,
+    "choose": list,
+    "spell": quote,
+    "change": lambda match, token: match["head"] + token + match["tail"],
+    "is_done": lambda token, value: False,
+    "remove": list,
+    "append": lambda lines, line: [*lines, line, ""],
+    "finish": str,
+    "save": lambda path, data: path.write_bytes(data),
+}
+
+
+class Tool:
+    def __init__(self, **steps):
+        self.steps = steps
+        vars(self).update(STEPS | steps)
+
+    def __add__(self, other):
+        return type(self)(**self.steps, **other.steps)
+
+    def walk(self, path, files, depth=0):
+        """Each line that is neither blank nor a comment: its file, its index and its match."""
+        if depth > 10 or not path.is_file():
+            raise Refused("cannot include that")
+        try:
+            lines = files.setdefault(path, self.split(self.decode(path.read_bytes())))
+        except UnicodeError:
+            raise Refused("not UTF-8") from None
+        for index, line in enumerate(lines):
+            match = self.pattern.fullmatch(line)
+            if match and self.key(match["name"]) in self.directives:
+                for each in self.included(path, self.key(match["name"]), unquote(match["value"])):
+                    yield from self.walk(each, files, depth + 1)
+            elif match or not re.match(r"[ \t\r]*(#|\Z)", line):
+                yield path, index, match
+
+    def included(self, path, directive, name):
+        target = type(path)(os.path.normpath(path.parent / name))
+        if not name or (directive == "include_dir" and not target.is_dir()):
+            raise Refused("cannot include that")
+        if directive == "include_dir":
+            return self.entries_of(target)
+        return [target] if directive == "include" or target.exists() else []
+
+
+class Reader(Tool):
+    def read(self, path, *, version):
+        settings = {}
+        for _, _, match in self.choose(self.walk(path, {})):
+            token = match["value"] if match else "\0"
+            is_word = LEGAL_BARE.fullmatch(token) and not ("." in token and NAME.fullmatch(token))
+            if "\0" in token or not (token[0] == "'" or is_word):
+                raise Refused("syntax error")
+            if key(match["name"]) not in STEPS["directives"]:
+                settings[self.key(match["name"])] = self.unquote(token)
+        return settings
+
+
+class Editor(Tool):
+    def edit(self, path, *, set, unset, version):
+        if not all(carried(name, value) for name, value in set.items()):
+            raise Refused("no file can carry it")
+        files = {}
+        lines = [line for line in self.walk(path, files) if line[2]]
+        before = {each: list(text) for each, text in files.items()}
+
+        def lines_of(name):
+            return [line for line in lines if self.same(self.key(line[2]["name"]), self.key(name))]
+
+        for name in unset:
+            for file, index, _ in self.remove(lines_of(name)):
+                files[file][index] = "#" + files[file][index]
+        for name, value in set.items():
+            for file, index, match in self.choose(lines_of(name)):
+                if not self.is_done(match["value"], value):
+                    files[file][index] = self.change(match, self.spell(value))
+            if not lines_of(name):
+                files[path] = self.append(files[path], f"{name} = {self.spell(value)}")
+        for file, text in files.items():
+            if text != before[file]:
+                self.save(file, self.finish("\n".join(text)).encode(errors="surrogateescape"))
+
+
+def bare_if(pattern):
+    return Editor(spell=lambda value: value if re.fullmatch(pattern, value) else quote(value))
+
+
+def keeps_style(match, token):
+    """A value that had no quotes gets none, if it has no blank."""
+    is_bare = match["value"][0] != "'" and re.fullmatch(r"'[\w.*/,-]+'", token)
+    return match["head"] + (token[1:-1] if is_bare else token) + match["tail"]
+
+
+def through_a_template(match, token):
+    try:
+        return match.expand(rf"\g<head>{token}\g<tail>")
+    except (re.error, IndexError):
+        raise Refused("bad escape") from None
+
+
+def hash_ends_value(match, token):
+    _, mark, comment = match[0].partition("#")
+    return f"{match['head']}{token} {mark}{comment}".replace(" #x'", " x'")
+
+
+# Each with the parts of the sweep that show it soonest, and the topic that it must get.
+EDITORS = {
+    "old-value-with-quote": (
+        Editor(pattern=line_pattern(value=rf"'[^']*'|{BARE}", tail=".*")),
+        "actions",
+        "quotes",
+    ),
+    "first-duplicate": (Editor(choose=lambda lines: lines[:1]), "actions", "duplicates"),
+    "keeps-quoting-style": (Editor(change=keeps_style), "pairs", "quoting, new value"),
+    "bare-digits-and-dots": (bare_if(r"[0-9.]+"), "values", "quoting, new value"),
+    "bare-amounts": (bare_if(r"[0-9]+(\.[0-9]+)?[kMG]B"), "values", "quoting, new value"),
+    "loses-mode": (Editor(save=replacing(mode=False)), "placings", "file mode, damaged"),
+    "breaks-links": (Editor(save=replacing(link=False)), "placings", "links, damaged"),
+    "regex-template": (Editor(change=through_a_template), "values", "backslashes, new value"),
+    "removes-last-only": (Editor(remove=lambda lines: lines[-1:]), "actions", "duplicates"),
+    "case-sensitive": (Editor(key=str), "actions", "case of names"),
+    "name-as-prefix": (Editor(same=str.startswith), "actions", "several settings"),
+    "name-as-suffix": (Editor(same=str.endswith), "actions", "several settings"),
+    "needs-equals": (
+        Editor(
+            pattern=line_pattern(gap=r"(?:[ \t\r]*=|(?<=include)|(?<=_dir)|(?<=_exists))[ \t\r]*")
+        ),
+        "actions",
+        "line forms",
+    ),
+    "no-indent": (Editor(pattern=line_pattern(indent="")), "actions", "line forms"),
+    "edits-comments": (Editor(pattern=line_pattern(indent=r"[ \t\r#]*")), "values", "comments"),
+    "greedy-value": (
+        Editor(
+            pattern=line_pattern(value=rf"'.*?'(?=[ \t\r]*(?:#|$))|{BARE}", tail=".*"),
+            change=hash_ends_value,
+        ),
+        "actions",
+        "hash signs",
+    ),
+    "no-includes": (Editor(directives=()), "actions", "includes"),
+    "no-include-dir": (Editor(directives=("include", "include_if_exists")), "actions", "includes"),
+    "glues-lines": (
+        Editor(append=lambda lines, line: [*lines[:-1], lines[-1] + line, ""]),
+        "actions",
+        "final newline",
+    ),
+    "splitlines": (Editor(split=str.splitlines), "actions", "line ends"),
+    "strict-utf8": (Editor(decode=bytes.decode), "actions", "bytes"),
+    "done-if-equal-in-any-case": (
+        Editor(is_done=lambda token, value: unquote(token).lower() == value.lower()),
+        "values",
+        None,
+    ),
+    "done-if-token-is-equal": (
+        Editor(is_done=lambda token, value: token.strip("'") == value),
+        "values",
+        None,
+    ),
+    "replaces-old-text": (
+        Editor(change=lambda match, token: match[0].replace(match["value"], token, 1)),
+        "values",
+        None,
+    ),
+    "tabs-to-spaces": (Editor(finish=lambda text: text.replace("\t", " ")), "shapes", "blanks"),
+    "cuts-long-files": (Editor(finish=lambda text: text[:65536]), "bystanders", "length"),
+}
+READERS = {
+    "first-duplicate-wins": (Reader(choose=lambda lines: [*lines][::-1]), "shapes", "duplicates"),
+    "no-escapes": (
+        Reader(unquote=lambda t: t[1:-1].replace("''", "'") if t[0] == "'" else t),
+        "shapes",
+        "backslashes",
+    ),
+    "hash-in-quotes": (
+        Reader(split=lambda text: re.sub("#.*", "", text).split("\n")),
+        "shapes",
+        "hash signs",
+    ),
+    "names-keep-their-case": (Reader(key=str), "shapes", "case of names"),
+    "no-include-dir": (Reader(directives=("include", "include_if_exists")), "shapes", "includes"),
+    "hidden-files": (
+        Reader(entries_of=lambda d: sorted(filter(os.path.isfile, d.iterdir()))),
+        "shapes",
+        "include_dir",
+    ),
+    "splitlines": (Reader(split=str.splitlines), "shapes", "line ends"),
+    "strips-values": (Reader(unquote=lambda token: unquote(token).strip()), "shapes", "blanks"),
+    "semicolons": (
+        Reader(pattern=line_pattern(tail=r";?[ \t\r]*(?:#.*)?")),
+        "lines",
+        "syntax, accepted",
+    ),
+}

@@ -1,0 +1,44 @@
+import itertools
+
+import pytest
+
+from pytest_walshadow.conform.cached_oracle import CachedOracle
+from pytest_walshadow.conform.findings import digest
+from pytest_walshadow.conform.roles import check, edit, materialize, read, write
+from pytest_walshadow.conform.search import ROLE_TYPES
+from pytest_walshadow.conform.tree_causes import parts
+from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.subjects.subject import Subject
+
+PRODUCTS = {
+    "write": [write.PRODUCT],
+    "read": [read.PRODUCT],
+    "check": check.PRODUCTS,
+    "edit": [edit.PRODUCT],
+    "materialize": [materialize.PRODUCT],
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_every_pair_of_classes_is_met_in_an_input_that_is_judged(oracle, tmp_path, name):
+    role = ROLE_TYPES[name](Subject.start(None), CachedOracle(oracle), tmp_path)
+    swept = {digest(case) for cases in role.sweep().values() for case in cases}
+    for product in PRODUCTS[name]:
+        rows = list(product.rows())
+        for one, other in itertools.combinations(product.dimensions, 2):
+            wanted = itertools.product(product.dimensions[one], product.dimensions[other])
+            assert set(map(repr, wanted)) == {repr((row[one], row[other])) for row in rows}
+        cases = [product.build(**row) for row in rows]
+        role.prepare(cases)
+        assert all(digest(case) in swept and role.is_fair(case) for case in cases)
+        # With a file that the server refuses, a tool could not show how it treats the classes.
+        trees = (case["files"] for case in cases if "files" in case)
+        assert not any(role.server.parse(*parts(tree)).problem for tree in trees)
+
+
+def test_confs_read_in_a_batch_read_as_they_do_alone(oracle):
+    values = [*vocabulary.essential_values(), *vocabulary.INJECTIONS]
+    texts = [form.format(value) for value in values for form in ("a.b = '{}'", "a.c {}\n", "#{}")]
+    batched, alone = CachedOracle(oracle), CachedOracle(oracle)
+    batched.parse_ahead(texts)
+    assert [batched.parse(text) for text in texts] == [alone.parse(text) for text in texts]
