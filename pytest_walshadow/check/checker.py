@@ -251,6 +251,9 @@ class _Checker(NamedTuple):
         elif problem.code in _OF_THE_LINE and FILLER in (problem.text or ""):
             if problem.code != "unknown-setting" or FILLER in entry.name:
                 problem = not_checked(problem.file, problem.line, None, _TEMPLATED, problem.text)
+        elif problem.code == "include" and entry.value[:1] == "/" and "No such" in problem.message:
+            hint = "if only the real host has it, use --root DIR or # walshadow: ignore[include]"
+            problem = problem._replace(hint=hint)
         elif configuration.reword:
             problem = configuration.reword(problem)
         if position := configuration.positions.get(entry):

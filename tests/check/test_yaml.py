@@ -181,6 +181,19 @@ def test_a_mounted_conf_is_checked_with_the_arguments(cli, mount):
     assert [each.label for each in check_paths(".").inputs] == ["app/compose.yaml (db)"]
 
 
+@pytest.mark.parametrize(
+    ("command", "code", "column"),
+    [
+        ("-c jit=on # a b c", "argument", 24),
+        ("[-c jit=on]", "argument", 18),
+        ("[-c, jit='on']", "invalid-value", 23),
+    ],
+)
+def test_a_faulty_argument_is_pointed_at_once(cli, command, code, column):
+    cli.write("compose.yaml", COMPOSE % f"command: {command}")
+    assert found(".") == [(code, "compose.yaml", 5, column)]
+
+
 def test_bitnamis_flags(cli):
     cli.write("compose.yaml", COMPOSE % "environment: [POSTGRESQL_EXTRA_FLAGS=-c jit=x]")
     assert found(".") == [("invalid-value", "compose.yaml", 5, 49)]

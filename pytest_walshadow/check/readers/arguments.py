@@ -56,7 +56,7 @@ def parse_arguments(words: Sequence[str]) -> list[Argument]:
             found += filter(None, (_option(index - 1, *option) for option in options))
         elif FILLER in word:
             found.append(Argument(index - 1, word, word, word))
-        else:
+        elif not found or found[-1].name or not found[-1].fault:  # once for a run of words
             found.append(Argument(index - 1, word, "", "", "this argument is not an option"))
     return found
 

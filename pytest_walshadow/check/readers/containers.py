@@ -262,6 +262,8 @@ def _read_container(
         if argument.fault:
             message = f"{argument.fault}; the server would not start"
             hint = "give -c and NAME=VALUE as two arguments, and quote a value that has blanks"
+            if argument.typed.startswith("#"):
+                hint = "move the comment out of the command: within a string, # starts none"
             configuration.note(entry, "argument", message, hint, severity="error")
             if not argument.name:  # a stray word may be the rest of a password
                 note = configuration.notes.pop()
@@ -310,15 +312,15 @@ def _entry(
 ) -> guc.Entry:
     """Find an argument in its scalar's source, which may be folded, quoted or escaped."""
     _, typed, name, value, _ = argument
-    pattern = rf"(?<![\w.]){re.escape(typed)}(?![\w.])"
+    pattern = rf"(?<![\w.]){re.escape(typed.strip())}(?![\w.])"
     match = re.compile(pattern).search(file.text, cursors.get(node.start, node.start), node.end)
     start, end = match.span() if match else (node.start, node.start + 1)
     cursors[node.start] = max(end, cursors.get(node.start, 0))
     value_range = None
     if match and not argument.fault:
-        before = re.compile(r"=[\"']?| *").match(file.text, end)
-        if before and value and file.text.startswith(value, before.end()):
-            value_range = (before.end(), before.end() + len(value))
+        written = rf"(?:=[\"']??| *)({re.escape(value)})"
+        if value and (found := re.compile(written).match(file.text, end)):
+            value_range = found.span(1)
 
     def spell(new: str) -> str | None:
         return new if re.fullmatch(r"[\w./-]+", new) else None
