@@ -1,8 +1,10 @@
 """The oracle's quick paths against a real start."""
 
+import pytest
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
+from pytest_walshadow.conform.agreement import model_of
 from pytest_walshadow.conform.properties import forall
 from pytest_walshadow.oracle import Answer, Oracle
 
@@ -29,3 +31,22 @@ def test_quick_paths_agree_with_a_start_on_values(guc_oracle: Oracle, data: st.D
 def test_quick_paths_agree_with_a_start_on_trees(guc_oracle: Oracle, data: st.DataObject) -> None:
     files = dict(data.draw(strategies.include_trees(version=guc_oracle.version)))
     _assert_paths_agree(guc_oracle, files.pop("postgresql.conf"), files)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param("a b c\n" * 101, id="too-many-errors"),
+        pytest.param("a b c\nwork_mem = 8MB\n[x] y", id="errors-up-to-the-end"),
+        pytest.param("wal_consistency_checking = 'heap, nonesuch'\n", id="unknown-resource"),
+        pytest.param(
+            "data_directory = a\ndata_directory = b\nwork_mem = junk\n", id="data-directory"
+        ),
+    ],
+)
+def test_refusals_that_a_start_reaches_in_its_own_way(guc_oracle: Oracle, text: str) -> None:
+    """A session stops at a file's first syntax error, and has no first pass and no late check."""
+    quick, started = guc_oracle.evaluate(text), guc_oracle.evaluate(text, start=True)
+    result = model_of(guc_oracle).evaluate(text)
+    assert (quick.ok, started.ok, result.ok) == (False, False, False)
+    assert len(result.errors) == len(started.errors)

@@ -4,12 +4,19 @@ After each, a new session shows every setting and whether it is pending a restar
 command line overrides each command, library, address and path, so those are only parsed.
 """
 
+import signal
+from contextlib import ExitStack, closing
+
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform.agreement import assert_none, compare_reloads, model_of
 from pytest_walshadow.conform.properties import forall
+from pytest_walshadow.guc.reload import evaluate_reload
 from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.oracle.tree import MAIN, ScratchCluster
+from pytest_walshadow.oracle.wire import Wire
+from pytest_walshadow.runtime.waits import wait_until
 
 _FIRST = """
     work_mem = 8MB; wal_buffers = -1; max_connections = 50; hot_standby = on; DateStyle = 'sql, dmy'
@@ -39,6 +46,21 @@ _THEN = (
     "work_mem = 5MB; timezone = 'interval ''junk'''",  # the postmaster exits
 )
 
+# What sessions that were open before a reload may be doing.
+_OPEN_SESSIONS = (
+    "set debug_parallel_query = on",  # so that a parallel worker answers
+    "begin read only; set local work_mem = 1024; savepoint a; set local work_mem = 2048",
+    "begin read only",
+    "begin read only, isolation level repeatable read; set debug_parallel_query = on; select",
+)
+_BEFORE = "work_mem = 8MB; lock_timeout = 1s; a.b = 1"
+_AFTER = """
+    a.b = 2; cpu_tuple_cost = 0.5; checkpoint_timeout = 1h; log_disconnections = on
+    ignore_system_indexes = off; max_locks_per_transaction = 99
+    transaction_read_only = off; transaction_deferrable = on
+    transaction_isolation = 'read uncommitted'; TRANSACTION_ISOLATION = serializable
+"""
+
 
 def _conf(lines: str) -> str:
     return lines.replace("; ", "\n") + "\n"
@@ -66,6 +88,39 @@ def test_every_setting_added(guc_oracle: Oracle) -> None:
 def test_every_setting_removed(guc_oracle: Oracle) -> None:
     text = guc.render(model_of(guc_oracle).other_values())
     assert_none(compare_reloads(guc_oracle, text, text, "", text))
+
+
+def test_sessions_that_were_already_open(guc_oracle: Oracle) -> None:
+    """Whatever it is doing, a session takes the changes whose effect is `reload`, and no others."""
+    model = model_of(guc_oracle)
+    reload = evaluate_reload(model.evaluate(_conf(_BEFORE)), model.evaluate(_conf(_AFTER)))
+    outranked = ("transaction_", "work_mem")  # by the transaction, and by SET
+    changes = [change for change in reload.changes if not change.name.startswith(outranked)]
+    assert {change.effect for change in changes} == {"reload", "new-sessions", "restart"}
+    columns = ", ".join(f"current_setting('{change.name}')" for change in changes)
+    with ExitStack() as stack:
+        scratch = stack.enter_context(closing(ScratchCluster(guc_oracle.factory, "scratch server")))
+        cluster = scratch.cluster
+        scratch.put({MAIN: _conf(_BEFORE).encode()})
+        cluster.start(scratch.own_options)
+        sessions = [stack.enter_context(closing(Wire(cluster, "UTF8"))) for _ in _OPEN_SESSIONS]
+        for session, statements in zip(sessions, _OPEN_SESSIONS, strict=True):
+            session.ask(statements.encode())
+        scratch.put({MAIN: _conf(_AFTER).encode()})
+        cluster.signal(signal.SIGHUP)
+        wait_until(
+            lambda: "received SIGHUP" in cluster.log(),
+            timeout=cluster.timeout,
+            what=f"{cluster.title} to reload",
+            diagnose=cluster.diagnosis,
+        )
+        # The postmaster accepts this only after it has passed the signal on to the others.
+        sessions.append(stack.enter_context(closing(Wire(cluster, "UTF8"))))
+        *old, new = (session.rows(f"select {columns}".encode())[0] for session in sessions)
+    assert old == [[each.new if each.effect == "reload" else each.old for each in changes]] * len(
+        old
+    )
+    assert new == [each.old if each.effect == "restart" else each.new for each in changes]
 
 
 @forall(data=st.data(), scale=0.02)
