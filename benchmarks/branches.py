@@ -92,11 +92,12 @@ def build(directory: Path, archive: Path) -> None:
     source = directory / "source"
     source.mkdir(parents=True)
     run("tar", "-xf", archive.resolve(), "--strip-components=1", cwd=source)
-    # %c maps the counters to their file, so that a server that is killed counts too.
+    # %c maps the counters to their file, so that a server that is killed counts too. All its
+    # processes share them, and one lost update would make a branch look taken, hence `atomic`.
     (source / "src/Makefile.custom").write_text(
         f"{' '.join(Path(file).with_suffix('.o').name for file in FUNCTIONS)}: CFLAGS += "
         f"-fprofile-instr-generate={directory}/profiles/pg%m%c.profraw -fcoverage-mapping "
-        "-mllvm -runtime-counter-relocation\n"
+        "-fprofile-update=atomic -mllvm -runtime-counter-relocation\n"
         "LDFLAGS_EX_BE += -fprofile-instr-generate\n"
     )
     options = ("--without-icu", "--without-readline", "--without-zlib", "CC=clang", "CFLAGS=-O0")
@@ -169,7 +170,9 @@ def report(found: Sequence[Branch]) -> bool:
         for reason in tomli.loads(REASONS_FILE.read_text())["reason"]
         for label in reason["branches"]
     }
-    rest = sorted(branch for branch in found if not branch.is_taken)
+    # llvm works some counts out by subtraction, which a longjmp or a kill can leave above zero.
+    # So a branch with a reason is never counted as taken.
+    rest = sorted(branch for branch in found if not branch.is_taken or branch.label in reasons)
     by_reason = Counter(reasons.get(branch.label) for branch in rest)
     for why, count in by_reason.most_common():
         print(f"\n{count} not taken: {why or f'NO REASON IS GIVEN IN {REASONS_FILE.name}'}")
