@@ -152,13 +152,18 @@ def branches(directory: Path) -> Iterator[Branch]:
         if wanted != _HOOKS and (missing := names - found.keys()):
             sys.exit(f"{file} has no function {min(missing)}; update FUNCTIONS for this major")
         for name in names & found.keys():
-            for line, column, last, end, if_true, if_false, macro, *_ in found[name]["branches"]:
+            seen = Counter[str]()
+            for line, column, last, end, if_true, if_false, macro, *_ in sorted(
+                found[name]["branches"]
+            ):
                 text = "\n".join(lines[line - 1 : last])
                 text = " ".join(
                     text[column - 1 : len(text) - len(lines[last - 1]) + end - 1].split()
                 )
                 if macro or text in ("true", "false", "0", "1"):
                     continue
+                seen[text] += 1
+                text += f" #{seen[text]}" if seen[text] > 1 else ""
                 yield Branch(file, line, name, text, True, if_true > 0)
                 if not text.startswith(("case ", "default")):  # a label has one way
                     yield Branch(file, line, name, text, False, if_false > 0)

@@ -88,12 +88,13 @@ def _is_confirmed_by_a_shared_start(case: Case, oracle: Oracle) -> bool:
     return read == [line] and _shared_starts(oracle).get(line) == (recorded.setting, recorded.show)
 
 
-def _differs_here(case: Case, answer: Answer, oracle: Oracle) -> bool:
-    """Whether the case is about a setting that another minor or build has in another form."""
-    catalog = guc.catalog(oracle.version)
-    differing = {each.key for each in model_of(oracle).differences if each.is_expected}
-    names = (case.name or "", *(entry.name for entry in answer.entries))
-    return not differing.union(catalog.arrivals).isdisjoint(map(catalog.key, names))
+def _is_expected_to_differ(case: Case, answer: Answer, oracle: Oracle) -> bool:
+    """Whether the model gives another answer than the record, once it is fitted to this server."""
+    model = model_of(oracle)
+    result = model.evaluate(case.conf, case.files)
+    return not model.knows(answer.entries) or any(
+        _model_faults(case, result, case.answers[oracle.version])
+    )
 
 
 def _server_faults(case: Case, oracle: Oracle) -> Iterator[str]:
@@ -105,7 +106,7 @@ def _server_faults(case: Case, oracle: Oracle) -> Iterator[str]:
         live, recorded = Recorded.of(answer, case.name), case.answers[oracle.version]
         if live._replace(error=None) == recorded._replace(error=None):
             return
-        if not _differs_here(case, answer, oracle):
+        if not _is_expected_to_differ(case, answer, oracle):
             yield f"recorded {recorded!a}, but PostgreSQL {oracle.release} gives {live!a}"
             return
     yield from compare(oracle, case.conf, case.files, names=[case.name] if case.name else None)

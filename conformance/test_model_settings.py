@@ -29,7 +29,7 @@ def _edge_values(setting: guc.Setting) -> Iterator[str]:
 
 
 def _settings(oracle: Oracle, kind: str | None = None) -> Mapping[str, guc.Setting]:
-    settings = model_of(oracle).catalog.settings
+    settings = model_of(oracle).settings
     return {name: setting for name, setting in settings.items() if kind in (None, setting.type)}
 
 

@@ -41,7 +41,8 @@ class ServerModel:
     """The model, fitted to the release, the settings and the traits of one server."""
 
     def __init__(self, oracle: Oracle) -> None:
-        recorded = guc.catalog(oracle.version).at_minor(minor_of(oracle.release))
+        release, minor = oracle.release, minor_of(oracle.release)
+        recorded = guc.catalog(oracle.version).at_minor(minor)
         listed = {key: each for key, each in recorded.settings.items() if not each.hidden}
         settings = {key: each for key, each in recorded.settings.items() if each.hidden}
         found: list[tuple[str, str]] = []
@@ -57,10 +58,13 @@ class ServerModel:
                     (key, f"its {field} is {fact!r}, not {getattr(listed[key], field)!r}")
                     for field, fact in facts.items()
                 )
-        is_prerelease = minor_of(oracle.release) < 0 and oracle.release != recorded.release
-        is_unrecorded = recorded.is_past_the_record or is_prerelease
-        minor = minor_of(oracle.release)
+        is_unrecorded = recorded.is_past_the_record or (minor < 0 and release != recorded.release)
         arriving = {key for key, (last, first) in recorded.arrivals.items() if last < minor < first}
+        # A setting that a minor has added may well get new rules in the next.
+        unsettled = recorded.arrivals.keys() & settings.keys() if is_unrecorded else set()
+        found += (
+            (key, "a recent minor added it, so it is not judged") for key in sorted(unsettled)
+        )
         self.differences: Sequence[CatalogDifference] = [
             CatalogDifference(key, text, is_unrecorded or key in _BY_BUILD or key in arriving)
             for key, text in found
@@ -68,7 +72,9 @@ class ServerModel:
         """Where pg_settings contradicts the catalog of this minor. The model follows the server."""
         self.catalog = recorded.with_settings(settings)
         self.traits = oracle.traits
-        self._unknown = oracle.settings.keys() - listed.keys()
+        self._unknown = (oracle.settings.keys() - listed.keys()) | unsettled
+        self.settings = {key: each for key, each in settings.items() if key not in self._unknown}
+        """The settings on which the model can be held to this server."""
 
     def evaluate(self, text: str, files: Files | None = None) -> guc.Result:
         config = guc.Config.from_memory(text, files or {})
@@ -78,12 +84,12 @@ class ServerModel:
         return evaluate_value(name, value, self.catalog, self.traits)
 
     def knows(self, entries: Iterable[guc.Entry]) -> bool:
-        """False if a line sets what only this server has, so that the model has no rule for it."""
+        """False if a line names a setting of this server whose rules were never recorded."""
         return not any(self.catalog.key(entry.name) in self._unknown for entry in entries)
 
     def other_values(self) -> dict[str, str]:
         """For nearly every setting, a value that is not its default. Together they start."""
-        choices = {key: _other_values(setting) for key, setting in self.catalog.settings.items()}
+        choices = {key: _other_values(setting) for key, setting in self.settings.items()}
         while True:
             chosen = {key: values[0] for key, values in choices.items() if values}
             result = self.evaluate(guc.render(chosen))
@@ -105,6 +111,8 @@ def model_of(oracle: Oracle) -> ServerModel:
 
 def _other_facts(ours: guc.Setting, theirs: ServerSetting) -> dict[str, Any]:
     """The fields of a setting that pg_settings gives otherwise."""
+    if ours.varies and ours.context == "internal":
+        return {}  # server_version_num has its own value for its bounds
     facts: dict[str, Any] = {
         field: getattr(theirs, field)
         for field in ("type", "context", "unit", "default")

@@ -23,6 +23,7 @@ Effect = Literal["reload", "new-sessions", "restart", "refused"]
 # After an error of one of these kinds, the server applies none of the file.
 _VOIDING = (*UNREADABLE, "unknown-setting")
 _SHUTS_DOWN = "; a reload with this line shuts the server down"
+_SLOTS = "synchronized_standby_slots"
 _NEW_SESSIONS = ("backend", "superuser-backend")
 # SelectConfigFiles makes these absolute, after which they no longer count as set by a file.
 _LOCATIONS = ("config_file", "data_directory", "hba_file", "hosts_file", "ident_file")
@@ -131,6 +132,8 @@ class _Postmaster:
             if doubt:
                 state.undecided[key] = doubt
             return state.faults.pop()
+        if key == _SLOTS and entry.value and "slot_lists_are_checked" not in state.catalog.rules:
+            state.undecided[key] = "at a reload, this minor release may want each slot to exist"
         self.from_file.add(key)
         self.unparsed.pop(key, None)
         if key not in state.origins:

@@ -148,6 +148,30 @@ def test_a_batch_judges_each_value_alone(oracle):
     assert [[problem.code for problem in each] for each in verdicts] == list(expected.values())
 
 
+def test_a_shared_start_shows_what_each_line_does_alone(guc_oracle):
+    sharing = {
+        "archive_mode": "yes",
+        "cluster_name": "é",
+        "default_tablespace": "nonesuch",
+        "tcp_keepalives_idle": "5min",
+        "transaction_read_only": "on",
+        "unix_socket_permissions": "504",
+    }
+    # These are of archive_mode's family, held back, and quick anyway.
+    left_out = {"wal_buffers": "-1", "log_destination": "syslog", "work_mem": "8MB"}
+    found = guc_oracle.start_together((sharing | left_out).items())
+    alone = {pair: guc_oracle.evaluate(guc.render(dict([pair]))) for pair in sharing.items()}
+    assert found == {
+        pair: (answer.setting(pair[0]), answer.show(pair[0])) for pair, answer in alone.items()
+    }
+    assert guc_oracle.start_together((sharing | {"hot_standby": "junk"}).items()) == {}
+
+
+def test_files_are_looked_for_where_the_server_would(oracle):
+    assert any(oracle.has_file(f"$libdir/plpgsql{suffix}") for suffix in (".so", ".dylib"))
+    assert not any(map(oracle.has_file, ("$libdir", "$libdir/nonesuch.so", "/nonesuch", "\0")))
+
+
 def test_traits_are_the_builds_own(guc_oracle):
     assert guc_oracle.traits.lz4 == guc_oracle.evaluate("wal_compression = lz4").ok
     assert guc_oracle.traits.binary_prefix == guc_oracle.evaluate("work_mem = '0b1000000'").ok

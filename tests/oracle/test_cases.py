@@ -47,9 +47,12 @@ def test_shipped_cases_are_complete_and_portable():
             assert (case.topic, tuple(case.answers)) == (path.stem, MAJORS)
 
 
-def test_the_recorder_replaces_answers(oracle, tmp_path):
-    stale = {oracle.version: Recorded(False)}
-    save_cases(tmp_path / "t.json", [Case("t/1", "work_mem 2048", name="work_mem", answers=stale)])
-    record(tmp_path / "t.json", [oracle])
-    (case,) = load_cases(tmp_path)
-    assert case.answers == {oracle.version: Recorded(True, "2048", "2MB", (("work_mem", "2048"),))}
+def test_the_recorder_replaces_one_majors_answers(oracle, tmp_path):
+    path, stale = tmp_path / "t.json", dict.fromkeys((15, oracle.version), Recorded(False))
+    case = Case("t/1", "work_mem 2048", name="work_mem", answers=stale)
+    save_cases(path, [case], releases=["15.1", f"{oracle.version}beta0"])
+    assert record(path, [oracle], only_new=True) == 0
+    assert record(path, [oracle]) == 1
+    fresh = Recorded(True, "2048", "2MB", (("work_mem", "2048"),))
+    assert load_cases(path)[0].answers == stale | {oracle.version: fresh}
+    assert json.loads(path.read_text())["releases"] == ["15.1", oracle.release]

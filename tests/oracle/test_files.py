@@ -8,10 +8,10 @@ from pytest_walshadow import guc
 from pytest_walshadow.errors import SetupError
 
 
-def write(folder, files):
+def write(directory, files):
     for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(text)
 
 
 def test_includes_are_followed_and_named_as_the_user_names_them(oracle, tmp_path, start):
@@ -65,7 +65,7 @@ def test_auto_conf_is_read_from_the_data_directory(oracle, tmp_path, start):
     assert os.listdir(tmp_path / "data") == ["postgresql.auto.conf"]
 
 
-def test_a_dangling_link_in_a_folder_is_refused(oracle, tmp_path):
+def test_a_dangling_link_in_a_directory_is_refused(oracle, tmp_path):
     write(tmp_path, {"postgresql.conf": "include_dir d\n", "d/a.conf": ""})
     assert oracle.evaluate_file(tmp_path).ok
     (tmp_path / "d/b.conf").symlink_to("gone")

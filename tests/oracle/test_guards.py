@@ -15,7 +15,7 @@ from tests.support import eventually, is_alive
 
 @pytest.fixture
 def bait(reachable_dir):
-    """A folder that the server could write to."""
+    """A directory that the server could write to."""
     reachable_dir.chmod(0o777)
     return reachable_dir
 
@@ -60,6 +60,23 @@ def test_nothing_named_is_run_loaded_or_written(guc_oracle, bait, while_running)
     assert [name for name, setting in seen if str(bait) in setting] == []
     for name in ("archive_command", "shared_preload_libraries", "external_pid_file"):
         assert answer.show(name) == named[name]
+    assert os.listdir(bait) == []
+
+
+def test_a_reload_acts_on_nothing_named(oracle, bait):
+    named = {
+        "archive_command": f"touch {bait}/archived",
+        "log_directory": str(bait),
+        "session_preload_libraries": f"{bait}/library",
+        "ssl": "on",
+        "ssl_passphrase_command": f"touch {bait}/asked",
+    }
+    (answer,) = oracle.reload("archive_mode = on\n", guc.render(named | {"work_mem": "8MB"}))
+    assert answer.values["work_mem"].show == "8MB"
+    assert answer.values.keys().isdisjoint(named)
+    assert [line for line in answer.log.splitlines() if "changed to" in line] == [
+        'LOG:  parameter "work_mem" changed to "8MB"'
+    ]
     assert os.listdir(bait) == []
 
 
