@@ -184,7 +184,7 @@ def test_a_mounted_conf_is_checked_with_the_arguments(cli, mount):
 @pytest.mark.parametrize(
     ("command", "code", "column"),
     [
-        ("-c jit=on # a b c", "argument", 24),
+        ("'-c jit=on # a b c'", "argument", 25),
         ("[-c jit=on]", "argument", 18),
         ("[-c, jit='on']", "invalid-value", 23),
     ],
