@@ -46,6 +46,7 @@ RULE_PROBES = {
     "conflict_slot_is_reserved": "primary_slot_name = pg_conflict_detection",
     "processes_are_summed_by_line": "max_connections = 262143",
     "slot_lists_are_checked": "synchronized_standby_slots = 'a-b'",
+    "plugin_lists_are_checked": "output_plugin_libraries = 'a b'",
     "zone_abbreviations_are_fixed": "timezone = abc5\nrecovery_target_time = '2024-1-2 3:04 abc'",
 }
 
@@ -172,7 +173,11 @@ class Prober:
         for name, setting in settings.items():
             self._complete(name, setting)
         least_memory = self._read_back("autovacuum_work_mem = 0\n", "autovacuum_work_mem")
-        rules = [rule for rule, conf in RULE_PROBES.items() if not self._accepts(conf)]
+        rules = [
+            rule
+            for rule, conf in RULE_PROBES.items()
+            if conf.split()[0] in settings and not self._accepts(conf)
+        ]
         if self._alter("probe.unknown", "1"):
             rules.append("alter_system_needs_known_names")
         return {

@@ -76,6 +76,15 @@ def test_a_minor_past_the_record_may_have_new_names(name, ok):
     assert not guc.evaluate(f"{name} = 1", version=17).ok
 
 
+@pytest.mark.parametrize(
+    ("version", "minor", "ok", "undecided"),
+    [(17, 11, True, True), (17, 12, False, False), (18, 6, True, False), (18, 99, True, True)],
+)
+def test_a_hook_that_a_minor_added(version, minor, ok, undecided):
+    result = guc.evaluate("output_plugin_libraries = 'a b'", version=version, minor=minor)
+    assert (result.ok, bool(result.undecided)) == (ok, undecided)
+
+
 def test_an_older_minor_is_rebuilt_from_its_changes():
     newer, older = recorded(18), recorded(18) | {"release": "18.2", "rules": ["a"]}
     older["settings"]["work_mem"]["min"] = 1

@@ -201,6 +201,7 @@ HOOKS: dict[str, Hook] = {
     "log_statement_stats": partial(_check_stats, STAGE_STATS),
     "log_timezone": zones.check_named_zone,
     "max_stack_depth": _check_stack_depth,
+    "output_plugin_libraries": lists.check_plugin_list,
     "primary_slot_name": replication.check_slot_name,
     "recovery_target_timeline": replication.check_timeline,
     "restrict_nonsystem_relation_kind": lists.keyword_list("view", "foreign-table"),

@@ -85,6 +85,21 @@ def check_list(text: str, state: State) -> str:
     return text
 
 
+def check_plugin_list(text: str, state: State) -> str:
+    """output_plugin_libraries got its hook in a later minor than the one that added it."""
+    known = state.catalog
+    try:
+        return check_list(text, state)
+    except InvalidValue:
+        is_checked = "plugin_lists_are_checked" in known.rules
+        is_between_records = "output_plugin_libraries" in state.undecided
+        if is_between_records or (known.is_past_the_record and not is_checked):
+            raise Undecided("only some minors refuse a list that is not well formed") from None
+        if is_checked:
+            raise
+    return text
+
+
 def keyword_list(*known: str) -> Callable[[str, State], str]:
     def check(text: str, state: State) -> str:
         require_keywords(split_words(text, state), known)
