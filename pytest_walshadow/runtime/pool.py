@@ -122,4 +122,6 @@ class ServerPool:
         # Not at the top: the engine's client takes longer to import than a pair takes to start.
         from pytest_walshadow.runtime.container import open_backend
 
-        return open_backend(major, download=self._download, extensions=self._extensions)
+        return open_backend(
+            major, download=self._download, extensions=self._extensions, reuse=self._reuse
+        )

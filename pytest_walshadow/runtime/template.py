@@ -39,8 +39,8 @@ def name(initdb: Sequence[str]) -> str:
         raise SetupError(f'initdb is a list of arguments, like ["--wal-segsize=1"], not {initdb!r}')
     for arg in filter(_RESERVED_OPTION.match, initdb):
         raise SetupError(
-            f"initdb cannot be given {arg}: the plugin chooses the directories, their modes and the "
-            "superuser, and replaces the conf files; use the node's settings, or write_file"
+            f"initdb cannot be given {arg}: the plugin chooses the directories, their modes and "
+            "the superuser, and replaces the conf files; use the node's settings, or write_file"
         )
     return "-".join([_RECIPE, *(f"{zlib.crc32(ascii(arg).encode()):08x}" for arg in initdb)])
 

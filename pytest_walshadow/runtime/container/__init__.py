@@ -6,7 +6,9 @@ from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.container.discovery import require_possible_engine
 
 
-def open_backend(major: int, *, download: bool, extensions: tuple[str, ...] = ()) -> Runtime:
+def open_backend(
+    major: int, *, download: bool, extensions: tuple[str, ...] = (), reuse: bool = True
+) -> Runtime:
     """Raises UnavailableError if there is no engine or no image, SetupError for a wrong image."""
     require_possible_engine()
 
@@ -19,7 +21,7 @@ def open_backend(major: int, *, download: bool, extensions: tuple[str, ...] = ()
         engine = on_failure.enter_context(contextlib.closing(Engine()))
         sweep(engine)
         runtime = ContainerRuntime(
-            engine, choose_image(engine, major, download=download, extensions=extensions)
+            engine, choose_image(engine, major, download=download, extensions=extensions), reuse
         )
         on_failure.pop_all()
     return runtime

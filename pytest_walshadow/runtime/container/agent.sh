@@ -7,7 +7,7 @@ newline='
 prepare() { # ROOT DISK_ROOT
     export LC_ALL=C
     umask 077
-    mkdir -p "$1/.jobs" "$1/.staging" "$1/.trash" "$2/.staging" && cd "$1"
+    mkdir -p "$1/.jobs" "$1/.staging" "$2/.staging" && cd "$1"
 }
 
 make_dir() { # DIRECTORY
@@ -26,18 +26,46 @@ is_roomy() { # PATH; whether its file system has a gigabyte free
     [ $(($(stat -f -c '%a * %S / 1073741824' -- "$1"))) -ge 1 ]
 }
 
-discard() { # PATH TRASH; when room is short, the next test may need it at once
-    if [ -d "$1" ] && is_roomy "$1" && mv -- "$1" "$2"; then in_background remove "$2"; else remove "$1"; fi
-}
-
 # Copies skip holes, which are most of a WAL segment. Only GNU's cp can make them.
 sparse_copy() { # FROM TO
     cp -Rp --sparse=always -- "$1" "$2" || { remove "$2" && cp -Rp -- "$1" "$2"; }
 }
 
-make_spare() { # FROM SPARE; SPARE.new exists until this has ended, and SPARE only if it is whole
-    sparse_copy "$1" "$2.new/copy" && mv -- "$2.new/copy" "$2"
+is_held() { # DIRECTORY; whether a process works in it, or has something in it open or mapped
+    { ls -l /proc/[0-9]*/cwd /proc/[0-9]*/fd/; cat /proc/[0-9]*/maps; } 2>/dev/null | grep -qF "$1"
+}
+
+# One line for each entry of the working directory: two words that describe it, then its name.
+# No time is trusted. WAL, and whatever is unusual, gets TAG, and so never matches another listing.
+describe() { # TAG
+    find . -name "*$newline*" -printf 'odd odd .\n' -o -type d -printf 'directory %m %p\n' \
+        -o -type f -perm 600 -links 1 ! -path './pg_wal/*' -exec cksum {} + \
+        -o -printf "$1 $1 %p\n"
+}
+
+# Needs GNU's utilities. If it fails, for that or any other reason, a new copy is made.
+restore() ( # ORIGINAL WORK; makes WORK/copy, which a test has used, equal to ORIGINAL again
+    ! is_held "$2/copy" && cd "$1" || exit
+    [ -e "$1.list" ] || { describe original >"$2/list" && mv "$2/list" "$1.list"; } || exit
+    cd "$2/copy" && describe used >../list || exit
+    grep -vFxf ../list "$1.list" >../missing
+    [ $? -le 1 ] && ! grep -q ^directory ../missing || exit
+    grep -vFxf "$1.list" ../list >../stale
+    [ $? -le 1 ] && cut -d ' ' -f 3- ../stale | xargs -r -d '\n' rm -rf -- || exit
+    cd "$1" && cut -d ' ' -f 3- "$2/missing" |
+        xargs -r -d '\n' cp -p --sparse=always --parents -t "$2/copy" --
+)
+
+make_spare() { # ORIGINAL SPARE REUSE; SPARE.new lasts until this ends, and SPARE appears whole
+    copy=$2.new/copy
+    $3 && restore "$1" "$2.new" || { remove "$copy" && sparse_copy "$1" "$copy"; } && mv "$copy" "$2"
     remove "$2.new"
+}
+
+recycle() { # USED ORIGINAL SPARE REUSE
+    [ -d "$1" ] && [ ! -L "$1" ] && is_roomy "$1" && mkdir "$3.new" || return
+    mv -- "$1" "$3.new/copy"
+    in_background make_spare "$2" "$3" "$4"
 }
 
 read_file() { # FILE OFFSET [LIMIT]; status 3 if there is none

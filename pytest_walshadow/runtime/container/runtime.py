@@ -1,7 +1,7 @@
 """One major's servers, in a container that lasts for the run unless something ends it.
 
-The container's shell (`agent.sh`) does what the supervisor does for local servers. It reuses no
-file: it makes new copies, and removes old ones, in the background.
+The container's shell (`agent.sh`) does what the supervisor does for local servers. In the
+background, it turns each used data directory into a spare for a later node.
 """
 
 import contextlib
@@ -28,11 +28,11 @@ from pytest_walshadow.runtime.container.shell import (
 )
 from pytest_walshadow.runtime.waits import poll
 
-_STAGING, _TRASH = ROOT / ".staging", ROOT / ".trash"
+_STAGING = ROOT / ".staging"
 _NO_SUCH_FILE = 3  # the status of read_file and peek_file
 _VERSION_TIMEOUT = 60.0
 _COPY_TIMEOUT = 600.0
-_MAX_SPARES_EACH, _MAX_SPARES = 2, 4
+_MAX_SPARES_EACH, _MAX_SPARES = 3, 6
 _MAX_SPARE_KILOBYTES = 128 * 1024
 
 
@@ -41,7 +41,8 @@ class ContainerRuntime:
     root = ROOT
     disk_root = DISK_ROOT
 
-    def __init__(self, engine: Engine, choice: Choice) -> None:
+    def __init__(self, engine: Engine, choice: Choice, reuse: bool) -> None:
+        self._reuse = "true" if reuse else "false"
         self.origin = choice.origin
         self.password = secrets.token_hex(16)
         self._engine = engine
@@ -49,6 +50,7 @@ class ContainerRuntime:
         self._serial = itertools.count(1)
         self._is_small: dict[PurePosixPath, bool] = {}  # of each template and cloned directory
         self._spares: dict[PurePosixPath, PurePosixPath] = {}  # and the original of each
+        self._clones: dict[PurePosixPath, PurePosixPath] = {}  # likewise
         self.containers = ContainerGroup(engine, choice)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.containers.close)
@@ -172,47 +174,48 @@ class ContainerRuntime:
 
     def clone(self, original: PurePosixPath, target: PurePosixPath) -> None:
         self.make_dir(target.parent)
-        spare = self._next_spare(original) if target.is_relative_to(ROOT) else None
-        if not (spare and self._move_when_made(spare, target)):
+        spare = self._take_spare(original, target) if target.is_relative_to(ROOT) else None
+        if not spare or self._ask(command("mv", self._when_made(spare), target)).status:
             self.copy_tree(original, target)
 
-    def _next_spare(self, original: PurePosixPath) -> PurePosixPath | None:
-        """Take a spare and order another. Most snapshots are cloned only once, and get none."""
+    def _take_spare(self, original: PurePosixPath, target: PurePosixPath) -> PurePosixPath | None:
+        """With too few under way, None: one more copy now spares every later test the wait."""
         with self._lock:
             if original not in self._is_small:
                 size = self._ask(command("du", "-sk", original)).output.split()[0]
                 self._is_small[original] = size.isdigit() and int(size) <= _MAX_SPARE_KILOBYTES
+            self._clones[target] = original
+            spares = self._spares_of(original)
+            if not spares or (len(spares) == 1 and not self._is_made(spares[0])):
                 return None
-            while self._is_small[original] and len(self._spares_of(original)) <= _MAX_SPARES_EACH:
-                self._spares[new := ROOT / f".spare{next(self._serial)}"] = original
-                making = command("in_background", "make_spare", original, new)
-                self._ask(f"mkdir {new}.new && {making}")
-            if spare := next(iter(self._spares_of(original)), None):
-                del self._spares[spare]
-            self._drop(list(self._spares)[:-_MAX_SPARES])
-            return spare
+            del self._spares[spares[0]]
+            return spares[0]
 
     def _spares_of(self, original: PurePosixPath) -> list[PurePosixPath]:
         return [spare for spare, source in self._spares.items() if source == original]
 
-    def _move_when_made(self, spare: PurePosixPath, target: PurePosixPath) -> bool:
-        poll(lambda: self._ask(f"[ -e {spare}.new ]").status, _COPY_TIMEOUT)
-        return not self._ask(command("mv", spare, target)).status
+    def _is_made(self, spare: PurePosixPath) -> bool:
+        return bool(self._ask(f"[ -e {spare}.new ]").status)
 
-    def _drop(self, spares: list[PurePosixPath]) -> None:
-        for spare in spares:
-            del self._spares[spare]
-            if self._move_when_made(spare, _TRASH / spare.name):
-                self._ask(command("in_background", "remove", _TRASH / spare.name))
+    def _when_made(self, spare: PurePosixPath) -> PurePosixPath:
+        poll(lambda: self._is_made(spare), _COPY_TIMEOUT)
+        return spare
 
     def remove(self, path: PurePosixPath) -> None:
         with contextlib.suppress(ContainerLost), self._lock:
-            self._is_small.pop(path, None)
-            self._drop(self._spares_of(path))
-            if path.parent == ROOT:
-                self._ask(command("discard", path, _TRASH / str(next(self._serial))))
-            else:
-                self._ask(command("remove", path))
+            original = self._clones.pop(path / "data", None)
+            is_wanted = original and len(self._spares_of(original)) < _MAX_SPARES_EACH
+            if original and is_wanted and self._is_small.get(original):
+                spare = ROOT / f".spare{next(self._serial)}"
+                recycling = command("recycle", path / "data", original, spare, self._reuse)
+                if not self._ask(recycling).status:
+                    self._spares[spare] = original
+            for spare in {*self._spares_of(path), *list(self._spares)[:-_MAX_SPARES]}:
+                del self._spares[spare]
+                self._ask(command("remove", self._when_made(spare)))
+            if self._is_small.pop(path, False):
+                self._ask(command("remove", f"{path}.list"))
+            self._ask(command("remove", path))
 
     def open_endpoint(self, tcp: bool = False) -> Endpoint:
         with self._lock:
