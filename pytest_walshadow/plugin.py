@@ -35,7 +35,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     if config.pluginmanager.has_plugin("dsession"):
-        from pytest_walshadow.harness.controller import Controller
+        from pytest_walshadow.harness.workers import Controller
 
         config.pluginmanager.register(Controller(config), "walshadow-controller")
 

@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_walshadow.errors import SetupError, UnavailableError, WalshadowError
-from pytest_walshadow.harness import options, shipping
-from pytest_walshadow.harness.failures import Failures
+from pytest_walshadow.harness import options, workers
 from pytest_walshadow.harness.marker import config_exists, major_of, read_marker
-from pytest_walshadow.harness.orphan import OrphanWatch
-from pytest_walshadow.harness.summary import Summary, attach
+from pytest_walshadow.harness.summary import ReportNotes, RunSummary, attach
 from pytest_walshadow.harness.tracebacks import hide_our_frames, mask_report
 from pytest_walshadow.majors import label
+from pytest_walshadow.runtime.base import NO_SPACE_REMEDY
 from pytest_walshadow.runtime.pool import BackendChoice, ServerPool
 from pytest_walshadow.runtime.waits import DEFAULT_TIMEOUT
-from pytest_walshadow.runtime.workspace import disk_parent
 
 if TYPE_CHECKING:
+    from pytest_walshadow.harness.failures import Failures
     from pytest_walshadow.runtime.factory import ClusterFactory
 
 _NAME = "walshadow-run"
@@ -34,14 +33,25 @@ class Run:
         self._options = chosen = config.stash[options.KEY]
         self._is_worker = hasattr(config, "workerinput")
         self._teardown = contextlib.ExitStack()
-        config.add_cleanup(self._teardown.close)
+        config.add_cleanup(self._close)
         self.pool = self._open_pool(chosen.backend)
-        self.failures = Failures(keep=chosen.keep)
-        self._servers: dict[str, str] = {}
+        self._header: dict[str, str] = {}
+        self._servers: dict[int | None, str] = {}
         self._fatal_error: str | None = None
-        self._teardown.callback(self.failures.close)
-        if self._is_worker:
-            config.pluginmanager.register(OrphanWatch(config))
+        if workers.is_child_of_controller(config):
+            # xdist ends an orphaned worker too, but only after 5 s, or 15 s if SIGINT is ignored.
+            self.pool.supervisor.end_with_parent()
+
+    @cached_property
+    def failures(self) -> Failures:
+        from pytest_walshadow.harness.failures import Failures
+
+        return Failures(keep=self._options.keep)
+
+    def _close(self) -> None:
+        with self._teardown:
+            if "failures" in vars(self):
+                self.failures.close()
 
     @classmethod
     def of(cls, config: pytest.Config) -> Run:
@@ -56,12 +66,16 @@ class Run:
             download=not self._options.no_download,
             timeout=self._options.timeout or DEFAULT_TIMEOUT,
             scratch=scratch,
+            reuse=not self._options.no_reuse,
+            extensions=self._options.extensions,
         )
         return self._teardown.enter_context(pool)
 
     @cached_property
     def disk_pool(self) -> ServerPool:
         """Local servers on a real disk, for the tests that throttle one."""
+        from pytest_walshadow.runtime.workspace import disk_parent
+
         return self._open_pool("local", disk_parent())
 
     def postgres_for(self, request: pytest.FixtureRequest, major: int) -> ClusterFactory:
@@ -76,7 +90,7 @@ class Run:
 
     @cached_property
     def config_path(self) -> str | None:
-        return shipping.local_path(self._config, self._options.config)
+        return workers.local_path(self._config, self._options.config)
 
     def prepare(self, items: Sequence[pytest.Item]) -> None:
         """Get the servers that these tests need, and mark the tests that must be skipped."""
@@ -88,20 +102,23 @@ class Run:
             self._require_config()
             found = [self._find_server(major, by_major[major]) for major in sorted(by_major)]
             if found and not any(found):
-                self.pool.select(None)  # raises, unless some other major can be had
+                self.pool.select(None)  # raises, unless some other major is available
         except SetupError as error:
             self._fatal_error = f"walshadow: {error}"
             if not self._is_worker:  # a worker's reports carry it to the controller
                 raise pytest.UsageError(self._fatal_error) from None
         if not self._is_worker:
-            self._config.pluginmanager.register(Summary(self._config, self._servers))
+            self._config.pluginmanager.register(RunSummary(self._config, self._header))
+        # Imported while the supervisor starts, and before a test can mock what these modules use.
+        import pytest_walshadow.harness.failures
+        import pytest_walshadow.shadow.pair  # noqa: F401
 
     def _require_config(self) -> None:
         """A mistyped option is one error, not one for each test."""
         if self.config_path and not config_exists(self.config_path):
             raise SetupError(
                 f"--walshadow-config (ini key walshadow_config): there is no file "
-                f"{self.config_path}, and no .d folder of fragments beside it; check the path"
+                f"{self.config_path}, and no .d directory of fragments beside it; check the path"
             )
 
     def _find_server(self, major: int, items: list[pytest.Item]) -> bool:
@@ -110,16 +127,17 @@ class Run:
         except UnavailableError as error:
             if self._options.majors:
                 raise
-            self._servers[label(major)] = f"skipped: {error}"
+            self._header[label(major)] = f"skipped: {error}"
             for item in items:
                 item.add_marker(pytest.mark.skip(reason=str(error)))
             return False
-        backend = postgres.runtime
-        self._servers[label(major)] = f"{backend.version}, {backend.kind} ({backend.origin})"
-        for item in items:
+        runtime = postgres.runtime
+        self._header[label(major)] = f"{runtime.version}, {runtime.kind} ({runtime.origin})"
+        self._servers[major] = f"{runtime.version} {runtime.kind}"
+        for item in () if self._options.no_junit_properties else items:
             item.user_properties += [
-                ("postgresql_version", backend.version),
-                ("walshadow_backend", backend.kind),
+                ("postgresql_version", runtime.version),
+                ("walshadow_backend", runtime.kind),
             ]
         return True
 
@@ -127,7 +145,8 @@ class Run:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self._fatal_error:
             raise SetupError(self._fatal_error)
-        if major_of(item):
+        if major := major_of(item):
+            self.pool.end_early_starts(spared=major)
             read_marker(item)  # a faulty marker fails even a test whose fixtures ignore it
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -140,23 +159,33 @@ class Run:
         error = call.excinfo.value if call.excinfo and call.when == "setup" else None
         if isinstance(error, WalshadowError):
             report.longrepr = f"{type(error).__name__}: {error}"
-        has_servers = major_of(item) or "_walshadow_run" in getattr(item, "fixturenames", ())
+        major = major_of(item)
+        has_servers = major or "_walshadow_run" in getattr(item, "fixturenames", ())
         if report.failed and has_servers:
             from pytest_walshadow.settings import SettingsError
 
             mask_report(report)
+            said = str(call.excinfo.value) if call.excinfo else ""
+            if "No space left on device" in said and NO_SPACE_REMEDY not in said:
+                report.sections.append(("walshadow: the disk is full", NO_SPACE_REMEDY))
             if not isinstance(error, SettingsError):  # no server has seen those settings
                 self.failures.explain(report)
         self.failures.forget_failed_pair()
-        kept = self.failures.take_kept_notes()
-        attach(report, major_of(item), self._servers, kept, self._fatal_error)
+        notes = ReportNotes(
+            major=major,
+            server=self._servers.get(major),
+            header=self._header,
+            kept=self.failures.take_kept_notes(),
+            fatal_error=self._fatal_error,
+        )
+        attach(report, notes)
         return report
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
         # After this hook xdist gives a worker 5 s, and on a busy disk removal takes longer.
         if self._is_worker:
-            self._teardown.close()
+            self._close()
 
 
 def _is_skipped(item: pytest.Item) -> bool:

@@ -14,7 +14,7 @@ import pytest
 
 from pytest_walshadow.conform.baseline import Baseline
 from pytest_walshadow.errors import WalshadowError
-from pytest_walshadow.harness import options, shipping
+from pytest_walshadow.harness import options, workers
 from pytest_walshadow.majors import VERSIONS_DIR
 from pytest_walshadow.subjects.subject import DEFAULT_TIMEOUT, Subject
 
@@ -38,7 +38,7 @@ def subject(config: pytest.Config) -> Subject:
 
 
 def baseline(config: pytest.Config) -> Baseline:
-    path = shipping.local_path(config, config.stash[options.KEY].baseline)
+    path = workers.local_path(config, config.stash[options.KEY].baseline)
     with _as_usage_error():
         return Baseline.load(path) if path else Baseline()
 

@@ -49,7 +49,7 @@ def _is_ours(entry: TracebackType) -> bool:
 
 def _is_node(entry: TracebackType) -> bool:
     """A call of `sql` or `show`."""
-    return _module(entry) == "pytest_walshadow.nodes.node"
+    return _module(entry).startswith("pytest_walshadow.nodes.")
 
 
 def mask_report(report: pytest.TestReport) -> None:

@@ -8,6 +8,7 @@ from typing import Literal
 from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.majors import MAJORS, require_supported
 from pytest_walshadow.runtime.base import Runtime
+from pytest_walshadow.runtime.container import open_backend
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.installs import find_install
 from pytest_walshadow.runtime.local import LocalRuntime
@@ -46,7 +47,6 @@ class ServerPool:
         self._reuse = reuse
         self._extensions = extensions
         self.supervisor = Supervisor(scratch, reuse=reuse)
-        self.workspace = self.supervisor  # TEMPORARY ALIAS
         self._outcomes: dict[int, ClusterFactory | SetupError] = {}
         self._exit_stack = contextlib.ExitStack()
         self._exit_stack.callback(self.supervisor.close)
@@ -119,9 +119,6 @@ class ServerPool:
                 ) from None
 
     def _open_container(self, major: int) -> Runtime:
-        # Not at the top: the engine's client takes longer to import than a pair takes to start.
-        from pytest_walshadow.runtime.container import open_backend
-
         return open_backend(
             major, download=self._download, extensions=self._extensions, reuse=self._reuse
         )

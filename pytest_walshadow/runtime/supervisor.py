@@ -81,8 +81,6 @@ class Supervisor:
         """A private directory, removed at the end."""
         return Path(self.call("root", "clusters")).parent
 
-    folder = directory  # TEMPORARY ALIAS
-
     def remove_when_done(self, path: Path) -> None:
         """Have an empty directory removed once the programs have ended. Call before making it."""
         self.call("remove_when_done", str(path))

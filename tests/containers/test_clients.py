@@ -34,4 +34,4 @@ def test_a_copy_in_which_a_program_still_works_is_not_reused(contained):
 def test_a_folder_that_a_test_locked_is_removed(contained):
     with contained.cluster("locked") as cluster:
         contained.runtime.run("sh", ["-c", "chmod 0 pg_wal"], timeout=60, cwd=cluster.data_dir)
-    assert cluster.folder.name not in contained.runtime.list_dir(contained.runtime.root)
+    assert cluster.directory.name not in contained.runtime.list_dir(contained.runtime.root)

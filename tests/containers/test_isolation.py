@@ -12,7 +12,8 @@ import pytest
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.runtime.container.images import built_image
 from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
-from tests.containers.support import MAJOR, containers_of, main_container, replay_one_row
+from tests.containers.support import FLAGS, MAJOR, containers_of, main_container, replay_one_row
+from tests.plugin.test_isolation import run_hostile_tests
 from tests.support import eventually
 
 
@@ -138,3 +139,7 @@ def test_a_full_container_is_one_clear_error(open_postgres, monkeypatch):
                 postgres.runtime.write(postgres.runtime.root, {"file": b"text"})
             sh(postgres, "rm filler")
         replay_one_row(postgres)
+
+
+def test_each_pair_is_fresh_whatever_came_before(engine, project):
+    run_hostile_tests(project, *FLAGS)

@@ -1,5 +1,7 @@
 """The runtime that runs servers in a container."""
 
+# ruff: noqa: PLC0415
+
 import contextlib
 
 from pytest_walshadow.runtime.base import Runtime
@@ -12,6 +14,7 @@ def open_backend(
     """Raises UnavailableError if there is no engine or no image, SetupError for a wrong image."""
     require_possible_engine()
 
+    # The engine's client is slow to import, and most machines without an engine stop above.
     from pytest_walshadow.runtime.container.engine import Engine
     from pytest_walshadow.runtime.container.images import choose_image
     from pytest_walshadow.runtime.container.leftovers import sweep

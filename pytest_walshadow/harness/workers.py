@@ -1,0 +1,81 @@
+"""What passes between xdist's controller and its workers, which may be on another machine."""
+
+from __future__ import annotations
+
+import os
+import platform
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_walshadow.harness import options
+from pytest_walshadow.harness.summary import RunSummary, notes_of
+
+_MAX_FILE_BYTES = 16 * 1024**2  # a larger one is refused by whatever reads it
+
+
+class Controller:
+    """The controller's part. It collects nothing and starts nothing: workers do."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._summary: RunSummary | None = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        chosen = self._config.stash[options.KEY]
+        paths = (chosen.config, chosen.baseline)
+        node.workerinput[options.WORKER_INPUT] = {
+            "options": chosen._asdict(),
+            "files": {path: _read_with_fragments(path) for path in paths if path},
+            "controller": [platform.node(), os.getpid()],
+        }
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        notes = notes_of(report)
+        if notes and notes["fatal_error"]:
+            raise pytest.UsageError(notes["fatal_error"])
+        if notes and not self._summary:
+            self._summary = RunSummary(self._config, notes["header"])
+            self._summary.pytest_runtest_logreport(report)
+            self._config.pluginmanager.register(self._summary)
+            if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
+                for line in self._summary.pytest_report_collectionfinish():
+                    terminal.write_line(line)
+
+
+def _received(config: pytest.Config) -> dict[str, Any]:
+    return dict(getattr(config, "workerinput", {}).get(options.WORKER_INPUT, {}))
+
+
+def is_child_of_controller(config: pytest.Config) -> bool:
+    return _received(config).get("controller") == [platform.node(), os.getppid()]
+
+
+def local_path(config: pytest.Config, path: str | None) -> str | None:
+    """`path` itself, or on a worker that does not see the controller's file there, a copy."""
+    sent = _received(config).get("files", {}).get(path)
+    if path is None or not sent or sent == _read_with_fragments(path):
+        return path
+    directory = tempfile.TemporaryDirectory(prefix="walshadow-files-")
+    config.add_cleanup(directory.cleanup)
+    for name, content in sent.items():
+        copy = Path(directory.name, name)
+        copy.parent.mkdir(exist_ok=True)
+        copy.write_bytes(content)
+    return str(Path(directory.name, Path(path).name))
+
+
+def _read_with_fragments(path: str) -> dict[str, bytes]:
+    """Nothing if any part is unfit: the worker then meets the fault itself, and explains it."""
+    base = Path(path)
+    try:
+        files = [base] * base.exists() + sorted(base.with_suffix(".d").glob("*.toml"))
+        if all(file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES for file in files):
+            return {str(file.relative_to(base.parent)): file.read_bytes() for file in files}
+    except (OSError, ValueError):
+        pass
+    return {}
