@@ -176,6 +176,8 @@ class Finder:
     def _kind_of(self, name: str, sample: bytes) -> str:
         """Raises NotAConfiguration for a file that is plainly something else."""
         name = name.lower()
+        if name == MAIN_FILE and b"{{" not in sample and b"{%" not in sample:
+            return "conf"  # the commonest case, which is spared the compiling of patterns
         for pattern, reason in _OTHER_BY_NAME.items():
             if re.fullmatch(pattern, name):
                 raise (UnknownLayout if reason == _TEMPLATE else NotAConfiguration)(reason)

@@ -15,7 +15,7 @@ from pytest_walshadow.output import shown
 _FILES = ("walshadow.toml", "pyproject.toml")
 _TYPES = {"ignore": list, "exclude": list, "strict": bool, "pg": str, "root": str}
 _EXAMPLES = {list: '["a", "b"]', bool: "true", str: "a string"}
-_COMMENT = re.compile(rb"(?:#|--)[ \t]*walshadow:[ \t]*ignore\[([^\]\n]{0,500})\]")
+_COMMENT = rb"(?:#|--)[ \t]*walshadow:[ \t]*ignore\[([^\]\n]{0,500})\]"
 
 
 class Project(NamedTuple):
@@ -110,7 +110,7 @@ def ignored_by_line(content: bytes) -> dict[int, set[str]]:
     """The codes that each line's comment ignores."""
     found: dict[int, set[str]] = {}
     line, position = 1, 0
-    for match in _COMMENT.finditer(content):
+    for match in re.finditer(_COMMENT, content):
         line += content.count(b"\n", position, match.start())
         position = match.start()
         found.setdefault(line, set()).update(match[1].decode("latin-1").replace(",", " ").split())
