@@ -1,6 +1,7 @@
 """Whole runs of pytest and of walshadow-conf. Each function returns our seconds and the peer's."""
 
 import shutil
+import statistics
 
 from benchmarks.model import sample_conf
 from benchmarks.sandbox import MAJOR, Sandbox, medians, race
@@ -28,6 +29,98 @@ _TESTGRES_PAIR = f"""
                 replica.catchup()
                 assert replica.execute("select n from t") == [(1,)]
 """
+_OUR_CASCADE = """
+    def test_it(shadow_source, n):
+        middle = shadow_source.standby()
+        last = middle.standby()
+        shadow_source.sql("create table t as select 1 as n")
+        last.catch_up()
+        shadow_source.stop("immediate")
+        middle.promote()
+        middle.sql("insert into t values (2)")
+        last.catch_up()
+        assert last.sql("select n from t") == [(1,), (2,)]
+"""
+# testgres cannot catch up with an upstream that is a standby, so it polls for the rows.
+_TESTGRES_CASCADE = """
+    import testgres
+
+    def test_it(n):
+        def await_rows(count):
+            query = f"select count(*) = {count} from t"
+            last.poll_query_until(query, sleep_time=0.01, suppress={Exception})
+
+        with (
+            testgres.get_new_node().init(allow_streaming=True).start() as primary,
+            primary.replicate().start() as middle,
+            middle.replicate().start() as last,
+        ):
+            primary.execute("create table t as select 1 as n")
+            await_rows(1)
+            primary.stop(["-m", "immediate"])
+            middle.promote()
+            middle.execute("insert into t values (2)")
+            await_rows(2)
+            assert last.execute("select n from t") == [(1,), (2,)]
+"""
+_SCHEMA = """
+    SCHEMA = "".join(
+        f"create table t{n} (id bigserial primary key, name text unique, made timestamptz);"
+        for n in range(60)
+    )
+"""
+_OUR_MIGRATED = f"""{_SCHEMA}
+    import pytest
+
+    @pytest.fixture(scope="session")
+    def migrated(node_factory):
+        with node_factory() as node:
+            node.sql(SCHEMA)
+            return node.backup()
+
+    pytestmark = pytest.mark.shadow(backup="migrated")
+"""
+_PEER_MIGRATED = f"""{_SCHEMA}
+    import psycopg
+    from pytest_postgresql import factories
+
+    def migrate(**address):
+        with psycopg.connect(**address) as connection:
+            connection.execute(SCHEMA)
+
+    server = factories.postgresql_proc(load=[migrate])
+    postgresql = factories.postgresql("server")
+"""
+_OUR_QUERY = """
+    def test_it(shadow_source, n):
+        assert shadow_source.sql("{}") == [(1,)]
+"""
+_PEER_QUERY = """
+    def test_it(postgresql, n):
+        assert postgresql.execute("{}").fetchall() == [(1,)]
+"""
+_INSERT = "insert into t59 (name) values ('x') returning id"
+_PAIR_BODY = """
+    def test_it(shadow, n):
+        shadow.source.sql("create table t as select 1 as n")
+        shadow.catch_up()
+        assert shadow.sql("select n from t") == [(1,)]
+"""
+# Repeats the test, and records the mean time from one's start to the next's once all is warm.
+_TIMING_PLUGIN = """
+    import pathlib, time
+
+    starts = []
+
+    def pytest_generate_tests(metafunc):
+        metafunc.parametrize("n", range({repeats} + 4))
+
+    def pytest_runtest_logstart():
+        starts.append(time.perf_counter())
+
+    def pytest_sessionfinish():
+        pathlib.Path("seconds").write_text(str((starts[-1] - starts[3]) / {repeats}))
+"""
 
 
 def pair(sandbox: Sandbox) -> tuple[float, float]:
@@ -52,6 +145,50 @@ def one_test(sandbox: Sandbox) -> tuple[float, float]:
         sandbox.command("pytest-postgresql", "pytest", pg_ctl, "test_peer_one.py"),
         rounds=15,
     )
+
+
+def one_more_primary(sandbox: Sandbox) -> tuple[float, float]:
+    """A whole primary for each test, against a database for each test."""
+    ours, theirs = (template.format("select 1") for template in (_OUR_QUERY, _PEER_QUERY))
+    return _one_more_test(sandbox, ours, "pytest-postgresql", theirs)
+
+
+def migrated(sandbox: Sandbox) -> tuple[float, float]:
+    """A primary from a backup with 60 tables, against a database from a template."""
+    ours = _OUR_MIGRATED + _OUR_QUERY.format(_INSERT)
+    theirs = _PEER_MIGRATED + _PEER_QUERY.format(_INSERT)
+    return _one_more_test(sandbox, ours, "pytest-postgresql", theirs)
+
+
+def pair_from_backup(sandbox: Sandbox) -> tuple[float, float]:
+    """A pair with 60 tables, against a bare pair."""
+    return _one_more_test(sandbox, _OUR_MIGRATED + _PAIR_BODY, "walshadow", _PAIR_BODY)
+
+
+def cascade(sandbox: Sandbox) -> tuple[float, float]:
+    """Three nodes in a row, and a failover to the second."""
+    return _one_more_test(sandbox, _OUR_CASCADE, "testgres", _TESTGRES_CASCADE, repeats=8)
+
+
+def _one_more_test(
+    sandbox: Sandbox, ours: str, peer: str, theirs: str, repeats: int = 40
+) -> tuple[float, float]:
+    """What a test adds to a run that is under way: the medians of three interleaved rounds."""
+    flags = {
+        "walshadow": [_ONE_MAJOR],
+        "pytest-postgresql": [f"--postgresql-exec={sandbox.bindir / 'pg_ctl'}"],
+    }
+    sandbox.write("repeated/conftest.py", _TIMING_PLUGIN.format(repeats=repeats))
+
+    def seconds(environment: str, file: str, test: str) -> float:
+        sandbox.write(file, test)
+        sandbox.command(environment, "pytest", *flags.get(environment, ()), file)()
+        return float((sandbox.home / "seconds").read_text())
+
+    sides = [("walshadow", "repeated/test_ours.py", ours), (peer, "repeated/test_peer.py", theirs)]
+    rounds = [[seconds(*side) for side in sides] for _ in range(3)]
+    our_seconds, peer_seconds = map(statistics.median, zip(*rounds, strict=True))
+    return our_seconds, peer_seconds
 
 
 def unrelated(sandbox: Sandbox, without: str) -> tuple[float, float]:

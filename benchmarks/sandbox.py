@@ -4,6 +4,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Sequence
@@ -12,11 +13,13 @@ from pathlib import Path
 from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.runtime.account import server_account
 from pytest_walshadow.runtime.installs import find_install
+from pytest_walshadow.runtime.workspace import default_parent
 
 MAJOR = 18
 REPO = Path(__file__).parent.parent
 
 _TIMEOUT = 900
+_SYSTEM_PYTHON = "/usr/bin/python3"
 _PACKAGES = {
     "walshadow": [str(REPO)],
     "walshadow's dependencies": [str(REPO)],
@@ -27,25 +30,34 @@ _PACKAGES = {
 
 
 class Sandbox:
-    """The peers refuse root, so both sides run as the server's account."""
+    """Both sides run as the server's account, since the peers refuse root.
 
-    def __init__(self, folder: Path) -> None:
-        folder.chmod(0o755)
-        self._folder = folder
+    They also keep their clusters on one file system: the one that the plugin would choose.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        directory.chmod(0o755)
+        self._directory = directory
         self._account = server_account()
-        self.home = folder / "home"
+        self.home = directory / "home"
         self.home.mkdir()
         self._account.give(self.home)
+        self._scratch = tempfile.TemporaryDirectory(prefix="ws-bench-", dir=default_parent())
+        self._account.give(Path(self._scratch.name))
         bindirs = {major: find_install(major, download=True).bindir for major in MAJORS}
         self.bindir = bindirs[MAJOR]
         self._env = {
             "HOME": str(self.home),
             "PATH": os.pathsep.join([str(self.bindir), os.defpath]),
+            "TMPDIR": self._scratch.name,
             "PG_BIN": str(self.bindir),
             "PYTHONPYCACHEPREFIX": str(self.home / "bytecode"),  # the environments are read-only
             "LC_ALL": "C.UTF-8",
             **{f"WALSHADOW_PG{major}_BINDIR": str(path) for major, path in bindirs.items()},
         }
+
+    def close(self) -> None:
+        self._scratch.cleanup()
 
     def write(self, name: str, text: str) -> None:
         (self.home / name).parent.mkdir(exist_ok=True)
@@ -73,9 +85,10 @@ class Sandbox:
         return run
 
     def _environment(self, name: str) -> Path:
-        venv = self._folder / f"venv{list(_PACKAGES).index(name)}"
+        venv = self._directory / f"venv{list(_PACKAGES).index(name)}"
         if not venv.exists():
-            _uv("venv", "--python", sys.executable, str(venv))
+            is_reachable = self._account.can_reach(Path(sys.executable).resolve())
+            _uv("venv", "--python", sys.executable if is_reachable else _SYSTEM_PYTHON, str(venv))
             install = ("install", "--reinstall-package", "pytest-walshadow")
             _uv("pip", *install, "--python", str(venv), *_PACKAGES[name])
             if name == "walshadow's dependencies":

@@ -50,7 +50,7 @@ def version_fixture(majors: tuple[int, ...] | None) -> object:
 def _needs_each_major(metafunc: pytest.Metafunc, fixture: str, seen: set[str]) -> bool:
     seen.add(fixture)
     manager: Any = metafunc.config.pluginmanager.get_plugin("funcmanage")
-    definitions = manager.getfixturedefs(fixture, metafunc.definition) or ()
+    definitions = [*(manager.getfixturedefs(fixture, metafunc.definition) or ())]
     if fixture == "shadow_version":
         return bool(definitions[-1].params)  # a project may override it with one major
     needed = {name for definition in definitions for name in definition.argnames}

@@ -1,9 +1,12 @@
 """A node's postgresql.conf: composing it, changing it, and making a change live by a reload."""
 
+import functools
+import os
 import re
 import signal
 from collections.abc import Mapping
 from dataclasses import fields
+from datetime import datetime
 from typing import Any
 
 from pytest_walshadow import guc
@@ -45,8 +48,12 @@ def checked(settings: Mapping[str, Any] | None, version: int) -> dict[str, Any]:
             f"{', '.join(reserved)} cannot be set, because the plugin decides where a node listens "
             "and keeps its files; reach it by its url(), and pass tcp=True if you need a port"
         )
-    guc.render({name: value for name, value in settings.items() if value is not None})
-    return dict(settings)
+    plain = {
+        name: str(value) if isinstance(value, datetime | os.PathLike) else value
+        for name, value in settings.items()
+    }
+    guc.render({name: value for name, value in plain.items() if value is not None})
+    return plain
 
 
 def primary_defaults(cluster: Cluster) -> str:
@@ -115,6 +122,18 @@ def read(cluster: Cluster) -> str:
     """postgresql.conf, then what ALTER SYSTEM wrote, as the server reads them."""
     parts = [cluster.read(MAIN), re.sub(r"(?m)^#.*\n", "", cluster.read(AUTO))]
     return "".join(part.removesuffix("\n") + "\n" for part in parts if part)
+
+
+def primary_conninfo(cluster: Cluster) -> str:
+    """What the node's own two files say. This is asked often, so only those lines are parsed."""
+    files = (cluster.runtime.peek(cluster.data_dir / name) or b"" for name in (MAIN, AUTO))
+    lines = re.findall(rb"(?im)^[ \t]*primary_conninfo\b.*", b"\n".join(files))
+    return _value_of(lines[-1], cluster.major) if lines else ""
+
+
+@functools.lru_cache(maxsize=64)
+def _value_of(line: bytes, version: int) -> str:
+    return "".join(values(line.decode(errors="surrogateescape"), version).values())
 
 
 def encoded(text: str) -> bytes:

@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, final
 
 from pytest_walshadow.errors import ServerError, SetupError
@@ -31,16 +31,17 @@ class Link(Address):
     """
 
     def __init__(self, factory: ClusterFactory, target: Cluster, stack: contextlib.ExitStack):
-        self.target = target
+        self._target = target
         self._stack = stack
         self._state = "open"
+        self._endpoints: list[Endpoint] = []
         self._lock = threading.Lock()
         self._channel, far_end = socket.socketpair()
         stack.enter_context(self._channel).settimeout(target.timeout)
         with far_end:
             command = [sys.executable, "-I", "-S", str(_RELAY)]
             stdio = (far_end.fileno(),) * 3
-            relay = factory.supervisor.start(command, cwd="/", env={}, stdio=stdio)
+            relay = factory.supervisor.start(command, cwd="/", stdio=stdio)
         stack.callback(relay.kill_tree)
         self._replies = stack.enter_context(self._channel.makefile("rb"))
         client = target.endpoint.client
@@ -51,7 +52,7 @@ class Link(Address):
             super().__init__({"host": str(self._socket.socket_dir), "port": str(self._socket.port)})
 
     def __repr__(self) -> str:
-        return f"<Link to {self.target.title}, {self._state}>"
+        return f"<Link to {self._target.title}, {self._state}>"
 
     @property
     def state(self) -> str:
@@ -61,9 +62,14 @@ class Link(Address):
     @property
     def conninfo(self) -> str:
         """How a node reaches the link's node through it, as in `CREATE SUBSCRIPTION`."""
-        if self.target.runtime.kind == "local":
+        if self._target.runtime.kind == "local":
             return node_conninfo(self._socket)
-        return node_conninfo(self._tunnel, password=self.target.runtime.password)
+        return node_conninfo(self._tunnel, password=self._target.runtime.password)
+
+    def listens_at(self, host: str, port: int) -> bool:
+        """For the plugin: whether a connection to this address goes through the link."""
+        sockets = [(str(endpoint.socket_dir), endpoint.port) for endpoint in self._endpoints]
+        return (host, port) in [(self.host, self.port), *sockets]
 
     def cut(self) -> None:
         """Reset every connection, and refuse new ones."""
@@ -88,7 +94,7 @@ class Link(Address):
         self._state = state
 
     def _ask(self, *request: object) -> Any:
-        self.target.require_open()
+        self._target.require_open()
         with self._lock:
             try:
                 self._channel.sendall(json.dumps(request).encode() + b"\n")
@@ -98,33 +104,34 @@ class Link(Address):
                 said = (reply + self._replies.read()).decode(errors="replace")
             except OSError as error:
                 said = str(error)
-        raise ServerError(f"the link to {self.target.title} has failed: {said or 'it has ended'}")
+        raise ServerError(f"the link to {self._target.title} has failed: {said or 'it has ended'}")
 
     def _open_endpoint(self) -> Endpoint:
-        self.target.require_open()
-        endpoint = self.target.runtime.open_endpoint()
-        self._stack.callback(self.target.runtime.close_endpoint, endpoint)
+        self._target.require_open()
+        endpoint = self._target.runtime.open_endpoint()
+        self._stack.callback(self._target.runtime.close_endpoint, endpoint)
+        self._endpoints.append(endpoint)
         return endpoint
 
     @cached_property
     def _socket(self) -> Endpoint:
         """A local node's way in: a socket on which the relay itself listens."""
         endpoint = self._open_endpoint()
-        self._ask("listen", _socket_path(endpoint), _socket_path(self.target.endpoint))
+        self._ask("listen", _socket_path(endpoint), _socket_path(self._target.endpoint))
         return endpoint
 
     @cached_property
     def _tunnel(self) -> Endpoint:
         """The way in for a node in a container: a socket that leads out to the relay."""
-        runtime, timeout = self.target.runtime, self.target.timeout
+        runtime, timeout = self._target.runtime, self._target.timeout
         if runtime.run("sh", ["-c", "command -v perl"], timeout=timeout).status:
             raise SetupError(
                 f"a link between two nodes in a container needs perl, which {runtime.origin} "
                 "lacks; use an image that has it, such as the Debian-based official ones"
             )
         endpoint, token = self._open_endpoint(), secrets.token_hex(16)
-        path = endpoint.socket_dir / Path(_socket_path(endpoint)).name
-        log = self.target.directory / "tunnel.log"
+        path = PurePosixPath(_socket_path(endpoint))
+        log = self._target.directory / "tunnel.log"
         args = ["-e", _TUNNEL.read_text(encoding="ascii"), str(path), str(endpoint.port)]
         tunnel = runtime.spawn("perl", args, log=log, env={"TOKEN": token}, endpoint=endpoint)
         self._stack.callback(runtime.remove, path)
@@ -132,11 +139,11 @@ class Link(Address):
         wait_until(
             lambda: path.name in runtime.list_dir(path.parent),
             timeout=timeout,
-            what=f"the link to {self.target.title} to listen in its container",
+            what=f"the link to {self._target.title} to listen in its container",
             diagnose=lambda: (runtime.read(log) or b"").decode(errors="replace"),
         )
-        ports = (int(one.client["port"]) for one in (endpoint, self.target.endpoint))
-        self._ask("tunnel", next(ports), token, next(ports))
+        target_port = int(self._target.endpoint.client["port"])
+        self._ask("tunnel", int(endpoint.client["port"]), token, target_port)
         return endpoint
 
 

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.sql import SQL
 
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.nodes import backups, conf, subscriptions, wal
+from pytest_walshadow.nodes import backups, conf, sessions, subscriptions, wal
 from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, SIGNAL_FILES, STANDBY_SIGNAL, Backup
 from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.server import Server
@@ -108,7 +108,23 @@ class Node(Server):
     @property
     def upstream(self) -> Node | None:
         """The node that it follows, or None."""
-        return self._upstream if self._upstream and self.is_standby else None
+        if not self.is_standby:
+            return None
+        # A test or a daemon may have pointed it elsewhere without follow().
+        if found := self._find(conf.primary_conninfo(self.cluster)):
+            self._upstream, self._via = found
+        return self._upstream
+
+    def _find(self, conninfo: str) -> tuple[Node, Link | None] | None:
+        """The node of this group that a conninfo leads to, and the link on the way."""
+        if wanted := sessions.host_and_port(conninfo):
+            for node in self.group.nodes:
+                if wanted in ((node.host, node.port), sessions.host_and_port(node.conninfo)):
+                    return node, None
+                for link in node._links:
+                    if link.listens_at(*wanted):
+                        return node, link
+        return None
 
     def lsn(self, kind: str = "flush") -> LSN:
         """A WAL position: `insert`, `write` or `flush`; on a standby also `receive` or `replay`."""
@@ -118,8 +134,8 @@ class Node(Server):
         """One line with its role, its upstream and its WAL position."""
         is_standby = self.is_standby
         role = "standby" if is_standby else "primary"
-        if is_standby and self._upstream:
-            role += f" of {self._upstream.name}"
+        if upstream := self.upstream:
+            role += f" of {upstream.name}"
             role += f" via a link ({self._via.state})" if self._via else ""
         try:
             return f"{self.name}: {role}, {wal.describe(self.cluster, is_standby=is_standby)}"
@@ -185,7 +201,7 @@ class Node(Server):
         with node._closed_on_failure():
             node.cluster.title = node.cluster.title.replace("standby", f"standby {name!r}", 1)
             node._upstream, node._via, node._slot = self, via, slot
-            own = {**conf.address(node.cluster), **node._streaming_settings()}
+            own = {**conf.address(node.cluster), **node._streaming_settings(via or self)}
             if self.archive_dir:
                 own |= backups.archive_settings(node.cluster)
                 node._archives = [*self._archives, backups.archive_dir(node.cluster)]
@@ -242,11 +258,9 @@ class Node(Server):
                     {"slot": slot},
                 )
 
-    def _streaming_settings(self) -> dict[str, object]:
-        assert self._upstream
-        path = (self._via or self._upstream).conninfo
+    def _streaming_settings(self, path: Node | Link) -> dict[str, object]:
         return {
-            "primary_conninfo": make_conninfo(path, application_name=self.name),
+            "primary_conninfo": make_conninfo(path.conninfo, application_name=self.name),
             "primary_slot_name": self._slot,
         }
 
@@ -269,7 +283,7 @@ class Node(Server):
         self._upstream, self._via = upstream, via
         self._archives = [*upstream._archives, *self._archives]
         self.cluster.runtime.remove(self.data_dir / RECOVERY_SIGNAL)
-        self._become_standby()
+        self._become_standby(via or upstream)
         # After a rewind, the node opens only once it has all that its upstream had inserted.
         timeline = upstream._chain_end(self.timeout).timeline
         logged = self.cluster.log_size()
@@ -303,10 +317,10 @@ class Node(Server):
                 "even pg_rewind can mend; use that node's standby()"
             )
 
-    def _become_standby(self) -> None:
+    def _become_standby(self, path: Node | Link) -> None:
         present = conf.names(conf.read(self.cluster), self.version)
         targets = [name for name in present if name.startswith("recovery_target")]
-        write, _ = self._plan_change(dict.fromkeys(targets) | self._streaming_settings())
+        write, _ = self._plan_change(dict.fromkeys(targets) | self._streaming_settings(path))
         write()
         self._write({conf.MAIN: self._with_standby_defaults(self.conf), STANDBY_SIGNAL: ""})
 
@@ -324,11 +338,6 @@ class Node(Server):
             self._await_replay(target, self.timeout, lambda: self._refuse_if_diverged(logged))
         self._await_feedback(_ANYWHERE, self.timeout)
 
-    def _takes_connections(self) -> bool:
-        """False for a running standby with hot_standby = off, by its postmaster's status line."""
-        status = self.cluster.runtime.peek(self.data_dir / "postmaster.pid") or b""
-        return not status.rstrip().endswith(b"standby")
-
     def _await_feedback(self, lsn: LSN, limit: float) -> None:
         """Wait until the upstream has heard that this node has replayed up to `lsn`."""
         upstream, name = self._upstream, self._application_name()
@@ -343,9 +352,10 @@ class Node(Server):
 
     def _application_name(self) -> str:
         """As the server chooses it (WalReceiverMain), if the test has set its own conninfo."""
-        values = conf.values(conf.read(self.cluster), self.version)
-        given = conninfo_to_dict(values.get("primary_conninfo", "")).get("application_name")
-        return str(given or values.get("cluster_name") or "walreceiver")
+        given = conninfo_to_dict(conf.primary_conninfo(self.cluster)).get("application_name")
+        return str(
+            given or conf.values(self.conf, self.version).get("cluster_name") or "walreceiver"
+        )
 
     def catch_up(self, timeout: float | None = None, *, lsn: str | None = None) -> None:
         """Wait until all that the primary has written so far, or up to `lsn`, is replayed here.
@@ -355,27 +365,32 @@ class Node(Server):
         """
         limit = time_limit(timeout, self.timeout)
         self._require_standby()
-        if self._upstream is None and lsn is None:
-            raise SetupError(f"{self.cluster.title} follows no node; pass the lsn= to wait for")
+        upstream = self.upstream or self._upstream
         target = None if lsn is None else ReplayTarget(LSN(lsn))
-        if self._upstream and (target is None or self._upstream._chain()[-1].pid):
+        if upstream and (target is None or upstream._chain()[-1].pid):
             # Flushing also lets an `lsn` arrive that was only inserted.
-            end = self._upstream._chain_end(max(limit, wal.MIN_QUERY_TIME))
+            end = upstream._chain_end(max(limit, wal.MIN_QUERY_TIME))
             target = target or end
-        assert target
-        if self._upstream and not self._takes_connections():
+        if target is None:
+            raise SetupError(f"{self.cluster.title} follows no node; pass the lsn= to wait for")
+        if upstream and not self._takes_connections():
             self._await_feedback(target.lsn, limit)
         else:
             self._await_replay(self._deliver(target), limit)
 
     def _deliver(self, target: ReplayTarget) -> ReplayTarget:
         """Have the WAL brought to each node on the way that does not stream it."""
-        return self._upstream._deliver(target) if self._upstream and self.is_standby else target
+        for node in self._chain():
+            target = node._fetch_wal(target)
+        return target
+
+    def _fetch_wal(self, target: ReplayTarget) -> ReplayTarget:
+        return target
 
     def _chain(self) -> list[Node]:
         """This node, its upstream, and so on, as far as one that is stopped or follows none."""
         chain = [self]
-        while chain[-1].pid and (upstream := chain[-1].upstream):
+        while chain[-1].pid and (upstream := chain[-1].upstream) and upstream not in chain:
             chain.append(upstream)
         return chain
 
@@ -511,12 +526,7 @@ class Node(Server):
 
         def find_publisher(conninfo: str) -> tuple[Cluster, Cluster]:
             """After a failover, ALTER SUBSCRIPTION may have named another node."""
-            wanted = conninfo_to_dict(conninfo)
-            found = publisher
-            for node in publisher.group.nodes:
-                place = conninfo_to_dict(node.conninfo)
-                if all(place[key] == wanted.get(key) for key in ("host", "port")):
-                    found = node
+            found, _ = publisher._find(conninfo) or (publisher, None)
             return found.cluster, found._chain()[-1].cluster
 
         return Subscription(name, self.cluster, dbname, find_publisher)
@@ -553,6 +563,7 @@ class Node(Server):
             return {conf.MAIN: conf.encoded(text), conf.AUTO: b""}
 
         is_early = is_plain_start and not (changes or initdb or archive or disk)
+        making: contextlib.AbstractContextManager[Cluster]
         if is_early:
             making = factory.started(role, files, snapshot=snapshot, tcp=tcp)
         else:

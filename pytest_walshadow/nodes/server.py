@@ -338,10 +338,13 @@ class Server(sessions.Address):
             is_up, running_conf = self._is_up(), conf.read(self.cluster)
         finally:
             write()
-        has_reloaded = is_up and conf.try_reload(self.cluster, running_conf)
+        has_reloaded = (
+            is_up and self._takes_connections() and conf.try_reload(self.cluster, running_conf)
+        )
         if not has_reloaded:
             self.restart()
-        conf.confirm_accepted(self.cluster)
+        if self._takes_connections():
+            conf.confirm_accepted(self.cluster)
         return "reload" if has_reloaded else "restart"
 
     def _is_up(self) -> bool:
@@ -349,12 +352,21 @@ class Server(sessions.Address):
         cluster = self.cluster
         cluster.require_open()
         wait_until(
-            lambda: not cluster.find_running() or sessions.accepts_connections(cluster),
+            lambda: (
+                not cluster.find_running()
+                or sessions.accepts_connections(cluster)
+                or not self._takes_connections()
+            ),
             timeout=cluster.timeout,
             what=f"{cluster.title}, which is running, to accept connections",
             diagnose=cluster.diagnosis,
         )
         return cluster.pid is not None
+
+    def _takes_connections(self) -> bool:
+        """False for a running standby with hot_standby = off, by its postmaster's status line."""
+        status = self.cluster.runtime.peek(self.data_dir / "postmaster.pid") or b""
+        return not status.rstrip().endswith(b"standby")
 
     def on_start(self, callback: Callable[[], None]) -> None:
         """Call this at every later start, as soon as the new postmaster has a `pid`."""
@@ -362,7 +374,7 @@ class Server(sessions.Address):
 
     def on_close(self, callback: Callable[[], None]) -> None:
         """Call this once the node's processes have ended for good. A kept node's never do."""
-        self._close_callbacks.callback(lambda: self.is_kept or callback())
+        self._close_callbacks.callback(lambda: None if self.is_kept else callback())
 
     @property
     def is_kept(self) -> bool:

@@ -1,6 +1,7 @@
 """Addresses of nodes, connections to them, and queries with a time limit."""
 
 import contextlib
+import functools
 import math
 import os
 import socket
@@ -11,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 import psycopg
 from psycopg import pq
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.sql import SQL, Identifier
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
@@ -33,6 +34,7 @@ _CONTROL_OPTIONS = (
     "-c statement_timeout=0 -c idle_session_timeout=0 -c synchronous_commit=local "
     "-c client_encoding=UTF8 -c search_path=pg_catalog -c log_statement=none"
 )
+_DEFAULT_PORT = 5432
 _PROBE_TIMEOUT = 2.0
 # What InitializeSessionUserId, CheckMyDatabase and process_settings do at a login.
 _LOGIN_REFUSAL = """
@@ -101,6 +103,16 @@ def node_conninfo(endpoint: Endpoint, password: str | None = None) -> str:
     """How one server reaches another. Slot synchronization insists on a dbname."""
     host, port = str(endpoint.socket_dir), endpoint.port
     return make_conninfo(host=host, port=port, user=SUPERUSER, dbname=DATABASE, password=password)
+
+
+@functools.lru_cache(maxsize=64)
+def host_and_port(conninfo: str) -> tuple[str, int] | None:
+    """Where a conninfo leads, if it names one place."""
+    try:
+        parameters = conninfo_to_dict(conninfo)
+        return str(parameters["host"]), int(parameters.get("port") or _DEFAULT_PORT)
+    except (psycopg.Error, KeyError, ValueError):
+        return None
 
 
 def _parameters(cluster: Cluster, timeout: float, *, by_password: bool = False) -> dict[str, Any]:

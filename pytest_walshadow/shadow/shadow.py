@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import astuple, replace
 from pathlib import PurePosixPath
 from typing import final
@@ -11,8 +12,10 @@ import psycopg
 from pytest_walshadow.errors import ServerError, WaitTimeout
 from pytest_walshadow.nodes import conf, wal
 from pytest_walshadow.nodes.backups import STANDBY_SIGNAL, Backup
+from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.nodes.wal import ReplayTarget
+from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.template import Snapshot
 from pytest_walshadow.settings import (
@@ -55,6 +58,7 @@ class Shadow(Node):
         backup: Backup | None = None,
         materializer: ConfWriter | None = None,
     ) -> None:
+        making: AbstractContextManager[Cluster]
         if backup:
             snapshot, original = backup.snapshot(factory, is_recovered=False), source.cluster
             tcp, disk = original.endpoint.is_tcp, original.is_on_disk
@@ -180,14 +184,13 @@ class Shadow(Node):
         before, after = self._settings, self._merged(settings)
         return lambda: write(after), lambda: write(before)
 
-    def _become_standby(self) -> None:
-        assert self._upstream
-        self._layout = replace(self._layout, walsender=(self._via or self._upstream).conninfo)
+    def _become_standby(self, path: Node | Link) -> None:
+        self._layout = replace(self._layout, walsender=path.conninfo)
         self._write_files({STANDBY_SIGNAL: b""})
 
-    def _deliver(self, target: ReplayTarget) -> ReplayTarget:
+    def _fetch_wal(self, target: ReplayTarget) -> ReplayTarget:
         if self._layout.walsender or not self.is_standby:
-            return super()._deliver(target)
+            return target
         segments.ship(self.source, self.segment_dir)
         return ReplayTarget(target.lsn)
 
@@ -217,7 +220,10 @@ class Shadow(Node):
         self._require_standby()
         with self.control() as session:
             is_below_floor = wal.is_below_floor(self.cluster, session)
-        self.restart() if is_below_floor else super().resume()
+        if is_below_floor:
+            self.restart()
+        else:
+            super().resume()
 
     def promote(self) -> None:
         """End recovery and wait until writes are accepted. A second call does nothing."""

@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_walshadow import ServerError, SetupError
+from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.harness.factory import NodeFactory
 from pytest_walshadow.harness.run import Run
 from tests.nodes.support import any_major, replayed, rows, write
@@ -63,7 +64,7 @@ def test_recovery_to_a_name_a_time_a_position_and_a_transaction(shadow_source, n
     write(source, 2)
     source.sql("select pg_create_restore_point('two')")
     write(source, 3)
-    [(time,)] = source.sql("select clock_timestamp()::text")
+    [(time,)] = source.sql("select clock_timestamp()")
     write(source, 4)
     position = source.lsn()
     [(xid,)] = source.sql("insert into t values (5) returning pg_current_xact_id()::text")
@@ -139,10 +140,12 @@ def test_restores_that_cannot_work_say_why(shadow_source, node_factory):
         shadow_source.backup()
 
 
+@any_major
 def test_a_backup_of_another_major_is_refused(migrated, pytestconfig, shadow_version):
-    if shadow_version != 18:
-        pytest.skip("one pair of majors is enough")
-    run = Run.of(pytestconfig)
-    other_major = NodeFactory(run, run.pool.get(17))
-    with pytest.raises(SetupError, match="18 cannot start on 17"), other_major(backup=migrated):
+    run, other = Run.of(pytestconfig), 17 if shadow_version == 18 else 18
+    try:
+        other_major = NodeFactory(run, run.pool.get(other))
+    except UnavailableError as error:
+        pytest.skip(str(error))
+    with pytest.raises(SetupError, match=f"cannot start on {other}"), other_major(backup=migrated):
         pass

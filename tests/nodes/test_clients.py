@@ -8,6 +8,8 @@ import psycopg
 import pytest
 
 from pytest_walshadow import NodeUnreachable
+from pytest_walshadow.harness import options
+from pytest_walshadow.majors import DEFAULT_MAJORS
 from tests.nodes.support import any_major, replayed, rows, write
 
 BOTH_WAYS = pytest.mark.parametrize(
@@ -114,6 +116,8 @@ def test_alembic_migrates_the_primary(shadow, way):
 
 def test_django_with_a_replica_router(project, pytestconfig):
     pytest.importorskip("pytest_django")
+    chosen = pytestconfig.stash[options.KEY]
+    majors = (chosen.majors or DEFAULT_MAJORS)[:2]  # two, to see Django move between them
     project.write("pytest.ini", "[pytest]\nDJANGO_SETTINGS_MODULE = settings\npythonpath = .")
     project.write(
         "settings.py",
@@ -179,4 +183,8 @@ def test_django_with_a_replica_router(project, pytestconfig):
                 assert f"REL_{cursor.fetchone()[0]}" in request.node.name
         """,
     )
-    project.pytest("--walshadow-pg=17,18").assert_outcomes(passed=4)
+    flags = [
+        f"--walshadow-pg={','.join(map(str, majors))}",
+        f"--walshadow-backend={chosen.backend}",
+    ]
+    project.pytest(*flags).assert_outcomes(passed=2 * len(majors))

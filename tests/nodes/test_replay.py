@@ -102,7 +102,7 @@ def test_a_requested_pause_is_left_alone(shadow):
 
 
 @pytest.mark.shadow(walsender=False)
-def test_replay_from_the_segment_folder(shadow):
+def test_replay_from_the_segment_directory(shadow):
     assert "primary_conninfo" not in shadow.conf
     shadow.catch_up()
     write(shadow, 1)

@@ -120,6 +120,18 @@ def test_switchover_and_back(shadow):
 
 
 @any_major
+def test_a_standby_that_was_pointed_elsewhere_by_hand(shadow_source):
+    new, other = shadow_source.standby(), shadow_source.standby()
+    shadow_source.stop()
+    new.promote()
+    write(new, 1)
+    link = new.link()
+    assert other.apply({"primary_conninfo": link.conninfo}) == "reload"
+    assert other.upstream is new
+    assert replayed(other) == [1]
+
+
+@any_major
 def test_a_diverged_node_is_told_to_rewind(shadow_source):
     new, ahead = shadow_source.standby(), shadow_source.standby()
     write(shadow_source, 1)
@@ -161,6 +173,8 @@ def test_a_standby_that_takes_no_connections(shadow_source):
     with pytest.raises(psycopg.OperationalError, match="not accepting connections"):
         warm.sql("select 1")
     warm.catch_up()
+    warm.start()
+    assert warm.apply({"work_mem": "5MB"}) == "restart"
     shadow_source.kill()
     warm.promote()
     assert rows(warm) == [1]
