@@ -6,6 +6,7 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any, final
 
 import pytest
@@ -157,7 +158,10 @@ def load_settings(
         settings = pair.shadow_settings(clusters, config, wanted.settings, policy=wanted.policy)
     except SettingsError as error:
         raise SettingsError(map(placed, error.problems)) from None
+    preloaded = {PurePath(str(library)).stem for library in wanted.preload}
     for problem in map(placed, settings.warnings):
+        if problem.code == "not-preloaded" and preloaded.intersection(problem.message.split()):
+            continue  # the table's validator knows nothing of `preload`
         warning = pytest.PytestWarning(f"shadow settings: {problem.message}")
         warnings.warn_explicit(warning, None, problem.file or "", problem.line or 0)
     return settings

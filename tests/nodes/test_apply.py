@@ -1,6 +1,7 @@
 import pytest
 
 from pytest_walshadow import ServerError, SettingsError
+from tests.nodes.support import any_major
 from tests.support import eventually
 
 
@@ -51,6 +52,7 @@ def test_a_failed_apply_leaves_the_previous_conf_running(shadow):
 
 
 @pytest.mark.shadow({"work_mem": "5MB"})
+@any_major
 def test_alter_system_lasts_until_the_conf_is_rewritten(shadow):
     for rewrite in (shadow.restart, lambda: shadow.apply({"app.x": 1})):
         shadow.sql("alter system set work_mem = '6MB'")
@@ -61,6 +63,7 @@ def test_alter_system_lasts_until_the_conf_is_rewritten(shadow):
 
 
 @pytest.mark.shadow({"shared_buffers": "32MB"})
+@any_major
 def test_an_adopted_shadow_keeps_its_values_until_it_restarts(shadow):
     pid, conf = shadow.pid, shadow.conf
     shadow.adopt({"shared_buffers": "48MB", "work_mem": "9MB"})
@@ -73,6 +76,7 @@ def test_an_adopted_shadow_keeps_its_values_until_it_restarts(shadow):
         shadow.adopt()
 
 
+@any_major
 def test_a_shadow_that_someone_else_started_is_adopted(shadow, postgres):
     shadow.stop()
     options = {**shadow.cluster.endpoint.server_options, "work_mem": "11MB"}

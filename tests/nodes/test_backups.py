@@ -18,6 +18,7 @@ def migrated(node_factory):
         return node.backup()
 
 
+@any_major
 @pytest.mark.parametrize("n", [2, 3])
 @pytest.mark.shadow(backup="migrated", tcp=True)
 def test_each_test_gets_the_migrated_schema_to_itself(shadow, n):

@@ -12,6 +12,7 @@ from hypothesis.stateful import (
 
 from pytest_walshadow import guc, materialize
 from pytest_walshadow.nodes import conf
+from tests.nodes.support import any_major
 from tests.support import eventually
 
 SEEDED = settings(
@@ -147,6 +148,7 @@ class LifeCycle(RuleBasedStateMachine):
         assert self.shadow.sql("select n from t order by n") == self.committed
 
 
+@any_major
 def test_any_history_keeps_settings_and_rows(shadow_factory):
     run_state_machine_as_test(
         lambda: LifeCycle(shadow_factory()),

@@ -28,6 +28,7 @@ def test_a_shadow_streams_from_its_source(shadow, shadow_source, shadow_version)
         assert connection.execute("select n from t").fetchall() == [(1,)]
 
 
+@any_major
 def test_sql_takes_parameters_and_several_statements(shadow_source):
     assert shadow_source.sql("create table t (s text); select '100%'") == [("100%",)]
     assert shadow_source.sql("insert into t values (%s)", ["'; drop table t; --"]) == []
@@ -41,6 +42,7 @@ def test_sql_takes_parameters_and_several_statements(shadow_source):
         shadow_source.show("port; select 1")
 
 
+@any_major
 def test_pairs_share_nothing(shadow_factory):
     with shadow_factory({"work_mem": "5MB"}) as first, shadow_factory() as second:
         first.source.sql("create table t (); create role visitor")
@@ -58,6 +60,7 @@ def test_pairs_share_nothing(shadow_factory):
         assert third.source.show("work_mem") == "4MB"
 
 
+@any_major
 def test_stop_start_and_restart(shadow):
     for node in (shadow, shadow.source):
         first_pid = node.pid
@@ -76,12 +79,14 @@ def test_stop_start_and_restart(shadow):
     assert shadow.sql("table t") == [(1,)]
 
 
+@any_major
 def test_start_does_not_adopt_a_dying_server(shadow):
     shadow.cluster.signal(signal.SIGKILL)
     shadow.start()
     assert shadow.sql("select 1") == [(1,)]
 
 
+@any_major
 def test_a_blocked_query_ends_with_a_diagnosis(shadow_source):
     shadow_source.sql("create table t ()")
     shadow_source.connect().execute("lock table t")
@@ -89,6 +94,7 @@ def test_a_blocked_query_ends_with_a_diagnosis(shadow_source):
         shadow_source.sql("table t", timeout=0.2)
 
 
+@any_major
 def test_a_failed_start_carries_the_log(shadow_factory):
     with (
         pytest.raises(ServerError, match=r"the shadow .* did not start(.|\n)*no_SUCH"),
@@ -97,11 +103,13 @@ def test_a_failed_start_carries_the_log(shadow_factory):
         pass
 
 
+@any_major
 def test_a_surprising_setting_is_a_warning(shadow_factory):
     with pytest.warns(pytest.PytestWarning, match="4MB"), shadow_factory({"work_mem": 4096}):
         pass
 
 
+@any_major
 def test_bad_settings_start_nothing(shadow_factory):
     with pytest.raises(SettingsError, match="4GB"), shadow_factory({"shared_buffers": "4gb"}):
         pass

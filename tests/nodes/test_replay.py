@@ -37,6 +37,7 @@ def test_the_floor_comes_from_the_source(shadow):
     assert "insufficient parameter settings" not in shadow.log
 
 
+@any_major
 def test_a_source_that_has_moved_on_is_backed_up(shadow_source, request):
     shadow_source.sql("alter system set wal_keep_size = 0")
     shadow_source.sql("select pg_reload_conf()")
@@ -115,6 +116,7 @@ def test_replay_from_the_segment_directory(shadow):
     assert "restored log file" in shadow.log
 
 
+@any_major
 def test_both_nodes_recover_from_a_crash(shadow):
     write(shadow, 1)
     shadow.catch_up()

@@ -49,9 +49,7 @@ def test_damaged_and_missing_wal(shadow_source):
     [(segment, offset)] = node.sql(SEGMENT, [node.lsn("insert")])
     write(node, 2)
     node.kill()
-    node.run(
-        "dd", f"of=pg_wal/{segment}", "bs=1", f"seek={offset}", "conv=notrunc", input=bytes(64)
-    )
+    node.run("sh", "-c", f"dd of=pg_wal/{segment} bs=1 seek={offset} conv=notrunc", input=bytes(64))
     node.start()
     assert rows(node) == [1]
     node.kill()

@@ -24,13 +24,15 @@ def shell(cluster, script, *args):
     run_checked(cluster.runtime, "sh", arguments, timeout=cluster.timeout)
 
 
-def ask(folder, query):
-    with psycopg.connect(host=str(folder), port=5432, user="postgres", dbname="postgres") as link:
+def ask(directory, query):
+    with psycopg.connect(
+        host=str(directory), port=5432, user="postgres", dbname="postgres"
+    ) as link:
         return link.execute(query).fetchone()
 
 
 @pytest.mark.parametrize("segments", [f"{AWKWARD},:\n", "-n", "~"])
-def test_awkward_folders_work(cluster, segments):
+def test_awkward_directorys_work(cluster, segments):
     sockets = cluster.endpoint.socket_dir / AWKWARD
     # With its WAL moved away, the shadow can start only if restore_command works.
     move = 'cd "$1" && mkdir -- "$2" "$3" && mv -- pg_wal/0* "$3"'
@@ -41,7 +43,7 @@ def test_awkward_folders_work(cluster, segments):
     assert "restored log file" in cluster.log()
 
 
-def test_the_default_layout_starts_and_an_awkward_library_folder_loads(cluster):
+def test_the_default_layout_starts_and_an_awkward_library_directory_loads(cluster):
     write_shadow_files(cluster.data_dir, load({}))
     cluster.start()
     (own_libraries,) = ask(
@@ -49,7 +51,7 @@ def test_the_default_layout_starts_and_an_awkward_library_folder_loads(cluster):
     )
     cluster.stop()
 
-    libraries = cluster.folder / f"{AWKWARD},"
+    libraries = cluster.directory / f"{AWKWARD},"
     stand_in = 'mkdir "$2" && for f in "$1"/plpgsql.*; do ln -s "$f" "$2/walshadow.${f##*.}"; done'
     shell(cluster, stand_in, own_libraries, libraries)
     write_shadow_files(
