@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,8 +57,16 @@ class Known(NamedTuple):
     """From format 1, for majors that have not been run since: a digest of each failing input."""
 
     @property
+    def words(self) -> list[str]:
+        return list(filter(None, (self.example, *self.regressions)))
+
+    @property
     def cases(self) -> list[Case]:
-        return [from_word(word)[1] for word in (self.example, *self.regressions) if word]
+        return [from_word(word)[1] for word in self.words]
+
+    @property
+    def goes_by_id(self) -> bool:
+        return self.inputs is None and self.old_inputs is None
 
 
 class Fixed(NamedTuple):
@@ -143,8 +151,9 @@ class Baseline:
         findings: dict[str, list[Finding]] = {key: [] for key in self.entries}
         for finding in (*comparison.known, *comparison.new):
             findings.setdefault(finding.id, []).append(finding)
+        stored = {word for each in self.entries.values() for word in each.words}
         entries = (
-            _rewritten(self.entries.get(key, Known(key)), found, runs, sweeps.get(role_of(key), {}))
+            _rewritten(self.entries.get(key, Known(key)), found, runs, sweeps, stored)
             for key, found in findings.items()
         )
         return Baseline(filter(None, entries), sweeps)
@@ -197,7 +206,7 @@ class _Match:
             fits = [
                 known
                 for known in by_cause[causes[failure.id]]
-                if (not is_exact or (known.inputs is None and known.old_inputs is None))
+                if (not is_exact or known.goes_by_id)
                 and (
                     failure.provenance is not Provenance.SWEEP or self.run.major not in known.not_on
                 )
@@ -205,8 +214,7 @@ class _Match:
             if fits and not (failure.provenance is Provenance.REDUCTION and failure.id in new_ids):
                 entry = min(fits, key=lambda known: known.id != failure.id)
                 self.known.append((entry.id, failure))
-                is_by_choice = entry.inputs is None and entry.old_inputs is None
-                self.unrecorded += failure.provenance is Provenance.SWEEP and not is_by_choice
+                self.unrecorded += failure.provenance is Provenance.SWEEP and not entry.goes_by_id
             else:
                 self.new.append(failure)
                 new_ids.add(failure.id)
@@ -273,37 +281,41 @@ def _sweep_of_0_1_0(role: str) -> frozenset[str]:
 
 
 def _rewritten(
-    old: Known, findings: Sequence[Finding], runs: Sequence[RoleRun], recorded: Collection[int]
+    old: Known,
+    findings: Sequence[Finding],
+    runs: Sequence[RoleRun],
+    sweeps: Mapping[str, ByMajor],
+    stored: set[str],
 ) -> Known | None:
-    """None if it is gone from every major that had it."""
+    """None if it is gone from every major. `stored` holds the inputs that any entry spells out."""
     run_majors = {run.major for run in runs if run.role == role_of(old.id)}
     if not run_majors:
         return old
-    seen = {major for finding in findings for major in finding.majors}
-    majors = (set(old.majors) - run_majors) | seen
+    majors = set(old.majors) - run_majors | {m for finding in findings for m in finding.majors}
     if not majors:
         return None
     example = findings[0].word if findings else old.example
-    inputs = {
-        major: found for major, found in (old.inputs or {}).items() if major not in run_majors
-    }
+    inputs = {m: set(records) for m, records in (old.inputs or {}).items() if m not in run_majors}
     regressions = set(old.regressions if majors - run_majors else ())
-    for finding in findings:
-        for major, failures in finding.failures.items():
-            kept = [each for each in failures if each.provenance is not Provenance.REDUCTION]
-            regressions |= {
-                to_word(f.role, f.case) for f in kept if f.provenance is Provenance.REGRESSION
-            }
-            if "unrepeatable" not in old.id:
-                kept += [each for each in failures if each.case == findings[0].example.case]
-            inputs[major] = inputs.get(major, frozenset()) | {each.record for each in kept}
+    others = stored - set(old.words)
+    for major, failure in (
+        (m, each) for found in findings for m in found.majors for each in found.failures[m]
+    ):
+        if failure.provenance is not Provenance.SWEEP:
+            word = to_word(failure.role, failure.case)
+            if failure.provenance is Provenance.REGRESSION and word not in others:
+                regressions.add(word)
+            elif word != example or "unrepeatable" in failure.cause.features:
+                continue
+        inputs.setdefault(major, set()).add(failure.record)
+    is_migrated = majors <= sweeps[role_of(old.id)].keys()
     return old._replace(
         majors=sorted(majors),
         not_on=sorted((set(old.not_on) | run_majors) - majors),
         example=example,
         regressions=sorted(regressions - {example}),
-        inputs=inputs,
-        old_inputs=old.old_inputs if majors - set(recorded) else None,
+        inputs={major: frozenset(records) for major, records in inputs.items()},
+        old_inputs=None if is_migrated else old.old_inputs,
     )
 
 
@@ -385,7 +397,7 @@ def _entry_from_json(number: int, fields: dict[str, Any]) -> Known:
         elif key == "old_inputs":
             values[key] = frozenset(_OLD_DIGEST.findall(value))
     known = Known(**values)
-    for word in filter(None, (known.example, *known.regressions)):
+    for word in known.words:
         if from_word(word)[0] != role_of(known.id):
             raise ValueError(f"an input of finding {number} is for another role")
     return known

@@ -61,17 +61,16 @@ _INVALID_INPUT: Mapping[str, Topic] = {
     "unknown names": Topic(
         "!unknown-setting", "This major has no such setting, and only a dotted name may be new."
     ),
-    "read-only settings": Topic("!read-only", "No file may set a setting of context internal."),
-    "related settings": Topic("!conflict", "A start weighs this setting against another one."),
-    "ranges": Topic("!out-of-range", "The server refuses a value outside the setting's range."),
     "sizes of the shadow": Topic(
-        f"materialize {_SPECIAL_SIZES}",
-        "The server takes one number and one unit, in exactly this case: kB, MB, GB, ms, s, min.",
+        f"materialize {_SPECIAL_SIZES} !invalid-value|!out-of-range",
+        "The server takes one number in range and one unit, in exactly this case: kB, MB, s, min.",
     ),
     "unchecked values": Topic(
-        r"materialize !invalid-value; bool|enum|integer|real \.nonsense",
-        "The server checks each value against the setting's type, and does not start otherwise.",
+        r"materialize !.*; bool|enum|integer|real \.nonsense",
+        "The server checks each value against the setting's type and range, or does not start.",
     ),
+    "read-only settings": Topic("!read-only", "No file may set a setting of context internal."),
+    "ranges": Topic("!out-of-range", "The server refuses a value outside the setting's range."),
     "blanks in values": Topic(
         r"\.(.*-blank|non-ascii|blank-before-unit)",
         "A number may have ASCII blanks around it and a word may not; digits are ASCII.",
@@ -245,11 +244,15 @@ _TEXT: Mapping[str, Topic] = {
         "control.*", "A control character stands as it is, or as a three-digit octal escape."
     ),
     "retyping": Topic(
-        "boolean|digit|leading-zero|word-.*",
+        "boolean|digit|leading-zero|upper-case|word-.*",
         "A value is text: what looks like a number or a keyword must be kept as it is.",
     ),
     "removal": Topic("unset", "A setting is removed only if no line sets it any longer."),
     "new settings": Topic("new", "A setting that no line has yet must be added."),
+    "similar names": Topic(
+        "name-custom; edit name-[a-z]+ name-[a-z]+_\\w+",
+        "Only the whole name counts, not one that contains it.",
+    ),
     "several settings": Topic("several-settings", "Each setting is independent of the others."),
     "typed values": Topic(
         r"name-[a-z]+_\w+|name-(datestyle|timezone)",

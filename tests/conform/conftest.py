@@ -2,14 +2,19 @@ import shlex
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from pytest_walshadow import SettingsError
 from pytest_walshadow.conform import search
 from pytest_walshadow.conform.baseline import Baseline
 from pytest_walshadow.conform.report import ConformanceReport
+from pytest_walshadow.guc import ConfError
 from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.subjects import Refused
 from pytest_walshadow.subjects.subject import Subject
+from tests.released import subjects
 from tests.support import IS_THOROUGH
 
 
@@ -47,6 +52,25 @@ def ids(run):
 def report(*runs, baseline=None, name="tool"):
     servers = {run.major: f"{run.major}.1" for run in runs}
     return ConformanceReport(name, name, 0, servers, runs, baseline or Baseline())
+
+
+def released(spec):
+    """A subject of tests/released/subjects.py, without a process of its own."""
+    role, _, mistakes = spec.partition(":")
+
+    def answer(**request):
+        try:
+            return getattr(subjects, role)(request, mistakes.split("+")).get("conf")
+        except (subjects.Refused, ConfError, SettingsError) as why:
+            raise Refused(str(why)) from None
+
+    if role == "edit":
+        return SimpleNamespace(edit=lambda path, **request: answer(path=path, **request))
+    return SimpleNamespace(
+        materialize=lambda shadow, layout, version: answer(
+            shadow=shadow, layout=layout, version=version
+        )
+    )
 
 
 def scripted(*rules):

@@ -193,8 +193,8 @@ EDITORS = {
     "regex-template": (Editor(change=through_a_template), "values", "backslashes, new value"),
     "removes-last-only": (Editor(remove=lambda lines: lines[-1:]), "actions", "duplicates"),
     "case-sensitive": (Editor(key=str), "actions", "case of names"),
-    "name-as-prefix": (Editor(same=str.startswith), "actions", "several settings"),
-    "name-as-suffix": (Editor(same=str.endswith), "actions", "several settings"),
+    "name-as-prefix": (Editor(same=str.startswith), "actions", "similar names"),
+    "name-as-suffix": (Editor(same=str.endswith), "actions", "similar names"),
     "needs-equals": (
         Editor(
             pattern=line_pattern(gap=r"(?:[ \t\r]*=|(?<=include)|(?<=_dir)|(?<=_exists))[ \t\r]*")
@@ -224,17 +224,17 @@ EDITORS = {
     "done-if-equal-in-any-case": (
         Editor(is_done=lambda token, value: unquote(token).lower() == value.lower()),
         "values",
-        None,
+        "retyping",
     ),
     "done-if-token-is-equal": (
         Editor(is_done=lambda token, value: token.strip("'") == value),
         "values",
-        None,
+        "quotes, new value",
     ),
     "replaces-old-text": (
         Editor(change=lambda match, token: match[0].replace(match["value"], token, 1)),
         "values",
-        None,
+        "unquoted values",
     ),
     "tabs-to-spaces": (Editor(finish=lambda text: text.replace("\t", " ")), "shapes", "blanks"),
     "cuts-long-files": (Editor(finish=lambda text: text[:65536]), "bystanders", "length"),

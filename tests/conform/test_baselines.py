@@ -1,14 +1,11 @@
 import itertools
 import json
-import shlex
-import sys
 
 import pytest
 
-from pytest_walshadow.cli import main
 from pytest_walshadow.conform.baseline import Baseline, Known
 from pytest_walshadow.errors import SetupError
-from tests.conform.conftest import ids, report
+from tests.conform.conftest import ids, quick, released, report
 from tests.conform.file_tools import EDITORS, READERS
 from tests.conform.materializers import MISTAKES, Daemon
 from tests.conform.test_reports import case, failure, run_of
@@ -93,22 +90,30 @@ def test_what_only_a_random_input_found_is_tried_in_every_later_run(examine):
 
 
 @pytest.mark.parametrize(
-    ("subject", "stored"),
+    ("known", "new", "parts", "piece"),
     [
-        ("materialize:port-wraps+ignores-port", "materialize.port-wraps"),
-        ("passthrough:no-unit-check", "passthrough"),
+        ("materialize:port-wraps", "+ignores-port", "layouts", "setting-port"),
+        ("passthrough", ":no-unit-check", "entries|values: (shared|max).*", "shared_buffers"),
     ],
+    ids=["port", "units"],
 )
-def test_a_baseline_of_0_1_0_hides_no_new_mistake(oracle, capsys, subject, stored):
-    if oracle.version != 18:
-        pytest.skip("the stored baselines are of PostgreSQL 18")
-    command = shlex.join([sys.executable, str(RELEASED / "subjects.py"), subject])
-    baseline = RELEASED / f"0.1.0/baselines/{stored}.json"
-    options = ["--pg=18", "--scale=0", "--format=json", f"--baseline={baseline}"]
-    assert main(["conform", "--subject", command, *options]) == 1
-    findings = json.loads(capsys.readouterr().out)["findings"]
-    new = " ".join(key for each in findings if each["status"] == "new" for key in each["ids"])
-    assert ("setting-port" if "port" in subject else "name-shared_buffers.nonsense") in new
+def test_what_0_1_0_hid_fails_with_either_format(examine, oracle, known, new, parts, piece):
+    baselines = [Baseline().updated([examine(released(known), "materialize", quick(parts))])]
+    if oracle.version == 18:  # the stored ones are of that major
+        baselines.append(
+            Baseline.load(RELEASED / f"0.1.0/baselines/{known.replace(':', '.')}.json")
+        )
+    for baseline in baselines:
+        run = examine(released(known + new), "materialize", quick(parts), baseline=baseline)
+        assert any(piece in key for each in report(run, baseline=baseline).new for key in each.ids)
+
+
+def test_writing_it_again_changes_nothing(examine):
+    tool, parts = Daemon("no-fsync", "backslash-raw"), "shapes|texts"
+    first = Baseline().updated([examine(tool, "materialize", parts)])
+    second = first.updated([examine(tool, "materialize", parts, baseline=first)])
+    assert len(first.entries) == 2
+    assert second.entries == first.entries
 
 
 def test_a_new_finding_fails_and_so_does_a_fixed_one():
@@ -166,7 +171,7 @@ def test_the_file_is_sorted_and_keeps_reasons(tmp_path):
 
 def test_migrating_one_major_keeps_what_0_1_0_knew_of_the_others(examine, oracle, tmp_path):
     old = Baseline.load(RELEASED / "0.1.0/baselines/write.forgets-backslash.json")
-    run = examine(FAULTY["backslash-raw"][0], "write", baseline=old)
+    run = examine(FAULTY["backslash-raw"][0], "write", quick("values"), baseline=old)
     assert report(run, baseline=old).passed
     old.updated([run]).save(tmp_path / "new.json")
     new = Baseline.load(tmp_path / "new.json")

@@ -9,7 +9,7 @@ from pytest_walshadow.conform.mistakes import gather
 from pytest_walshadow.conform.roles import files
 from pytest_walshadow.subjects import Refused, Unsupported
 from pytest_walshadow.subjects.builtin import Builtin
-from tests.conform.conftest import ids, quick
+from tests.conform.conftest import ids, quick, released
 from tests.conform.file_tools import EDITORS, READERS, Editor, Reader, replacing
 from tests.conform.materializers import MISTAKES, Daemon
 from tests.support import sampled
@@ -68,7 +68,7 @@ def test_a_readers_mistake_is_found(examine, name):
     assert len(found) <= 3
 
 
-@pytest.mark.parametrize("name", EDITORS)
+@pytest.mark.parametrize("name", sampled(EDITORS))
 def test_an_editors_mistake_is_found(examine, name):
     tool, parts, topic = EDITORS[name]
     found = topics(examine(tool, "edit", quick(parts)))
@@ -81,6 +81,26 @@ def test_a_materializers_mistake_is_found(examine, name):
     found = topics(examine(Daemon(name), "materialize", quick("(?!settings|pairs|standby).*")))
     assert MISTAKES[name] in found
     assert len(found) <= 2
+
+
+@pytest.mark.parametrize(
+    ("mistake", "parts"),
+    [
+        ("old-value-with-quote", "actions"),
+        ("bare-digits-and-dots", "names"),
+        ("loses-mode", "placings"),
+    ],
+)
+def test_editors_that_0_1_0_passed(examine, mistake, parts):
+    assert ids(examine(released(f"edit:{mistake}"), "edit", quick(parts)))
+
+
+def test_an_editor_may_write_to_the_auto_file(examine):
+    def edit(path, *, set, unset, version):
+        RIGHT.edit(path, set={}, unset=unset, version=version)
+        path.with_name("postgresql.auto.conf").write_text(RIGHT.write(set, version=version))
+
+    assert not ids(examine(SimpleNamespace(edit=edit), "edit", "additions"))
 
 
 @pytest.mark.skipif(not files.may_give_files_away(), reason="only root can give a file away")

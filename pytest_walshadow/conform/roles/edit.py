@@ -173,6 +173,10 @@ class Edit(Role):
                 for single in singles
                 for case in _each_action(single["files"], *single["set"], single.get("placing"))
             ],
+            "additions": [
+                _case(files.in_context(context, PLAIN_NAME, ""), {PLAIN_NAME: _NEW})
+                for context in files.CONTEXTS
+            ],
             "several": list(_several()),
             "placings": _placed(*PRODUCT.dimensions["placing"]),
             "bystanders": list(_bystanders()),
@@ -263,7 +267,8 @@ class Edit(Role):
 
     def _parse(self, tree: Tree) -> Parse:
         main, others = tree_causes.parts(tree)
-        return self.server.parse(main, others if "include" in main.lower() else None)
+        is_read_beyond = "include" in main.lower() or files.AUTO_FILE in others
+        return self.server.parse(main, others if is_read_beyond else None)
 
     def _difference(self, before: Tree, after: Tree, wanted: Mapping[str, str]) -> Defect | None:
         if MAIN not in after:

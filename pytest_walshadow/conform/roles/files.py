@@ -14,7 +14,7 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.strategies import vocabulary
 
-_AUTO_FILE = "postgresql.auto.conf"
+AUTO_FILE = "postgresql.auto.conf"
 _NUMBERS = itertools.count()
 _NOBODY = 65534
 _DIRECTIVES = (
@@ -121,7 +121,7 @@ def _includes() -> Iterator[Tree]:
 
 def without_auto_file(tree: Tree) -> Tree:
     """A request names postgresql.conf alone, so a tool may or may not look beside it."""
-    return {path: text for path, text in tree.items() if path != _AUTO_FILE}
+    return {path: text for path, text in tree.items() if path != AUTO_FILE}
 
 
 def may_give_files_away() -> bool:
