@@ -259,6 +259,13 @@ _TEXT: Mapping[str, Topic] = {
         "The server takes this value for this setting, and reads it by the setting's own type.",
     ),
 }
+# A tool that parses numbers also drops their blanks, takes other digits, and overflows.
+_RETYPING = {
+    "retyping": _TEXT["retyping"]._replace(
+        pattern=r"changed digit|unicode-digit \.whole; changed digit length-.*"
+    )
+}
+_TOPICS = {"check": (_CHECKED_VALUES, _TEXT), "materialize": (_SHADOW, _TEXT)}
 _ANY_INPUT = "This happens even on the plainest input."
 _UNREPEATABLE = "This depends on earlier requests: a new process answers the same input otherwise."
 _OTHERWISE = "Between quotes only ' and \\ are special, and all else is kept as it is."
@@ -437,17 +444,15 @@ def _mistake(failure: Failure) -> Mistake:
     # An editor writes the new value and parses the old one in different code.
     is_new_value = any(feature.startswith("set-") for feature in cause.features)
     words = {feature.removeprefix("set-") for feature in _words(failure)} | {role, symptom.key}
-    tables = {"check": (_CHECKED_VALUES,), "materialize": (_SHADOW, _TEXT)}.get(role, (_TEXT,))
-    topics = (_INVALID_INPUT,) if symptom is Symptom.ACCEPTED else (*tables, _TEXT)
-    name, why = next(
-        (
-            (name, t.why)
-            for table in topics
-            for name, t in table.items()
-            if _matches(t.pattern, words)
-        ),
-        (cause.key, _OTHERWISE) if cause.traits else (f"any input: {symptom.key}", _ANY_INPUT),
+    tables = _TOPICS.get(role, (_RETYPING, _TEXT))
+    topics = (
+        (name, topic.why)
+        for table in ((_INVALID_INPUT,) if symptom is Symptom.ACCEPTED else tables)
+        for name, topic in table.items()
+        if _matches(topic.pattern, words)
     )
+    other = (cause.key, _OTHERWISE) if cause.traits else (f"any input: {symptom.key}", _ANY_INPUT)
+    name, why = next(topics, other)
     notes = [_nature(failure), "new value" * (is_new_value and symptom is not Symptom.ACCEPTED)]
     return Mistake(role, ", ".join(filter(None, (name, *notes))), why)
 

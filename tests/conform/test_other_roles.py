@@ -87,7 +87,7 @@ def test_a_materializers_mistake_is_found(examine, name):
     ("mistake", "parts"),
     [
         ("old-value-with-quote", "actions"),
-        ("bare-digits-and-dots", "names"),
+        ("bare-digits-and-dots", "values"),
         ("loses-mode", "placings"),
     ],
 )
