@@ -117,15 +117,15 @@ def reset_counts(directory: Path) -> str:
     version = run(directory / "install/bin/postgres", "--version", cwd=directory)
     for path in profiles.iterdir():
         path.chmod(0o666)
-    return re.findall(r"\d+", version)[0]
+    return str(re.findall(r"\d+", version)[0])
 
 
 def run_suite(directory: Path, pytest_args: Sequence[str]) -> None:
     major = reset_counts(directory)
     env = {f"WALSHADOW_PG{major}_BINDIR": f"{directory}/install/bin"}
     env["WALSHADOW_CACHE_DIR"] = f"{directory}/cache"
-    pytest = (sys.executable, "-m", "pytest", "-p", "walshadow", "-q", "--walshadow-conformance")
-    pytest += (f"--walshadow-pg={major}", "--walshadow-backend=local", "-p", "no:cacheprovider")
+    pytest = [sys.executable, "-m", "pytest", "-p", "walshadow", "-q", "--walshadow-conformance"]
+    pytest += [f"--walshadow-pg={major}", "--walshadow-backend=local", "-p", "no:cacheprovider"]
     with tempfile.TemporaryDirectory() as empty:
         # This caches a new cluster, so that what initdb does is not counted.
         run(*pytest, "-k", "test_defaults", cwd=Path(empty), env=env)

@@ -23,7 +23,7 @@ from pytest_walshadow.runtime.base import run_checked
 from pytest_walshadow.runtime.factory import ClusterFactory
 
 _TOTALS_FILE = "WALSHADOW_BENCHMARK_TOTALS"
-_VERDICTS_A_PEER_RUN = 150
+_VERDICTS_PER_PEER_RUN = 150
 _RUN_TIMEOUT = 1800
 
 _totals = {"verdicts": 0.0, "judging": 0.0, "reading": 0.0, "peer runs": 0.0, "peer": 0.0}
@@ -47,13 +47,13 @@ def _timed(method: Callable[..., Any], account: str) -> Callable[..., Any]:
     return timed
 
 
-def _sample_the_peer(postgres: ClusterFactory) -> None:
-    if _totals["peer runs"] * _VERDICTS_A_PEER_RUN < _totals["verdicts"]:
-        folder = postgres.new_folder("peer")
+def _sample_the_peer(factory: ClusterFactory) -> None:
+    if _totals["peer runs"] * _VERDICTS_PER_PEER_RUN < _totals["verdicts"]:
+        directory = factory.new_path("peer")
         before = time.perf_counter()
-        postgres.runtime.write(folder, {"postgresql.conf": b"work_mem = 8MB\n"})
-        args = ["-C", "work_mem", "-D", str(folder)]
-        run_checked(postgres.runtime, "postgres", args, timeout=postgres.timeout)
+        factory.runtime.write(directory, {"postgresql.conf": b"work_mem = 8MB\n"})
+        args = ["-C", "work_mem", "-D", str(directory)]
+        run_checked(factory.runtime, "postgres", args, timeout=factory.timeout)
         _totals["peer"] += time.perf_counter() - before
         _totals["peer runs"] += 1
 
@@ -61,6 +61,7 @@ def _sample_the_peer(postgres: ClusterFactory) -> None:
 def pytest_configure() -> None:
     for name in ("evaluate", "evaluate_file", "check_values", "read"):
         setattr(Oracle, name, _timed(getattr(Oracle, name), "judging"))
+    Oracle.start_together = _timed(Oracle.start_together, "reading")  # type: ignore[method-assign]
     for name in ("setting", "show"):
         setattr(Answer, name, _timed(getattr(Answer, name), "reading"))
 
@@ -70,13 +71,13 @@ def pytest_unconfigure() -> None:
 
 
 def _time_the_suite() -> dict[str, float]:
-    with tempfile.TemporaryDirectory(prefix="walshadow-bench-") as folder:
-        totals = Path(folder, "totals.json")
+    with tempfile.TemporaryDirectory(prefix="walshadow-bench-") as directory:
+        totals = Path(directory, "totals.json")
         command = [sys.executable, "-m", "pytest", "-p", "walshadow", "-p", "benchmarks.oracle"]
         command += ["--walshadow-conformance", f"--walshadow-pg={MAJOR}", "-q"]
         env = {_TOTALS_FILE: str(totals), "PYTHONPATH": str(Path(__file__).parent.parent)}
         run = subprocess.run(
-            command, cwd=folder, env=os.environ | env, capture_output=True, timeout=_RUN_TIMEOUT
+            command, cwd=directory, env=os.environ | env, capture_output=True, timeout=_RUN_TIMEOUT
         )
         if run.returncode:
             sys.exit(f"the conformance run failed:\n{run.stdout.decode(errors='replace')[-4000:]}")
