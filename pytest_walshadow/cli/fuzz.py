@@ -1,21 +1,22 @@
-"""`walshadow-conf fuzz`: search for inputs on which the model and a real server disagree."""
+"""`walshadow-conf fuzz`: search for inputs that the model, or any tool, gets wrong."""
 
 import argparse
+import dataclasses
 import itertools
-import json
 import math
 import os
 import re
 import secrets
 import sys
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from pytest_walshadow.cases import load_cases, save_cases
-from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, INTERRUPTED
+from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, INTERRUPTED, conform
 from pytest_walshadow.cli.arguments import (
     add_backend,
     add_format,
@@ -23,20 +24,33 @@ from pytest_walshadow.cli.arguments import (
     positive_integer,
     seconds,
 )
+from pytest_walshadow.conform.formats import FORMATS
 from pytest_walshadow.conform.fuzz import report
 from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, replay, run_random
 from pytest_walshadow.conform.fuzz.exhaustive import run_chunk
-from pytest_walshadow.conform.fuzz.spaces import chunks
+from pytest_walshadow.conform.fuzz.spaces import Chunk, chunks
+from pytest_walshadow.conform.fuzz.subjects import EXHAUSTIVE_ROLES, exhaustive_cases, random_cases
 from pytest_walshadow.conform.fuzz.workers import Job, run_jobs
+from pytest_walshadow.conform.report import ConformanceReport
+from pytest_walshadow.conform.search import Search
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.output import print_json, shown
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.subjects.subject import Subject
+
+T = TypeVar("T")
 
 _DEFAULT_SECONDS = 60.0
+_DEFAULT_OUT = Path("fuzz-findings")
 _MAX_FINDINGS = 20
 _MAX_LENGTH = 8
-_CONFLICTS = {"exhaustive": ("time", "inputs", "seed", "replay")}
+_CONFLICTS = {
+    "exhaustive": ("time", "inputs", "seed", "replay"),
+    "subject": ("jobs", "out", "replay"),
+}
+_NEED_A_SUBJECT = ("roles", "baseline", "write_baseline")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,11 +81,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--out",
         type=Path,
-        default=Path("fuzz-findings"),
         metavar="DIR",
-        help="where findings are saved as cases (default: fuzz-findings)",
+        help=f"where findings are saved (default: {_DEFAULT_OUT})",
     )
     add("--replay", type=Path, metavar="PATH", help="try saved cases again, and draw no new ones")
+    add("--subject", metavar="COMMAND", help="fuzz this tool, or module:object, and not the model")
+    conform.add_subject_arguments(parser)
     add_backend(parser)
     add_format(parser)
 
@@ -96,82 +111,90 @@ def _refuse_conflicts(args: argparse.Namespace) -> None:
         for other in others:
             if getattr(args, option) is not None and getattr(args, other) is not None:
                 raise SetupError(f"--{other} has no meaning with --{option}; leave one out")
+    for option in _NEED_A_SUBJECT:
+        if args.subject is None and getattr(args, option):
+            raise SetupError(f"--{option.replace('_', '-')} needs --subject")
 
 
 def run(args: argparse.Namespace) -> int:
     _refuse_conflicts(args)
+    if args.exhaustive and not any(_chunks(args)):
+        raise SetupError(f"--exhaustive {args.exhaustive} is too short for so many shards")
+    seed = secrets.randbelow(10**9) if args.seed is None else args.seed
     with ServerPool(args.backend) as pool:
-        servers, reasons = pool.select(args.pg)
+        factories, reasons = pool.select(args.pg)
         for reason in reasons:
             print(f"skipped: {reason}", file=sys.stderr)
         if args.replay:
-            return _replay(args, servers)
-        versions = {server.major: server.version for server in servers}
-    return _fuzz(args, versions)
+            return _replay(args, factories)
+        if args.subject is not None:
+            return _fuzz_subject(args, seed, factories, pool.supervisor.directory)
+        versions = {factory.major: factory.version for factory in factories}
+    return _fuzz_model(args, seed, versions)
 
 
-def _replay(args: argparse.Namespace, servers: list[ClusterFactory]) -> int:
+def _replay(args: argparse.Namespace, factories: list[ClusterFactory]) -> int:
     cases = load_cases(args.replay)
     if not cases:
         raise SetupError(f"{args.replay} holds no cases; name a file or directory that --out wrote")
     findings = []
-    for server in servers:
-        with closing(Oracle(server)) as oracle:
+    for factory in factories:
+        with closing(Oracle(factory)) as oracle:
             findings += [
                 report.describe(
-                    case.id, server.major, case.conf, "; ".join(differences), args.replay
+                    case.id, factory.major, case.conf, "; ".join(differences), args.replay
                 )
                 for case in cases
                 if (differences := replay(case, oracle))
             ]
     if args.format == "json":
-        print(json.dumps({"format": 1, "cases": len(cases), "findings": findings}, indent=2))
+        print_json({"cases": len(cases), "findings": findings})
     else:
         report.print_findings(findings)
-        print(f"{len(cases) * len(servers):,} replayed, {len(findings):,} disagreed")
+        print(f"{len(cases) * len(factories):,} replayed, {len(findings):,} disagreed")
     return INPUT_AT_FAULT if findings else FINE
 
 
-def _fuzz(args: argparse.Namespace, versions: Mapping[int, str]) -> int:
-    majors, workers = list(versions), args.jobs or _cores()
-    seed = secrets.randbelow(10**9) if args.seed is None else args.seed
-    expected = None
+def _fuzz_model(args: argparse.Namespace, seed: int, versions: Mapping[int, str]) -> int:
+    majors, workers, out = list(versions), args.jobs or _cores(), args.out or _DEFAULT_OUT
+    jobs: Iterator[Job]
     if args.exhaustive:
-        expected = len(majors) * sum(chunk.size for chunk in chunks(args.exhaustive, *args.shard))
-        if not expected:
-            raise SetupError(f"--exhaustive {args.exhaustive} is too short for so many shards")
-        jobs: Iterator[Job] = (
-            partial(run_chunk, majors, chunk) for chunk in chunks(args.exhaustive, *args.shard)
-        )
+        expected = len(majors) * sum(chunk.size for chunk in _chunks(args))
+        jobs = (partial(run_chunk, majors, chunk) for chunk in _chunks(args))
     else:
-        jobs = _random_jobs(args, seed, majors)
+        expected = None
+        jobs = (
+            partial(run_random, major, f"{seed}/{major}/{number}")
+            for major, number in _turns(args, majors, min_rounds=0)
+        )
     what = f"{expected:,} inputs" if expected else f"seed {seed}"
     names = ", ".join(versions.values())
     print(f"{what}: fuzzing PostgreSQL {names} with --jobs {workers}", file=sys.stderr)
-    tally, progress = report.Tally(), report.FuzzProgress(expected)
+    tally, started, status = report.Tally(), time.monotonic(), FINE
     jobs = itertools.takewhile(lambda _: len(tally.findings) < _MAX_FINDINGS, jobs)
-    status = FINE
     try:
-        with closing(run_jobs(jobs, workers=workers, backend=args.backend)) as batches:
+        with (
+            closing(conform.ProgressLine()) as line,
+            closing(run_jobs(jobs, workers=workers, backend=args.backend)) as batches,
+        ):
             for batch in batches:
                 for finding in tally.add(batch):
-                    args.out.mkdir(parents=True, exist_ok=True)
-                    save_cases(report.case_file(args.out, finding.case.id), [finding.case])
-                progress.show(tally)
+                    out.mkdir(parents=True, exist_ok=True)
+                    save_cases(report.case_file(out, finding.case.id), [finding.case])
+                elapsed = time.monotonic() - started
+                line.show(f"{elapsed:.0f} s", tally.progress(elapsed, expected))
     except KeyboardInterrupt:
         status = INTERRUPTED
-    finally:
-        progress.finish()
-    outcome: dict[str, object] = {"format": 1, "seconds": round(progress.elapsed, 1)}
+    outcome: dict[str, object] = {"seconds": round(time.monotonic() - started, 1)}
     outcome["shard"] = "{}/{}".format(*args.shard)
     if expected:
         passed = tally.count("accepted") + tally.count("refused")
         outcome |= {"exhaustive": args.exhaustive, "expected": expected, "passed": passed}
     else:
         outcome |= {"seed": seed, "distinct_passed": tally.distinct}
-    outcome |= report.summary(tally, versions, args.out)
+    outcome |= report.summary(tally, versions, out)
     if args.format == "json":
-        print(json.dumps(outcome, indent=2))
+        print_json(outcome)
     else:
         report.print_report(outcome)
     return INPUT_AT_FAULT if tally.findings else status
@@ -181,14 +204,74 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _random_jobs(args: argparse.Namespace, seed: int, majors: list[int]) -> Iterator[Job]:
-    """A batch depends on the seed, its major and its round alone. Shards take rounds in turn."""
+def _fuzz_subject(
+    args: argparse.Namespace, seed: int, factories: list[ClusterFactory], scratch: Path
+) -> int:
+    """The sweep comes first: what it finds is not reported again for each input like it."""
+    baseline, is_interrupted = conform.load_baseline(args), False
+    with ExitStack() as stack:
+        subject = stack.enter_context(closing(Subject.start(args.subject, args.timeout)))
+        roles = _roles(args, subject)
+        if not args.exhaustive:
+            print(f"seed {seed}: fuzzing {shown(subject.name)}", file=sys.stderr)
+        line = stack.enter_context(closing(conform.ProgressLine()))
+        searches = []
+        for factory in factories:
+            oracle = stack.enter_context(closing(Oracle(factory)))
+            for role in roles:
+                progress = partial(line.show, f"{role} on PostgreSQL {factory.version}")
+                opened = Search.open(subject, oracle, role, baseline, scratch, progress)
+                searches.append((stack.enter_context(opened), oracle))
+        try:
+            for search, _ in searches:
+                search.sweep()
+            _explore(args, seed, searches)
+        except KeyboardInterrupt:
+            is_interrupted = True
+        runs = [search.result() for search, _ in searches]
+    if is_interrupted:
+        runs = [dataclasses.replace(run, stopped="interrupted") for run in runs]
+    versions = {factory.major: factory.version for factory in factories}
+    found = ConformanceReport(subject.name, args.subject, seed, versions, runs, baseline)
+    if args.write_baseline:
+        found = conform.write_baseline(found, args.write_baseline)
+    print(FORMATS[args.format](found), end="")
+    if is_interrupted and not found.new:
+        return INTERRUPTED
+    return FINE if found.passed else INPUT_AT_FAULT
+
+
+def _roles(args: argparse.Namespace, subject: Subject) -> Sequence[str]:
+    roles = conform.declared_roles(args.roles, subject)
+    if args.exhaustive and not (roles := [role for role in roles if role in EXHAUSTIVE_ROLES]):
+        raise SetupError("--exhaustive has inputs only for the roles read and check")
+    return roles
+
+
+def _explore(args: argparse.Namespace, seed: int, searches: list[tuple[Search, Oracle]]) -> None:
+    if args.exhaustive:
+        for chunk, (search, _) in itertools.product(_chunks(args), searches):
+            search.explore(exhaustive_cases(search.role, chunk))
+        return
+    for (search, oracle), number in _turns(args, searches, min_rounds=1):
+        role = search.role
+        search.explore(random_cases(role, oracle, f"{seed}/{role.major}/{role.name}/{number}"))
+        if all(each.result().stopped for each, _ in searches):
+            return
+
+
+def _chunks(args: argparse.Namespace) -> Iterator[Chunk]:
+    return chunks(args.exhaustive, *args.shard)
+
+
+def _turns(args: argparse.Namespace, takers: list[T], min_rounds: int) -> Iterator[tuple[T, int]]:
+    """Who gets each random batch, with a number for its round that no other shard uses."""
     shard, shards = args.shard
     deadline = time.monotonic() + (args.time or (math.inf if args.inputs else _DEFAULT_SECONDS))
     for number in itertools.count():
-        rounds, turn = divmod(number, len(majors))
+        rounds, turn = divmod(number, len(takers))
         is_late = rounds and time.monotonic() > deadline
-        if is_late or number * BATCH_SIZE >= (args.inputs or math.inf):
+        is_enough = rounds >= min_rounds and number * BATCH_SIZE >= (args.inputs or math.inf)
+        if is_late or is_enough:
             return
-        major = majors[turn]
-        yield partial(run_random, major, f"{seed}/{major}/{rounds * shards + shard - 1}")
+        yield takers[turn], rounds * shards + shard - 1

@@ -211,7 +211,7 @@ def test_the_command_states_its_count(project, one_postgres):
     assert (project.workspaces(), list(project.path.iterdir())) == ([], [])
 
 
-@pytest.mark.parametrize("argument", ["--time=1", "--inputs=1", "--seed=0"])
+@pytest.mark.parametrize("argument", ["--time=1", "--inputs=1", "--seed=0", "--replay=x"])
 def test_an_exhaustive_run_cannot_be_cut_short_or_varied(argument, capsys):
     assert main(["fuzz", "--exhaustive=2", argument]) == 2
     assert f"{argument.partition('=')[0]} has no meaning with" in capsys.readouterr().err

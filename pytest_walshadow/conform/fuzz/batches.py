@@ -38,7 +38,7 @@ class FuzzServers(ExitStack):
         )
 
 
-class Disagreement(NamedTuple):
+class FuzzFinding(NamedTuple):
     major: int
     case: Case
     """Its `about` says how the two disagree, and its answer is the server's."""
@@ -54,10 +54,10 @@ class Batch:
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By kind of input, then by `accepted`, `refused`, `undecided` or `disagreed`."""
     settings: set[str] = field(default_factory=set)
-    findings: list[Disagreement] = field(default_factory=list)
+    findings: list[FuzzFinding] = field(default_factory=list)
 
 
-class Comparison(NamedTuple):
+class InputOutcome(NamedTuple):
     outcome: str
     differences: list[str]
     answer: Answer
@@ -85,23 +85,23 @@ def replay(case: Case, oracle: Oracle) -> list[str]:
     return compare(Input("replay", {**case.files, MAIN_FILE: case.conf}), oracle).differences
 
 
-def compare(drawn: Input, oracle: Oracle) -> Comparison:
+def compare(drawn: Input, oracle: Oracle) -> InputOutcome:
     answer = oracle.evaluate(drawn.conf, files=drawn.siblings or None)
     model = model_of(oracle)
     if not model.knows(answer.entries):
-        return Comparison("undecided", [], answer)
+        return InputOutcome("undecided", [], answer)
     try:
         result = model.evaluate(drawn.conf, drawn.siblings)
     except Exception as error:  # a crash of the model is a finding like any other
-        return Comparison("disagreed", [f"the model raised {error!r}"], answer)
+        return InputOutcome("disagreed", [f"the model raised {error!r}"], answer)
     if differences := disagreements(result, answer):
-        return Comparison("disagreed", differences, answer)
+        return InputOutcome("disagreed", differences, answer)
     if not result.ok:
-        return Comparison("refused", [], answer)
-    return Comparison("undecided" if result.undecided else "accepted", [], answer)
+        return InputOutcome("refused", [], answer)
+    return InputOutcome("undecided" if result.undecided else "accepted", [], answer)
 
 
-def minimal_case(drawn: Input, oracle: Oracle, otherwise: str) -> Disagreement:
+def minimal_case(drawn: Input, oracle: Oracle, otherwise: str) -> FuzzFinding:
     """`otherwise` describes the finding if the two now agree on this input."""
     least = shrink(drawn, smaller, lambda candidate: bool(compare(candidate, oracle).differences))
     _, differences, answer = compare(least, oracle)
@@ -114,7 +114,7 @@ def minimal_case(drawn: Input, oracle: Oracle, otherwise: str) -> Disagreement:
         about="; ".join(differences) or otherwise,
         answers={oracle.version: Recorded.of(answer, name)},
     )
-    return Disagreement(oracle.version, case)
+    return FuzzFinding(oracle.version, case)
 
 
 def smaller(found: Input) -> Iterator[Input]:

@@ -60,13 +60,15 @@ class InputGenerator:
         self._random = random
         settings = list(catalog.settings.values())
         self._any = self._picker(settings)
-        numeric = self._picker([s for s in settings if s.type in ("integer", "real")])
-        hooked = self._picker([s for s in settings if s.type == "string" and fold(s.name) in HOOKS])
+        self._numeric = self._picker([s for s in settings if s.type in ("integer", "real")])
+        self._hooked = self._picker(
+            [s for s in settings if s.type == "string" and fold(s.name) in HOOKS]
+        )
         self._kinds: dict[str, tuple[Callable[[], dict[str, str]], float]] = {
             "tokens": (self._tokens, 35),
-            "number": (lambda: self._alone(numeric()), 30),
+            "number": (lambda: self._alone(self._numeric()), 30),
             "any setting": (lambda: self._alone(self._any()), 10),
-            "check hook": (lambda: self._alone(hooked()), 12),
+            "check hook": (lambda: self._alone(self._hooked()), 12),
             "mutated line": (self._mutated_line, 10),
             "several lines": (lambda: {MAIN_FILE: self._lines(self._random.randint(2, 5))}, 6),
             "related settings": (self._related, 0.15),
@@ -78,6 +80,13 @@ class InputGenerator:
         (kind,) = self._random.choices(list(self._kinds), weights)
         # Through bytes and back, so that equal files are equal strings.
         return Input(kind, {name: decode(encode(t)) for name, t in self._kinds[kind][0]().items()})
+
+    def pair(self) -> tuple[str, str]:
+        """A name and a value for it, outside any file."""
+        if self._chance(0.2):
+            return "x.y", decode(encode(self._noise(8)))
+        setting = self._random.choice((self._numeric, self._hooked, self._any))()
+        return recase(self._random, setting.name), decode(encode(self._value(setting)))
 
     def _picker(self, settings: list[Setting]) -> Callable[[], Setting]:
         totals = list(accumulate(1 if self._is_quick(s.name) else _SLOW_SHARE for s in settings))
@@ -112,10 +121,12 @@ class InputGenerator:
         ending = self._random.choice(vocabulary.ENDINGS).removesuffix("\n")
         return f"{indent}{name}{equals}{token}{ending}\n"
 
-    def _assignment(self, setting: Setting, name: str | None = None) -> str:
+    def _value(self, setting: Setting) -> str:
         value = values.value_for(self._random, setting, self._catalog)
-        if self._chance(0.12):
-            value = self._mutate(value).replace("\0", "")
+        return self._mutate(value).replace("\0", "") if self._chance(0.12) else value
+
+    def _assignment(self, setting: Setting, name: str | None = None) -> str:
+        value = self._value(setting)
         is_bare = self._chance(0.4 if value.isalnum() else 0.05)
         name = recase(self._random, name or setting.name)
         return self._statement(name, value if is_bare else quote(value))

@@ -1,15 +1,13 @@
 """What a run has covered and found, and how it says so. The text is made from the JSON."""
 
 import shlex
-import sys
-import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.fuzz.batches import Batch, Disagreement
+from pytest_walshadow.conform.fuzz.batches import Batch, FuzzFinding
 from pytest_walshadow.masking import visible
 
 OUTCOMES = ("accepted", "refused", "undecided", "disagreed")
@@ -24,7 +22,7 @@ class Tally:
         self.by_kind: dict[str, Counter[str]] = defaultdict(Counter)
         self.by_major: Counter[int] = Counter()
         self.settings: dict[int, set[str]] = defaultdict(set)
-        self.findings: dict[str, Disagreement] = {}
+        self.findings: dict[str, FuzzFinding] = {}
         self._seen = bytearray(_SEEN_BITS // 8)
 
     @property
@@ -34,7 +32,17 @@ class Tally:
     def count(self, outcome: str) -> int:
         return sum(outcomes[outcome] for outcomes in self.by_kind.values())
 
-    def add(self, batch: Batch) -> list[Disagreement]:
+    def progress(self, seconds: float, expected: int | None) -> str:
+        """`expected` is the number of inputs in an exhaustive run."""
+        done = (
+            f"{self.inputs * 100 // expected}% done"
+            if expected
+            else f"{self.distinct:,} distinct passed"
+        )
+        rate = f"{self.inputs:,} inputs ({self.inputs / seconds:,.0f}/s)"
+        return f"{rate}, {done}, {len(self.findings)} findings"
+
+    def add(self, batch: Batch) -> list[FuzzFinding]:
         """Take a batch in. Returns those of its findings that are new."""
         self.by_major[batch.major] += batch.outcomes.total()
         self.settings[batch.major] |= batch.settings
@@ -45,38 +53,6 @@ class Tally:
             self.distinct += not self._seen[index] >> bit & 1
             self._seen[index] |= 1 << bit
         return [new for new in batch.findings if self.findings.setdefault(new.case.id, new) is new]
-
-
-class FuzzProgress:
-    """One line on standard error: redrawn on a terminal, and added now and then to a log."""
-
-    def __init__(self, expected: int | None) -> None:
-        """`expected` is the number of inputs in an exhaustive run."""
-        self._expected = expected
-        self._start = time.monotonic()
-        self._is_terminal = sys.stderr.isatty()
-        self._due = 0.0
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._start
-
-    def show(self, tally: Tally) -> None:
-        if self.elapsed < self._due:
-            return
-        self._due = self.elapsed + (0.5 if self._is_terminal else 10)
-        done = f"{tally.distinct:,} distinct passed"
-        if self._expected:
-            done = f"{tally.inputs * 100 // self._expected}% done"
-        line = (
-            f"{self.elapsed:5.0f} s  {tally.inputs:,} inputs ({tally.inputs / self.elapsed:,.0f}/s)"
-            f", {done}, {len(tally.findings)} findings"
-        )
-        print(f"\r{line}\x1b[K" if self._is_terminal else f"{line}\n", end="", file=sys.stderr)
-
-    def finish(self) -> None:
-        if self._is_terminal:
-            print(file=sys.stderr)
 
 
 def case_file(directory: Path, case_id: str) -> Path:

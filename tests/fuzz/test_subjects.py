@@ -1,0 +1,82 @@
+"""`fuzz --subject` finds in any tool what the sweep of `conform` does not try."""
+
+import json
+
+import pytest
+
+from pytest_walshadow.cli import main
+from pytest_walshadow.conform import search
+from pytest_walshadow.subjects.builtin import Builtin
+
+
+class RightWriter:
+    def write(self, settings, *, version):
+        return Builtin().write(settings, version=version)
+
+
+class LosesDigits(RightWriter):
+    """Wrong only on a long fraction in a built-in setting, which the fuzzer draws often."""
+
+    def write(self, settings, *, version):
+        def cut(name, value):
+            is_long = "." not in name and len(value.partition(".")[2]) > 10 and "0x" in value
+            return value.partition(".")[0] if is_long else value
+
+        return super().write({n: cut(n, v) for n, v in settings.items()}, version=version)
+
+
+class TakesOneBadNumber:
+    def check(self, name, value, *, version):
+        return Builtin().check(name, "5" if value == "5e" else value, version=version)
+
+
+@pytest.fixture
+def run(one_postgres, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for role in search.ROLE_TYPES.values():  # a whole sweep takes seconds
+        monkeypatch.setattr(role, "sweep", lambda self: {"plainest": [self.plainest()]})
+
+    def run(command, tool, *arguments):
+        subject = f"--subject={__name__}:{tool.__name__}"
+        status = main([command, subject, f"--pg={one_postgres.major}", "--format=json", *arguments])
+        return status, json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_a_mistake_beyond_the_sweep_is_found_and_joins_the_baseline(run):
+    status, report = run("fuzz", LosesDigits, "--inputs=1", "--seed=1", "--write-baseline=b.json")
+    assert (status, {finding["role"] for finding in report["findings"]}) == (0, {"write"})
+    assert run("fuzz", LosesDigits, "--inputs=1", "--seed=2", "--baseline=b.json")[0] == 0
+    status, report = run(
+        "conform", LosesDigits, "--scale=0", "--no-fixed-cases", "--baseline=b.json"
+    )
+    assert (status, {finding["status"] for finding in report["findings"]}) == (0, {"known"})
+
+
+def test_a_tool_gets_the_exhaustive_inputs(run):
+    status, report = run("fuzz", TakesOneBadNumber, "--exhaustive=2", "--shard=7/12")
+    assert (status, len(report["findings"])) == (1, 1)
+    assert "5e" in json.dumps(report["findings"])
+
+
+def test_an_interrupted_run_neither_passes_nor_writes_a_baseline(run, monkeypatch, tmp_path):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(search.Search, "sweep", interrupt)
+    status, report = run("fuzz", RightWriter, "--write-baseline=b.json")
+    assert (status, report["passed"], list(tmp_path.iterdir())) == (130, False, [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--baseline=b.json"], "--baseline needs --subject"),
+        (["--subject=x", "--jobs=2"], "--jobs has no meaning with --subject"),
+        ([f"--subject={__name__}:LosesDigits", "--exhaustive=1"], "only for the roles read and"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(one_postgres, capsys, arguments, message):
+    assert main(["fuzz", f"--pg={one_postgres.major}", *arguments]) == 2
+    assert message in capsys.readouterr().err
