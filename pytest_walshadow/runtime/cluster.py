@@ -5,6 +5,7 @@ A cluster is the only owner of its directory, which it makes and, on closing, re
 
 import contextlib
 import dataclasses
+import itertools
 import signal
 import threading
 from collections.abc import Callable, Mapping
@@ -22,6 +23,7 @@ StopMode = Literal["smart", "fast", "immediate"]
 
 _STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 _STATUS_LINE = 7  # of postmaster.pid: LOCK_FILE_LINE_PM_STATUS
+_READY = ("ready", "standby")
 _MAX_TAIL_BYTES = 256 * 1024
 _MAX_LINE_LENGTH = 1000
 _QUIT_TIMEOUT = 3.0
@@ -167,13 +169,16 @@ class Cluster:
             callback()
 
     def await_ready(self) -> None:
+        polls = itertools.count()
+
         def is_ready() -> bool:
-            pid = self.pid
-            if pid is None:
-                raise ServerError(f"{self.title} did not start\n{self.diagnosis()}")
             lines = self._pid_file()
-            is_current = lines[0] == str(pid) and len(lines) > _STATUS_LINE
-            return is_current and lines[_STATUS_LINE].strip() in ("ready", "standby")
+            says_so = len(lines) > _STATUS_LINE and lines[_STATUS_LINE].strip() in _READY
+            if not says_so and next(polls) % 4:  # asking after the process costs far more
+                return False
+            if (pid := self.pid) is None:
+                raise ServerError(f"{self.title} did not start\n{self.diagnosis()}")
+            return says_so and lines[0] == str(pid)
 
         try:
             wait_until(

@@ -137,6 +137,7 @@ class Copies:
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1)
         self._trees: dict[Path, Tree | None] = {}
+        self._asked_for: set[tuple[Path, Path]] = set()
         self._lent: dict[Path, _Copy] = {}
         self._ready: list[tuple[tuple[Path, Path], Future[_Copy]]] = []
 
@@ -169,7 +170,8 @@ class Copies:
         """With too few under way, None: one more copy now spares every later test the wait."""
         with self._lock:
             same = [one for one in self._ready if one[0] == key]
-            is_first = not any(copy.original == key[0] for copy in list(self._lent.values()))
+            is_first = key not in self._asked_for
+            self._asked_for.add(key)
             if not same or not (same[0][1].done() or is_first or len(same) > 1):
                 return None
             self._ready.remove(same[0])

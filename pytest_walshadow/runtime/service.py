@@ -96,6 +96,8 @@ class Service:
     ) -> Identity:
         """Like `spawn`, for `output` to be called. A pipe could be held open by a daemon."""
         files = [_anonymous_file() for _ in range(3)]
+        for file in files:
+            server_account().give(file.fileno())  # a program may open /dev/stdout anew
         with files[0] as stdin:
             stdin.write(input)
             stdin.seek(0)

@@ -23,7 +23,8 @@ _ANSWER_TIMEOUT = 120.0  # beyond the time that the request itself may take
 _LENGTH = struct.Struct("Q")
 _DESCRIPTOR_BYTES = socket.CMSG_SPACE(3 * array.array("i").itemsize)
 # The standard library comes first: a project's own `select.py` must not stand in for it.
-_SEARCH_PATH = [os.path.dirname(os.__file__), str(Path(__file__).parents[2])]
+_LIBRARY = os.path.dirname(os.__file__)
+_SEARCH_PATH = [_LIBRARY, f"{_LIBRARY}/lib-dynload", str(Path(__file__).parents[2])]
 _SEARCH_PATH += map(os.path.abspath, sys.path)
 
 _Socket = Any  # the C type under socket.socket, which plugins that forbid sockets leave alone

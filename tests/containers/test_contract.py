@@ -177,7 +177,7 @@ def test_a_crash_ends_a_busy_child_too(server):
         connection = source.connect()
         busy = connection.info.backend_pid
         connection.pgconn.send_query(b"do $$ begin loop end loop; end $$")
-        source._cluster.signal(signal.SIGKILL)
+        source.cluster.signal(signal.SIGKILL)
         eventually(lambda: source.pid is None)
         source.start()
         assert server.runtime.find_process(busy, source.data_dir) is None

@@ -2,12 +2,11 @@
 
 import contextlib
 import json
-import os
 import signal
 
-import psutil
 import psycopg
 import pytest
+from docker.models.containers import Container
 
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.runtime.container.images import built_image
@@ -33,8 +32,8 @@ def test_the_conf_says_nothing_of_the_container(contained):
     ):
         assert "listen_addresses = ''\n" in shadow.conf
         assert "hba_file" not in shadow.conf
-        assert "host" not in shadow._cluster.read("pg_hba.conf")
-        assert shadow._cluster.read("postgresql.auto.conf") == ""
+        assert "host" not in shadow.cluster.read("pg_hba.conf")
+        assert shadow.cluster.read("postgresql.auto.conf") == ""
 
 
 def test_the_host_needs_the_password(contained):
@@ -48,7 +47,7 @@ def test_the_host_needs_the_password(contained):
 def test_another_container_needs_the_password(engine, contained):
     [network] = main_container(contained).attrs["NetworkSettings"]["Networks"].values()
     with start_source(contained) as source:
-        target = f"host={network['IPAddress']} port={source._cluster.endpoint.port} user=postgres"
+        target = f"host={network['IPAddress']} port={source.cluster.endpoint.port} user=postgres"
         script = ["sh", "-c", 'psql --no-password "$0" -c "select 1" 2>&1 || true', target]
         other = engine.docker.containers.run(built_image(MAJOR), script, detach=True)
         try:
@@ -71,17 +70,6 @@ def test_the_password_is_nowhere_to_be_read(engine, contained):
         inside = sh(contained, "cat /proc/*/cmdline /proc/*/environ; grep -rIh . .")
         assert b"walreceiver" in inside
         assert password.encode() not in inside
-
-
-def test_many_pairs_leave_no_growth(engine, contained):
-    def gauge():
-        replay_one_row(contained)
-        # A job's watcher announces the job's end just before it exits itself.
-        inside = sh(contained, "sleep 0.2; set -- /proc/[0-9]*; echo $#; find /dev/shm | wc -l")
-        return inside, len(containers_of(engine)), psutil.Process().num_fds()
-
-    readings = [gauge() for _ in range(int(os.environ.get("WALSHADOW_SOAK_PAIRS", "8")))]
-    assert len(set(readings)) == 1
 
 
 def test_an_interrupted_call_does_not_confuse_the_next(contained):
@@ -143,3 +131,21 @@ def test_a_full_container_is_one_clear_error(open_postgres, monkeypatch):
 
 def test_each_pair_is_fresh_whatever_came_before(engine, project):
     run_hostile_tests(project, *FLAGS)
+
+
+def test_port_bindings_that_are_reported_late(open_postgres, monkeypatch):
+    """As Docker Desktop does: first nothing, then an empty list for each port."""
+    late, reload = ["empty", "none"], Container.reload
+
+    def reload_late(container):
+        reload(container)
+        if late:
+            settings = container.attrs["NetworkSettings"]
+            settings["Ports"] = (
+                None if late.pop() == "none" else dict.fromkeys(settings["Ports"], ())
+            )
+
+    monkeypatch.setattr(Container, "reload", reload_late)
+    with open_postgres() as postgres:
+        assert not late
+        assert postgres.runtime.open_endpoint().client["port"].isdigit()

@@ -125,7 +125,7 @@ def puts_a_link_for_a_directory(shadow, node, choose, patch):
 
 def removes_the_data_directory(shadow, node, choose, patch):
     node.stop("immediate")
-    sh(node, 'rm -rf "$0"')
+    sh(node, 'chmod -R u+rwx .; rm -rf "$0" || true')  # a detached writer may be in the way
 
 
 def detaches_a_writer(shadow, node, choose, patch):

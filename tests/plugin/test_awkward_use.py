@@ -50,7 +50,7 @@ def test_a_blocked_replay_is_named_and_a_dying_server_is_replaced(factory):
         with pytest.raises(WaitTimeout, match="a transaction that is open on the shadow"):
             shadow.catch_up(timeout=0)
 
-        shadow._cluster.signal(signal.SIGKILL)
+        shadow.cluster.signal(signal.SIGKILL)
         assert shadow.apply({"work_mem": "9MB"}) == "restart"
 
 
@@ -87,7 +87,7 @@ def test_a_fork_gets_the_truth_or_a_refusal(factory, one_postgres):
         assert (str(source.pid) if is_local else "a forked process") in in_a_fork(
             lambda: source.pid
         )
-        assert "cannot make a pair in a forked process" in in_a_fork(factory().__enter__)
+        assert "a forked process cannot make a node" in in_a_fork(factory().__enter__)
 
 
 def test_a_faulty_test_is_told_so_briefly(project, pg):
@@ -121,7 +121,7 @@ def test_a_faulty_test_is_told_so_briefly(project, pg):
         ]
     )
     output = result.stdout.str()
-    assert output.count("source log (tail)") == 1
+    assert output.count("logs (tails, in time order)") == 1
     assert "psycopg/" not in output
 
 

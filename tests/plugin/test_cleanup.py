@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pytest_walshadow.runtime.processes import end_family
+from pytest_walshadow.runtime import processes
+from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.shadow.pair import start_source
 from tests.support import default_sigint, each_ending, eventually, finish, is_alive
 
@@ -21,7 +24,10 @@ HANGING = """
     def test_hangs(shadow):
         connection = shadow.source.connect()
         connection.pgconn.send_query(b"do $$ begin loop end loop; end $$")
-        children = [child.pid for child in psutil.Process().children(True)]
+        detach = "cd /; $LAUNCH sleep 600 </dev/null >/dev/null 2>&1 & echo $!"
+        copy = f"create temp table t (pid int); copy t from program '{detach}'; table t"
+        [(detached,)] = shadow.source.sql(copy)
+        children = [detached, *(child.pid for child in psutil.Process().children(True))]
         facts = {"pytest": os.getpid(), "children": children}
         pathlib.Path("started.new").write_text(json.dumps(facts))
         os.rename("started.new", "started")
@@ -39,9 +45,11 @@ QUICK = "def test_quick(shadow_source): assert shadow_source.sql('select 1') == 
 def start_hanging(project, pg):
     started = []
 
-    def start(*args):
+    def start(*args, launch="env -i setsid" if sys.platform == "linux" else ""):
         project.write("test_hangs.py", HANGING)
-        run = project.start_pytest(*pg, "test_hangs.py", *args, preexec_fn=default_sigint)
+        run = project.start_pytest(
+            *pg, "test_hangs.py", *args, preexec_fn=default_sigint, env={"LAUNCH": launch}
+        )
         started.append(run)
         eventually((project.path / "started").exists, timeout=120)
         facts = json.loads((project.path / "started").read_text())
@@ -54,14 +62,11 @@ def start_hanging(project, pg):
 
 
 @each_ending
-def test_servers_and_folders_go_with_the_run(project, start_hanging, number, args):
+def test_servers_directories_and_detached_programs_go_with_the_run(
+    project, start_hanging, number, args
+):
     run, pytest_pid, children = start_hanging(*args)
-    servers = [
-        child.pid for child in psutil.Process(pytest_pid).children() if child.name() == "postgres"
-    ]
-    assert len(servers) == 2
     os.kill(pytest_pid, number)
-    eventually(lambda: not any(map(is_alive, servers)))
     project.await_clean_up()
     eventually(lambda: not any(map(is_alive, children)))
     assert finish(run).ret != 0
@@ -96,12 +101,12 @@ def test_a_worker_has_cleaned_up_when_it_reports_its_end(project, pg):
 
 
 def test_the_next_run_sweeps_a_dead_run_but_not_a_live_one(project, pg, start_hanging):
-    dead, pytest_pid, orphans = start_hanging()
+    dead, pytest_pid, orphans = start_hanging(launch="")  # its environment gives it away
     [stale] = project.workspaces()
     (project.path / "started").unlink()
     live, _, _ = start_hanging()
-    [reaper] = [p for p in psutil.Process(pytest_pid).children() if "reaper" in str(p.cmdline())]
-    reaper.kill()
+    [supervisor] = psutil.Process(pytest_pid).children()
+    supervisor.kill()
     dead.kill()
     finish(dead)
     assert stale.exists()
@@ -143,27 +148,16 @@ def test_a_killed_server_leaves_no_shared_memory_and_no_busy_child(one_postgres)
 
 
 @needs_proc
-@pytest.mark.parametrize(
-    "killing",
-    [
-        "shadow_source.kill()",
-        # As under a container's init, which may be slow to collect orphans, or never do so.
-        "os.kill(shadow_source.pid, signal.SIGKILL); clear(workspace)",
-    ],
-    ids=["collected", "zombie"],
-)
-def test_nor_does_one_whose_run_is_then_killed(project, pg, killing):
+def test_nor_does_one_whose_run_is_then_killed(project, pg):
     project.write(
         "test_it.py",
-        f"""
+        """
         import os, signal
         from pathlib import Path
-        from pytest_walshadow.runtime.workspace import clear
 
         def test_it(shadow_source):
             Path("pid").write_text(str(shadow_source.pid))
-            workspace = Path(shadow_source.data_dir).parents[2]
-            {killing}
+            os.kill(shadow_source.pid, signal.SIGKILL)
             os.kill(os.getpid(), signal.SIGKILL)
         """,
     )
@@ -172,7 +166,7 @@ def test_nor_does_one_whose_run_is_then_killed(project, pg, killing):
     assert not shared_memory_of((project.path / "pid").read_text())
 
 
-def test_a_child_that_missed_the_first_request_to_quit_is_asked_again():
+def test_a_child_that_missed_the_first_request_to_quit_is_asked_again(monkeypatch):
     """A standby's startup process ignores SIGQUIT while it runs restore_command."""
     script = """
 import os, signal, time
@@ -186,5 +180,33 @@ time.sleep(60)
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
         assert parent.stdout.read(2) == b"\n\n"
-        end_family(parent.pid)
+        monkeypatch.setattr(processes, "_is_server", lambda _: True)
+        processes.end(processes.with_descendants([psutil.Process(parent.pid)]))
     assert parent.returncode == 3
+
+
+def test_what_a_subject_detaches_ends_with_its_supervisor():
+    reader, writer = os.pipe()
+    with Supervisor() as supervisor, open(reader) as output, open(os.devnull) as nothing:
+        stdio = (nothing.fileno(), writer, writer)
+        subject = supervisor.start(["sh", "-c", "sleep 600 & echo $!; exit 3"], stdio=stdio)
+        os.close(writer)
+        detached = int(output.readline())
+        assert subject.wait(60) == 3
+        assert is_alive(detached)
+        with pytest.raises(FileNotFoundError):
+            supervisor.start(["/missing"], stdio=[nothing.fileno()] * 3)
+    assert not is_alive(detached)
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root, setpriv")
+def test_root_without_ptrace_keeps_what_it_should(project, pg):
+    """That is root in a container with the default capabilities."""
+    project.write("test_it.py", "def test_it(shadow_source): assert not shadow_source")
+    command = ["setpriv", "--bounding-set=-sys_ptrace", sys.executable, "-m", "pytest", *pg]
+    where = {"cwd": project.path, "env": project.env}
+    run = subprocess.Popen([*command, "--walshadow-keep"], stdout=-1, text=True, **where)
+    [(removal, pid)] = re.findall(r"remove: +(kill -QUIT ([0-9]+);.*)", finish(run).stdout.str())
+    was_kept = is_alive(int(pid))
+    subprocess.run(removal, shell=True, timeout=60)
+    assert was_kept

@@ -58,20 +58,20 @@ def test_careless_tests_do_not_hurt_the_next(project, pg):
 
 @pytest.mark.parametrize("name", ["x" * 200, 'it\'s a "tmp", 100% $HOME \\é'], ids=["long", "odd"])
 def test_any_tmpdir_locale_umask_and_pg_variables(project, pg, name):
-    folder = project.tmp / name
-    folder.mkdir()
-    folder.chmod(0o755)
-    from_folder = HEALTHY.replace("test_healthy", "test_no_walsender")
+    directory = project.tmp / name
+    directory.mkdir()
+    directory.chmod(0o755)
+    from_files = HEALTHY.replace("test_healthy", "test_no_walsender")
     project.write(
         "test_it.py",
-        f"\n    import pytest\n{HEALTHY}\n    @pytest.mark.shadow(walsender=False){from_folder}",
+        f"\n    import pytest\n{HEALTHY}\n    @pytest.mark.shadow(walsender=False){from_files}",
     )
     hostile = {
-        "TMPDIR": str(folder),
+        "TMPDIR": str(directory),
         "LC_ALL": "xx_XX.bogus",
         "TZ": "Asia/Tokyo",
         "PGDATA": "/nonexistent",
-        "PGHOST": str(folder),
+        "PGHOST": str(directory),
         "PGPORT": "junk",
         "PGUSER": "absent",
         "PGSERVICE": "absent",
@@ -81,7 +81,7 @@ def test_any_tmpdir_locale_umask_and_pg_variables(project, pg, name):
     }
     umask = 0o077 if len(name) > 100 else 0
     project.pytest(*pg, env=hostile, umask=umask).assert_outcomes(passed=2)
-    assert not list(folder.iterdir())
+    assert not list(directory.iterdir())
 
 
 def test_a_full_disk_is_one_clear_error_for_the_test_that_met_it(project, pg):
@@ -106,7 +106,7 @@ def test_a_full_disk_is_one_clear_error_for_the_test_that_met_it(project, pg):
         raise AssertionError
 
     def test_fills_the_disk(shadow_source):
-        shadow_source.sql("create table t as select generate_series(1, 10000000)")
+        shadow_source.connect().execute("create table t as select generate_series(1, 10000000)")
     """
         + HEALTHY,
     )
@@ -115,7 +115,8 @@ def test_a_full_disk_is_one_clear_error_for_the_test_that_met_it(project, pg):
         subprocess.Popen(command, cwd=project.path, env=project.env, stdout=-1, text=True)
     )
     result.assert_outcomes(passed=1, failed=1, errors=1)
-    result.stdout.fnmatch_lines(["SetupError: cannot write *No space left on device; make room*"])
+    remedies = "*disk=True*TMPDIR*"
+    result.stdout.fnmatch_lines([f"SetupError: cannot write {remedies}", "E*DiskFull*", remedies])
 
 
 def as_account(name):
@@ -139,21 +140,25 @@ def test_another_account_can_neither_connect_nor_plant_files(one_postgres):
         assert b"Permission denied" in connect(stranger).stderr
         places = {stranger: [cache_dir(), source.data_dir.parents[2]]}
         places[server_account().name] = [cache_dir()]
-        for name, folders in places.items():
-            find = ["find", *folders, "-writable", "-not", "-type", "l"]
+        for name, directories in places.items():
+            find = ["find", *directories, "-writable", "-not", "-type", "l"]
             assert not subprocess.run(find, capture_output=True, cwd="/", **as_account(name)).stdout
+
+
+def require_usable_by(user):
+    try:
+        subprocess.run([sys.executable, "-c", "import pytest_walshadow"], check=True, **user)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("this Python or this checkout is private to root")
 
 
 @needs_root
 def test_an_ordinary_user(project, pg, one_postgres):
     user = as_account("nobody")
-    try:
-        subprocess.run([sys.executable, "-c", "import pytest_walshadow"], check=True, **user)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("this Python or this checkout is private to root")
+    require_usable_by(user)
     project.write("test_it.py", HEALTHY)
-    for folder in (project.path, project.tmp):
-        os.chown(folder, user["user"], user["group"])
+    for directory in (project.path, project.tmp):
+        os.chown(directory, user["user"], user["group"])
     bindir = installs.find_install(one_postgres.major, download=True).bindir
     del project.env["WALSHADOW_CACHE_DIR"]
     project.env.pop("XDG_CACHE_HOME", None)
@@ -161,3 +166,23 @@ def test_an_ordinary_user(project, pg, one_postgres):
     project.pytest(*pg, env=env, umask=0o002, **user).assert_outcomes(passed=1)
     assert list(project.path.glob("**/pytest-walshadow/v1/template-*/data/PG_VERSION"))
     assert not project.workspaces()
+
+
+@needs_root
+def test_a_uid_with_no_passwd_entry_and_no_home_gets_the_remedy(project, pg, one_postgres):
+    uid = next(n for n in range(54321, 60000) if all(n != one.pw_uid for one in pwd.getpwall()))
+    user = {"user": uid, "group": uid, "extra_groups": ()}
+    require_usable_by(user)
+    project.write("test_it.py", HEALTHY)
+    for directory in (project.path, project.tmp):
+        os.chown(directory, uid, uid)
+    for name in ("HOME", "XDG_CACHE_HOME", "WALSHADOW_CACHE_DIR", "USER", "LOGNAME"):
+        project.env.pop(name, None)
+    bindir = installs.find_install(one_postgres.major, download=True).bindir
+    env = {f"WALSHADOW_PG{one_postgres.major}_BINDIR": str(bindir)}
+    try:
+        result = project.pytest(*pg, env=env, **user)
+    finally:
+        shutil.rmtree(f"/var/tmp/pytest-walshadow-{uid}", ignore_errors=True)
+    result.stdout.fnmatch_lines([f"SetupError: initdb refuses to run as uid {uid}*/etc/passwd*"])
+    assert not (project.path / "~").exists()

@@ -36,7 +36,7 @@ def test_the_flag_beats_the_ini_key(project):
     assert collected[:2] == ["test_it.py::test_it[REL_19]", ""]
 
 
-@pytest.mark.parametrize("flag", ["pg=15", "backend=docker", "timeout=soon"])
+@pytest.mark.parametrize("flag", ["pg=15", "backend=docker", "timeout=soon", "with=junk"])
 def test_a_bad_option_is_a_usage_error(project, flag):
     result = project.pytest(f"--walshadow-{flag}")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
@@ -52,7 +52,7 @@ def test_an_unused_plugin_imports_nothing_heavy_and_starts_nothing(project):
 
         def test_it():
             heavy = {"psycopg", "hypothesis", "testcontainers", "docker", "rattler", "rich",
-                     "pytest_walshadow.guc", "pytest_walshadow.servers", "pytest_walshadow.lab"}
+                     "pytest_walshadow.guc", "pytest_walshadow.runtime", "pytest_walshadow.lab"}
             assert not heavy & set(sys.modules)
             import psutil
             assert not psutil.Process().children()
@@ -148,3 +148,10 @@ def test_the_factory_works_under_given(project, pg):
         """,
     )
     project.pytest(*pg, "-W", "error").assert_outcomes(passed=1)
+
+
+def test_junit_properties_can_be_left_out(project, pg):
+    project.write("test_it.py", VERSION_TEST)
+    result = project.pytest(*pg, "--junit-xml=out.xml", "--walshadow-no-junit-properties")
+    assert "<properties" not in (project.path / "out.xml").read_text()
+    result.stdout.fnmatch_lines(["REL_* local *1 *0 *0 *0"])

@@ -39,7 +39,7 @@ def test_a_worker_on_another_file_system(project, pg, reachable_dir):
     port = free_port()
     hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', project.path]
     if not shutil.which("unshare") or subprocess.call([*hide, "true"]):
-        pytest.skip("cannot hide the controller's folder from a worker here")
+        pytest.skip("cannot hide the controller's directory from a worker here")
     with subprocess.Popen(
         [*hide, sys.executable, "-c", SERVE, str(port)],
         cwd=far_away,
