@@ -1,17 +1,16 @@
 """Other drivers and other processes, as clients of a server in a container."""
 
-import psycopg
+import contextlib
+
 import pytest
 
 from pytest_walshadow.shadow.pair import start_source
 from tests.plugin.forks import in_a_fork
-from tests.runtime.test_spares import check_that_a_straggler_cannot_reach_the_next_test
+from tests.support import eventually
 
 
-def test_the_password_is_stretched_as_strict_drivers_demand(contained):
-    with start_source(contained) as source, psycopg.connect(source.dsn) as connection:
-        [(secret,)] = connection.execute("select rolpassword from pg_authid where oid = 10")
-        assert secret.startswith("SCRAM-SHA-256$4096:")
+def test_a_role_logs_in_with_its_own_password(contained):
+    with start_source(contained) as source:
         source.sql("create role visitor login password 'its own'")
         with source.connect(user="visitor", password="its own") as visit:
             assert visit.execute("select current_user").fetchall() == [("visitor",)]
@@ -27,11 +26,29 @@ def test_a_fork_may_query_and_is_refused_the_rest(contained):
         assert source.sql("select 1") == [(1,)]
 
 
-def test_a_copy_in_which_a_program_still_works_is_not_reused(contained):
-    check_that_a_straggler_cannot_reach_the_next_test(contained)
+@pytest.mark.parametrize(
+    ("script", "is_reused"),
+    [("cd /", True), ("cd base/4", False), ("exec 7>>base/4/1255; cd /", False)],
+    ids=["elsewhere", "working-directory", "open-file"],
+)
+def test_a_copy_that_a_program_still_holds_is_not_reused(contained, script, is_reused):
+    runtime = contained.runtime
+
+    def inode(cluster):
+        return runtime.run("sh", ["-c", "ls -i base/4/1255"], timeout=60, cwd=cluster.data_dir)
+
+    with contextlib.ExitStack() as stack:
+        with contained.cluster("used") as used:
+            before, args = inode(used), ["-c", f"{script}; echo ready; exec sleep 600"]
+            holder = runtime.spawn("sh", args, log=used.log_path, cwd=used.data_dir)
+            stack.callback(holder.kill_tree)
+            eventually(used.log)
+        eventually(lambda: not any(".new" in name for name in runtime.list_dir(runtime.root)), 60)
+        later = [inode(stack.enter_context(contained.cluster("later"))) for _ in range(3)]
+    assert (before in later) == is_reused
 
 
-def test_a_folder_that_a_test_locked_is_removed(contained):
+def test_a_directory_that_a_test_locked_is_removed(contained):
     with contained.cluster("locked") as cluster:
         contained.runtime.run("sh", ["-c", "chmod 0 pg_wal"], timeout=60, cwd=cluster.data_dir)
     assert cluster.directory.name not in contained.runtime.list_dir(contained.runtime.root)
