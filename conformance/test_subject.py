@@ -1,5 +1,7 @@
 """Each role that the subject declares, judged by each major. By default, the built-in one."""
 
+from typing import cast
+
 import hypothesis
 import pytest
 
@@ -25,7 +27,7 @@ def _newest_major(session: pytest.Session) -> int:
         for item in session.items
         if isinstance(item, pytest.Function) and item.function is test_subject
     ]
-    return max(int(call.params["shadow_version"]) for call in calls)
+    return max(cast(int, call.params["shadow_version"]) for call in calls)
 
 
 def test_subject(request: pytest.FixtureRequest, guc_oracle: Oracle, role: str) -> None:

@@ -211,7 +211,7 @@ def _features(name: str, catalog: guc.Catalog) -> set[str]:
     features = {kind(char) for char in name} - {"letter", "dot"}
     if len(name) > _LONG_NAME:
         return features | {length_feature(name)}
-    features.update(re.findall("[b-z][a-z]{3,}", name))
+    features.update(re.findall("[b-z][a-z]{3,}", fold(name)))
     if name.count(".") > 1:
         features.add("dots")
     if "" in name.split("."):

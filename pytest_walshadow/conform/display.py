@@ -60,7 +60,7 @@ def quoted(text: str) -> str:
 
 def describe(case: Case) -> list[str]:
     """An input in words, a line for each of its parts."""
-    return _at_most(_MAX_INPUT_LINES, list(_parts(case)) or ["nothing out of the ordinary"])
+    return _at_most(_MAX_INPUT_LINES, list(_parts(case)) or ["no settings"])
 
 
 def _parts(case: Case) -> Iterator[str]:
@@ -75,8 +75,12 @@ def _parts(case: Case) -> Iterator[str]:
     yield from _assignments("set ", case.get("set", {}))
     yield from (f"unset {quoted(name)}" for name in case.get("unset", ()))
     yield from _assignments("[shadow] ", case.get("shadow", {}))
-    for field, value in case.get("layout", {}).items():
-        yield "a layout with a bridge" if field == "bridge" else f"layout {field}: {_value(value)}"
+    layout = case.get("layout", {})
+    for field, value in layout.items():
+        if field != "bridge":
+            yield f"layout {field} = {_value(value)}"
+    if "bridge" in layout:
+        yield "the layout has a bridge"
 
 
 def _assignments(prefix: str, table: Mapping[str, object]) -> Iterator[str]:

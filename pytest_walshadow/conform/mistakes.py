@@ -222,12 +222,12 @@ _TEXT: Mapping[str, Topic] = {
     "old names": Topic(
         "name-(sort_mem|vacuum_mem|ssl_ecdh_curve)", "An old name stands for the current one."
     ),
+    "quotes": Topic("quote.*", "Between quotes, a quote is written '' or \\', and is kept."),
     "backslashes": Topic(
         "backslash.*",
         "Between quotes a backslash starts an escape (\\n, \\101, \\'), so one is written \\\\.",
     ),
     "newlines": Topic("newline.*", "A value cannot span lines: a newline is written \\n."),
-    "quotes": Topic("quote.*", "Between quotes, a quote is written '' or \\', and is kept."),
     "hash signs": Topic("hash.*", "Between quotes, # starts no comment."),
     "length": Topic("(name-)?length-.*|many-.*", "The server sets no limit here."),
     "names": Topic(
@@ -420,7 +420,8 @@ def resembles(failure: Failure, others: Sequence[Failure]) -> bool:
 
 
 def _covers(plain: Failure, other: Failure) -> bool:
-    if plain.role != other.role or not plain.cause.traits <= other.cause.traits:
+    traits = other.cause.traits | {each.removesuffix("-twice") for each in other.cause.traits}
+    if plain.role != other.role or not plain.cause.traits <= traits:
         return False
     if not plain.cause.traits or "unrepeatable" in plain.cause.features:
         return False
@@ -473,11 +474,5 @@ def _is_exotic(failure: Failure) -> bool:
 
 
 def _plainness(failure: Failure) -> tuple[object, ...]:
-    cause = failure.cause
-    return (
-        _is_exotic(failure),
-        len(cause.traits),
-        failure.fault.symptom.rank,
-        len(cause.key),
-        failure.id,
-    )
+    """Among equals the sweep's order decides, which has the commonest input first."""
+    return _is_exotic(failure), len(failure.cause.traits), failure.fault.symptom.rank

@@ -171,7 +171,8 @@ class Edit(Role):
             "actions": [
                 case
                 for single in singles
-                for case in _each_action(single["files"], *single["set"], single.get("placing"))
+                for name in single["set"]
+                for case in _each_action(single["files"], name, single.get("placing"))
             ],
             "additions": [
                 _case(files.in_context(context, PLAIN_NAME, ""), {PLAIN_NAME: _NEW})

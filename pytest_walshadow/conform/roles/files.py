@@ -97,8 +97,8 @@ def plain_includes() -> Iterator[Tree]:
 def _includes() -> Iterator[Tree]:
     for directive, target, path in _DIRECTIVES:
         line = f"{directive} '{target}'\n"
-        spellings = (line, f" {line}", line.replace(" ", " = "), line.replace("'", ""), line[:-1])
-        spellings += (line.replace(directive, directive.upper()), line.replace("\n", " # x\n"))
+        spellings = [line, f" {line}", line.replace(" ", " = "), line.replace("'", ""), line[:-1]]
+        spellings += [line.replace(directive, directive.upper()), line.replace("\n", " # x\n")]
         yield from ({MAIN: main, path: _Y} for main in (*spellings, line * 2))
         for main in (_X + line, line + _X):
             yield from ({MAIN: main, path: text} for text in (_Y, f"#{_Y}", _Y[:-1], "", "a.b\n"))

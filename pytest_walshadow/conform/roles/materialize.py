@@ -341,13 +341,13 @@ class Materialize(Role):
         elif table not in _UNCHECKED.values():
             # A tool may check each setting in a way of its own, so the name is kept if it can be.
             name, value = typed
-            yield from ({PLAIN_NAME: PLAIN}, {PLAIN_NAME: value}, self._harmless(name)["shadow"])
+            yield from ({PLAIN_NAME: PLAIN}, {PLAIN_NAME: value})
+            if (problem := self.server.problem(name, value)) is None:
+                yield self._harmless(name)["shadow"]
+                return
             yield {name: spellings.NONSENSE}
-            problem = self.server.problem(name, value)
-            is_unchecked = problem and (
-                value == spellings.NONSENSE or problem.code == "out-of-range"
-            )
-            if problem and is_unchecked and name not in spec.NEED_A_UNIT:
+            is_unchecked = value == spellings.NONSENSE or problem.code == "out-of-range"
+            if is_unchecked and name not in spec.NEED_A_UNIT:
                 yield _UNCHECKED.get(problem.code, table)
 
     def _typed_entry(self, table: spec.Table) -> tuple[str, str] | None:

@@ -76,8 +76,8 @@ def quantities(setting: guc.Setting) -> Iterator[str]:
     yield from (f"{max(amount // size, 1)}{unit}" for unit, size in sizes.items())
     unit = max((unit for unit in sizes if sizes[unit] <= amount), key=sizes.__getitem__)
     n = amount // sizes[unit]
-    numbers = (f"{n} ", f" {n}", f"{n}.5", f"{n}e0", f"{n:#x} ", f"0{n:o}", f"+{n}", f"-{n}")
-    numbers += (f"{n}.2.3", f"{n},5", f"{n}_0", f"x{n}", "٣", "", "9" * 20)
+    numbers = [f"{n} ", f" {n}", f"{n}.5", f"{n}e0", f"{n:#x} ", f"0{n:o}", f"+{n}", f"-{n}"]
+    numbers += [f"{n}.2.3", f"{n},5", f"{n}_0", f"x{n}", "٣", "", "9" * 20]
     yield from (number + unit for number in numbers)
     yield from (f"{n}{unit}{end}" for end in ("\n", "x", ";", f" {n}{unit}"))
     other = "s" if family == "memory" else "MB"
