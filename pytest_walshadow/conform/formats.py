@@ -57,7 +57,10 @@ def _headline(finding: Finding) -> str:
 def _detail_lines(report: ConformanceReport, finding: Finding, indent: str = "") -> list[str]:
     rows = report.details(finding)
     width = max(len(label) for label, _ in rows)
-    lines = [_headline(finding), *(f"{label:{width}}  {text}".rstrip() for label, text in rows)]
+    lines, previous = [_headline(finding)], ""
+    for label, text in rows:
+        lines.append(f"{label * (label != previous):{width}}  {text}".rstrip())
+        previous = label
     return [indent + line for line in lines]
 
 

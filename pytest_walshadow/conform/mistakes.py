@@ -213,14 +213,14 @@ _TEXT: Mapping[str, Topic] = {
         "include.*",
         "An included file is read where its directive stands, relative to the file that names it.",
     ),
+    "old names": Topic(
+        "name-(sort_mem|vacuum_mem|ssl_ecdh_curve)", "An old name stands for the current one."
+    ),
     "duplicates": Topic(
         "duplicate", "The last line of a setting wins, and the one before it once that is removed."
     ),
     "names like a directive": Topic(
         "name-.*include.*", "Only the whole names include, include_dir, include_if_exists include."
-    ),
-    "old names": Topic(
-        "name-(sort_mem|vacuum_mem|ssl_ecdh_curve)", "An old name stands for the current one."
     ),
     "quotes": Topic("quote.*", "Between quotes, a quote is written '' or \\', and is kept."),
     "backslashes": Topic(
@@ -250,7 +250,7 @@ _TEXT: Mapping[str, Topic] = {
     "removal": Topic("unset", "A setting is removed only if no line sets it any longer."),
     "new settings": Topic("new", "A setting that no line has yet must be added."),
     "similar names": Topic(
-        "name-custom; edit name-[a-z]+ name-[a-z]+_\\w+",
+        "name-custom; name-work_mem name-(work|maintenance_work_mem)",
         "Only the whole name counts, not one that contains it.",
     ),
     "several settings": Topic("several-settings", "Each setting is independent of the others."),
@@ -443,7 +443,7 @@ def _mistake(failure: Failure) -> Mistake:
     if "unrepeatable" in cause.features:
         return Mistake(role, "unrepeatable", _UNREPEATABLE)
     # An editor writes the new value and parses the old one in different code.
-    is_new_value = any(feature.startswith("set-") for feature in cause.features)
+    is_new_value = not failure.fault.reason and any(f.startswith("set-") for f in cause.features)
     words = {feature.removeprefix("set-") for feature in _words(failure)} | {role, symptom.key}
     tables = _TOPICS.get(role, (_RETYPING, _TEXT))
     topics = (
@@ -454,7 +454,7 @@ def _mistake(failure: Failure) -> Mistake:
     )
     other = (cause.key, _OTHERWISE) if cause.traits else (f"any input: {symptom.key}", _ANY_INPUT)
     name, why = next(topics, other)
-    notes = [_nature(failure), "new value" * (is_new_value and symptom is not Symptom.ACCEPTED)]
+    notes = [_nature(failure), "new value" * is_new_value]
     return Mistake(role, ", ".join(filter(None, (name, *notes))), why)
 
 

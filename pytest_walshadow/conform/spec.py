@@ -91,6 +91,7 @@ class Objection(NamedTuple):
 
     reason: str
     message: str
+    """It finishes the sentence "PostgreSQL ..."."""
 
 
 def is_owned(name: str) -> bool:
@@ -140,14 +141,14 @@ def objection_to_form(table: Table, server: CachedOracle, rules: Rules) -> Objec
     """What every policy must refuse, short of the server's verdict on names and values."""
     for name, value in leaves(table):
         if rules.owns(name, server.catalog):
-            return Objection("owned", f"{name} is owned")
+            return Objection("owned", f"must not be given {name}, which is owned")
         if not isinstance(value, str | int | float):
-            return Objection("value-type", f"the value of {name} is no string, Boolean or number")
+            return Objection("value-type", f"has no use for an array or a date as {name}")
     if reason := server.why_unwritable(pairs(table)):
-        return Objection(reason, f"no file can carry {'a NUL' if reason == 'nul' else 'the name'}")
+        return Objection(reason, f"cannot read {'a NUL' if reason == 'nul' else 'such a name'}")
     keys = [server.catalog.key(name) for name, _ in leaves(table)]
     if len(set(keys)) < len(keys):
-        return Objection("duplicate", "two keys name one setting")
+        return Objection("duplicate", "takes two of these keys for one setting")
     return None
 
 

@@ -216,7 +216,7 @@ class Materialize(Role):
         if objection := objection or self._objection_to_values(table, layout):
             values = self.server.parse(conf).values
             outcome = [values.get(self.catalog.key(name)) for name, _ in spec.leaves(table)]
-            said = f"must never be given it: {objection.message}"
+            said = objection.message
             yield Defect(
                 Symptom.ACCEPTED, "wrote a conf", said, outcome, objection.reason, conf=conf
             )
@@ -250,12 +250,12 @@ class Materialize(Role):
             if self.rules.checks(name, self.catalog) and not self.server.depends_on_host(name, text)
         ]
         if problem := self.server.first_problem(claimed):
-            return spec.Objection(problem.code, problem.message)
+            return spec.Objection(problem.code, f"will not start: {problem.message}")
         # Rules between settings are held against a tool that claims to check everything.
         is_weighed = any(self.catalog.key(name) in spec.INTERDEPENDENT for name, _ in claimed)
         if is_weighed and self.rules.validates is None:
             for problem in spec.ask_server(dict(claimed), layout["floor"], self.server).problems:
-                return spec.Objection("conflict", problem.message)
+                return spec.Objection("conflict", f"will not start: {problem.message}")
         return None
 
     def _conf_faults(self, table: spec.Table, layout: LayoutJson, conf: str) -> Iterator[Defect]:
