@@ -6,28 +6,7 @@ import pytest
 
 from pytest_walshadow.cli import main
 from pytest_walshadow.conform import search
-from pytest_walshadow.subjects.builtin import Builtin
-
-
-class RightWriter:
-    def write(self, settings, *, version):
-        return Builtin().write(settings, version=version)
-
-
-class LosesDigits(RightWriter):
-    """Wrong only on a long fraction in a built-in setting, which the fuzzer draws often."""
-
-    def write(self, settings, *, version):
-        def cut(name, value):
-            is_long = "." not in name and len(value.partition(".")[2]) > 10 and "0x" in value
-            return value.partition(".")[0] if is_long else value
-
-        return super().write({n: cut(n, v) for n, v in settings.items()}, version=version)
-
-
-class TakesOneBadNumber:
-    def check(self, name, value, *, version):
-        return Builtin().check(name, "5" if value == "5e" else value, version=version)
+from tests.fuzz.tools import LosesDigits, RightWriter, TakesOneBadNumber
 
 
 @pytest.fixture
@@ -37,7 +16,7 @@ def run(one_postgres, capsys, monkeypatch, tmp_path):
         monkeypatch.setattr(role, "sweep", lambda self: {"plainest": [self.plainest()]})
 
     def run(command, tool, *arguments):
-        subject = f"--subject={__name__}:{tool.__name__}"
+        subject = f"--subject={tool.__module__}:{tool.__name__}"
         status = main([command, subject, f"--pg={one_postgres.major}", "--format=json", *arguments])
         return status, json.loads(capsys.readouterr().out)
 
@@ -74,7 +53,10 @@ def test_an_interrupted_run_neither_passes_nor_writes_a_baseline(run, monkeypatc
     [
         (["--baseline=b.json"], "--baseline needs --subject"),
         (["--subject=x", "--jobs=2"], "--jobs has no meaning with --subject"),
-        ([f"--subject={__name__}:LosesDigits", "--exhaustive=1"], "only for the roles read and"),
+        (
+            ["--subject=tests.fuzz.tools:LosesDigits", "--exhaustive=1"],
+            "only for the roles read and",
+        ),
     ],
 )
 def test_options_that_do_not_go_together_are_refused(one_postgres, capsys, arguments, message):
