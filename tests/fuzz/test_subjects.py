@@ -55,7 +55,7 @@ def test_an_interrupted_run_neither_passes_nor_writes_a_baseline(run, monkeypatc
         (["--subject=x", "--jobs=2"], "--jobs has no meaning with --subject"),
         (
             ["--subject=tests.fuzz.tools:LosesDigits", "--exhaustive=1"],
-            "only for the roles read and",
+            "only for the roles read",
         ),
     ],
 )
