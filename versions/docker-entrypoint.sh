@@ -69,10 +69,10 @@ settle POSTGRES_INITDB_ARGS ""
 auth_method=${POSTGRES_HOST_AUTH_METHOD:-scram-sha-256}
 
 if [ "$(id -u)" = 0 ]; then
-    for folder in "$PGDATA" ${POSTGRES_INITDB_WALDIR:+"$POSTGRES_INITDB_WALDIR"}; do
-        mkdir -p "$folder"
-        chown -R postgres:postgres "$folder"
-        chmod 700 "$folder"
+    for directory in "$PGDATA" ${POSTGRES_INITDB_WALDIR:+"$POSTGRES_INITDB_WALDIR"}; do
+        mkdir -p "$directory"
+        chown -R postgres:postgres "$directory"
+        chmod 700 "$directory"
     done
     exec gosu postgres "$0" "$@"
 fi

@@ -61,6 +61,7 @@ jobs:
         with:
           python-version: "3.15"
       - run: python -m pip install --editable .
+      - run: podman --version # without it, the test would only be skipped
       - run: docker pull postgres:18
       - run: >-
           sudo WALSHADOW_THOROUGH=1 WALSHADOW_PG18_IMAGE=postgres:18 "$(command -v python)"

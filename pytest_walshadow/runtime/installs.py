@@ -156,7 +156,7 @@ def cached(major: int) -> Install | None:
     try:
         manifest = _verified_manifest(entry)
         for extension in _extension_entries(major):
-            _verified_manifest(extension)
+            _verify_links(entry, list(_verified_manifest(extension)["files"]))
         return _inspect(major, entry / manifest["bindir"], f"cached from {manifest['source']}")
     except (SetupError, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise SetupError(
@@ -294,6 +294,13 @@ def _inventory(tree: Path) -> dict[str, list[int]]:
                 checksum = zlib.crc32(path.read_bytes())
                 files[str(path.relative_to(tree))] = [status.st_size, status.st_mtime_ns, checksum]
     return files
+
+
+def _verify_links(server: Path, names: Sequence[str]) -> None:
+    """An extension whose control file is linked must have all of its other files linked too."""
+    missing = [name for name in names if not (server / name).exists()]
+    if missing and not any(name.endswith(".control") for name in missing):
+        raise ValueError(f"{server / missing[0]} is missing")
 
 
 def _verified_manifest(entry: Path) -> dict[str, Any]:

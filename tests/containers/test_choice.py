@@ -11,6 +11,7 @@ from pytest_walshadow.runtime.container import images, open_backend
 from pytest_walshadow.runtime.container.discovery import require_local
 from pytest_walshadow.runtime.container.images import built_image, choose_image
 from pytest_walshadow.runtime.installs import installed
+from pytest_walshadow.shadow.pair import start_source
 from tests.containers.registry import registry_of_empty_images
 from tests.containers.support import FLAGS, MAJOR, QUICK, containers_of
 from tests.support import finish
@@ -91,6 +92,18 @@ def test_the_official_image_is_pulled_and_then_found(engine, monkeypatch, capsys
 def test_the_built_image_stands_in_for_one_that_cannot_be_pulled(engine, dead_registry):
     origin = choose_image(engine, MAJOR, download=True).origin
     assert origin == f"{built_image(MAJOR)}, in place of {dead_registry}{release(MAJOR).image}"
+
+
+@pytest.mark.usefixtures("dead_registry")
+def test_an_extension_needs_an_image_that_has_it(engine, open_postgres):
+    chosen = choose_image(engine, MAJOR, download=False, extensions=["pgvector"])
+    assert chosen.origin.endswith(f"pgvector/pgvector:pg{MAJOR}")
+    with open_postgres(chosen.name) as factory, start_source(factory) as source:
+        assert source.sql("create extension vector; select vector_dims('[3,4]'::vector)") == [(2,)]
+    for major in MAJORS:
+        if not engine.find(built_image(major)).labels[images.EXTENSIONS_LABEL]:
+            with pytest.raises(UnavailableError, match=f"{built_image(major)} lacks pgvector; set"):
+                choose_image(engine, major, download=False, extensions=["pgvector"])
 
 
 @pytest.mark.usefixtures("engine", "dead_registry")

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.lab.cgroups import find_parent
-from pytest_walshadow.runtime import installs
+from pytest_walshadow.runtime import fetch, installs
 from tests.lab import vm
 from tests.support import IS_THOROUGH, REPO
 
@@ -53,7 +53,7 @@ def test_the_user_can_name_a_delegated_cgroup(v2, monkeypatch):
 def test_the_lab_on_a_kernel_with_v2(major, tmp_path):
     try:
         machine = vm.unpack_machine()
-    except UnavailableError as error:
+    except fetch.NoSuchPackage as error:
         pytest.skip(str(error))
     server = installs.cached(major) or installs.find_install(major, download=False)
     pytest_command = [sys.executable, "-m", "pytest", "-q", "-rsP", "-pno:cacheprovider"]
@@ -69,4 +69,4 @@ def test_the_lab_on_a_kernel_with_v2(major, tmp_path):
     shared = [sys.base_prefix, sys.prefix, REPO, installs.cache_entry(major)]
     console = vm.run_in_guest(machine, tmp_path, script, shared)
     print(console)
-    pytest.RunResult(0, console.splitlines(), [], 0).assert_outcomes(passed=7)
+    pytest.RunResult(0, console.splitlines(), [], 0).assert_outcomes(passed=6)

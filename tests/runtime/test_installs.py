@@ -27,13 +27,13 @@ def install(one_postgres):
 
 @pytest.fixture
 def cold_cache(reachable_dir, monkeypatch, project):
-    folder = reachable_dir / "cache"
-    monkeypatch.setenv("WALSHADOW_CACHE_DIR", str(folder))
-    project.env["WALSHADOW_CACHE_DIR"] = str(folder)
+    directory = reachable_dir / "cache"
+    monkeypatch.setenv("WALSHADOW_CACHE_DIR", str(directory))
+    project.env["WALSHADOW_CACHE_DIR"] = str(directory)
     for major in MAJORS:
         monkeypatch.delenv(f"WALSHADOW_PG{major}_BINDIR", raising=False)
         project.env.pop(f"WALSHADOW_PG{major}_BINDIR", None)
-    return folder
+    return directory
 
 
 @pytest.fixture
@@ -111,15 +111,18 @@ def test_an_interrupted_download_then_two_runs_at_once(project, cold_cache, fetc
 
     project.write("test_it.py", VECTOR_TEST)
     project.pytest(*flags).assert_outcomes(failed=1)
+    project.pytest(*flags, "-owalshadow_with=pgvector").assert_outcomes(passed=1)
     added = project.command("install", f"--pg={fetchable}", "--with", "pgvector")
     added.stdout.fnmatch_lines([f"REL_{fetchable}: * with pgvector (cached from conda-forge, *"])
-    project.pytest(*flags, "--walshadow-no-download").assert_outcomes(passed=1)
+
+    next(entry.rglob("vector--*.sql")).unlink()
+    project.pytest(*flags).stdout.fnmatch_lines(["*is damaged: *vector--*.sql is missing; run *"])
 
     def state(*args):
         result = project.command("install", f"--pg={fetchable}", "--format=json", *args)
         return json.loads(result.stdout.str())["servers"][0]["state"]
 
-    assert [state(), state("--remove"), state("--list")] == ["ready", "removed", "missing"]
+    assert [state("--remove"), state("--list")] == ["removed", "missing"]
     listing = project.command("install", f"--pg={fetchable}", "--list").stdout.str()
     assert "is fetched when first needed" in listing
     assert not [path for path in entry.parent.iterdir() if path.is_dir()]
@@ -194,13 +197,13 @@ def test_a_cache_that_others_can_write_is_closed_or_refused(cold_cache):
     cache.cache_dir()
     assert stat.S_IMODE(cold_cache.stat().st_mode) == 0o755
     if os.geteuid() != 0:
-        pytest.skip("only root can give a folder to another account")
+        pytest.skip("only root can give a directory to another account")
     shutil.chown(cold_cache, "nobody")
     with pytest.raises(SetupError, match="another account can plant programs"):
         cache.cache_dir()
 
 
-def test_a_template_that_lost_its_empty_folders_is_rebuilt(install, project, cold_cache):
+def test_a_template_that_lost_its_empty_directories_is_rebuilt(install, project, cold_cache):
     project.env[f"WALSHADOW_PG{install.major}_BINDIR"] = str(install.bindir)
     project.write("test_it.py", ONE_TEST)
     project.pytest(f"--walshadow-pg={install.major}").assert_outcomes(passed=1)
@@ -211,7 +214,7 @@ def test_a_template_that_lost_its_empty_folders_is_rebuilt(install, project, col
 def test_an_entry_is_built_whatever_the_umask(cold_cache):
     def build(tree):
         tree.mkdir()
-        modes.extend(stat.S_IMODE(folder.stat().st_mode) for folder in (tree.parent, tree))
+        modes.extend(stat.S_IMODE(directory.stat().st_mode) for directory in (tree.parent, tree))
 
     modes = []
     usual = os.umask(0o777)
