@@ -56,7 +56,7 @@ _OPEN_SESSIONS = (
 _BEFORE = "work_mem = 8MB; lock_timeout = 1s; a.b = 1"
 _AFTER = """
     a.b = 2; cpu_tuple_cost = 0.5; checkpoint_timeout = 1h; log_disconnections = on
-    ignore_system_indexes = off; max_locks_per_transaction = 99
+    ignore_system_indexes = off; max_locks_per_transaction = 99; client_encoding = latin1
     transaction_read_only = off; transaction_deferrable = on
     transaction_isolation = 'read uncommitted'; TRANSACTION_ISOLATION = serializable
 """
@@ -94,7 +94,8 @@ def test_sessions_that_were_already_open(guc_oracle: Oracle) -> None:
     """Whatever it is doing, a session takes the changes whose effect is `reload`, and no others."""
     model = model_of(guc_oracle)
     reload = evaluate_reload(model.evaluate(_conf(_BEFORE)), model.evaluate(_conf(_AFTER)))
-    outranked = ("transaction_", "work_mem")  # by the transaction, and by SET
+    # The transaction, SET and the client's own choice outrank the file.
+    outranked = ("transaction_", "work_mem", "client_encoding")
     changes = [change for change in reload.changes if not change.name.startswith(outranked)]
     assert {change.effect for change in changes} == {"reload", "new-sessions", "restart"}
     columns = ", ".join(f"current_setting('{change.name}')" for change in changes)
