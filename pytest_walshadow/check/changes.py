@@ -23,7 +23,7 @@ class ValueChange(NamedTuple):
     note: str | None = None
 
 
-class Comparison(NamedTuple):
+class Transition(NamedTuple):
     version: Version
     changes: Sequence[ValueChange]
     errors: Sequence[guc.Problem]
@@ -35,7 +35,7 @@ class Comparison(NamedTuple):
         return any(change.effect in ("restart", "unknown") for change in self.changes)
 
 
-def compare(old: guc.Result, new: guc.Result, version: Version) -> Comparison:
+def compare(old: guc.Result, new: guc.Result, version: Version) -> Transition:
     """What a server that runs with `old` does on a reload, and a restart, with `new`."""
     notes = []
     if not old.ok:
@@ -43,7 +43,7 @@ def compare(old: guc.Result, new: guc.Result, version: Version) -> Comparison:
         if not (old := without_errors(old, version)).ok:
             raise ProblemsError("no server can run with the old configuration:", old.errors)
     errors = tuple(map(mask_problem, new.errors))
-    return Comparison(version, list(_changes(old, new)), errors, notes)
+    return Transition(version, list(_changes(old, new)), errors, notes)
 
 
 def _changes(old: guc.Result, new: guc.Result) -> Iterator[ValueChange]:

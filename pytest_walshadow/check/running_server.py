@@ -8,7 +8,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import class_row
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.changes import Comparison, ValueChange, compare
+from pytest_walshadow.check.changes import Transition, ValueChange, compare
 from pytest_walshadow.check.configuration import Configuration
 from pytest_walshadow.check.values import evaluate, evaluate_entries
 from pytest_walshadow.errors import ServerError, SetupError
@@ -50,7 +50,7 @@ class _Row(NamedTuple):
         return "ALTER SYSTEM" if (self.sourcefile or "").endswith(f"/{AUTO_FILE}") else None
 
 
-def compare_with_server(configuration: Configuration, dsn: str) -> Comparison:
+def compare_with_server(configuration: Configuration, dsn: str) -> Transition:
     """What the server would do if `configuration` took the place of its postgresql.conf."""
     try:
         with _connect(dsn) as connection:
@@ -64,11 +64,11 @@ def compare_with_server(configuration: Configuration, dsn: str) -> Comparison:
         raise ServerError(f"cannot read the server's settings: {shown(str(error))}") from None
     if not wanted.ok:
         return compare(evaluate_entries([], version), wanted, version)._replace(changes=())
-    comparison = _compare(rows, wanted, version, is_whole=configuration.kind == "conf")
+    transition = _compare(rows, wanted, version, is_whole=configuration.kind == "conf")
     if not is_privileged:
         note = "without pg_read_all_settings, some settings and all of ALTER SYSTEM are hidden"
-        comparison = comparison._replace(notes=[*comparison.notes, note])
-    return comparison
+        transition = transition._replace(notes=[*transition.notes, note])
+    return transition
 
 
 def _connect(dsn: str) -> psycopg.Connection[tuple[object, ...]]:
@@ -106,7 +106,7 @@ def _text(cell: str | bytes) -> str:
 
 def _compare(
     rows: Mapping[str, _Row], wanted: guc.Result, version: Version, *, is_whole: bool
-) -> Comparison:
+) -> Transition:
     """Without `is_whole`, a tool adds settings of its own, so those that are missing stay."""
     known = wanted.state.catalog
     keys = {known.key(entry.name) for entry in wanted.entries}
@@ -125,21 +125,21 @@ def _compare(
     hidden |= {key for key in keys - rows.keys() if known.with_extensions().find(key)}
     entries = [entry for entry in wanted.entries if known.key(entry.name) not in hidden]
     new = evaluate_entries([*entries, *kept], version)
-    comparison = compare(evaluate_entries(running, version), new, version)
+    transition = compare(evaluate_entries(running, version), new, version)
     changes = [
-        *_with_the_servers_facts(comparison, rows, wanted),
+        *_with_the_servers_facts(transition, rows, wanted),
         *_overridden(kept, rows, wanted, new),
         *_hidden(hidden & keys, rows, wanted),
     ]
-    return comparison._replace(changes=sorted(changes, key=lambda change: change.name.lower()))
+    return transition._replace(changes=sorted(changes, key=lambda change: change.name.lower()))
 
 
 def _with_the_servers_facts(
-    comparison: Comparison, rows: Mapping[str, _Row], wanted: guc.Result
+    transition: Transition, rows: Mapping[str, _Row], wanted: guc.Result
 ) -> Iterator[ValueChange]:
     """Of an extension that has no catalog, only the server knows the units and the context."""
     known = wanted.state.catalog
-    for change in comparison.changes:
+    for change in transition.changes:
         row, entry = rows.get(known.key(change.name)), wanted.entry(change.name)
         if row and entry and entry.value in (row.value, row.shown) and not row.pinned_by:
             continue

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from pytest_walshadow import guc
 from pytest_walshadow.check import upgrade
-from pytest_walshadow.check.changes import Comparison, ValueChange, compare
+from pytest_walshadow.check.changes import Transition, ValueChange, compare
 from pytest_walshadow.check.configuration import Configuration
 from pytest_walshadow.check.values import choose_version, evaluate, find_one
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, arguments
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     if args.server is not None and len(operands) == 1 and not args.pg:
         from pytest_walshadow.check.running_server import compare_with_server  # loads psycopg
 
-        comparison = compare_with_server(find(operands[0]), args.server)
+        transition = compare_with_server(find(operands[0]), args.server)
     elif args.server is None and len(operands) in (2, 3) and all(map(_is_major, operands[:2])):
         if args.fail_on or args.pg:
             raise SetupError("--fail-on and --pg are for comparing files, not majors")
@@ -65,11 +65,11 @@ def run(args: argparse.Namespace) -> int:
     elif args.server is None and len(operands) == 2:
         before, after = map(find, operands)
         version = choose_version(args.pg, before, after)
-        comparison = compare(evaluate(before, version), evaluate(after, version), version)
+        transition = compare(evaluate(before, version), evaluate(after, version), version)
     else:
         raise SetupError("give OLD NEW, or FILE --server DSN with no --pg, or FROM TO [FILE]")
-    print_comparison(comparison, args.format)
-    fails = comparison.errors or (args.fail_on and comparison.may_need_restart)
+    print_transition(transition, args.format)
+    fails = transition.errors or (args.fail_on and transition.may_need_restart)
     return INPUT_AT_FAULT if fails else FINE
 
 
@@ -85,13 +85,13 @@ def _major(operand: str) -> int:
         raise SetupError(str(error)) from None
 
 
-def print_comparison(comparison: Comparison, style: str) -> None:
-    version, changes, errors, notes = comparison
+def print_transition(transition: Transition, style: str) -> None:
+    version, changes, errors, notes = transition
     if style == "json":
         document = {
             "major": version.major,
             "ok": not errors,
-            "needs_restart": comparison.may_need_restart,
+            "needs_restart": transition.may_need_restart,
             "changes": [change._asdict() for change in changes],
             "problems": [error._asdict() for error in errors],
             "notes": notes,
@@ -105,7 +105,7 @@ def print_comparison(comparison: Comparison, style: str) -> None:
             print(f"{heading}:", *lines, "", sep="\n")
     for line in (*map(str, errors), *(f"note: {note}" for note in notes)):
         print(visible(line))
-    print(f"PostgreSQL {version}: {_conclusion(comparison)}")
+    print(f"PostgreSQL {version}: {_conclusion(transition)}")
 
 
 def _value_change(change: ValueChange) -> str:
@@ -114,10 +114,10 @@ def _value_change(change: ValueChange) -> str:
     return f"{old} -> {new}{place}{f'; {change.note}' if change.note else ''}"
 
 
-def _conclusion(comparison: Comparison) -> str:
-    effects = [change.effect for change in comparison.changes if change.effect != "overridden"]
-    if comparison.errors:
-        return f"the new configuration has {counted(len(comparison.errors), 'error')}"
+def _conclusion(transition: Transition) -> str:
+    effects = [change.effect for change in transition.changes if change.effect != "overridden"]
+    if transition.errors:
+        return f"the new configuration has {counted(len(transition.errors), 'error')}"
     if not effects:
         return "nothing changes"
     if "restart" in effects:

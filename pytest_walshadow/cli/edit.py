@@ -6,7 +6,7 @@ from pytest_walshadow.check.changes import compare
 from pytest_walshadow.check.explanation import split_assignment
 from pytest_walshadow.check.values import change_settings
 from pytest_walshadow.cli import FINE, arguments
-from pytest_walshadow.cli.diff import print_comparison
+from pytest_walshadow.cli.diff import print_transition
 from pytest_walshadow.errors import SetupError
 
 
@@ -32,5 +32,5 @@ def run(args: argparse.Namespace) -> int:
         else:
             values[name] = value
     before, after, version = change_settings(args.file, values, unset, args.pg)
-    print_comparison(compare(before, after, version), args.format)
+    print_transition(compare(before, after, version), args.format)
     return FINE
