@@ -58,7 +58,6 @@ class Cluster:
         self.major = major
         self.runtime = runtime
         self.directory = directory
-        self.folder = directory  # TEMPORARY ALIAS
         self.data_dir = directory / "data"
         self.title = title
         self.timeout = timeout

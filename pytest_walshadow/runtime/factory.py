@@ -76,8 +76,6 @@ class ClusterFactory:
             root / f"{re.sub('[^A-Za-z0-9_]+', '-', role)[:30]}-{self.major}-{next(self._serial)}"
         )
 
-    new_folder = new_path  # TEMPORARY ALIAS
-
     @contextlib.contextmanager
     def directory(self, role: str, *, disk: bool = False) -> Iterator[PurePosixPath]:
         """An empty directory that every node can write."""

@@ -1,1 +1,0 @@
-from pytest_walshadow.output import *  # noqa: F403  # TEMPORARY ALIAS

@@ -1,1 +1,0 @@
-from pytest_walshadow.nodes.conf import reload as reload  # TEMPORARY ALIAS

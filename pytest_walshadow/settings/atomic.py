@@ -1,1 +1,0 @@
-from pytest_walshadow.atomic import replace_file as replace_file  # TEMPORARY ALIAS
