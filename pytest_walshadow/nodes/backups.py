@@ -46,12 +46,17 @@ class Backup:
 
         def fill(path: PurePosixPath) -> None:
             if original.find_running():
-                base_backup(original, path, has_manifest=True)
+                _run_pg_basebackup(original, path)
             else:
                 runtime.copy_tree(original.data_dir, path)
             for name in (*SIGNAL_FILES, "postmaster.pid"):
                 runtime.remove(path / name)
 
+        if outside := outside_tablespaces(original):
+            raise SetupError(
+                f"{original.title} has a tablespace in {outside[0]}, which the nodes from a backup "
+                "would all share; set allow_in_place_tablespaces and use LOCATION ''"
+            )
         runtime = factory.runtime
         self.version = original.major
         """The PostgreSQL major."""
@@ -97,10 +102,30 @@ class Backup:
             )
 
 
-def base_backup(original: Cluster, target: PurePosixPath, *, has_manifest: bool = False) -> None:
+def outside_tablespaces(cluster: Cluster) -> list[str]:
+    """The locations of the tablespaces that are not in place."""
+    directory = cluster.data_dir / "pg_tblspc"
+    if not cluster.runtime.list_dir(directory):
+        return []
+    args = ["-c", 'for link in "$0"/*; do readlink "$link" || :; done', str(directory)]
+    return run_checked(cluster.runtime, "sh", args, timeout=cluster.timeout).splitlines()
+
+
+def copy_for_standby(upstream: Cluster, standby: Cluster) -> None:
+    """Fill the standby's data directory, and give it tablespaces of its own."""
+    options = ["--no-manifest"]
+    for number, location in enumerate(outside_tablespaces(upstream)):
+        ends = (location, f"{standby.directory}/tablespace{number}")
+        options.append("--tablespace-mapping=" + "=".join(end.replace("=", r"\=") for end in ends))
+    _run_pg_basebackup(upstream, standby.data_dir, options)
+    standby.runtime.remove(standby.data_dir / RECOVERY_SIGNAL)
+
+
+def _run_pg_basebackup(
+    original: Cluster, target: PurePosixPath, options: Sequence[str] = ()
+) -> None:
     args = ["--pgdata", str(target), "--dbname", node_conninfo(original.endpoint)]
-    args += ["--checkpoint=fast", "--wal-method=fetch", "--no-sync"]
-    args += [] if has_manifest else ["--no-manifest"]
+    args += ["--checkpoint=fast", "--wal-method=fetch", "--no-sync", *options]
     run_checked(original.runtime, "pg_basebackup", args, timeout=original.timeout)
 
 

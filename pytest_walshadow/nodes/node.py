@@ -19,7 +19,7 @@ from pytest_walshadow.nodes import backups, conf, sessions, subscriptions, wal
 from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, SIGNAL_FILES, STANDBY_SIGNAL, Backup
 from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.server import Server
-from pytest_walshadow.nodes.sessions import DATABASE
+from pytest_walshadow.nodes.sessions import DATABASE, Rows
 from pytest_walshadow.nodes.subscriptions import Subscription
 from pytest_walshadow.nodes.wal import LSN, ReplayTarget
 from pytest_walshadow.runtime.cluster import Cluster
@@ -47,12 +47,15 @@ class NodeGroup:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._lock = threading.Lock()
+        self._numbers: dict[str, Iterator[int]] = {}
         self._shared_dirs: dict[ClusterFactory, PurePosixPath] = {}
         self._stack = contextlib.ExitStack()
 
     def free_name(self, stem: str) -> str:
         taken = {node.name for node in self.nodes}
-        return next(name for n in itertools.count(1) if (name := f"{stem}{n}") not in taken)
+        with self._lock:
+            numbers = self._numbers.setdefault(stem, itertools.count(1))
+            return next(name for n in numbers if (name := f"{stem}{n}") not in taken)
 
     def shared_dir(self, factory: ClusterFactory) -> PurePosixPath:
         with self._lock:
@@ -92,10 +95,6 @@ class Node(Server):
         self._archives: list[PurePosixPath] = []  # its own last, after those of its past
         group.nodes.append(self)
         self._close_callbacks.callback(group.remove, self)
-
-    _cluster = property(lambda self: self.cluster)  # TEMPORARY ALIAS
-    _conninfo = property(lambda self: self.conninfo)  # TEMPORARY ALIAS
-    _control = property(lambda self: self.control)  # TEMPORARY ALIAS
 
     @property
     def is_standby(self) -> bool:
@@ -193,6 +192,8 @@ class Node(Server):
         if not (isinstance(name, str) and re.fullmatch(r"[ -~]{1,63}", name)):
             raise SetupError(f"a standby's name is 1 to 63 printable ASCII characters: {name!r}")
         self._require_followable(via)
+        if slot is not None and (slot,) in self._active_slots():
+            raise SetupError(f"the slot {slot!r} on {self.cluster.title} is in use; name another")
         self._create_slot(slot)
         # A twin replays its upstream's whole history, which these settings would hold up.
         allows_twin = not any(key.lower().startswith("recovery_") for key in changes)
@@ -231,12 +232,12 @@ class Node(Server):
         @contextlib.contextmanager
         def backed_up() -> Iterator[Cluster]:
             with factory.empty_cluster(role, tcp=tcp, disk=disk) as cluster:
-                backups.base_backup(original, cluster.data_dir)
-                cluster.runtime.remove(cluster.data_dir / RECOVERY_SIGNAL)
+                backups.copy_for_standby(original, cluster)
                 yield cluster
 
         is_pristine = upstream._pristine_pid is not None and upstream._pristine_pid == upstream.pid
-        if allows_twin and is_pristine and wal.has_first_wal_files(original):
+        has_hardly_moved = is_pristine and wal.has_first_wal_files(original)
+        if allows_twin and has_hardly_moved and not backups.outside_tablespaces(original):
             return factory.cluster(role, like=original, tcp=tcp, disk=disk), True
         return backed_up(), False
 
@@ -248,6 +249,10 @@ class Node(Server):
             )
         if not self.cluster.find_running():
             raise ServerError(f"{self.cluster.title} is not running; call its start() first")
+
+    def _active_slots(self) -> Rows:
+        with self.control() as session:
+            return session.rows("select slot_name from pg_replication_slots where active")
 
     def _create_slot(self, slot: str | None) -> None:
         if slot is not None:

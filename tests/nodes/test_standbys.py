@@ -1,5 +1,7 @@
 """Topologies of physical replication, and changing them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
@@ -88,6 +90,30 @@ def test_a_slot_keeps_the_wal_of_a_stopped_standby(shadow_source):
         shadow_source.sql("checkpoint")
     lost.start()
     lost.wait_for_log("has already been removed")
+
+
+@any_major
+def test_a_standby_gets_its_own_copy_of_a_tablespace(shadow_source):
+    location = shadow_source.shared_dir / "a=b"
+    shadow_source.run("sh", "-c", 'mkdir "$0"', location)
+    shadow_source.sql(f"create tablespace far location '{location}'")
+    shadow_source.sql("create table t (n int) tablespace far")
+    standby = shadow_source.standby()
+    standby.pause()
+    write(shadow_source, 1)
+    shadow_source.sql("checkpoint")
+    assert rows(standby) == []
+    with pytest.raises(SetupError, match="allow_in_place_tablespaces"):
+        shadow_source.backup(cold=True)
+    standby.resume()
+    assert replayed(standby) == [1]
+
+
+@any_major
+def test_threads_make_standbys_at_once(shadow_source):
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(shadow_source.standby, [None, None]))
+    assert shadow_source.sql(SENDERS) == [("standby1", "async"), ("standby2", "async")]
 
 
 @any_major
@@ -207,6 +233,9 @@ def test_calls_that_cannot_work_say_why(shadow, node_factory):
             "promote that node first": lambda: source.follow(shadow),
             "via must be a link to the source": lambda: source.standby(via=unrelated.link()),
             "port cannot be set": lambda: source.standby({"port": 1}),
+            "'taken' on the source .* is in use": lambda: [
+                source.standby(slot="taken") for _ in range(2)
+            ],
             "printable ASCII": lambda: source.standby(name="é"),
             "WAL position is text": lambda: shadow.catch_up(lsn=5),
             "kind must be one of": lambda: source.lsn("current"),
