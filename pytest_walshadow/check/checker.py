@@ -92,7 +92,15 @@ def check_paths(
 
     def run(files: Files, servers: "LiveServers | None" = None) -> CheckReport:
         where = None if root is None else os.fspath(root)
-        finder = Finder(files, checker.projects, at=at, root=where, kind=kind, lenient=skip_others)
+        finder = Finder(
+            files,
+            checker.projects,
+            at=at,
+            root=where,
+            kind=kind,
+            lenient=skip_others,
+            in_service=True,
+        )
         found = finder.find(names) if names else [Configuration(COMMAND_LINE, "arguments")]
         assessments, refusals = [], finder.refusals
         for configuration in found:

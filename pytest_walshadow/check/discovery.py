@@ -21,10 +21,12 @@ from pytest_walshadow.check.configuration import (
 )
 from pytest_walshadow.check.project import Project, Projects
 from pytest_walshadow.check.readers.conf import (
+    COMPOSE_FILE,
     TEMPLATE_SUFFIXES,
     count_settings,
     first_words,
     looks_like_conf,
+    mentions_settings,
     read_conf,
     read_piped,
 )
@@ -32,6 +34,7 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.lexer import content_lines, match_statement
 from pytest_walshadow.guc.reader import AUTO_FILE, MAIN_FILE, MAX_BYTES
 from pytest_walshadow.guc.text import decode
+from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.output import shown
 
 STDIN = "<stdin>"
@@ -74,7 +77,12 @@ _LOOKS_LIKE_JINJA = r"(?m)^[ \t]*(?:\{[%{]|[\w.]+[ \t=]+'?\{\{)"
 _SERVER_WORDS = (b"postgres", b"POSTGRES", b"postgis", b"timescale", b"pgvect", b"paradedb")
 _SETTING_WORDS = rb"parameters|scope:|\.conf\b|[\s\"'\[](?:-[cBNSF]\b|--[\w.-]+=)|_preload_"
 _SURELY_OURS = (
-    rb"postgresql\.cnpg\.io/|acid\.zalan\.do/|crunchydata\.com/|(?m:^bootstrap:|^services:)"
+    rb"postgresql\.cnpg\.io/|acid\.zalan\.do/|crunchydata\.com/|(?m:^(?:bootstrap|scope|services):)"
+)
+# Files that no reader takes, but in which people keep settings.
+_MAY_HOLD_SETTINGS = (
+    r".*\.(sh|bash|tf|tfvars|nix|cnf|j2|jinja2?|erb|tmpl|tpl|template)|.*(docker|container)file.*"
+    r"|.*postgres.*\.conf\b.*"
 )
 
 
@@ -90,7 +98,10 @@ def find_configurations(
 
 
 class Finder:
-    """`kind` overrules what a named file looks like. `lenient` is `skip_others`."""
+    """`kind` overrules what a named file looks like. `lenient` is `skip_others`.
+
+    With `in_service`, a named conf stands for the Compose services that mount it.
+    """
 
     def __init__(
         self,
@@ -101,6 +112,7 @@ class Finder:
         root: str | None = None,
         kind: str | None = None,
         lenient: bool = False,
+        in_service: bool = False,
     ) -> None:
         if root is not None and not os.path.isdir(root):
             raise SetupError(f"--root {shown(root)}: there is no such directory")
@@ -114,6 +126,8 @@ class Finder:
         self._root = root
         self._kind = kind
         self._lenient = lenient
+        self._in_service = in_service
+        self._services: dict[str, list[Configuration]] = {}
         self._confs: dict[str, Configuration] = {}
         self._includers: dict[str, list[Configuration]] = {}
 
@@ -143,13 +157,14 @@ class Finder:
         if not os.path.isfile(path):
             return [self._conf(path)]  # its reader refuses a device or a pipe without opening it
         if self._lenient and not self._kind and not self._at and re.search(_AMBIGUOUS, path):
-            return list(self._searched(path))
+            return [each for found in self._searched(path) for each in self._mounting(found)]
         sample = self._files.read(path, _SAMPLE_BYTES)
         kind = self._kind or self._kind_of(os.path.basename(path), sample)
         if kind == "toml":
             return [_shadow(path)]
         if kind == "conf":
-            return self._parents(path) or [self._conf(path)]
+            confs = self._parents(path) or [self._conf(path)]
+            return [each for conf in confs for each in self._mounting(conf)]
         return self._parsed(path, kind, self._files.read(path, MAX_BYTES))
 
     def _piped(self, path: str, content: bytes) -> list[Configuration]:
@@ -171,7 +186,7 @@ class Finder:
     def _yaml(self, path: str, content: bytes, at: str | None) -> list[Configuration]:
         from pytest_walshadow.check.readers.yaml_files import read_yaml  # noqa: PLC0415 (slow)
 
-        return read_yaml(path, content, self._files, at=at, root=self._root_for(path))
+        return read_yaml(path, content, self._files, self.skipped, at=at, root=self._root_for(path))
 
     def _kind_of(self, name: str, sample: bytes) -> str:
         """Raises NotAConfiguration for a file that is plainly something else."""
@@ -216,15 +231,36 @@ class Finder:
         if name == MAIN_FILE:
             return []
         real = os.path.realpath(path)
-        for _ in range(_PARENT_LEVELS + 1):
-            candidates = self._includers_in(directory)
+        for above in _upwards(directory):
+            candidates = self._includers_in(above)
             if parents := [c for c in candidates if real in c.reads and c.identity != real]:
                 mains = [each for each in parents if os.path.basename(each.path) == MAIN_FILE]
                 return (mains if name == AUTO_FILE else None) or parents
-            if os.path.lexists(os.path.join(directory, ".git")):
-                break
-            directory = os.path.normpath(os.path.join(directory, os.pardir))
         return []
+
+    def _mounting(self, conf: Configuration) -> list[Configuration]:
+        """The services that read a conf, which know its major and its arguments, or else itself."""
+        if not self._in_service or conf.kind != "conf" or conf.data_dir:
+            return [conf]
+        nearby = (
+            s for each in _upwards(os.path.dirname(conf.path)) for s in self._services_in(each)
+        )
+        services = [each for each in nearby if _stands_for(each, conf)]
+        return (
+            services if services and all(s.major in (None, *MAJORS) for s in services) else [conf]
+        )
+
+    def _services_in(self, directory: str) -> list[Configuration]:
+        key = os.path.abspath(directory)
+        if key not in self._services:
+            self._services[key], count = [], len(self.skipped)
+            for name in sorted(os.listdir(key)) if os.access(key, os.R_OK) else []:
+                if "compose" in name and re.fullmatch(COMPOSE_FILE, name):
+                    with suppress(OSError, SetupError):
+                        path = os.path.normpath(os.path.join(directory, name))
+                        self._services[key] += self._searched(path)
+            del self.skipped[count:]  # nobody asked about these files
+        return self._services[key]
 
     def _includers_in(self, directory: str) -> list[Configuration]:
         key = os.path.abspath(directory)
@@ -283,10 +319,11 @@ class Finder:
     def _searched(self, path: str) -> Iterator[Configuration]:
         """A file's configurations, if it is PostgreSQL's at all."""
         name = os.path.basename(path)
-        stem, suffix = os.path.splitext(name)
-        kind = _KIND_BY_SUFFIX.get(suffix.lower())
-        is_template = stem.startswith("postgres") and stem.endswith(".conf")
-        if not (kind in ("yaml", "sql") or suffix == ".conf" or is_template):
+        stem, suffix = os.path.splitext(name.lower())
+        kind = _KIND_BY_SUFFIX.get(suffix)
+        is_template = suffix in TEMPLATE_SUFFIXES and bool(re.fullmatch(r"postgres.*\.conf", stem))
+        is_read = kind in ("yaml", "sql") or suffix == ".conf" or is_template
+        if not is_read and not re.fullmatch(_MAY_HOLD_SETTINGS, name.lower()):
             return
         if not os.path.isfile(path):
             if name == MAIN_FILE:
@@ -295,16 +332,17 @@ class Finder:
         content = self._files.read(path, MAX_BYTES if kind else _SAMPLE_BYTES)
         try:
             if kind == "sql":
-                is_candidate = re.search(rb"alter\s+system\s", content.lower())
-                yield from filter(None, [_sql(path, content)] if is_candidate else [])
+                yield from self._searched_sql(path, content)
             elif kind == "yaml":
                 yield from self._searched_yaml(path, content)
             elif suffix == ".conf":
                 yield from self._searched_conf(path, content)
-            elif self._kind_of(name, content) == "conf" and suffix in TEMPLATE_SUFFIXES:
+            elif is_template and self._kind_of(name, content) == "conf":
                 yield self._conf(path)
+            elif mentions_settings(content):
+                self._skip(path, "this file names settings, but a search does not read its kind")
         except UnknownLayout as error:
-            if kind is None or "--at" in str(error) or re.search(_SURELY_OURS, content):
+            if kind is None or mentions_settings(content) or re.search(_SURELY_OURS, content):
                 self._skip(path, f"this file {error}")
         except NotAConfiguration:
             return
@@ -315,23 +353,38 @@ class Finder:
         may_be_included = is_ours or os.path.dirname(path).endswith(".d")
         if may_be_included and (parents := self._parents(path)):
             return parents
+        if not is_ours and mentions_settings(re.sub(rb"#.*", b"", sample)):
+            self._skip(path, "this file names settings, but seems to be another program's")
         return [self._conf(path)] if is_ours and self._kind_of(name, sample) else []
+
+    def _searched_sql(self, path: str, content: bytes) -> list[Configuration]:
+        if re.search(rb"alter\s+system\s", content.replace(b"\0", b"").lower()):
+            return list(filter(None, [_sql(path, content)]))
+        if len(content) > MAX_BYTES:
+            self._skip(path, f"only its first {MAX_BYTES >> 20} MB were searched for ALTER SYSTEM")
+        return []
 
     def _searched_yaml(self, path: str, content: bytes) -> list[Configuration]:
         found = None
         if self._at and os.fsencode(self._at.rpartition(".")[2]) in content:
             with suppress(NotAConfiguration):
                 found = self._yaml(path, content, self._at)
+        text = content.replace(b"\0", b"")  # without its NULs, UTF-16 is as easy to tell
+        names_the_server = any(word in text for word in _SERVER_WORDS)
+        is_likely = mentions_settings(text) or (
+            names_the_server and re.search(_SETTING_WORDS, text)
+        )
         if found is None:
-            if not any(word in content for word in _SERVER_WORDS):
-                return []
-            found = self._yaml(path, content, None) if re.search(_SETTING_WORDS, content) else []
+            # A service may take its image from another file.
+            is_service = b"services" in text and re.fullmatch(COMPOSE_FILE, os.path.basename(path))
+            found = self._yaml(path, content, None) if is_likely or is_service else []
         if found and not found[0].is_readable and found[0].kind == "yaml":
             problem = found[0].notes[-1].problem
-            if problem.code == "limit" and not re.search(rb"(?m)^(bootstrap|services):", content):
-                self._skip(path, problem.message.removeprefix("not checked: "))
+            ours = rb"(?m)^(bootstrap|services):" if problem.code == "limit" else _SURELY_OURS
+            if not (is_likely and re.search(ours, text)):
+                if is_likely or ".override." in path:
+                    self._skip(path, problem.message.removeprefix("not checked: "))
                 return []
-            return found if re.search(_SURELY_OURS, content) else []
         return found
 
     def _skip(self, path: str, reason: str) -> None:
@@ -343,7 +396,13 @@ def _outermost(found: list[Configuration]) -> list[Configuration]:
     seen: dict[object, Configuration] = {}
     for each in found:
         name = each.label[len(each.path) :]
-        place = (os.path.abspath(each.path), name, frozenset(each.reads), *each.positions)
+        place = (
+            os.path.abspath(each.path),
+            name,
+            each.version,
+            frozenset(each.reads),
+            *each.positions,
+        )
         seen.setdefault(place, each)
     covered: set[str] = set()
     kept: set[Configuration] = set()
@@ -353,6 +412,20 @@ def _outermost(found: list[Configuration]) -> list[Configuration]:
             kept.add(each)
             covered |= each.reads
     return [each for each in seen.values() if each in kept]
+
+
+def _upwards(directory: str) -> Iterator[str]:
+    """A directory and the few above it, within its repository."""
+    for _ in range(_PARENT_LEVELS + 1):
+        yield directory
+        if os.path.lexists(os.path.join(directory, ".git")):
+            return
+        directory = os.path.normpath(os.path.join(directory, os.pardir))
+
+
+def _stands_for(service: Configuration, conf: Configuration) -> bool:
+    """Whether a service reads a conf, and every file that the conf reads on this host."""
+    return service.is_readable and conf.reads <= service.reads
 
 
 def _is_mounted(conf: Configuration, others: Iterable[Configuration]) -> bool:

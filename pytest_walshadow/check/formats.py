@@ -143,7 +143,11 @@ def _summary(report: CheckReport, show_unchecked: bool) -> Iterator[str]:
     if report.ignored:
         yield f"{report.ignored} ignored"
     if unchecked := len(report.not_checked):
-        yield f"{unchecked} not checked" + ("" if show_unchecked else " (see --show-unchecked)")
+        files = [each.file for each in report.not_checked if not each.majors and not each.line]
+        whole = f", including {counted(len(files), 'whole file')}" if files else ""
+        yield f"{unchecked} not checked{whole}" + (
+            "" if show_unchecked else " (see --show-unchecked)"
+        )
 
 
 def _outcome(checked: CheckedInput) -> str:

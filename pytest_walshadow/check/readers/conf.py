@@ -23,9 +23,18 @@ from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.majors import MAJORS, Version
 
 TEMPLATE_SUFFIXES = (".template", ".tmpl", ".tpl", ".in", ".envsubst")
+COMPOSE_FILE = r"(?i).*compose.*\.ya?ml"
 
 _SAMPLED_LINES = 200
 _COMMON_WORDS = ("port", "ssl", "timezone", "role", "seed", *INCLUDES)
+# Names that other programs have too, and settings that clients make for their own sessions.
+_NOT_TELLING = (
+    r"[a-z]+|max_connections|(config|data|log)_(file|directory)|log_filename|ssl_.*|tcp_.*|lc_.*"
+    r"|(application|cluster)_name|(client|server)_.*|search_path|(lock|statement)_timeout|block_size"
+)
+_WORDS_ALONE = bytes(
+    byte if chr(byte) in "_abcdefghijklmnopqrstuvwxyz" else 32 for byte in range(256)
+)
 
 
 class InlineConf(NamedTuple):
@@ -178,7 +187,20 @@ def count_settings(words: list[str]) -> int:
 def _is_setting(word: str) -> bool:
     if word in guc.catalog(MAJORS[-1]).settings:
         return True
-    return len(word) > 8 and "_" in word and not _typos().isdisjoint(_cuts(word))
+    if "." in word:
+        return word in guc.catalog(MAJORS[-1]).with_extensions().settings
+    return len(word) > 6 and "_" in word and not _typos().isdisjoint(_cuts(word))
+
+
+def mentions_settings(content: bytes) -> bool:
+    """Whether any text names a setting that only PostgreSQL is likely to have."""
+    return not _telling_names().isdisjoint(content.translate(_WORDS_ALONE).split())
+
+
+@cache
+def _telling_names() -> frozenset[bytes]:
+    names = guc.catalog(MAJORS[-1]).settings
+    return frozenset(name.encode() for name in names if not re.fullmatch(_NOT_TELLING, name))
 
 
 @cache
@@ -195,7 +217,8 @@ def looks_like_conf(name: str, text: str) -> bool:
     """Whether a file that nobody named is PostgreSQL's, and not that of some other program."""
     if name in (MAIN_FILE, AUTO_FILE):
         return True
-    words = [word for word in first_words(text) if "." not in word and word not in _COMMON_WORDS]
+    words = [word for word in first_words(text) if word not in _COMMON_WORDS]
+    words = [word for word in words if "." not in word or count_settings([word])]
     known = count_settings(words)
     if 3 * known > len(words):
         return known > 1 or "max_connections" not in words

@@ -1,4 +1,4 @@
-"""Compose services and Kubernetes pods that run postgres: their arguments and mounted confs."""
+"""A container that runs postgres, in a pod or a service: its arguments and its mounted confs."""
 
 import os
 import posixpath
@@ -15,15 +15,20 @@ from pytest_walshadow.check.configuration import (
     Configuration,
     Files,
     fill,
-    find_setting,
 )
 from pytest_walshadow.check.readers.arguments import Argument, parse_arguments
-from pytest_walshadow.check.readers.conf import InlineConf, MountedFiles, read_mounted
+from pytest_walshadow.check.readers.conf import (
+    InlineConf,
+    MountedFiles,
+    count_settings,
+    read_mounted,
+)
 from pytest_walshadow.check.readers.documents import DocumentError, YamlFile, YamlNode
 from pytest_walshadow.guc.reader import MAIN_FILE
-from pytest_walshadow.majors import MAJORS, Version
+from pytest_walshadow.majors import Version
 
 MAX_COMMAND = 32_000
+VARIABLE = r"\$[A-Za-z_]\w*"
 
 _SERVER_IMAGE = r"postgres(ql)?|postgis|pgvector(-rs)?|pgvecto-rs|timescaledb(-ha)?|paradedb"
 # Images that start the server with initdb's conf and nothing more.
@@ -31,26 +36,35 @@ _PLAIN_IMAGE = r"((docker\.io/)?(library/)?postgres|postgis/postgis|pgvector/pgv
 _SHELLS = ("sh", "bash", "ash", "dash")
 # What may stand before the program in a command that runs it.
 _LAUNCHER = r"exec|env|[A-Z_]+=.*|.*entrypoint.*|(.*/)?(tini|dumb-init)|--|then|else"
-_VARIABLE = r"\$[A-Za-z_]\w*"
 _QUOTE_OR_COMMENT = r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#.*"""
 _ALONE = (r"[ \t]*(?:- +)?[\"']?(?:-c +|--)?[\"']?", r"[\"']*[ \t]*\\?(?:[ \t]+#.*)?", "")
 
 ConfigMaps = Callable[[str], Mapping[str, InlineConf]]
 
 
-class _Word(NamedTuple):
+class Word(NamedTuple):
+    """A word of a command or a variable's value, and the scalar that it stands in."""
+
     text: str
+    file: YamlFile
     node: YamlNode
 
 
-class _Container(NamedTuple):
+class Container(NamedTuple):
     kind: str
     name: str
     image: str
-    words: list[_Word]
-    environment: dict[str, _Word]
+    entrypoint: list[Word]
+    """Empty if the image's own is used."""
+    arguments: list[Word]
+    environment: dict[str, Word]
     mounts: dict[str, str | InlineConf]
-    node: YamlNode
+    place: guc.Entry
+    """The file and the line of its name."""
+    is_complete: bool = True
+    """False if a part of its definition was not found."""
+    has_more_variables: bool = False
+    """Whether variables such as PGDATA may come from a file or another resource."""
 
 
 def image_version(image: str, *, is_postgres: bool = False) -> Version | None:
@@ -64,78 +78,34 @@ def image_version(image: str, *, is_postgres: bool = False) -> Version | None:
     return None
 
 
-def read_compose(
-    file: YamlFile, document: YamlNode, files: Files, root: str | None
-) -> Iterator[Configuration]:
-    for key, service in document["services"].pairs:
-        variables = service["environment"]
-        environment = {name.text: _Word(value.text, value) for name, value in variables.pairs}
-        for item in variables.items:
-            name, _, text = item.text.partition("=")
-            environment[name] = _Word(text, item)
-        words = [*_compose_words(service["entrypoint"]), *_compose_words(service["command"])]
-        # The default of ${TAG:-17} is what runs unless someone says otherwise.
-        written = file.text[service["image"].start : service["image"].end].strip("\"'")
-        image = service["image"].text
-        if FILLER in image:
-            image = re.sub(r"\$\{\w+:?-([^{}]*)\}", r"\1", written)
-        mounts = dict(_compose_mounts(file, document, service))
-        container = _Container("compose", key.text, image, words, environment, mounts, key)
-        if configuration := _read_container(file, container, files, root):
-            yield configuration
-
-
-def _compose_words(command: YamlNode) -> list[_Word]:
-    def interpolated(text: str) -> str:
-        return "$".join(fill(part, _VARIABLE) for part in text.split("$$"))
-
-    if command.type == "str":
-        return _split(_Word(interpolated(command.text), command), is_shell=False)
-    return [_Word(interpolated(item.text), item) for item in command.items]
-
-
-def _compose_mounts(
-    file: YamlFile, document: YamlNode, service: YamlNode
-) -> Iterator[tuple[str, str | InlineConf]]:
-    def local(source: str) -> str:
-        return os.path.normpath(os.path.join(os.path.dirname(file.path), source))
-
-    for volume in service["volumes"].items:
-        source, target = volume["source"].text, volume["target"].text
-        if volume.kind == "scalar":
-            source, target, *_ = *volume.text.split(":"), ""
-        # Any other source is a named volume, or a path of the host that runs the service.
-        is_bound = volume["type"].text == "bind" and not re.match(f"[/~$]|.*{FILLER}", source)
-        if target and (is_bound or source.startswith(".")):
-            yield target, local(source)
-    for use in service["configs"].items:
-        name = use.text or use["source"].text
-        target, config = use["target"].text or f"/{name}", document["configs"][name]
-        if config["content"]:
-            yield target, file.inline_conf(config["content"])
-        elif config["file"]:
-            yield target, local(config["file"].text)
-
-
 def read_workload(
     file: YamlFile, resource: YamlNode, config_maps: ConfigMaps, files: Files, root: str | None
 ) -> Iterator[Configuration]:
     """The postgres containers of a Pod, or of a resource that has a template for one."""
     pod = resource.at("spec.template.spec") or resource["spec"]
     volumes = {each["name"].text: each["configMap"] for each in pod["volumes"].items}
+
+    def word(item: YamlNode) -> Word:
+        return Word(fill(item.text, r"(?<!\$)\$\(\w+\)"), file, item)
+
     for node in pod["containers"].items:
-        items = [*node["command"].items, *node["args"].items]
-        words = [_Word(fill(item.text, r"(?<!\$)\$\(\w+\)"), item) for item in items]
-        values = {each["name"].text: each["value"] for each in node["env"].items}
-        environment = {name: _Word(value.text, value) for name, value in values.items()}
-        name = f"{resource.at('metadata.name').text}/{node['name'].text}"
-        container = _Container("kubernetes", name, node["image"].text, words, environment, {}, node)
+        container = Container(
+            kind="kubernetes",
+            name=f"{resource.at('metadata.name').text}/{node['name'].text}",
+            image=node["image"].text,
+            entrypoint=list(map(word, node["command"].items)),
+            arguments=list(map(word, node["args"].items)),
+            environment={each["name"].text: word(each["value"]) for each in node["env"].items},
+            mounts={},
+            place=guc.Entry("", "", file.path, file.place(node.start)[0]),
+            has_more_variables=bool(node["envFrom"]),
+        )
         if _server_words(container) is None:
             continue
         for mount in node["volumeMounts"].items:
             if volume := volumes.get(mount["name"].text):
                 container.mounts.update(_projected(mount, volume, config_maps(volume["name"].text)))
-        if configuration := _read_container(file, container, files, root):
+        if configuration := read_container(container, files, root):
             yield configuration
 
 
@@ -152,18 +122,18 @@ def _projected(
             yield target, conf
 
 
-def _require_short(word: _Word) -> None:
+def _require_short(word: Word) -> None:
     if len(word.text) > MAX_COMMAND:
         raise DocumentError("limit", f"a command is longer than {MAX_COMMAND:,} characters")
 
 
-def _split(word: _Word, *, is_shell: bool) -> list[_Word]:
+def split_command(word: Word, *, is_shell: bool) -> list[Word]:
     """A command's words. Of a shell's script, each operator and line end comes out as ";"."""
     _require_short(word)
     text = word.text.replace("\\\n", "")
     if is_shell:
         text = re.sub(_QUOTE_OR_COMMENT, lambda match: match[1] or "", text)
-        text = fill(text, rf"\$\([^\n)]{{0,500}}\)+|`[^`\n]*`|\$[@*]|{_VARIABLE}")
+        text = fill(text, rf"\$\([^\n)]{{0,500}}\)+|`[^`\n]*`|\$[@*]|{VARIABLE}")
     lexer = shlex.shlex(text, posix=True, punctuation_chars=";&|<>\n" if is_shell else False)
     lexer.whitespace_split, lexer.commenters = True, ""
     if is_shell:
@@ -174,16 +144,16 @@ def _split(word: _Word, *, is_shell: bool) -> list[_Word]:
             words.append(";" if is_shell and each and not each.strip(";&|<>\n") else each)
     except ValueError:  # an open quote: the rest cannot be told apart
         words.append(FILLER)
-    return [_Word(each, word.node) for each in words]
+    return [word._replace(text=each) for each in words]
 
 
-def _server_words(container: _Container) -> list[_Word] | None:
+def _server_words(container: Container) -> list[Word] | None:
     """The words after `postgres`, or None if the container does not run the server."""
-    words = container.words
+    words = given = [*container.entrypoint, *container.arguments]
     if (flags := container.environment.get("POSTGRESQL_EXTRA_FLAGS")) and not words:
         # Bitnami's start script splits this at blanks, and removes no quotes.
         _require_short(flags)
-        return [_Word(each, flags.node) for each in fill(flags.text, _VARIABLE).split()]
+        return [flags._replace(text=each) for each in fill(flags.text, VARIABLE).split()]
     repository = re.split("[:@]", container.image.rpartition("/")[2])[0]
     is_server = bool(re.fullmatch(_SERVER_IMAGE, repository)) or (
         "POSTGRES_PASSWORD" in container.environment
@@ -193,9 +163,9 @@ def _server_words(container: _Container) -> list[_Word] | None:
         if posixpath.basename(word.text) in _SHELLS and re.fullmatch(
             "-[a-z]*c[a-z]*", words[index + 1].text
         ):
-            words = _split(words[index + 2], is_shell=True)
+            words = split_command(words[index + 2], is_shell=True)
             break
-    commands: list[list[_Word]] = [[]]
+    commands: list[list[Word]] = [[]]
     for word in words:
         if word.text == ";":
             commands.append([])
@@ -214,22 +184,45 @@ def _server_words(container: _Container) -> list[_Word] | None:
         program = texts[start] if start < len(texts) else ""
         if posixpath.basename(program) == "postgres":
             rest = command[start + 1 :]
-            is_redirected = words is not container.words and texts[-1] == "2"  # of 2>&1
+            is_redirected = words is not given and texts[-1] == "2"  # of 2>&1
             return rest[:-1] if is_redirected else rest
         # The official entrypoint puts `postgres` before arguments that start with a dash.
-        if is_server and words is container.words and program[:1] in ("", "-"):
+        if is_server and words is given and program[:1] in ("", "-", FILLER):
             return command[start:]
-        # A script of the user's own is taken to hand such arguments on.
-        for index, pair in enumerate(pairwise(texts) if is_server else ()):
+        # A script or an image of the user's own is taken to hand such arguments on.
+        for index, pair in enumerate(pairwise(texts)):
             name, equals, _ = pair[1].partition("=")
-            if pair[0] == "-c" and equals and find_setting(name, MAJORS):
+            if pair[0] == "-c" and equals and count_settings([name.lower()]):
                 return command[index:]
     return None
 
 
-def _read_container(
-    file: YamlFile, container: _Container, files: Files, root: str | None
-) -> Configuration | None:
+def _why_no_program(container: Container) -> tuple[str, str] | None:
+    """What keeps an official image from running postgres at all, and the remedy."""
+    words = container.entrypoint or container.arguments
+    first = words[0].text if words and re.fullmatch(_PLAIN_IMAGE, container.image) else ""
+    if re.match(r"postgres\s+-", first):
+        return (
+            "the whole command is taken for a program's name",
+            "make each word an item of its own",
+        )
+    if container.entrypoint and first.startswith("-"):
+        key = "command" if container.kind == "compose" else "args"
+        return "an option stands where the program's name belongs", f"move the options to {key}"
+    return None
+
+
+def read_container(container: Container, files: Files, root: str | None) -> Configuration | None:
+    """None if it does not run the server, or gives it no settings."""
+    path = container.place.file or ""
+    if fault := _why_no_program(container):
+        configuration = Configuration(path, container.kind, name=container.name)
+        configuration.version = image_version(container.image)
+        _, file, node = (container.entrypoint or container.arguments)[0]
+        place = guc.Entry("", "", file.path, file.place(node.start)[0])
+        message = f"{fault[0]}; the container would not start"
+        configuration.note(place, "argument", message, fault[1], severity="error")
+        return configuration
     if (words := _server_words(container)) is None:
         return None
     arguments = parse_arguments([word.text for word in words])
@@ -237,28 +230,35 @@ def _read_container(
     mounts = {"/": root, **container.mounts} if root else container.mounts
     mounted = MountedFiles(files, mounts)
     version = image_version(container.image)
-    is_plain = bool(re.fullmatch(_PLAIN_IMAGE, container.image))
+    is_plain = container.is_complete and bool(re.fullmatch(_PLAIN_IMAGE, container.image))
     confs = [target for target in container.mounts if posixpath.basename(target) == MAIN_FILE]
     usual = [
         named.get("config_file"),
         *(posixpath.join(directory, MAIN_FILE) for directory in _data_dirs(container, named)),
         f"/usr/share/postgresql/{MAIN_FILE}.sample",
         f"/usr/local/share/postgresql/{MAIN_FILE}.sample",
-        *([] if is_plain else confs),  # any other image may know where to look
+        # Any other image may know where to look, and so may a PGDATA that is not seen here.
+        *([] if is_plain and not container.has_more_variables else confs),
     ]
     candidates = usual[:1] if usual[0] else filter(None, usual)
     main = next((path for path in candidates if path and _exists(mounted.resolve(path))), None)
-    if not main and not confs and not any(each.name != "-D" for each in arguments):
+    variables = [name for name in container.environment if _names_a_setting(name)]
+    if not (main or confs or variables or any(each.name != "-D" for each in arguments)):
         return None
 
-    configuration = read_mounted(file.path, container.kind, mounts, main, files, container.name)
+    configuration = read_mounted(path, container.kind, mounts, main, files, container.name)
     configuration.version = version
     if not configuration.is_readable:
         return configuration
     configuration.config.partial = not main and (not is_plain or "config_file" in named)
-    cursors: dict[int, int] = {}
+    for name in variables:
+        _, file, node = container.environment[name]
+        place = guc.Entry(name, "", file.path, file.place(node.start)[0])
+        reason = "the official image ignores it" if is_plain else "its meaning is up to the image"
+        configuration.note(place, NOT_CHECKED, f"this is a variable and not a setting; {reason}")
+    cursors: dict[YamlNode, int] = {}
     for argument in arguments:
-        entry = _entry(configuration, file, argument, words[argument.word].node, cursors)
+        entry = _entry(configuration, argument, words[argument.word], cursors)
         if argument.fault:
             message = f"{argument.fault}; the server would not start"
             hint = "give -c and NAME=VALUE as two arguments, and quote a value that has blanks"
@@ -278,7 +278,7 @@ def _read_container(
         elif argument.name != "-D":
             configuration.config.add_arguments([entry])
     if confs and not main and is_plain and not configuration.config.partial:
-        entry = guc.Entry("config_file", "", file.path, file.place(container.node.start)[0])
+        entry = container.place._replace(name="config_file")
         message = f"{confs[0]} is mounted, but the server does not read it"
         hint = f"add -c config_file={confs[0]} to the command"
         if _exists(mounted.resolve(confs[0])):
@@ -288,7 +288,12 @@ def _read_container(
     return configuration
 
 
-def _data_dirs(container: _Container, named: Mapping[str, str]) -> list[str]:
+def _names_a_setting(variable: str) -> bool:
+    prefix, _, name = variable.lower().partition("_")
+    return prefix in ("postgres", "postgresql") and count_settings([name]) > 0
+
+
+def _data_dirs(container: Container, named: Mapping[str, str]) -> list[str]:
     variable = container.environment.get("PGDATA")
     if given := named.get("-d") or (variable and variable.text):
         return [given]
@@ -304,18 +309,15 @@ def _exists(local: str | InlineConf | None) -> bool:
 
 
 def _entry(
-    configuration: Configuration,
-    file: YamlFile,
-    argument: Argument,
-    node: YamlNode,
-    cursors: dict[int, int],
+    configuration: Configuration, argument: Argument, word: Word, cursors: dict[YamlNode, int]
 ) -> guc.Entry:
     """Find an argument in its scalar's source, which may be folded, quoted or escaped."""
     _, typed, name, value, _ = argument
+    _, file, node = word
     pattern = rf"(?<![\w.]){re.escape(typed.strip())}(?![\w.])"
-    match = re.compile(pattern).search(file.text, cursors.get(node.start, node.start), node.end)
+    match = re.compile(pattern).search(file.text, cursors.get(node, node.start), node.end)
     start, end = match.span() if match else (node.start, node.start + 1)
-    cursors[node.start] = max(end, cursors.get(node.start, 0))
+    cursors[node] = max(end, cursors.get(node, 0))
     value_range = None
     if match and not argument.fault:
         written = rf"(?:=[\"']??| *)({re.escape(value)})"

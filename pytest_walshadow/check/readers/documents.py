@@ -1,15 +1,17 @@
 """YAML and JSON as trees whose nodes know their place, read within limits."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import yaml
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import FILLER, Configuration, SourceText, fill
+from pytest_walshadow.check.configuration import FILLER, Configuration, Files, SourceText, fill
 from pytest_walshadow.check.readers.conf import InlineConf
 
 MAX_BYTES = 4 * 1024 * 1024
@@ -41,6 +43,8 @@ class YamlNode:
         self.text = text
         self.style: str | None = None
         self.tag: str | None = None
+        self.own_tag: str | None = None
+        """A tag of the tool that reads the file, such as Compose's `!reset`."""
         self.children: list[YamlNode] = []
         self.size = 1
         self.depth = 0
@@ -165,6 +169,15 @@ class YamlFile(SourceText):
         return InlineConf(self.path, line + 1, fill(body), is_literal=True)
 
 
+def read_neighbour(path: str, files: Files, having: bytes = b"") -> YamlFile | None:
+    """A file that another refers to, if it is there, has these bytes and can be read."""
+    with suppress(OSError, UnicodeDecodeError, DocumentError):
+        content = files.read(path, MAX_BYTES) if os.path.isfile(path) else None
+        if content is not None and having in content and len(content) <= MAX_BYTES:
+            return YamlFile(path, content.decode())
+    return None
+
+
 def as_loaded(value: YamlNode) -> str:
     """The text that a program writes for a value after loading it: `0640` is 416, `on` is true."""
     if value.type in ("bool", "int", "float"):
@@ -192,12 +205,14 @@ def _compose(text: str) -> Iterator[YamlNode]:
             node.style, node.tag = event.style or None, event.tag
             if node.tag and node.tag.startswith("!"):  # the reading tool's own, such as !vault
                 is_plain = node.tag in ("!", "!override", "!reset")  # the last two are Compose's
+                node.own_tag = node.tag
                 node.tag, node.text = None, node.text if is_plain else FILLER
             node.size += len(node.text) // 100
             total += node.size
         elif isinstance(event, yaml.CollectionStartEvent):
             kind = "mapping" if isinstance(event, yaml.MappingStartEvent) else "list"
             stack.append((YamlNode(kind, start), event.anchor))
+            stack[-1][0].own_tag = event.tag
             total += 1
             _require_room(total, len(stack), start)
             continue

@@ -52,6 +52,7 @@ _CRUNCHY_FORBIDDEN = (
     "|restore_command|recovery_(target.*|min_apply_delay)|hot_standby|synchronous_standby_names"
     "|primary_(conninfo|slot_name)|cluster_name|logging_collector|log_file_mode"
 )
+_CRUNCHY_MAX_PARAMETERS = 50
 # Its mandatory parameters, which replace those of Patroni's dynamic configuration.
 _CRUNCHY_MANDATORY = "unix_socket_directories|ssl|ssl_(ca|cert|key)_file"
 
@@ -115,6 +116,9 @@ def _cloudnativepg(configuration: Configuration, file: YamlFile, spec: YamlNode)
 def _zalando(configuration: Configuration, file: YamlFile, spec: YamlNode) -> None:
     """The operator sorts the parameters into Patroni's two sections, so none is misplaced."""
     configuration.version = _major(spec.at("postgresql.version"))
+    for key, value in spec["postgresql"].pairs:
+        if key.text == "version" and value.type != "str" and not is_templated(value):
+            _refuse_type(configuration, file.entry(configuration, key, value, value.text), value)
     entries = _typed_entries(configuration, file, spec.at("postgresql.parameters"), ("str",))
     is_synchronous = spec.at("patroni.synchronous_mode").load() is True
     _behind_patroni(configuration, entries, is_synchronous)
@@ -130,11 +134,15 @@ def _crunchy(configuration: Configuration, file: YamlFile, spec: YamlNode) -> No
             configuration.note(entry, "ignored", message, "remove it")
         else:
             entries.append(entry)
-    for entry in _typed_entries(configuration, file, spec.at("config.parameters"), ("str", "int")):
+    typed = _typed_entries(configuration, file, spec.at("config.parameters"), ("str", "int"))
+    for entry in typed[_CRUNCHY_MAX_PARAMETERS:][:1]:
+        reason = f"it allows {_CRUNCHY_MAX_PARAMETERS} parameters"
+        _forbid(configuration, entry, "PGO", reason, "move some to patroni.dynamicConfiguration")
+    for entry in typed:
         if re.fullmatch(_CRUNCHY_FORBIDDEN, entry.name):
             _forbid(configuration, entry, "PGO", "it manages that setting", "remove it")
-        elif entry.name == "wal_level" and entry.value not in ("logical", "replica", "${...}"):
-            _forbid(configuration, entry, "PGO", "it replicates WAL", "write logical")
+        elif entry.name == "wal_level" and entry.value not in ("logical", "${...}"):
+            _forbid(configuration, entry, "PGO", "it allows only logical", "write logical")
         else:
             entries.append(entry)
     _behind_patroni(configuration, entries, dynamic["synchronous_mode"].load() is True)
@@ -163,15 +171,18 @@ def _typed_entries(
         if value.kind == "scalar":
             entries.append(entry)
         if found not in types:
-            message = f"{entry.name} is a YAML {found}, and Kubernetes would refuse the resource"
-            edits = configuration.edits(entry, entry.name, entry.value)
-            quoted = json.dumps(value.text)
-            fix = Fix(True, (edits[0]._replace(text=quoted),)) if edits else None
-            hint = f"write {quoted}" if value.kind == "scalar" else "write one string"
-            configuration.note(
-                entry, "value-type", message, hint, severity="error", part="value", fix=fix
-            )
+            _refuse_type(configuration, entry, value)
     return entries
+
+
+def _refuse_type(configuration: Configuration, entry: guc.Entry, value: YamlNode) -> None:
+    found = _kubernetes_type(value)
+    message = f"{entry.name} is a YAML {found}, and Kubernetes would refuse the resource"
+    edits = configuration.edits(entry, entry.name, entry.value)
+    quoted = json.dumps(value.text)
+    fix = Fix(True, (edits[0]._replace(text=quoted),)) if edits else None
+    hint = f"write {quoted}" if value.kind == "scalar" else "write one string"
+    configuration.note(entry, "value-type", message, hint, severity="error", part="value", fix=fix)
 
 
 def _kubernetes_type(value: YamlNode) -> str:

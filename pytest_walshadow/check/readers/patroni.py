@@ -45,9 +45,13 @@ _NOT_PARENTS = ("bootstrap", "bootstrap.postgresql")
 _NO_START = "; the server would not start"
 
 
-def read_patroni(file: YamlFile, document: YamlNode) -> Configuration | None:
+def read_patroni(
+    file: YamlFile, document: YamlNode, name: str | None = None
+) -> Configuration | None:
     section = document["postgresql"]
-    if not section.pairs and not document.at("bootstrap.dcs"):
+    if not (
+        section.pairs or document.at("bootstrap.dcs") or (document["scope"] and document["restapi"])
+    ):
         return None
     if any(map(document.at, _LOCAL_KEYS)):
         dynamic, local = document.at("bootstrap.dcs"), section
@@ -58,7 +62,7 @@ def read_patroni(file: YamlFile, document: YamlNode) -> Configuration | None:
         dynamic, local = (document, MISSING) if is_dynamic else (MISSING, section)
     else:
         return None
-    configuration = Configuration(file.path, "patroni")
+    configuration = Configuration(file.path, "patroni", name=name)
     directories = f"{local['bin_dir'].text} {local['data_dir'].text}"
     if match := re.search(r"(?:postgresql|pgsql)[/@-]?(\d\d|9)(?:\.\d)?(?![^/ ])", directories):
         configuration.version = Version(int(match[1]))

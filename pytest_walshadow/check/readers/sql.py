@@ -90,7 +90,7 @@ class _BadStatement(Exception):
     """The server's parser refuses the statement. The arguments are a message and a hint."""
 
 
-def read_sql(path: str, content: bytes) -> Configuration | None:
+def read_sql(path: str, content: bytes, name: str | None = None) -> Configuration | None:
     """A script's statements, or None if it has no ALTER SYSTEM."""
     if len(content) > MAX_BYTES:
         return past_limit(path, "sql", f"it is larger than {MAX_BYTES >> 20} MB")
@@ -103,7 +103,7 @@ def read_sql(path: str, content: bytes) -> Configuration | None:
     parts = list(_between_copies(source.text[: last + _MAX_STATEMENT]))
     if sum(len(text) for _, text in parts) > MAX_SCANNED + _MAX_STATEMENT:
         return past_limit(path, "sql", f"over {MAX_SCANNED >> 10} kB precede an ALTER SYSTEM")
-    configuration = Configuration(path, "sql")
+    configuration = Configuration(path, "sql", name=name)
     configuration.config.partial = True
     configuration.reword = _in_sql_terms
     is_found = in_transaction = False

@@ -3,8 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import cached_property
+from typing import NamedTuple
 
+from pytest_walshadow import guc
 from pytest_walshadow.check.configuration import (
     Configuration,
     Files,
@@ -12,11 +15,17 @@ from pytest_walshadow.check.configuration import (
     SourceText,
     UnknownLayout,
     find_setting,
+    not_checked,
     past_limit,
     unreadable,
 )
-from pytest_walshadow.check.readers import containers, operators, patroni
-from pytest_walshadow.check.readers.conf import InlineConf, looks_like_conf, read_mounted
+from pytest_walshadow.check.readers import compose, containers, operators, patroni
+from pytest_walshadow.check.readers.conf import (
+    InlineConf,
+    count_settings,
+    looks_like_conf,
+    read_mounted,
+)
 from pytest_walshadow.check.readers.documents import (
     MAX_BYTES,
     DocumentError,
@@ -24,6 +33,7 @@ from pytest_walshadow.check.readers.documents import (
     YamlNode,
     as_loaded,
     is_templated,
+    read_neighbour,
 )
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.majors import MAJORS
@@ -38,12 +48,39 @@ _HINTS = (
 )
 _MAX_NEIGHBOURS = 200
 _MAX_CONFS = 100
+_ALTER_SYSTEM = r"(?i)\balter\s+system\s"
+_READ_AT = (
+    "postgresql.parameters",
+    "bootstrap.dcs.postgresql.parameters",
+    "spec.postgresql.parameters",
+    "spec.config.parameters",
+    "spec.patroni.dynamicConfiguration.postgresql.parameters",
+)
+
+
+class _Sighting(NamedTuple):
+    """A part of a document that seems to hold settings."""
+
+    path: str
+    start: int
+    end: int
+    suits_at: bool
+    """False for a command or a script, which `--at` cannot read."""
 
 
 def read_yaml(
-    path: str, content: bytes, files: Files, *, at: str | None = None, root: str | None = None
+    path: str,
+    content: bytes,
+    files: Files,
+    skipped: list[guc.Problem],
+    *,
+    at: str | None = None,
+    root: str | None = None,
 ) -> list[Configuration]:
-    """A file's configurations. A file of a known kind may have none; any other is refused."""
+    """A file's configurations. A file of a known kind may have none; any other is refused.
+
+    The parts that seem to hold settings, but that no reader took, are added to `skipped`.
+    """
     if len(content) > MAX_BYTES:
         return [past_limit(path, "yaml", f"it is larger than {MAX_BYTES >> 20} MB")]
     try:
@@ -54,7 +91,7 @@ def read_yaml(
         return [unreadable(path, "yaml", "encoding", message, hint, place)]
     try:
         file = YamlFile(path, text)
-        return list(_at(file, at, files)) if at else _Manifests(file, files, root).read()
+        return list(_at(file, at, files)) if at else _Manifests(file, files, root).read(skipped)
     except DocumentError as error:
         if error.code == "limit":
             return [past_limit(path, "yaml", error.reason)]
@@ -73,29 +110,33 @@ class _Manifests:
         self._files = files
         self._root = root
 
-    def read(self) -> list[Configuration]:
+    def read(self, skipped: list[guc.Problem]) -> list[Configuration]:
         file, is_known = self._file, False
         found: list[Configuration] = []
+        sightings: list[tuple[_Sighting, list[Configuration]]] = []
         for document in _resources(file):
+            own: list[Configuration] = []
             if document["apiVersion"] and document["kind"]:
                 is_known = True
-                found += self._resource(document)
-            elif any(
-                service["image"] or service["build"] or service["command"]
-                for _, service in document["services"].pairs
-            ):
+                own += self._resource(document)
+            elif compose.is_compose(file, document):
                 is_known = True
-                found += containers.read_compose(file, document, self._files, self._root)
-            elif configuration := patroni.read_patroni(file, document):
-                found.append(configuration)
-        if found:
-            return found
-        if key := _likely_key(file):
+                own += compose.ComposeProject(file, self._files, self._root).read(document)
+            else:
+                own += filter(None, [patroni.read_patroni(file, document)])
+            found += own
+            sightings += [(each, own) for each in _sightings(document)]
+        if not found and (key := _likely_key(file)):
             raise UnknownLayout(
                 f"seems to hold settings for another tool; check them with --at {key}"
             )
-        if is_known:
-            return []
+        lines = _lines_read(file, found)
+        for sighting, own in sightings:
+            first, last = (file.place(each)[0] for each in (sighting.start, sighting.end - 1))
+            if lines.isdisjoint(range(first, last + 1)):
+                skipped += _unread(sighting, guc.Entry("", "", file.path, first), own)
+        if found or is_known:
+            return found
         if not any(document.children for document in file.documents):
             raise NotAConfiguration("is empty, or holds a single value")
         raise NotAConfiguration(
@@ -124,7 +165,9 @@ class _Manifests:
                 conf.identity, conf.config.partial = mounts[main].identity, key.text != MAIN_FILE
                 yield conf
             elif re.fullmatch(r".*patroni.*\.ya?ml", key.text) and value.style == "|":
-                yield from _inline_patroni(file, value)
+                yield from _inline_patroni(file, value, label)
+            elif key.text.endswith(".sql") and value.style == "|":
+                yield from _inline_sql(file, value, label)
 
     def _data(self, name: str) -> dict[str, InlineConf]:
         """The ConfigMap of that name: in this file, or else in one beside it."""
@@ -142,13 +185,8 @@ class _Manifests:
         directory = os.path.dirname(self._file.path)
         names = [name for name in os.listdir(directory or ".") if name.endswith((".yaml", ".yml"))]
         for name in sorted(names)[:_MAX_NEIGHBOURS]:
-            path = os.path.join(directory, name)
-            try:
-                content = self._files.read(path, MAX_BYTES) if os.path.isfile(path) else b""
-                if b"ConfigMap" in content and b".conf" in content and len(content) <= MAX_BYTES:
-                    found = _config_maps(YamlFile(path, content.decode())) | found
-            except (OSError, UnicodeDecodeError, DocumentError):
-                continue  # the conf is then reported as not checked
+            if file := read_neighbour(os.path.join(directory, name), self._files, b"ConfigMap"):
+                found = _config_maps(file) | found
         return found
 
 
@@ -166,10 +204,24 @@ def _confs(file: YamlFile, config_map: YamlNode) -> dict[str, InlineConf]:
     return {key.text: file.inline_conf(value) for key, value in config_map["data"].pairs}
 
 
-def _inline_patroni(file: YamlFile, block: YamlNode) -> Iterator[Configuration]:
+def _in_place(file: YamlFile, block: YamlNode) -> str:
+    """A block's text, on the lines and in the columns that it has in the file."""
     conf = file.inline_conf(block)
-    inner = YamlFile(file.path, "\n" * (conf.line - 1) + conf.text)
-    yield from filter(None, (patroni.read_patroni(inner, each) for each in inner.documents))
+    return "\n" * (conf.line - 1) + conf.text
+
+
+def _inline_patroni(file: YamlFile, block: YamlNode, name: str) -> Iterator[Configuration]:
+    if re.search(_CONTROL_LINE, file.text[block.start : block.end]):
+        return
+    inner = YamlFile(file.path, _in_place(file, block))
+    yield from filter(None, (patroni.read_patroni(inner, each, name) for each in inner.documents))
+
+
+def _inline_sql(file: YamlFile, block: YamlNode, name: str) -> Iterator[Configuration]:
+    if re.search(_ALTER_SYSTEM, block.text):
+        from pytest_walshadow.check.readers.sql import read_sql  # noqa: PLC0415 (slow)
+
+        yield from filter(None, [read_sql(file.path, _in_place(file, block).encode(), name)])
 
 
 def _at(file: YamlFile, at: str, files: Files) -> Iterator[Configuration]:
@@ -216,14 +268,54 @@ def _follow(node: YamlNode, path: str) -> Iterator[YamlNode]:
 
 
 def _likely_key(file: YamlFile) -> str | None:
-    return next((key for document in file.documents for key in _likely_keys(document, "")), None)
+    sightings = (each for document in file.documents for each in _sightings(document))
+    return next((each.path for each in sightings if each.suits_at), None)
 
 
-def _likely_keys(node: YamlNode, path: str) -> Iterator[str]:
-    """The paths of the mappings and texts that seem to hold settings."""
-    names = [re.sub("(?<=[a-z])(?=[A-Z])", "_", key.text) for key, _ in node.pairs]
+def _sightings(node: YamlNode, path: str = "", start: int | None = None) -> Iterator[_Sighting]:
+    """`start` is where the node's key stands."""
+    keys = [key for key, _ in node.pairs] or [_named_value(item)[0] for item in node.items]
+    names = [re.sub("(?<=[a-z])(?=[A-Z])", "_", key.text) for key in keys]
+    # A list of names in upper case is a container's environment.
+    names = [name for name in names if node.pairs or name.islower()]
     known = sum("_" in name and find_setting(name, MAJORS[-1:]) is not None for name in names)
-    if 2 * known >= len(names) > 0 or (node.style == "|" and looks_like_conf("", node.text)):
-        yield path or "."
-    for key, value in node.pairs:
-        yield from _likely_keys(value, f"{path}.{key.text}" if path else key.text)
+    text = node.text or " ".join(item.text for item in node.items)
+    # An alias stands far from the node that it repeats.
+    start = node.start if start is None or start > node.start else start
+    if 2 * known >= len(keys) > 0 or (node.style == "|" and _is_conf_text(text)):
+        yield _Sighting(path or ".", start, node.end, suits_at=True)
+    elif count_settings(re.findall(r"-c\s*([\w.]+)=", text)) or re.search(_ALTER_SYSTEM, text):
+        yield _Sighting(path or ".", start, node.end, suits_at=False)
+    else:
+        prefix = f"{path}." if path else ""
+        for key, value in node.pairs:
+            yield from _sightings(value, prefix + key.text, key.start)
+        for index, item in enumerate(node.items):
+            yield from _sightings(item, f"{prefix}{index}") if item.children else ()
+
+
+def _is_conf_text(text: str) -> bool:
+    return "_" in text and looks_like_conf("", text)
+
+
+def _lines_read(file: YamlFile, found: list[Configuration]) -> set[int | None]:
+    places: list[tuple[str | None, int | None]] = []
+    for each in found:
+        places += [(entry.file, entry.line) for entry in (*each.positions, *each.config.entries)]
+        places += [(note.problem.file, note.problem.line) for note in each.notes]
+        places += each.pinned.values()
+    return {line for path, line in places if path == file.path}
+
+
+def _unread(sighting: _Sighting, place: guc.Entry, own: list[Configuration]) -> list[guc.Problem]:
+    """Warn of a misspelt key in a document that has a reader. Anything else is not checked."""
+    path = sighting.path[:200]
+    if own and own[0].is_readable and own[0].kind not in ("compose", "kubernetes"):
+        for meant in get_close_matches(path, _READ_AT, 1, cutoff=0.85):
+            if meant != path:
+                message = f"nothing reads settings at {path}"
+                own[0].note(place, "ignored", message, f"did you mean {meant}?")
+                return []
+    reason = f"{path} seems to hold settings"
+    reason += "; --at can check them" if sighting.suits_at else ", in a form that is not read"
+    return [not_checked(place.file, place.line, None, reason)]

@@ -1,0 +1,251 @@
+"""Compose services, as Compose puts them together from `extends`, override files and `.env`."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from pytest_walshadow import guc
+from pytest_walshadow.check.configuration import FILLER, NOT_CHECKED, Configuration, Files, fill
+from pytest_walshadow.check.readers.conf import COMPOSE_FILE, InlineConf
+from pytest_walshadow.check.readers.containers import (
+    VARIABLE,
+    Container,
+    Word,
+    read_container,
+    split_command,
+)
+from pytest_walshadow.check.readers.documents import (
+    MAX_BYTES,
+    MISSING,
+    DocumentError,
+    YamlFile,
+    YamlNode,
+    read_neighbour,
+)
+from pytest_walshadow.guc.text import decode
+
+MAX_EXTENDS = 20
+_MAX_OVERRIDES = 50
+
+_BASE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
+_OVERRIDE_NAME = r"(docker-)?compose[._-].+\.ya?ml"
+_OWN_IMAGE = ("image", "build", "extends")
+_COMMAND = ("entrypoint", "command")
+_ASSIGNMENT = r"""(?m)^[ \t\ufeff]*(?:export[ \t]+)?(\w+)[ \t]*[=:][ \t]*["']?([^\s"']*)"""
+_REFERENCE = r"\$(?:(\w+)|\{(\w+)(?:(:?[-?])([^{}]*))?\})"
+
+
+class _Layer(NamedTuple):
+    """What one file says of a service. A later layer overrides an earlier one."""
+
+    file: YamlFile
+    document: YamlNode
+    key: YamlNode
+    service: YamlNode
+
+
+def is_compose(file: YamlFile, document: YamlNode) -> bool:
+    services = [service for _, service in document["services"].pairs]
+    if re.fullmatch(COMPOSE_FILE, os.path.basename(file.path)):
+        return bool(services)
+    return any(service[key] for service in services for key in (*_OWN_IMAGE, "command"))
+
+
+class ComposeProject:
+    """A Compose file, and those beside it that it overrides or that override it."""
+
+    def __init__(self, file: YamlFile, files: Files, root: str | None) -> None:
+        self._file = file
+        self._files = files
+        self._root = root
+        self._directory, self._name = os.path.split(file.path)
+        self._loaded: dict[str, YamlFile | None] = {os.path.normpath(file.path): file}
+
+    def read(self, document: YamlNode) -> Iterator[Configuration]:
+        for key, service in document["services"].pairs:
+            for layers in self._combinations(_Layer(self._file, document, key, service)):
+                yield from filter(None, [self._service(layers)])
+
+    def _combinations(self, own: _Layer) -> Iterator[list[_Layer]]:
+        """The ways in which a service can be run."""
+        name = own.key.text
+        if self._name not in _BASE_NAMES:
+            base = self._base if _is_override(self._file) else None
+            yield [*filter(None, [_layer(base, name)]), own]
+            return
+        overrides = list(filter(None, (_layer(file, name) for file in self._overrides)))
+        commanding = [each for each in overrides if _has_command(each)]
+        automatic = [each for each in overrides if ".override." in each.file.path[-14:]]
+        # Alone, a base that leaves its command to another file is incomplete.
+        if _has_command(own):
+            runs_alone = all(each in commanding for each in automatic)
+        else:
+            runs_alone = not automatic and not commanding
+        if runs_alone:
+            yield [own]
+        yield from ([own, each] for each in overrides)
+
+    @cached_property
+    def _base(self) -> YamlFile | None:
+        names = sorted(_BASE_NAMES, key=lambda name: name[0] != self._name[0])
+        return next(filter(None, (self._load(self._directory, name) for name in names)), None)
+
+    @cached_property
+    def _overrides(self) -> list[YamlFile]:
+        names = [n for n in os.listdir(self._directory or ".") if re.fullmatch(_OVERRIDE_NAME, n)]
+        found = (self._load(self._directory, name) for name in sorted(names)[:_MAX_OVERRIDES])
+        return [file for file in found if file and _is_override(file)]
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        path = os.path.join(self._directory, ".env")
+        with suppress(OSError):
+            if os.path.isfile(path) and os.path.isfile(self._file.path):
+                return dict(re.findall(_ASSIGNMENT, decode(self._files.read(path, MAX_BYTES))))
+        return {}
+
+    def _load(self, directory: str, name: str) -> YamlFile | None:
+        path = os.path.normpath(os.path.join(directory, name))
+        if path not in self._loaded:
+            is_piped = not os.path.isfile(self._file.path)
+            self._loaded[path] = None if is_piped else read_neighbour(path, self._files)
+        return self._loaded[path]
+
+    def _extended(self, layer: _Layer) -> list[_Layer]:
+        """A layer, after those that it extends, as far as they can be found."""
+        layers = [layer]
+        while extends := layer.service["extends"]:
+            if len(layers) > MAX_EXTENDS:
+                raise DocumentError("limit", f"a service extends more than {MAX_EXTENDS} others")
+            file: YamlFile | None = layer.file
+            if extends["file"]:
+                path = self._interpolated(layer.file, extends["file"])
+                file = self._load(os.path.dirname(layer.file.path), path)
+            if not (parent := _layer(file, extends.text or extends["service"].text)):
+                break
+            layers.insert(0, layer := parent)
+        return layers
+
+    def _service(self, own: list[_Layer]) -> Configuration | None:
+        chains = [self._extended(layer) for layer in own]
+        layers = [layer for chain in chains for layer in chain]
+        file, _, key, _ = own[-1]
+        entrypoint, command = (_words(*_last(layers, name)) for name in _COMMAND)
+        container = Container(
+            kind="compose",
+            name=key.text,
+            image=self._interpolated(*_last(layers, "image")),
+            entrypoint=entrypoint,
+            arguments=command,
+            environment=dict(
+                pair for each in _merged(layers, "environment") for pair in _env(each)
+            ),
+            mounts=dict(self._mounts(layers)),
+            place=guc.Entry("", "", file.path, file.place(key.start)[0]),
+            is_complete=not any(chain[0].service["extends"] for chain in chains),
+            has_more_variables=any(layer.service["env_file"] for layer in layers),
+        )
+        configuration = read_container(container, self._files, self._root)
+        if not container.is_complete:
+            configuration = configuration or Configuration(file.path, "compose", name=key.text)
+            if configuration.is_readable:
+                reason = "the service that this one extends was not found"
+                configuration.note(container.place, NOT_CHECKED, reason)
+        return configuration
+
+    def _interpolated(self, file: YamlFile, node: YamlNode) -> str:
+        """An image or a path, with what `.env` or a default gives for each variable."""
+
+        def value(match: re.Match[str]) -> str:
+            default = match[4] if match[3] and match[3].endswith("-") else None
+            found = self._variables.get(match[1] or match[2]) or default
+            return FILLER if found is None or "$" in found else found
+
+        if "$" not in (written := file.text[node.start : node.end]) or node.kind != "scalar":
+            return node.text
+        return fill(re.sub(_REFERENCE, value, re.sub(r"^&\S+\s+", "", written).strip("\"'")))
+
+    def _mounts(self, layers: list[_Layer]) -> Iterator[tuple[str, str | InlineConf]]:
+        def local(file: YamlFile, source: str) -> str:
+            return os.path.normpath(os.path.join(os.path.dirname(file.path), source))
+
+        bound: dict[str, str | None] = {}
+        for file, _, _, service in _merged(layers, "volumes"):
+            for volume in service["volumes"].items:
+                source, target = self._interpolated(file, volume["source"]), volume["target"].text
+                if volume.kind == "scalar":
+                    source, target, *_ = *self._interpolated(file, volume).split(":"), ""
+                # Any other source is a named volume, or a path of the host that runs the service.
+                is_relative = source.startswith(".") or (
+                    volume["type"].text == "bind" and not source.startswith(("/", "~"))
+                )
+                bound[target] = (
+                    local(file, source) if is_relative and FILLER not in source else None
+                )
+        yield from ((target, path) for target, path in bound.items() if target and path)
+        for layer in _merged(layers, "configs"):
+            for use in layer.service["configs"].items:
+                name = use.text or use["source"].text
+                target = use["target"].text or f"/{name}"
+                for file, document, _, _ in layers:
+                    if content := document["configs"][name]["content"]:
+                        yield target, file.inline_conf(content)
+                    elif path := document["configs"][name]["file"]:
+                        yield target, local(file, self._interpolated(file, path))
+
+
+def _layer(file: YamlFile | None, name: str) -> _Layer | None:
+    for document in file.documents if file else ():
+        for key, service in document["services"].pairs:
+            if file and key.text == name:
+                return _Layer(file, document, key, service)
+    return None
+
+
+def _is_override(file: YamlFile) -> bool:
+    """Whether Compose applies it by itself, or it has a service that cannot run without a base."""
+    name = os.path.basename(file.path)
+    services = (service for each in file.documents for _, service in each["services"].pairs)
+    return bool(re.fullmatch(_OVERRIDE_NAME, name)) and (
+        ".override." in name or not all(any(each[key] for key in _OWN_IMAGE) for each in services)
+    )
+
+
+def _has_command(layer: _Layer) -> bool:
+    return any(layer.service[key] for key in _COMMAND)
+
+
+def _last(layers: list[_Layer], key: str) -> tuple[YamlFile, YamlNode]:
+    """The value of a key that each layer replaces whole."""
+    layer = next((each for each in reversed(layers) if each.service[key]), layers[-1])
+    return layer.file, MISSING if layer.service[key].own_tag == "!reset" else layer.service[key]
+
+
+def _merged(layers: list[_Layer], key: str) -> list[_Layer]:
+    """The layers that count for a key whose items are merged."""
+    kept: list[_Layer] = []
+    for layer in layers:
+        tag = layer.service[key].own_tag
+        kept = [] if tag == "!reset" else [layer] if tag == "!override" else [*kept, layer]
+    return kept
+
+
+def _env(layer: _Layer) -> Iterator[tuple[str, Word]]:
+    variables = layer.service["environment"]
+    for name, value in variables.pairs:
+        yield name.text, Word(value.text, layer.file, value)
+    for item in variables.items:
+        variable, _, text = item.text.partition("=")
+        yield variable, Word(text, layer.file, item)
+
+
+def _words(file: YamlFile, command: YamlNode) -> list[Word]:
+    def word(node: YamlNode) -> Word:
+        return Word("$".join(fill(part, VARIABLE) for part in node.text.split("$$")), file, node)
+
+    if command.type == "str":
+        return split_command(word(command), is_shell=False)
+    return list(map(word, command.items))
