@@ -1,10 +1,14 @@
-"""Run as a module, this prints the tables of docs/scoreboard.md.
+"""Run as a module, this prints the tables of docs/reference/scoreboard.md.
 
 The recorded cases are left out, so the figures show what the generated inputs find by themselves.
 """
 
+import importlib.util
 import json
 import re
+import shlex
+import shutil
+import subprocess
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -18,70 +22,90 @@ from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.subjects.subject import Subject
 
-TOOLS = ("pgtoolkit", "Patroni", "testgres")
+TOOLS = ("pgtoolkit", "Patroni", "testgres", "PgCommon", "Augeas", "Ansible")
+SCORED_MAJOR = 18
+"""The newest that every tool supports."""
 
-# All three tools support it.
-_SCORED_MAJOR = 18
+_HERE = Path(__file__).parent
+_PERL_TIMEOUT = 60
 
 
-class Disagreement(NamedTuple):
-    """One that was known beforehand, and the ids that would show it."""
+class KnownDisagreement(NamedTuple):
+    """One that was listed by reading a tool's source, and a pattern for the ids that show it."""
 
-    tool: str
     about: str
     pattern: str
+    major: int = SCORED_MAJOR
 
-    def evidence(self, ids: Iterable[str]) -> str | None:
-        return next((key for key in sorted(ids) if re.fullmatch(self.pattern, key)), None)
-
-
-def known_disagreements(tool: str) -> list[Disagreement]:
-    document = json.loads(Path(__file__).with_name("disagreements.json").read_bytes())
-    return [Disagreement(tool, *pair) for pair in document[tool].items()]
+    def is_found(self, runs: Iterable[RoleRun]) -> bool:
+        failures = (each for run in runs if run.major == self.major for each in run.failures)
+        return any(re.fullmatch(self.pattern, failure.id) for failure in failures)
 
 
-def judge(tool: str, oracles: Sequence[Oracle]) -> tuple[str, list[RoleRun]]:
-    """The tool's name with its version, and how it fared."""
+def known_disagreements(tool: str) -> list[KnownDisagreement]:
+    listed = json.loads((_HERE / "disagreements.json").read_bytes()).get(tool, {})
+    return [
+        KnownDisagreement(about, *([found] if isinstance(found, str) else found))
+        for about, found in listed.items()
+    ]
+
+
+def why_missing(tool: str) -> str | None:
+    """How to install a tool, unless it is installed."""
+    if tool == "PgCommon":
+        probe = ["perl", "-MPgCommon", "-MJSON::PP", "-e", "1"]
+        is_there = shutil.which("perl") and not (
+            subprocess.run(probe, capture_output=True, timeout=_PERL_TIMEOUT).returncode
+        )
+        return None if is_there else "PgCommon needs Debian's perl and postgresql-client-common"
+    if importlib.util.find_spec(tool.lower()):
+        return None
+    return f"{tool} is not installed; it is in the dev or the scoreboard extra"
+
+
+def judge(tool: str, oracle: Oracle) -> tuple[str, list[RoleRun]]:
+    """The tool's name with its version, and how it fared in each role."""
     spec = f"pytest_walshadow.conformance.adapters.{tool.lower()}:{tool.capitalize()}"
+    if tool == "PgCommon":
+        spec = shlex.join(["perl", str(_HERE / "pgcommon.pl")])
+    options = SearchOptions(fixed_cases=False)
     with closing(Subject.start(spec)) as subject:
-        return subject.name, [
-            examine(subject, oracle, role, SearchOptions(fixed_cases=False))
-            for oracle in oracles
-            for role in subject.roles
-        ]
+        return subject.name, [examine(subject, oracle, role, options) for role in subject.roles]
 
 
-def _row(*cells: object) -> str:
-    return f"| {' | '.join(map(str, cells))} |"
+def _table(*rows: Sequence[object]) -> str:
+    header, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
+    return "\n".join([header, "|---" * len(rows[0]) + "|", *body])
 
 
-def _score_rows(name: str, outcomes: Sequence[RoleRun]) -> Iterator[str]:
-    for outcome in outcomes:
-        if outcome.major == _SCORED_MAJOR:
-            harms = Counter(finding.symptom.harm for finding in gather([outcome]))
-            yield _row(name, outcome.role, outcome.asked, *(harms[harm] for harm in Harm))
+def _scores(name: str, runs: Sequence[RoleRun]) -> Iterator[Sequence[object]]:
+    for run in runs:
+        findings = gather([run])
+        harms = Counter(finding.symptom.harm for finding in findings)
+        judged = run.asked - run.unsupported
+        yield name, run.role, judged, len(findings), *(harms[harm] for harm in Harm)
 
 
 def main() -> None:
-    scores = [_row("Tool", "Role", "Requests", *(harm.value.capitalize() for harm in Harm))]
-    scores.append(_row(*["---"] * (3 + len(Harm))))
-    rows, found = [], 0
+    scores: list[Sequence[object]] = []
+    recall = []
     with ServerPool() as pool:
-        oracles = [Oracle(postgres) for postgres in pool.select(None)[0]]
-        try:
-            results = {tool: judge(tool, oracles) for tool in TOOLS}
-        finally:
-            for oracle in oracles:
-                oracle.close()
-    for tool, (name, outcomes) in results.items():
-        scores += _score_rows(name, outcomes)
-        for known in known_disagreements(tool):
-            evidence = known.evidence(key for each in gather(outcomes) for key in each.ids)
-            found += evidence is not None
-            rows.append(_row(tool, known.about, f"`{evidence}`" if evidence else "not found"))
-    print(*scores, "", sep="\n")
-    print(f"Found {found} of {len(rows)}, on {', '.join(each.release for each in oracles)}.\n")
-    print(_row("Tool", "Disagreement", "Found as"), _row(*["---"] * 3), *rows, sep="\n")
+        for tool in TOOLS:
+            if reason := why_missing(tool):
+                print(f"skipped: {reason}")
+                continue
+            known, runs = known_disagreements(tool), []
+            for major in sorted({SCORED_MAJOR, *(each.major for each in known)}):
+                with closing(Oracle(pool.get(major))) as oracle:
+                    name, found = judge(tool, oracle)
+                runs += found
+                scores += _scores(name, found if major == SCORED_MAJOR else ())
+            if known:
+                missed = [each.about for each in known if not each.is_found(runs)]
+                recall.append((tool, len(known), len(known) - len(missed), "; ".join(missed)))
+    harms = (harm.value.capitalize() for harm in Harm)
+    print(_table(("Tool", "Role", "Requests", "Mistakes", *harms), *scores), end="\n\n")
+    print(_table(("Tool", "Known", "Found again", "Missed"), *recall))
 
 
 if __name__ == "__main__":

@@ -1,29 +1,28 @@
-import importlib.util
 import shlex
 import shutil
 import subprocess
 
 import pytest
 
-from pytest_walshadow.conform.mistakes import gather
 from pytest_walshadow.conformance.adapters import scoreboard
 from pytest_walshadow.subjects.subject import Subject
 from tests.conform.conftest import ids
-from tests.support import REPO
+from tests.support import REPO, sampled
 
 ADAPTERS = REPO / "conformance" / "adapters"
 
 
-@pytest.mark.parametrize("tool", scoreboard.TOOLS)
-def test_generated_inputs_rediscover_known_disagreements(tool, oracle):
-    if not importlib.util.find_spec(tool.lower()):
-        pytest.skip(f"{tool} is not installed; it is in the dev extra")
-    _, outcomes = scoreboard.judge(tool, [oracle])
-    assert all(outcome.is_conclusive for outcome in outcomes)
-    found = [key for finding in gather(outcomes) for key in finding.ids]
-    known = scoreboard.known_disagreements(tool)
-    missed = [each.about for each in known if not each.evidence(found)]
-    assert len(missed) <= 0.2 * len(known), missed
+@pytest.mark.parametrize("tool", sampled(scoreboard.TOOLS))
+def test_generated_inputs_find_every_known_disagreement(tool, oracle):
+    if reason := scoreboard.why_missing(tool):
+        pytest.skip(reason)
+    if oracle.version != scoreboard.SCORED_MAJOR:
+        pytest.skip(f"the disagreements were listed for PostgreSQL {scoreboard.SCORED_MAJOR}")
+    _, runs = scoreboard.judge(tool, oracle)
+    assert all(run.is_conclusive for run in runs)
+    known = [each for each in scoreboard.known_disagreements(tool) if each.major == oracle.version]
+    assert known
+    assert [each.about for each in known if not each.is_found(runs)] == []
 
 
 def assert_passes(examine, *command):
