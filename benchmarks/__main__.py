@@ -45,8 +45,8 @@ def main() -> None:
     chosen = parser.parse_args().chosen or names
     if unknown := set(chosen) - set(names):
         parser.error(f"no benchmark is named {min(unknown)}; choose from {', '.join(names)}")
-    with tempfile.TemporaryDirectory(prefix="walshadow-bench-") as folder:
-        sandbox = Sandbox(Path(folder))
+    with tempfile.TemporaryDirectory(prefix="walshadow-bench-") as directory:
+        sandbox = Sandbox(Path(directory))
         for name in chosen:
             print(f"{name:<16}{report(name, sandbox)}", flush=True)
 

@@ -5,7 +5,7 @@ import pytest
 from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.majors import MAJORS, release
 from pytest_walshadow.runtime.cache import cache_dir
-from tests.support import Project, open_folder
+from tests.support import Project, open_directory
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,11 +38,11 @@ def one_postgres(_walshadow_run, pytestconfig):
 @pytest.fixture
 def reachable_dir():
     """Like tmp_path, but the server's account can enter it when the tests run as root."""
-    with open_folder() as folder:
-        yield folder
+    with open_directory() as directory:
+        yield directory
 
 
 @pytest.fixture
 def project(reachable_dir):
-    """An empty downstream project, whose runs keep their scratch folders in `project.tmp`."""
+    """An empty downstream project, whose runs keep their scratch directories in `project.tmp`."""
     return Project(reachable_dir, dict(os.environ))

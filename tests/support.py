@@ -26,7 +26,7 @@ def sampled(cases):
 
 
 @contextlib.contextmanager
-def open_folder():
+def open_directory():
     with tempfile.TemporaryDirectory(prefix="ws-test-", dir="/tmp") as name:
         Path(name).chmod(0o755)
         yield Path(name).resolve()
@@ -61,11 +61,11 @@ each_ending = pytest.mark.parametrize(
 
 
 class Project:
-    """A folder in which pytest and walshadow-conf run as processes of their own."""
+    """A directory in which pytest and walshadow-conf run as processes of their own."""
 
-    def __init__(self, folder, env):
-        self.path = folder / "project"
-        self.tmp = folder / "tmp"
+    def __init__(self, directory, env):
+        self.path = directory / "project"
+        self.tmp = directory / "tmp"
         for made in (self.path, self.tmp):
             made.mkdir()
             made.chmod(0o755)

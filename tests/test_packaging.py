@@ -29,9 +29,9 @@ def run(*command, **keywords):
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     """Built by way of the sdist, as an installer would."""
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, REPO)
-    return next(folder.glob("*.whl"))
+    directory = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", directory, REPO)
+    return next(directory.glob("*.whl"))
 
 
 def test_the_wheel_holds_the_suite_and_the_versions_under_one_name(wheel):
@@ -47,16 +47,16 @@ def test_the_wheel_holds_the_suite_and_the_versions_under_one_name(wheel):
     assert {f"pytest_walshadow/{name}" for name in wanted} <= names
 
 
-def git_url(folder):
+def git_url(directory):
     """A repository of the files as they are now, committed or not."""
     if not shutil.which("git"):
         pytest.skip("git is not installed")
     litter = shutil.ignore_patterns(".git", ".venv*", ".*_cache", "__pycache__", "target")
-    shutil.copytree(REPO, folder, symlinks=True, ignore=litter)
+    shutil.copytree(REPO, directory, symlinks=True, ignore=litter)
     identity = ("-c", "user.name=test", "-c", "user.email=test@localhost")
     for step in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "Snapshot")):
-        run("git", *step, cwd=folder)
-    return f"git+{folder.as_uri()}"
+        run("git", *step, cwd=directory)
+    return f"git+{directory.as_uri()}"
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

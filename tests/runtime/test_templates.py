@@ -8,7 +8,7 @@ import pytest
 from pytest_walshadow.runtime import cache
 from pytest_walshadow.runtime.installs import find_install
 from pytest_walshadow.runtime.pool import ServerPool
-from tests.support import open_folder, sampled
+from tests.support import open_directory, sampled
 
 
 def start_and_stop(major):
@@ -23,7 +23,7 @@ def sound(one_postgres):
     """A cache with one template."""
     major = one_postgres.major
     bindir = find_install(major, download=True).bindir
-    with open_folder() as directory, pytest.MonkeyPatch.context() as patch:
+    with open_directory() as directory, pytest.MonkeyPatch.context() as patch:
         patch.setenv(f"WALSHADOW_PG{major}_BINDIR", str(bindir))
         patch.setenv("WALSHADOW_CACHE_DIR", str(directory))
         start_and_stop(major)

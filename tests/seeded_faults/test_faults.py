@@ -11,7 +11,8 @@ import pytest
 
 from pytest_walshadow.majors import label
 from tests.seeded_faults.faults import FAULTS, Fault
-from tests.support import REPO, Project, open_folder
+from tests.seeded_faults.planting import plant, read_sources
+from tests.support import REPO, Project, open_directory
 
 # The examples are those of a default run. Only the shrinking of the first failure is left out.
 CONFTEST = """
@@ -25,10 +26,10 @@ CONFTEST = """
 class Copy:
     """A copy of the product that runs its own conformance suite on one major."""
 
-    def __init__(self, folder, major):
+    def __init__(self, directory, major):
         self.major = major
         env = {name: text for name, text in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-        self.project = Project(folder, env)
+        self.project = Project(directory, env)
         for name in ("pytest_walshadow", "conformance", "versions"):
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(REPO / name, self.project.path / name, symlinks=True, ignore=ignore)
@@ -36,15 +37,13 @@ class Copy:
 
     @contextlib.contextmanager
     def mutated(self, fault):
-        path = self.project.path / "pytest_walshadow" / fault.module
-        source = path.read_text(encoding="utf-8")
-        if (count := source.count(fault.old)) != 1:
-            pytest.fail(f"{fault.old!r} stands {count} times in {fault.module}: update the fault")
-        rewrite(path, source.replace(fault.old, fault.new))
+        sources = read_sources(self.project.path / "pytest_walshadow")
+        path, text = plant(fault, sources)
+        rewrite(path, text)
         try:
             yield
         finally:
-            rewrite(path, source)
+            rewrite(path, sources[path])
 
     def run(self, *args):
         options = ("--walshadow-conformance", f"--walshadow-pg={self.major}", "--tb=short", "-v")
@@ -62,8 +61,8 @@ def rewrite(path, source):
 
 @pytest.fixture(scope="module")
 def copy(one_postgres):
-    with open_folder() as folder:
-        yield Copy(folder, one_postgres.major)
+    with open_directory() as directory:
+        yield Copy(directory, one_postgres.major)
 
 
 def test_the_copy_passes_without_a_fault(copy):
@@ -87,13 +86,19 @@ def test_fault_is_caught(copy, fault):
 
 
 def test_every_fault_applies_to_the_source():
-    """The quick way to learn that a change to the product has moved an anchor."""
-    for name, fault in FAULTS.items():
-        source = (REPO / "pytest_walshadow" / fault.module).read_text(encoding="utf-8")
-        assert source.count(fault.old) == 1, f"update the fault {name!r}"
+    """The quick way to learn that a change to the product has removed the code of a fault."""
+    sources = read_sources(REPO / "pytest_walshadow")
+    for fault in FAULTS.values():
+        path, text = plant(fault, sources)
+        assert text != sources[path]
+        compile(text, path, "exec")
 
 
-def test_a_fault_that_no_longer_applies_is_an_error(copy):
-    stale = Fault("guc/lexer.py", "text that is not there", "", "", "")
-    with pytest.raises(pytest.fail.Exception, match="stands 0 times"), copy.mutated(stale):
-        pass
+def test_a_fault_follows_code_that_is_moved_renamed_and_laid_out_anew():
+    fault = Fault("$n = round($n)", "$n = int($n)", "", "")
+    assert (
+        plant(fault, {"moved": "x  =round(\n    x\n)\ny = round(x)"})[1]
+        == "x = int(x)\ny = round(x)"
+    )
+    with pytest.raises(LookupError, match="stands 0 times"):
+        plant(fault, {"moved": "y = round(x)"})

@@ -173,7 +173,7 @@ def test_settings_that_would_go_unread_are_a_warning(config, text, codes):
     assert [warning.code for warning in load(config(text)).warnings] == codes
 
 
-def test_an_empty_folder_of_fragments_is_no_silent_pass(tmp_path):
+def test_an_empty_directory_of_fragments_is_no_silent_pass(tmp_path):
     (tmp_path / "ch-config.d").mkdir()
     assert [warning.code for warning in load(tmp_path / "ch-config.toml").warnings] == ["no-table"]
 
