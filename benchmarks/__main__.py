@@ -3,14 +3,19 @@
 import argparse
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
-from benchmarks import containers, footprint, model, oracle, processes
+from benchmarks import check, containers, exhaustive, footprint, model, oracle, processes
 from benchmarks.sandbox import Sandbox
 from pytest_walshadow.errors import UnavailableError
 
 RACES: dict[str, tuple[str, Callable[[Sandbox], tuple[float, float]]]] = {
     "pair": ("testgres", processes.pair),
+    "primary": ("pytest-postgresql's database per test", processes.one_more_primary),
+    "cascade": ("testgres", processes.cascade),
+    "migrated": ("pytest-postgresql with a template", processes.migrated),
+    "backup-pair": ("a bare pair", processes.pair_from_backup),
     "one-test": ("pytest-postgresql", processes.one_test),
     "container-pair": ("a container per node", lambda _: containers.measure()),
     "unrelated": (
@@ -20,7 +25,9 @@ RACES: dict[str, tuple[str, Callable[[Sandbox], tuple[float, float]]]] = {
     "unrelated-bare": ("pytest alone", lambda sandbox: processes.unrelated(sandbox, "pytest")),
     "oracle": ("postgres -C", lambda _: oracle.measure()),
     "evaluate": ("pgtoolkit", lambda _: model.measure()),
-    "check": ("python -c pass", processes.check),
+    "exhaustive": ("the random fuzzer", lambda _: exhaustive.measure()),
+    "check": ("python -c pass", check.one_conf),
+    "repository": ("python -c pass", check.repository),
     "conformance": ("25 testgres pairs", processes.conformance),
 }
 
@@ -35,7 +42,7 @@ def report(name: str, sandbox: Sandbox) -> str:
     except UnavailableError as error:
         return f"skipped: {error}"
     ratio = f"{theirs / ours:.2f}x faster" if ours < theirs else f"{ours / theirs:.2f}x as long"
-    return f"{ours * 1e3:10.2f} ms  {theirs * 1e3:10.2f} ms  {ratio:<15} against {peer}"
+    return f"{ours * 1e3:10.3f} ms  {theirs * 1e3:10.3f} ms  {ratio:<15} against {peer}"
 
 
 def main() -> None:
@@ -45,8 +52,10 @@ def main() -> None:
     chosen = parser.parse_args().chosen or names
     if unknown := set(chosen) - set(names):
         parser.error(f"no benchmark is named {min(unknown)}; choose from {', '.join(names)}")
-    with tempfile.TemporaryDirectory(prefix="walshadow-bench-") as directory:
-        sandbox = Sandbox(Path(directory))
+    with (
+        tempfile.TemporaryDirectory(prefix="walshadow-bench-") as directory,
+        closing(Sandbox(Path(directory))) as sandbox,
+    ):
         for name in chosen:
             print(f"{name:<16}{report(name, sandbox)}", flush=True)
 

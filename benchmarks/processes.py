@@ -1,9 +1,7 @@
-"""Whole runs of pytest and of walshadow-conf. Each function returns our seconds and the peer's."""
+"""Whole runs of pytest. Each function returns our seconds and the peer's."""
 
-import shutil
 import statistics
 
-from benchmarks.model import sample_conf
 from benchmarks.sandbox import MAJOR, Sandbox, medians, race
 
 PAIRS = 30
@@ -197,15 +195,6 @@ def unrelated(sandbox: Sandbox, without: str) -> tuple[float, float]:
         sandbox.command("walshadow", "pytest", "test_unrelated.py"),
         sandbox.command(without, "pytest", "test_unrelated.py"),
         rounds=61,
-    )
-
-
-def check(sandbox: Sandbox) -> tuple[float, float]:
-    shutil.copy(sample_conf(), sandbox.home / "postgresql.conf")
-    return race(
-        sandbox.command("walshadow", "walshadow-conf", "check", "--pg=all", "postgresql.conf"),
-        sandbox.command("walshadow", "python", "-c", "pass"),
-        rounds=31,
     )
 
 

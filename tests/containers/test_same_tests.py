@@ -10,7 +10,7 @@ from tests.support import IS_THOROUGH, REPO
 # properties, and the others one test of each step in a shadow's life.
 EACH_STEP = (
     "streams_from or says_which or alter_system_lasts or adopted_shadow or mid_replay or is_retried"
-    " or requested_pause or segment_folder or from_a_crash or (promoted and call)"
+    " or requested_pause or segment_directory or from_a_crash or (promoted and call)"
 )
 # Thousands more questions of the same kinds would only take longer.
 QUICK_PART = "test_standby or test_oracle or test_materializer or test_defaults or include"
