@@ -74,7 +74,7 @@ def check_page(page, project, major):
             project.write(title, text)
         elif kind == "console":
             check_console(project, text)
-            for call in re.findall(r"(?m)^\$ (?:\S+=\S+ )*pytest\b.*", text):
+            for call in re.findall(r"(?m)^\$ (?:\S+=\S+ )*(?:python -m )?pytest\b.*", text):
                 named = re.findall(r"\S+\.py", call)
                 tests_to_run = [name for name in tests_to_run if named and name not in named]
         elif kind == "sh":

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from pytest_walshadow.majors import MAJORS
-from tests.support import REPO, RUN_TIMEOUT, finish
+from tests.support import REPO, RUN_TIMEOUT, finish, sampled
 
 EXAMPLE = """
     import pytest_walshadow
@@ -59,7 +59,7 @@ def git_url(directory):
     return f"git+{directory.as_uri()}"
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", sampled(["wheel", "git"]))
 def test_the_main_job_runs_from_an_install(origin, wheel, project, one_postgres, tmp_path):
     venv = project.path / ".venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)

@@ -11,6 +11,12 @@ TREES = {
     for path in (REPO / top).rglob("*.py")
     if path.resolve() == path
 }
+CLASSES = {
+    node.name: node
+    for tree in TREES.values()
+    for node in tree.body
+    if isinstance(node, ast.ClassDef)
+}
 NAMED_TUPLE_METHODS = {"_asdict", "_fields", "_make", "_replace"}
 # The docker package offers no public way to the socket of an attached container.
 OF_OTHER_PACKAGES = {"_exit", "_response", "_sock"}
@@ -34,8 +40,16 @@ def defined_names(tree):
             yield from [node.attr] * is_on_self(node)
 
 
+def inherited_names(tree):
+    """What a class inherits from a class of ours is its own too."""
+    classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
+    for base in (ast.unparse(base) for node in classes for base in node.bases):
+        yield from defined_names(CLASSES[base]) if base in CLASSES else ()
+
+
 def foreign_private_names(tree):
-    allowed = {*defined_names(tree), *NAMED_TUPLE_METHODS, *OF_OTHER_PACKAGES}
+    allowed = {*defined_names(tree), *inherited_names(tree)}
+    allowed |= NAMED_TUPLE_METHODS | OF_OTHER_PACKAGES
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             names = [*(node.module or "").split("."), *(alias.name for alias in node.names)]

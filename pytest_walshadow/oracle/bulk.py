@@ -93,14 +93,14 @@ class BulkProbe:
     """A running server of its own, whose postmaster never reads what is asked."""
 
     def __init__(self, postgres: ClusterFactory) -> None:
-        self._stage = ScratchCluster(postgres, "bulk probe")
-        self._cluster = self._stage.cluster
+        self._scratch = ScratchCluster(postgres, "bulk probe")
+        self._cluster = self._scratch.cluster
         self._runtime = postgres.runtime
 
     def close(self) -> None:
         if "_wire" in vars(self):
             self._wire.close()
-        self._stage.close()
+        self._scratch.close()
 
     def read(self, batch: TextBatch) -> BatchReading:
         """Lex each text and look its names up. No value is checked or applied."""
@@ -170,15 +170,15 @@ class BulkProbe:
         self._runtime.write(directory, rest)
 
     def _ask(self, query: bytes, content: bytes) -> list[list[str | None]]:
-        wire, file = self._wire, self._stage.main_file
+        wire, file = self._wire, self._scratch.main_file
         self._put(file.parent, {file.name: content})
         return wire.rows(query)
 
     @cached_property
     def _wire(self) -> Wire:
-        file = self._stage.main_file
+        file = self._scratch.main_file
         self._put(file.parent, {file.name: b""})
-        self._cluster.start({**self._stage.own_options, "shared_buffers": "1MB", "jit": "off"})
+        self._cluster.start({**self._scratch.own_options, "shared_buffers": "1MB", "jit": "off"})
         return Wire(self._cluster, "UTF8")  # the database's own, so that any byte comes back as is
 
     def _require(self, is_sound: bool, evidence: object) -> None:

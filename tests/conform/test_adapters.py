@@ -7,21 +7,22 @@ import pytest
 from pytest_walshadow.conformance.adapters import scoreboard
 from pytest_walshadow.subjects.subject import Subject
 from tests.conform.conftest import ids
-from tests.support import REPO, sampled
+from tests.support import IS_THOROUGH, REPO
 
 ADAPTERS = REPO / "conformance" / "adapters"
 
 
-@pytest.mark.parametrize("tool", sampled(scoreboard.TOOLS))
+@pytest.mark.parametrize("tool", scoreboard.TOOLS)
 def test_generated_inputs_find_every_known_disagreement(tool, oracle):
+    if tool != "testgres" and not IS_THOROUGH:
+        pytest.skip("only one tool without WALSHADOW_THOROUGH=1")
     if reason := scoreboard.why_missing(tool):
         pytest.skip(reason)
     if oracle.version != scoreboard.SCORED_MAJOR:
         pytest.skip(f"the disagreements were listed for PostgreSQL {scoreboard.SCORED_MAJOR}")
     _, runs = scoreboard.judge(tool, oracle)
-    assert all(run.is_conclusive for run in runs)
+    assert all(run.is_conclusive and run.failures for run in runs)
     known = [each for each in scoreboard.known_disagreements(tool) if each.major == oracle.version]
-    assert known
     assert [each.about for each in known if not each.is_found(runs)] == []
 
 

@@ -35,7 +35,7 @@ def while_running(monkeypatch):
 
 
 def test_nothing_named_is_run_loaded_or_written(guc_oracle, bait, while_running):
-    settings = guc.catalog(guc_oracle.version).settings
+    settings = guc_oracle.settings
     ends = ("_command", "_library", "_libraries", "_provider", "_path", "_file", "_keyfile", "_dir")
     named = {
         name: f"touch {bait}/{name}" if name.endswith("_command") else f"{bait}/{name}"

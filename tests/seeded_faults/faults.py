@@ -117,7 +117,7 @@ VALIDATION = {
         "guc.canonical_name(key, version=self.version)",
         "fold(key)",
         VALIDATOR + "one_setting_is_named_once",
-        "accepts .*sort_mem.*two keys name one setting",
+        "accepts .*sort_mem.*takes two of these keys for one setting",
     ),
     "strict takes upper case": Fault(
         'self.policy == "strict" and',
@@ -169,7 +169,7 @@ MATERIALIZATION = {
         "{guc.render(group)}",
         "{guc.render(group).replace(chr(92) * 2, chr(92))}",
         MATERIALIZE_ROLE,
-        r"materialize/changed/backslash\S*segment-dir",
+        r"no-start/backslash\+segment-dir",
     ),
     "a default is written beside its override": Fault(
         "else guc.render(settings)\n",

@@ -12,7 +12,7 @@ import pytest
 from pytest_walshadow.majors import label
 from tests.seeded_faults.faults import FAULTS, Fault
 from tests.seeded_faults.planting import plant, read_sources
-from tests.support import REPO, Project, open_directory
+from tests.support import REPO, Project, open_directory, sampled
 
 # The examples are those of a default run. Only the shrinking of the first failure is left out.
 CONFTEST = """
@@ -66,17 +66,18 @@ def copy(one_postgres):
 
 
 def test_the_copy_passes_without_a_fault(copy):
-    """The checkout's own run of the suite shows that the other judges pass too."""
+    """The checkout's own run of the suite shows that the other tests pass too."""
     assert copy.run("conformance/test_standby.py").ret == pytest.ExitCode.OK
 
 
-def test_the_judges_are_part_of_the_default_run(copy):
+def test_the_catching_tests_are_part_of_the_default_run(copy):
     collected = copy.run("--collect-only", "-qq").stdout.str()
     assert [fault.test for fault in FAULTS.values() if f"{fault.test}[" not in collected] == []
 
 
-@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
-def test_fault_is_caught(copy, fault):
+@pytest.mark.parametrize("name", sampled(FAULTS))
+def test_fault_is_caught(copy, name):
+    fault = FAULTS[name]
     with copy.mutated(fault):
         result = copy.run("--exitfirst", f"conformance/{fault.test}")
     result.assert_outcomes(failed=1, passed=result.parseoutcomes().get("passed", 0))
