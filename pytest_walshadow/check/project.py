@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Iterable
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from pytest_walshadow.check.codes import CODES
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc.text import nearest
 from pytest_walshadow.majors import Version, parse_versions
 from pytest_walshadow.output import shown
 
@@ -100,8 +100,8 @@ def parse_codes(texts: Iterable[str]) -> frozenset[str]:
     """The codes to ignore, each given alone or in a list with commas."""
     codes = frozenset(code.strip() for text in texts for code in text.split(",") if code.strip())
     for code in sorted(codes - CODES.keys()):
-        close = get_close_matches(code[:80].lower(), CODES, 1)
-        advice = f"did you mean {close[0]}?" if close else "a code stands in brackets in a report"
+        close = nearest(code.lower(), CODES, 0.6)
+        advice = f"did you mean {close}?" if close else "a code stands in brackets in a report"
         raise SetupError(f"cannot ignore {shown(code)}, as there is no such code; {advice}")
     return codes
 

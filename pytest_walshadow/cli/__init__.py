@@ -5,10 +5,13 @@ A subcommand's module has `add_arguments(parser)` and `run(args)`, which returns
 
 import argparse
 import codecs
+import gc
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from types import ModuleType
 
 from pytest_walshadow.errors import ServerError, SetupError, WalshadowError
@@ -65,21 +68,28 @@ def _module_of(command: str) -> ModuleType:
 
 
 def build_parser(command: str | None) -> argparse.ArgumentParser:
-    """The parser, with the arguments of `command` alone filled in."""
+    """The parser of `command` alone, or if there is no such command one that lists them all."""
+    # While a parser is built, argparse would import shutil (slow) for a width that it never uses.
+    fixed_width = partial(argparse.HelpFormatter, width=80)
     parser = argparse.ArgumentParser(
         prog="walshadow-conf",
+        formatter_class=fixed_width,
         description="Will PostgreSQL read this configuration the way you meant it?",
         epilog="Exit status: 0 fine, 1 the input or the subject is at fault, "
         "2 the call or the set-up is.",
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the version")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
+    for name in [command] if command in COMMANDS else COMMANDS:
+        subparser = subparsers.add_parser(
+            name, help=COMMANDS[name], description=COMMANDS[name], formatter_class=fixed_width
+        )
         if name == command:
             module = _module_of(name)
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
+        subparser.formatter_class = argparse.HelpFormatter
+    parser.formatter_class = argparse.HelpFormatter
     return parser
 
 
@@ -105,11 +115,24 @@ def _complaint(error: Exception) -> str:
     return str(error)
 
 
+@contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """Keep the garbage collector off what imports create, now and at exit: it finds nothing."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     _prepare_streams()
     try:
-        args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
+        with _lasting_objects() if argv is None else nullcontext():
+            parser = build_parser(arguments[0] if arguments else None)
+        args = parser.parse_args(arguments)
         status: int = args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from pytest_walshadow.guc import units
@@ -21,7 +20,7 @@ from pytest_walshadow.guc.problems import (
     rename,
 )
 from pytest_walshadow.guc.state import OCTAL, State
-from pytest_walshadow.guc.text import excerpt, fold, misspelt, nearest
+from pytest_walshadow.guc.text import close_matches, excerpt, fold, misspelt, nearest
 from pytest_walshadow.guc.values import parse
 from pytest_walshadow.majors import MAJORS
 
@@ -325,7 +324,7 @@ def _guesses(setting: Setting, value: str, state: State) -> Iterator[Repair]:
     elif value:
         yield Repair(fold(value), key != "primary_slot_name")
         yield from (Repair(guess, False) for guess in _text_guesses(setting, value, state))
-    for word in get_close_matches(fold(value), [*setting.spellings, *setting.needs], 3):
+    for word in close_matches(fold(value), [*setting.spellings, *setting.needs], 3):
         yield Repair(word, False)
 
 

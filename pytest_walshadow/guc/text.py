@@ -1,7 +1,6 @@
 """The server works on bytes. Here they travel in `str`, with surrogates for what is not UTF-8."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from pytest_walshadow.guc.problems import ConfError, no_entry, problem_at
 from pytest_walshadow.masking import visible
@@ -53,7 +52,13 @@ def excerpt(text: str) -> str:
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     """The known word that is most like `word`, if any is alike enough."""
-    return next(iter(get_close_matches(word[:_MAX_COMPARED], list(known), 1, cutoff)), None)
+    return next(iter(close_matches(word, known, 1, cutoff)), None)
+
+
+def close_matches(word: str, known: Iterable[str], count: int, cutoff: float = 0.6) -> list[str]:
+    from difflib import get_close_matches  # noqa: PLC0415 (slow, and a valid conf needs none)
+
+    return get_close_matches(word[:_MAX_COMPARED], list(known), count, cutoff)
 
 
 def misspelt(word: str, known: Iterable[str]) -> str | None:

@@ -3,7 +3,6 @@
 import math
 import re
 import sys
-from decimal import Decimal
 
 from pytest_walshadow.guc import units
 from pytest_walshadow.guc.catalogs import Setting
@@ -192,6 +191,8 @@ def require_representable(text: str, value: float, traits: Traits) -> None:
 
 
 def _underflows(match: re.Match[str], rounded: float, traits: Traits) -> bool:
+    from decimal import Decimal  # noqa: PLC0415 (slow, and hardly ever needed)
+
     # Compared as multiples of 2**-1076, in which the smallest normal number is 2**54.
     if match["hex"]:
         whole, _, fraction = match["hex"].partition(".")

@@ -222,6 +222,14 @@ def test_check_imports_nothing_heavy(cli):
     )
 
 
+def test_a_valid_conf_is_checked_without_the_slow_standard_modules(cli):
+    script = "import sys; from pytest_walshadow.cli import main; main(); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "check", cli.write("postgresql.conf", "jit = off")]
+    loaded = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout.split()
+    assert "pytest_walshadow.check.checker" in loaded
+    assert not {"decimal", "difflib", "shutil", "dataclasses"} & set(loaded)
+
+
 def test_a_shells_process_substitution_is_read(cli):
     reading, writing = os.pipe()
     with open(reading), open(writing, "w") as pipe:
