@@ -98,9 +98,10 @@ def find_configurations(
 
 
 class Finder:
-    """`kind` overrules what a named file looks like. `lenient` is `skip_others`.
+    """`kind` overrules what a named file looks like.
 
-    With `in_service`, a named conf stands for the Compose services that mount it.
+    With `lenient`, a named file that is another program's is passed over. With `in_service`, a
+    named conf is checked as a part of the Compose services that mount it.
     """
 
     def __init__(
@@ -245,7 +246,7 @@ class Finder:
         nearby = (
             s for each in _upwards(os.path.dirname(conf.path)) for s in self._services_in(each)
         )
-        services = [each for each in nearby if _stands_for(each, conf)]
+        services = [each for each in nearby if _reads_all_of(each, conf)]
         return (
             services if services and all(s.major in (None, *MAJORS) for s in services) else [conf]
         )
@@ -281,11 +282,15 @@ class Finder:
         main = os.path.join(directory, MAIN_FILE)
         if not os.path.lexists(main) and (shadow := _shadow_in(directory)):
             return [shadow]
+        count = len(self.skipped)
         found = list(self._search(directory, self._projects.of(directory)))
         if not found:
+            hint = next(
+                (f"{each.file}: {each.message}" for each in self.skipped[count:]),
+                "Debian and Ubuntu keep a cluster's under /etc/postgresql",
+            )
             raise NotAConfiguration(
-                "holds no PostgreSQL configuration that can be checked "
-                "(Debian and Ubuntu keep a cluster's under /etc/postgresql)"
+                f"holds no PostgreSQL configuration that can be checked ({hint})"
             )
         return found
 
@@ -339,7 +344,7 @@ class Finder:
                 yield from self._searched_conf(path, content)
             elif is_template and self._kind_of(name, content) == "conf":
                 yield self._conf(path)
-            elif mentions_settings(content):
+            elif mentions_settings(content) or _has_alter_system(content):
                 self._skip(path, "this file names settings, but a search does not read its kind")
         except UnknownLayout as error:
             if kind is None or mentions_settings(content) or re.search(_SURELY_OURS, content):
@@ -358,7 +363,7 @@ class Finder:
         return [self._conf(path)] if is_ours and self._kind_of(name, sample) else []
 
     def _searched_sql(self, path: str, content: bytes) -> list[Configuration]:
-        if re.search(rb"alter\s+system\s", content.replace(b"\0", b"").lower()):
+        if _has_alter_system(content.replace(b"\0", b"")):
             return list(filter(None, [_sql(path, content)]))
         if len(content) > MAX_BYTES:
             self._skip(path, f"only its first {MAX_BYTES >> 20} MB were searched for ALTER SYSTEM")
@@ -371,8 +376,10 @@ class Finder:
                 found = self._yaml(path, content, self._at)
         text = content.replace(b"\0", b"")  # without its NULs, UTF-16 is as easy to tell
         names_the_server = any(word in text for word in _SERVER_WORDS)
-        is_likely = mentions_settings(text) or (
-            names_the_server and re.search(_SETTING_WORDS, text)
+        is_likely = (
+            mentions_settings(text)
+            or (names_the_server and re.search(_SETTING_WORDS, text))
+            or _has_alter_system(text)
         )
         if found is None:
             # A service may take its image from another file.
@@ -423,13 +430,17 @@ def _upwards(directory: str) -> Iterator[str]:
         directory = os.path.normpath(os.path.join(directory, os.pardir))
 
 
-def _stands_for(service: Configuration, conf: Configuration) -> bool:
+def _reads_all_of(service: Configuration, conf: Configuration) -> bool:
     """Whether a service reads a conf, and every file that the conf reads on this host."""
     return service.is_readable and conf.reads <= service.reads
 
 
 def _is_mounted(conf: Configuration, others: Iterable[Configuration]) -> bool:
     return any(other.kind != "conf" and conf.identity in other.reads for other in others)
+
+
+def _has_alter_system(content: bytes) -> bool:
+    return bool(re.search(rb"alter\s+system\s", content.lower()))
 
 
 def _may_include(name: str, text: str) -> bool:

@@ -44,6 +44,13 @@ def test_the_other_files_are_still_checked(cli):
     assert (outcome.status, outcome.problems("code")) == (2, [("invalid-value",)])
 
 
+@pytest.mark.parametrize("name", ["Dockerfile", "init.sh", "postgresql.conf.dev", "vars.yaml"])
+def test_a_search_lists_a_file_that_has_settings_and_no_reader(cli, name):
+    write(cli, {"postgresql.conf": "", name: "work_mem: 1x", f"other/{name}": "timezone: UTC"})
+    assert [each.file for each in check_paths(".").not_checked] == [name]
+    assert "1 not checked, including 1 whole file" in cli("check", ".").out
+
+
 def test_a_search(cli):
     write(cli, {f"other/{name}": text for name, text in STRANGERS.items()})
     write(cli, {"other/sysctl.conf": "vm.swappiness = 1", "other/redis.conf": "port 6379\nsave 1"})
@@ -71,6 +78,7 @@ def test_a_search(cli):
     )
     assert {each.file for each in report.not_checked} == {
         "c/postgresql.conf.template",
+        "other/main.tf",
         "other/postgresql.conf.j2",
         "other/tuned.conf",
     }

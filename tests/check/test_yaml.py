@@ -227,6 +227,23 @@ def test_a_pod_with_its_config_map(cli, map_file):
         assert len(check_paths(path).inputs) == 1
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("containers:", "initContainers:"),
+        (
+            "configMap: {name: conf}",
+            "projected: {sources: [{secret: {}}, configMap: {name: conf}]}",
+        ),
+        ("spec:\n  template:", "spec:\n jobTemplate:\n  spec:\n   template:"),
+    ],
+)
+def test_other_shapes_of_a_pod(cli, old, new):
+    cli.write("map.yaml", CONFIG_MAP)
+    problems = found(cli.write("db.yaml", STATEFUL_SET.replace(old, new)))
+    assert sorted(each[1] for each in problems) == ["db.yaml", "map.yaml", "map.yaml"]
+
+
 def test_config_maps_alone(cli):
     twins = CONFIG_MAP.replace("1gb", "1GB").replace("= x", "= -1") + "---\n" + CONFIG_MAP
     assert [each[2] for each in found(cli.write("twins.yaml", twins))] == [20, 21]
@@ -274,6 +291,34 @@ def test_without_at_the_key_is_suggested(cli):
         outcome = cli("check", path, *arguments)
         assert (outcome.status, outcome.out) == (2, "")
         assert outcome.err.endswith("--at db.pgParameters\n")
+
+
+@pytest.mark.parametrize(
+    "text", ["|\n    work_mem = 1x", ">\n    work_mem = 1x\n", '"work_mem = 1x\\n"']
+)
+def test_a_search_names_conf_text_that_it_cannot_read(cli, text):
+    cli.write("chart/values.yaml", f"db:\n  conf: {text}")
+    outcome = cli("check", ".")
+    assert outcome.status == 2
+    assert "chart/values.yaml: " in outcome.err
+    assert "--at db.conf" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "code"),
+    [
+        ("init.sql", "ALTER SYSTEM SET jit = x;", "invalid-value"),
+        ("patroni.yml", "{scope: a, postgresql: {parameters: {jit: x}}}", "invalid-value"),
+    ],
+)
+def test_other_files_in_a_config_map(cli, key, text, code):
+    cli.write("a.yaml", f"apiVersion: v1\nkind: ConfigMap\ndata:\n  {key}: |\n    {text}")
+    assert found(".") == [(code, "a.yaml", 5, 5 + text.rindex("x"))]
+
+
+def test_a_misspelt_section_is_a_warning(cli):
+    text = (CNPG % "work_mem: 8MB").replace("parameters", "paramters")
+    assert found(cli.write("a.yaml", text)) == [("ignored", "a.yaml", 8, None)]
 
 
 def test_an_unknown_resource_with_settings_does_not_pass(cli):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pytest_walshadow import guc
@@ -32,6 +33,7 @@ _MAX_OVERRIDES = 50
 
 _BASE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 _OVERRIDE_NAME = r"(docker-)?compose[._-].+\.ya?ml"
+_AUTOMATIC_NAME = r"(docker-)?compose\.override\.ya?ml"
 _OWN_IMAGE = ("image", "build", "extends")
 _COMMAND = ("entrypoint", "command")
 _ASSIGNMENT = r"""(?m)^[ \t\ufeff]*(?:export[ \t]+)?(\w+)[ \t]*[=:][ \t]*["']?([^\s"']*)"""
@@ -73,31 +75,31 @@ class ComposeProject:
         """The ways in which a service can be run."""
         name = own.key.text
         if self._name not in _BASE_NAMES:
-            base = self._base if _is_override(self._file) else None
+            base = self._base if _is_override(self._file, self._base) else None
             yield [*filter(None, [_layer(base, name)]), own]
             return
         overrides = list(filter(None, (_layer(file, name) for file in self._overrides)))
-        commanding = [each for each in overrides if _has_command(each)]
-        automatic = [each for each in overrides if ".override." in each.file.path[-14:]]
-        # Alone, a base that leaves its command to another file is incomplete.
+        automatic = [each for each in overrides if _is_automatic(each.file)]
+        # The base is judged alone too, unless it relies on an override: for a command, or for
+        # what the automatic one adds to its own command, such as a mounted conf.
         if _has_command(own):
-            runs_alone = all(each in commanding for each in automatic)
+            runs_alone = all(map(_has_command, automatic))
         else:
-            runs_alone = not automatic and not commanding
+            runs_alone = not automatic and not any(map(_has_command, overrides))
         if runs_alone:
             yield [own]
         yield from ([own, each] for each in overrides)
 
     @cached_property
     def _base(self) -> YamlFile | None:
-        names = sorted(_BASE_NAMES, key=lambda name: name[0] != self._name[0])
+        names = sorted(_BASE_NAMES, key=lambda name: not self._name.startswith(name.split(".")[0]))
         return next(filter(None, (self._load(self._directory, name) for name in names)), None)
 
     @cached_property
     def _overrides(self) -> list[YamlFile]:
         names = [n for n in os.listdir(self._directory or ".") if re.fullmatch(_OVERRIDE_NAME, n)]
         found = (self._load(self._directory, name) for name in sorted(names)[:_MAX_OVERRIDES])
-        return [file for file in found if file and _is_override(file)]
+        return [file for file in found if file and _is_override(file, self._file)]
 
     @cached_property
     def _variables(self) -> dict[str, str]:
@@ -160,10 +162,12 @@ class ComposeProject:
         """An image or a path, with what `.env` or a default gives for each variable."""
 
         def value(match: re.Match[str]) -> str:
-            default = match[4] if match[3] and match[3].endswith("-") else None
-            found = self._variables.get(match[1] or match[2]) or default
+            found = self._variables.get(match[1] or match[2])
+            if (match[3] == "-" and found is None) or (match[3] == ":-" and not found):
+                found = match[4]
             return FILLER if found is None or "$" in found else found
 
+        # The node's text has its placeholders blotted out, so they are read from the source.
         if "$" not in (written := file.text[node.start : node.end]) or node.kind != "scalar":
             return node.text
         return fill(re.sub(_REFERENCE, value, re.sub(r"^&\S+\s+", "", written).strip("\"'")))
@@ -205,12 +209,35 @@ def _layer(file: YamlFile | None, name: str) -> _Layer | None:
     return None
 
 
-def _is_override(file: YamlFile) -> bool:
-    """Whether Compose applies it by itself, or it has a service that cannot run without a base."""
-    name = os.path.basename(file.path)
-    services = (service for each in file.documents for _, service in each["services"].pairs)
-    return bool(re.fullmatch(_OVERRIDE_NAME, name)) and (
-        ".override." in name or not all(any(each[key] for key in _OWN_IMAGE) for each in services)
+def _is_automatic(file: YamlFile) -> bool:
+    """Whether Compose applies it to the base without being told to."""
+    return bool(re.fullmatch(_AUTOMATIC_NAME, os.path.basename(file.path)))
+
+
+def _is_override(file: YamlFile, base: YamlFile | None) -> bool:
+    """Whether a file such as compose.prod.yaml goes on top of the base, and not in its place."""
+    if not re.fullmatch(_OVERRIDE_NAME, os.path.basename(file.path)):
+        return False
+    services = (pair for each in file.documents for pair in each["services"].pairs)
+    return _is_automatic(file) or any(
+        _needs_base(service, _layer(base, key.text)) for key, service in services
+    )
+
+
+def _needs_base(service: YamlNode, base: _Layer | None) -> bool:
+    """Whether a service has no image, or mounts a conf that only the base's command names."""
+    if not any(service[key] for key in _OWN_IMAGE):
+        return True
+    if not base or any(service[key] for key in _COMMAND):
+        return False
+    words = [word.text for key in _COMMAND for word in _words(base.file, base.service[key])]
+    confs = [word.partition("file=")[2] for word in words if re.search("config[_-]file=", word)]
+    targets = [
+        volume["target"].text or "".join(volume.text.split(":")[1:2])
+        for volume in service["volumes"].items
+    ]
+    return any(
+        PurePosixPath(conf).is_relative_to(each) for conf in confs for each in targets if each
     )
 
 

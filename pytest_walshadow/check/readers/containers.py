@@ -82,13 +82,18 @@ def read_workload(
     file: YamlFile, resource: YamlNode, config_maps: ConfigMaps, files: Files, root: str | None
 ) -> Iterator[Configuration]:
     """The postgres containers of a Pod, or of a resource that has a template for one."""
-    pod = resource.at("spec.template.spec") or resource["spec"]
-    volumes = {each["name"].text: each["configMap"] for each in pod["volumes"].items}
+    spec = resource.at("spec.jobTemplate.spec") or resource["spec"]
+    pod = spec.at("template.spec") or spec
+    volumes = {
+        volume["name"].text: [each["configMap"] for each in volume.at("projected.sources").items]
+        or [volume["configMap"]]
+        for volume in pod["volumes"].items
+    }
 
     def word(item: YamlNode) -> Word:
         return Word(fill(item.text, r"(?<!\$)\$\(\w+\)"), file, item)
 
-    for node in pod["containers"].items:
+    for node in (*pod["initContainers"].items, *pod["containers"].items):
         container = Container(
             kind="kubernetes",
             name=f"{resource.at('metadata.name').text}/{node['name'].text}",
@@ -103,7 +108,7 @@ def read_workload(
         if _server_words(container) is None:
             continue
         for mount in node["volumeMounts"].items:
-            if volume := volumes.get(mount["name"].text):
+            for volume in filter(None, volumes.get(mount["name"].text, ())):
                 container.mounts.update(_projected(mount, volume, config_maps(volume["name"].text)))
         if configuration := read_container(container, files, root):
             yield configuration

@@ -58,7 +58,7 @@ _READ_AT = (
 )
 
 
-class _Sighting(NamedTuple):
+class _Candidate(NamedTuple):
     """A part of a document that seems to hold settings."""
 
     path: str
@@ -113,7 +113,7 @@ class _Manifests:
     def read(self, skipped: list[guc.Problem]) -> list[Configuration]:
         file, is_known = self._file, False
         found: list[Configuration] = []
-        sightings: list[tuple[_Sighting, list[Configuration]]] = []
+        candidates: list[tuple[_Candidate, list[Configuration]]] = []
         for document in _resources(file):
             own: list[Configuration] = []
             if document["apiVersion"] and document["kind"]:
@@ -125,16 +125,16 @@ class _Manifests:
             else:
                 own += filter(None, [patroni.read_patroni(file, document)])
             found += own
-            sightings += [(each, own) for each in _sightings(document)]
+            candidates += [(each, own) for each in _candidates(document)]
         if not found and (key := _likely_key(file)):
             raise UnknownLayout(
                 f"seems to hold settings for another tool; check them with --at {key}"
             )
         lines = _lines_read(file, found)
-        for sighting, own in sightings:
-            first, last = (file.place(each)[0] for each in (sighting.start, sighting.end - 1))
+        for candidate, own in candidates:
+            first, last = (file.place(each)[0] for each in (candidate.start, candidate.end - 1))
             if lines.isdisjoint(range(first, last + 1)):
-                skipped += _unread(sighting, guc.Entry("", "", file.path, first), own)
+                skipped += _unread(candidate, guc.Entry("", "", file.path, first), own)
         if found or is_known:
             return found
         if not any(document.children for document in file.documents):
@@ -268,12 +268,12 @@ def _follow(node: YamlNode, path: str) -> Iterator[YamlNode]:
 
 
 def _likely_key(file: YamlFile) -> str | None:
-    sightings = (each for document in file.documents for each in _sightings(document))
-    return next((each.path for each in sightings if each.suits_at), None)
+    candidates = (each for document in file.documents for each in _candidates(document))
+    return next((each.path for each in candidates if each.suits_at), None)
 
 
-def _sightings(node: YamlNode, path: str = "", start: int | None = None) -> Iterator[_Sighting]:
-    """`start` is where the node's key stands."""
+def _candidates(node: YamlNode, path: str = "", start: int | None = None) -> Iterator[_Candidate]:
+    """The outermost parts that seem to hold settings. `start` is where the node's key stands."""
     keys = [key for key, _ in node.pairs] or [_named_value(item)[0] for item in node.items]
     names = [re.sub("(?<=[a-z])(?=[A-Z])", "_", key.text) for key in keys]
     # A list of names in upper case is a container's environment.
@@ -282,20 +282,21 @@ def _sightings(node: YamlNode, path: str = "", start: int | None = None) -> Iter
     text = node.text or " ".join(item.text for item in node.items)
     # An alias stands far from the node that it repeats.
     start = node.start if start is None or start > node.start else start
-    if 2 * known >= len(keys) > 0 or (node.style == "|" and _is_conf_text(text)):
-        yield _Sighting(path or ".", start, node.end, suits_at=True)
+    if 2 * known >= len(keys) > 0 or _is_conf_text(node):
+        yield _Candidate(path or ".", start, node.end, suits_at=True)
     elif count_settings(re.findall(r"-c\s*([\w.]+)=", text)) or re.search(_ALTER_SYSTEM, text):
-        yield _Sighting(path or ".", start, node.end, suits_at=False)
+        yield _Candidate(path or ".", start, node.end, suits_at=False)
     else:
         prefix = f"{path}." if path else ""
         for key, value in node.pairs:
-            yield from _sightings(value, prefix + key.text, key.start)
+            yield from _candidates(value, prefix + key.text, key.start)
         for index, item in enumerate(node.items):
-            yield from _sightings(item, f"{prefix}{index}") if item.children else ()
+            yield from _candidates(item, f"{prefix}{index}") if item.children else ()
 
 
-def _is_conf_text(text: str) -> bool:
-    return "_" in text and looks_like_conf("", text)
+def _is_conf_text(node: YamlNode) -> bool:
+    has_lines = node.style == "|" or "\n" in node.text
+    return has_lines and "_" in node.text and looks_like_conf("", node.text)
 
 
 def _lines_read(file: YamlFile, found: list[Configuration]) -> set[int | None]:
@@ -307,9 +308,9 @@ def _lines_read(file: YamlFile, found: list[Configuration]) -> set[int | None]:
     return {line for path, line in places if path == file.path}
 
 
-def _unread(sighting: _Sighting, place: guc.Entry, own: list[Configuration]) -> list[guc.Problem]:
+def _unread(candidate: _Candidate, place: guc.Entry, own: list[Configuration]) -> list[guc.Problem]:
     """Warn of a misspelt key in a document that has a reader. Anything else is not checked."""
-    path = sighting.path[:200]
+    path = candidate.path[:200]
     if own and own[0].is_readable and own[0].kind not in ("compose", "kubernetes"):
         for meant in get_close_matches(path, _READ_AT, 1, cutoff=0.85):
             if meant != path:
@@ -317,5 +318,5 @@ def _unread(sighting: _Sighting, place: guc.Entry, own: list[Configuration]) -> 
                 own[0].note(place, "ignored", message, f"did you mean {meant}?")
                 return []
     reason = f"{path} seems to hold settings"
-    reason += "; --at can check them" if sighting.suits_at else ", in a form that is not read"
+    reason += "; --at can check them" if candidate.suits_at else ", in a form that is not read"
     return [not_checked(place.file, place.line, None, reason)]

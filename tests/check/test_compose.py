@@ -1,0 +1,183 @@
+"""Services that Compose puts together from several files."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from pytest_walshadow.check import check_paths
+from pytest_walshadow.check.discovery import find_configurations
+
+BASE = """\
+services:
+  db:
+    image: postgres:17
+    command: -c config_file=/etc/pg/a.conf -c jit=off
+    volumes: ['./one:/etc/pg']
+"""
+CONFS = {
+    "one/a.conf": "cluster_name = one",
+    "two/a.conf": "cluster_name = two",
+    "lib/one/a.conf": "cluster_name = lib",
+}
+MAIN, AUTOMATIC, PROD = "compose.yaml", "compose.override.yaml", "compose.prod.yaml"
+ONE = {"cluster_name": "one", "jit": "off"}
+TWO = {"cluster_name": "two", "jit": "off"}
+
+
+def db(*lines):
+    return "services:\n  db:\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def tagged(tag):
+    return BASE.replace("postgres:17", f"'postgres:{tag}'")
+
+
+# The files, and the major and the settings that the last of them gives the service.
+PROJECTS = {
+    "a command is replaced": ({MAIN: BASE, AUTOMATIC: db("command: -c jit=on")}, 17, {"jit": "on"}),
+    "an image is replaced": ({MAIN: BASE, AUTOMATIC: db("image: postgres:18")}, 18, ONE),
+    "a mount is replaced": ({MAIN: BASE, PROD: db("volumes: ['./two:/etc/pg']")}, 17, TWO),
+    "a mount is replaced, in the long syntax": (
+        {MAIN: BASE, PROD: db("volumes: [{type: bind, source: ./two, target: /etc/pg}]")},
+        17,
+        TWO,
+    ),
+    "a mount is added": ({MAIN: BASE, PROD: db("volumes: ['./two:/other']")}, 17, ONE),
+    "an image and the base's conf": (
+        {MAIN: BASE, PROD: db("image: postgres:18", "volumes: ['./two:/etc/pg']")},
+        18,
+        TWO,
+    ),
+    "variables are merged": (
+        {
+            MAIN: db("image: postgres:17", "environment: [PGDATA=/one]", "command: -c jit=off"),
+            PROD: db("environment: {A: b}", "volumes: ['./two/a.conf:/one/postgresql.conf']"),
+        },
+        17,
+        TWO,
+    ),
+    "extends in one file": (
+        {MAIN: BASE.replace("db:", "base:") + "  db: {extends: base, image: 'postgres:16'}"},
+        16,
+        ONE,
+    ),
+    "extends from another directory": (
+        {"lib/base.yaml": BASE, MAIN: db("extends: {file: lib/base.yaml, service: db}")},
+        17,
+        {"cluster_name": "lib", "jit": "off"},
+    ),
+    "a default": ({MAIN: tagged("${PG:-16}")}, 16, ONE),
+    ".env": ({".env": "A=1\nexport PG='18' # new\n", MAIN: tagged("${PG:-16}-alpine")}, 18, ONE),
+    "a bare variable": ({".env": "PG=18\r\n", MAIN: tagged("$PG")}, 18, ONE),
+    "an empty variable": ({".env": "PG=\nA=", MAIN: tagged("${PG:-16}${A-.x}")}, 16, ONE),
+    "a path from .env": ({".env": "D=./two", MAIN: BASE.replace("./one", "${D}")}, 17, TWO),
+    "!reset": (
+        {MAIN: BASE, PROD: db("volumes: !reset []", "command: -c jit=off")},
+        17,
+        {"jit": "off"},
+    ),
+    "!override": (
+        {MAIN: BASE, PROD: db("volumes: !override ['./two:/etc/pg/b']")},
+        17,
+        {"jit": "off"},
+    ),
+}
+
+
+def write(cli, files):
+    return [cli.write(name, text) for name, text in (CONFS | files).items()][-1]
+
+
+def server_of(path):
+    (service,) = (each for each in find_configurations([path]) if each.label.endswith("(db)"))
+    return service.major, {each.name: each.value for each in service.evaluate(18).entries}
+
+
+def compose(*arguments):
+    """What the installed Compose prints."""
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]):
+            run = {"capture_output": True, "text": True, "timeout": 60}
+            version = subprocess.run([*command, "version", "--short"], **run)
+            if version.returncode == 0:
+                environment = {name: os.environ[name] for name in ("PATH", "HOME")}
+                done = subprocess.run([*command, *arguments], env=environment, check=True, **run)
+                return done.stdout
+    pytest.skip("Compose is not installed")
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_a_service_is_put_together(cli, project):
+    files, major, settings = PROJECTS[project]
+    assert server_of(write(cli, files)) == (major, settings)
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_compose_puts_it_together_in_the_same_way(cli, project):
+    files, major, settings = PROJECTS[project]
+    if project.startswith("!") and compose("version", "--short").startswith("1."):
+        pytest.skip("Compose 1 has no such tag")
+    write(cli, files)
+    options = ["-f", MAIN, "-f", PROD] if PROD in files else []
+    service = yaml.safe_load(compose("-p", "test", *options, "config"))["services"]["db"]
+    merged = json.dumps({"services": {"db": service}}).replace(os.getcwd(), ".")
+    assert server_of(cli.write("merged.json", merged)) == (major, settings)
+
+
+def summary(*paths):
+    report = check_paths(paths)
+    return sorted((each.label, each.majors, each.ok) for each in report.inputs)
+
+
+def test_a_base_is_checked_alone_and_with_each_override(cli):
+    write(cli, {MAIN: BASE, PROD: db("command: -c jit=x")})
+    expected = [(f"{PROD} (db)", (17,), False), (f"{MAIN} (db)", (17,), True)]
+    assert summary(MAIN) == expected
+    assert [each for each in summary(".") if "(db)" in each[0]] == expected
+
+
+def test_a_base_that_leaves_its_command_to_an_override_is_not_checked_alone(cli):
+    cli.write("postgresql.conf", "jit = off")
+    cli.write(MAIN, db("image: postgres:17", "volumes: ['./postgresql.conf:/postgresql.conf']"))
+    cli.write(PROD, db("command: -c config_file=/postgresql.conf"))
+    assert summary(".") == [(f"{PROD} (db)", (17,), True)]
+    assert not check_paths(".").problems
+
+
+def test_a_complete_file_is_no_override(cli):
+    write(cli, {MAIN: BASE, PROD: db("image: postgres:13", "volumes: ['./two:/other']")})
+    assert summary(MAIN, PROD) == [(PROD, (16, 17, 18, 19), True), (f"{MAIN} (db)", (17,), True)]
+
+
+def test_a_named_conf_is_checked_with_the_service_that_mounts_it(cli):
+    cli.write("one/a.conf", "wal_level = minimal\nio_method = sync")
+    cli.write(MAIN, tagged(18).replace("jit=off", "max_wal_senders=0"))
+    assert summary("one/a.conf") == [(f"{MAIN} (db)", (18,), True)]
+
+
+@pytest.mark.parametrize("extends", ["gone", "{file: gone.yaml, service: db}"])
+def test_a_missing_parent_is_not_checked(cli, extends):
+    report = check_paths(cli.write(MAIN, db(f"extends: {extends}", "command: postgres -c jit=x")))
+    assert [each.code for each in report.problems] == ["invalid-value"]
+    assert [each.line for each in report.not_checked] == [2]
+
+
+def test_a_circle_of_extends_gets_no_verdict(cli):
+    report = check_paths(cli.write(MAIN, db("extends: db")))
+    assert [each.code for each in report.problems] == ["limit"]
+
+
+@pytest.mark.parametrize("line", ["command: [postgres -c jit=on]", "entrypoint: -c jit=on"])
+def test_a_command_that_runs_no_program(cli, line):
+    report = check_paths(cli.write(MAIN, db("image: postgres:17", line)))
+    assert [(each.code, each.line) for each in report.problems] == [("argument", 4)]
+
+
+def test_a_variable_named_like_a_setting_is_not_checked(cli):
+    text = db("image: postgres:17", "environment: {POSTGRES_WORK_MEM: 8MB, POSTGRES_DB: a}")
+    report = check_paths(cli.write(MAIN, text))
+    assert [each.name for each in report.not_checked] == ["POSTGRES_WORK_MEM"]
