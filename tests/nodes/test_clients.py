@@ -23,16 +23,19 @@ BOTH_WAYS = pytest.mark.parametrize(
 def test_a_tcp_only_driver_finds_the_primary_after_a_failover(shadow):
     pg8000 = pytest.importorskip("pg8000.native")
     url = urlsplit(shadow.source.url(shadow))
+    password = unquote(url.password)
 
     def insert(n):
         for place in url.netloc.partition("@")[2].split(","):
             host, port = place.split(":")
-            login = {"host": host, "port": int(port), "password": unquote(url.password)}
             try:
-                with pg8000.Connection(url.username, **login) as connection:
+                with (
+                    socket.create_connection((host, int(port))) as line,  # pg8000 may leak its own
+                    pg8000.Connection(url.username, password=password, sock=line) as connection,
+                ):
                     connection.run("insert into t values (:n)", n=n)
                     break
-            except pg8000.InterfaceError:
+            except (pg8000.InterfaceError, OSError):
                 continue
 
     write(shadow.source)

@@ -92,13 +92,14 @@ def test_a_full_disk_is_one_clear_error_for_the_test_that_met_it(project, pg):
     project.write(
         "test_it.py",
         """
-    import os, pathlib, shutil
+    import contextlib, os, pathlib, shutil
     import pytest
 
     @pytest.fixture
     def full_disk():
         hog = pathlib.Path(os.environ["TMPDIR"], "hog")
-        hog.write_bytes(bytes(shutil.disk_usage(hog.parent).free - 2**21))
+        with contextlib.suppress(OSError):
+            hog.write_bytes(bytes(shutil.disk_usage(hog.parent).total))
         yield
         hog.unlink()
 

@@ -54,6 +54,7 @@ def next_copy(original, tmp_path, monkeypatch):
         pins = [os.open(used / name, os.O_PATH) for name in CONTENT if sys.platform == "linux"]
         use(used)
         lender.reclaim(used.parent)
+        lender._worker.submit(int).result(timeout=60)  # lend() would not wait for the copy
         assert lender.lend(original, new, tmp_path)
         lender.close()
         inodes = {os.fstat(pin).st_ino for pin in pins}

@@ -247,7 +247,10 @@ def _cause(complaint: bytes) -> str:
 
 
 def _cannot_write(path: PurePosixPath, complaint: bytes) -> SetupError:
+    cause = _cause(complaint)
+    if cause in ("", "I/O error"):  # all that dash says of a failed write
+        cause = "no space left"
     return SetupError(
-        f"cannot write {path} in the container: {_cause(complaint) or 'no space left'}; its files "
+        f"cannot write {path} in the container: {cause}; its files "
         "may take half of the engine's memory, so pass disk=True or give the engine more"
     )
