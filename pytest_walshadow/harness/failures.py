@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeVar
 
 import pytest
 
-from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.masking import mask_line, visible
 from pytest_walshadow.nodes.node import Node, NodeGroup
 
@@ -104,7 +103,8 @@ class Failures:
 def _states(nodes: list[Node]) -> dict[Node, _NodeState]:
     states = {}
     for node in nodes:
-        with contextlib.suppress(WalshadowError, OSError):  # never hide the failure itself
+        # The test's mocks may still be active, and an error in a report hook ends the whole run.
+        with contextlib.suppress(Exception):
             conf = "\n".join(
                 visible(mask_line(line.expandtabs())) for line in node.conf.split("\n")
             )

@@ -109,9 +109,13 @@ class Run:
                 raise pytest.UsageError(self._fatal_error) from None
         if not self._is_worker:
             self._config.pluginmanager.register(RunSummary(self._config, self._header))
-        # Imported while the supervisor starts, and before a test can mock what these modules use.
-        import pytest_walshadow.harness.failures
-        import pytest_walshadow.shadow.pair  # noqa: F401
+        # Loaded while the supervisor starts, and before a test can mock or fake what they need.
+        import pytest_walshadow.harness.factory
+        import pytest_walshadow.harness.failures  # noqa: F401
+        from pytest_walshadow.guc import catalog
+
+        for major in filter(None, self._servers):
+            catalog(major).shipped_libraries  # noqa: B018
 
     def _require_config(self) -> None:
         """A mistyped option is one error, not one for each test."""

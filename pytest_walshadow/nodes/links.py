@@ -18,7 +18,7 @@ from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
 
 _RELAY = Path(__file__).with_name("relay.py")
-_TUNNEL = Path(__file__).with_name("tunnel.pl")
+_TUNNEL = Path(__file__).with_name("tunnel.pl").read_text(encoding="ascii")
 _MAX_DELAY = 86400
 
 
@@ -132,7 +132,7 @@ class Link(Address):
         endpoint, token = self._open_endpoint(), secrets.token_hex(16)
         path = PurePosixPath(_socket_path(endpoint))
         log = self._target.directory / "tunnel.log"
-        args = ["-e", _TUNNEL.read_text(encoding="ascii"), str(path), str(endpoint.port)]
+        args = ["-e", _TUNNEL, str(path), str(endpoint.port)]
         tunnel = runtime.spawn("perl", args, log=log, env={"TOKEN": token}, endpoint=endpoint)
         self._stack.callback(runtime.remove, path)
         self._stack.callback(tunnel.kill_tree)

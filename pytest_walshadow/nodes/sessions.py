@@ -19,7 +19,8 @@ from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.masking import mask_passwords
 from pytest_walshadow.runtime.base import NO_SPACE_REMEDY, Endpoint
 from pytest_walshadow.runtime.cluster import Cluster
-from pytest_walshadow.runtime.waits import time_limit
+from pytest_walshadow.runtime.unpatched import System
+from pytest_walshadow.runtime.waits import meanwhile, time_limit
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Params = Sequence[object] | Mapping[str, object]
@@ -51,6 +52,7 @@ _LOGIN_SETTINGS = """
           order by setdatabase) as entries
 """
 _environment_lock = threading.Lock()
+_connect = psycopg.connect  # taken now, as a test may mock it for its own code
 
 
 class NodeUnreachable(ServerError, psycopg.OperationalError):
@@ -145,7 +147,7 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
         raise NodeUnreachable(f"{cluster.title} was removed when its test or `with` block ended")
     try:
         with _without_pg_variables():
-            return psycopg.connect(**parameters)
+            return _connect(**parameters)
     except psycopg.OperationalError as error:
         reason = str(error)
         with contextlib.suppress(SetupError):  # a fork cannot look into a container
@@ -187,13 +189,15 @@ class Session:
         timeout: float | None = None,
         dbname: str = DATABASE,
         user: str = SUPERUSER,
+        replication: str | None = None,
     ) -> None:
         self._cluster = cluster
+        self._has_expired = False
         self._timeout = time_limit(timeout, cluster.timeout)
         # Only the superuser has a password, and a container is reached only with one.
         login = user if cluster.runtime.kind == "local" else SUPERUSER
         options = _control_options(cluster.major) if control else None
-        keywords = {"dbname": dbname, "user": login, "options": options}
+        keywords = {"dbname": dbname, "user": login, "options": options, "replication": replication}
         self.connection = connect(
             cluster, timeout, autocommit=True, prepare_threshold=None, **keywords
         )
@@ -220,23 +224,18 @@ class Session:
 
     def rows(self, query: Any, params: Params | None = None) -> Rows:
         """The rows of the query's last statement; none if that returns none."""
-        expired = threading.Event()
-        alarm = threading.Timer(self._timeout, self._abort, [expired])
-        alarm.daemon = True
-        alarm.start()
+        self._has_expired = False
         try:
-            cursor = self.connection.execute(query, params)
+            with meanwhile(self._abort, every=self._timeout):
+                cursor = self.connection.execute(query, params)
         except psycopg.errors.DiskFull as error:
             error.args = (f"{error}\n{NO_SPACE_REMEDY}",)
             raise
         except psycopg.OperationalError:
-            if not expired.is_set():
+            if not self._has_expired:
                 raise
-        finally:
-            alarm.cancel()
-            alarm.join()
         # A commit that is cancelled while it waits for a synchronous standby reports success.
-        if expired.is_set():
+        if self._has_expired:
             raise WaitTimeout(
                 f"waited {self._timeout:g} s for {self._cluster.title} to answer "
                 f"{mask_passwords(str(query))!r}; is it blocked by an open transaction, or waiting "
@@ -250,13 +249,14 @@ class Session:
     def value(self, query: Any, params: Params | None = None) -> Any:
         return self.rows(query, params)[0][0]
 
-    def _abort(self, expired: threading.Event) -> None:
-        expired.set()
+    def _abort(self) -> bool:
+        self._has_expired = True
         with contextlib.suppress(psycopg.Error):
             self.connection.cancel_safe(timeout=_PROBE_TIMEOUT)
         # A frozen server ignores the cancel request.
         with (
             contextlib.suppress(psycopg.Error, OSError),
-            socket.socket(fileno=os.dup(self.connection.fileno())) as line,
+            contextlib.closing(System.socket(fileno=os.dup(self.connection.fileno()))) as line,
         ):
             line.shutdown(socket.SHUT_RDWR)
+        return True

@@ -5,6 +5,7 @@ replace the names that a module has imported.
 """
 
 import _socket
+import _thread
 import os
 import pickle
 import subprocess
@@ -19,4 +20,5 @@ class System:
     getpid, urandom = os.getpid, os.urandom
     clock_gettime, sleep = time.clock_gettime, time.sleep
     socket, socketpair = _socket.socket, _socket.socketpair
+    start_thread, lock = _thread.start_new_thread, _thread.allocate_lock
     dumps, loads = pickle.dumps, pickle.loads

@@ -1,6 +1,7 @@
 """Waiting, always with a time limit and a diagnosis. A frozen or mocked clock changes nothing."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from time import CLOCK_MONOTONIC
 
 from pytest_walshadow.errors import SetupError, WaitTimeout
@@ -38,6 +39,36 @@ def poll(is_done: Callable[[], object], timeout: float) -> bool:
         # Pausing for a fiftieth of the time so far overshoots by at most as much.
         sleep(min(max(waited / 50, _MIN_PAUSE), _MAX_PAUSE))
     return True
+
+
+@contextlib.contextmanager
+def meanwhile(action: Callable[[], object], *, every: float) -> Iterator[None]:
+    """While the block runs, call `action` from a thread at this interval, until it returns true.
+
+    The thread is not one of `threading`, which a test may have mocked.
+    """
+    block_running, thread_running = System.lock(), System.lock()
+    errors: list[Exception] = []
+
+    def repeat() -> None:
+        try:
+            while not (block_running.acquire(timeout=every) or action()):
+                pass
+        except Exception as error:
+            errors.append(error)
+        finally:
+            thread_running.release()
+
+    block_running.acquire()
+    thread_running.acquire()
+    System.start_thread(repeat, ())
+    try:
+        yield
+    finally:
+        block_running.release()
+        thread_running.acquire()
+        if errors:
+            raise errors[0]
 
 
 def wait_until(

@@ -73,6 +73,11 @@ def test_mocks_clocks_and_forks_meet_nothing_of_the_plugin(project, pg):
             shadow.catch_up()
             assert shadow.sql("table t") == [(1,)]
 
+        def test_the_first_pair_of_a_run_on_a_fake_file_system(fs, shadow):
+            shadow.apply({"auto_explain.log_analyze": True})
+            shadow.source.standby(via=shadow.source.link())
+            replay_a_row(shadow)
+
         def test_first(shadow):
             replay_a_row(shadow)
 
@@ -95,6 +100,17 @@ def test_mocks_clocks_and_forks_meet_nothing_of_the_plugin(project, pg):
                     shadow.catch_up(timeout=0.1)
             sleep.assert_not_called()
 
+        @pytest.mark.parametrize("name", ["threading.Thread", "psycopg.connect", "socket.socket"])
+        def test_a_mock_stops_no_query_and_no_time_limit(shadow, name):
+            with mock.patch(name, side_effect=AssertionError):
+                replay_a_row(shadow)
+                with pytest.raises(WaitTimeout):
+                    shadow.sql("select pg_sleep(600)", timeout=0.1)
+
+        def test_fails_with_a_mock_that_breaks_the_report(shadow, monkeypatch):
+            monkeypatch.setattr("psycopg.Connection.execute", mock.Mock(side_effect=TypeError))
+            raise AssertionError
+
         def test_a_fork_that_runs_the_teardown(shadow, request):
             if not (child := os.fork()):
                 with contextlib.suppress(BaseException):
@@ -114,7 +130,7 @@ def test_mocks_clocks_and_forks_meet_nothing_of_the_plugin(project, pg):
         test_last = test_first
         """,
     )
-    project.pytest(*pg).assert_outcomes(passed=7)
+    project.pytest(*pg).assert_outcomes(passed=11, failed=1)
     assert not project.workspaces()
 
 
