@@ -77,6 +77,8 @@ class Node(Server):
     `node_factory` and `standby` make nodes, and a `Source` and a `Shadow` are nodes too.
     """
 
+    _WAL_LEVEL_REMEDY = 'give it {"wal_level": "logical"}'
+
     def __init__(
         self,
         factory: ClusterFactory,
@@ -382,6 +384,10 @@ class Node(Server):
             self._await_feedback(target.lsn, limit)
         else:
             self._await_replay(self._deliver(target), limit)
+            if upstream and lsn is None and target.timeline is None:
+                top = upstream._chain()[-1]
+                if not top.pid:
+                    wal.require_same_history(self.cluster, top.cluster)
 
     def _deliver(self, target: ReplayTarget) -> ReplayTarget:
         """Have the WAL brought to each node on the way that does not stream it."""
@@ -403,8 +409,14 @@ class Node(Server):
         """The end of the WAL that can reach this node's standbys."""
         top = self._chain()[-1]
         top.cluster.require_open()
-        stopped_at = None if top.pid else wal.end_after_shutdown(top.cluster)
-        return stopped_at or top._own_end(timeout)
+        if top.pid:
+            return top._own_end(timeout)
+        if stopped_at := wal.end_after_shutdown(top.cluster):
+            return stopped_at
+        raise sessions.NodeUnreachable(
+            f"cannot connect to {top.cluster.title}: it is not running\nAfter a crash the end of "
+            f"its WAL is unknown; start() it, or give catch_up() an lsn=\n{top.cluster.diagnosis()}"
+        )
 
     def _own_end(self, timeout: float | None = None) -> ReplayTarget:
         if self.is_standby:
@@ -467,8 +479,8 @@ class Node(Server):
         if not self.is_standby and self.cluster.runtime.peek(self.data_dir / "PG_VERSION"):
             history = "was promoted, and is now" if self._upstream else "is"
             raise ServerError(
-                f"{self.cluster.title} {history} a primary, which replays nothing; "
-                "this call is for a standby, such as follow() makes of it"
+                f"{self.cluster.title} {history} a primary, and this call needs a standby; "
+                "standby() makes a new one, and follow() turns this node into one"
             )
 
     def _command(self, call: str, effect: str) -> None:
@@ -495,9 +507,14 @@ class Node(Server):
         On a standby the SQL function alone would wait until the primary next logs a snapshot.
         """
         primary = self._chain()[-1]
+        self._require_logical_wal()
         statement = SQL("select pg_create_logical_replication_slot({}, {})").format(name, plugin)
         standby_of = None if primary is self else primary.cluster
         subscriptions.create_slot(self.cluster, statement, dbname, standby_of)
+
+    def _require_logical_wal(self) -> None:
+        for node in dict.fromkeys([self._chain()[-1], self]):
+            subscriptions.require_logical_wal(node.cluster, node._WAL_LEVEL_REMEDY)
 
     def subscribe(
         self,
@@ -522,6 +539,7 @@ class Node(Server):
                 f"{self.cluster.title} cannot subscribe to {publisher.cluster.title}: a subscriber "
                 "is a primary with data of its own, such as node_factory makes"
             )
+        publisher._require_logical_wal()
         name = subscriptions.publish(primary.cluster, self.cluster, self.name, tables, dbname)
         standby_of = None if primary is publisher else primary.cluster
         if standby_of:
@@ -557,6 +575,12 @@ class Node(Server):
         """For the plugin: what `node_factory` does. The caller closes the node."""
         changes = conf.checked(settings, factory.major)
         _check_origin(backup, restore_from, initdb)
+        targets = [key for key in changes if key.lower().startswith("recovery_target")]
+        if targets and backup and start and not restore_from:
+            raise SetupError(
+                f"the server would ignore {targets[0]}, as it has no WAL to recover from; pass "
+                "restore_from=, or start=False and write recovery.signal yourself"
+            )
         group = group or NodeGroup()
         role, name = name or "node", name or group.free_name("node")
         is_plain_start = start and not restore_from

@@ -53,7 +53,7 @@ class Server(sessions.Address):
         """What reports call it. A node from `standby` streams under it as `application_name`."""
         self.version = cluster.major
         """The PostgreSQL major."""
-        # While this postmaster runs, nothing but WAL tells the node from what it was copied from.
+        # While this postmaster runs, the node differs from its template or backup only by its WAL.
         self._pristine_pid: int | None = None
 
     def __repr__(self) -> str:
@@ -113,6 +113,8 @@ class Server(sessions.Address):
     def write_file(self, name: str | os.PathLike[str], content: str | bytes) -> None:
         """Replace a file atomically, as the server's account. Missing directories are made."""
         path = self._path(name)
+        if not isinstance(content, str | bytes):
+            raise SetupError(f"write_file() takes text or bytes, not {type(content).__name__}")
         self._pristine_pid = None
         encoded = conf.encoded(content) if isinstance(content, str) else content
         self.cluster.runtime.write(path.parent, {path.name: encoded})
@@ -140,6 +142,10 @@ class Server(sessions.Address):
         """
         cluster, words = self.cluster, [*map(str, args)]
         cluster.require_open()
+        if " " in str(program) and not str(program).startswith("/"):
+            raise SetupError(
+                f'run() takes each argument by itself, like run("pg_dump", "-s"), not {program!r}'
+            )
         self._pristine_pid = None
         environment = {
             "PGHOST": str(cluster.endpoint.socket_dir),
@@ -296,6 +302,7 @@ class Server(sessions.Address):
 
     def reload(self) -> None:
         """Have the server read its files again, and wait until new sessions see the result."""
+        self._pristine_pid = None  # the test has changed a file, perhaps without write_file
         conf.reload(self.cluster)
 
     def apply(self, settings: Mapping[str, object]) -> Literal["reload", "restart"]:

@@ -1,8 +1,9 @@
 """Logical replication from one node to another."""
 
+import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import final
 
 from psycopg.conninfo import make_conninfo
@@ -12,7 +13,7 @@ from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.nodes import wal
 from pytest_walshadow.nodes.sessions import Session
 from pytest_walshadow.runtime.cluster import Cluster
-from pytest_walshadow.runtime.waits import time_limit, wait_until
+from pytest_walshadow.runtime.waits import meanwhile, time_limit, wait_until
 
 _SNAPSHOT_INTERVAL = 0.02
 _TABLES = """
@@ -71,6 +72,11 @@ class Subscription:
 
         with Session(subscriber, control=True, timeout=query_time, dbname=self._dbname) as here:
             publisher, primary = self._find_publisher(self._state(here)[0])
+            if not publisher.find_running():
+                raise ServerError(
+                    f"{publisher.title} is not running, and only it knows what the subscription "
+                    f"{self.name} has applied; call catch_up() before you stop it, or start() it"
+                )
             target = wal.flush(primary, query_time).lsn
             with Session(publisher, control=True, timeout=query_time) as there:
                 wait_until(
@@ -93,6 +99,14 @@ class Subscription:
         return rows[0][1], rows[0][2]
 
 
+def require_logical_wal(cluster: Cluster, remedy: str) -> None:
+    """From 19 on, the first logical slot raises the level from `replica` by itself."""
+    with Session(cluster, control=True) as session:
+        level = session.value("show wal_level")
+    if level != "logical" and (cluster.major < 19 or level == "minimal"):
+        raise SetupError(f"{cluster.title} cannot decode WAL with wal_level = {level}; {remedy}")
+
+
 def publish(
     primary: Cluster, subscriber: Cluster, label: str, tables: Iterable[str] | None, dbname: str
 ) -> str:
@@ -101,12 +115,6 @@ def publish(
         Session(primary, control=True, dbname=dbname) as there,
         Session(subscriber, control=True, dbname=dbname) as here,
     ):
-        level = there.value("show wal_level")
-        if level != "logical" and (primary.major < 19 or level == "minimal"):
-            raise SetupError(
-                f"{primary.title} cannot publish with wal_level = {level}; "
-                'give it {"wal_level": "logical"}'
-            )
         if tables is None:
             chosen = sorted(set(there.rows(_PUBLISHABLE)) & set(here.rows(_PUBLISHABLE)))
         else:
@@ -156,11 +164,12 @@ def create_slot(
     cluster: Cluster, statement: Composable, dbname: str, standby_of: Cluster | None
 ) -> None:
     """Run a statement that creates a logical slot, perhaps on a standby of `standby_of`."""
-    with Session(cluster, control=True, dbname=dbname) as session, ThreadPoolExecutor() as pool:
-        creation = pool.submit(session.rows, statement)
-        while standby_of and wait([creation], _SNAPSHOT_INTERVAL).not_done:
-            _log_snapshot(standby_of)
-        creation.result()
+    with contextlib.ExitStack() as stack:
+        session = stack.enter_context(Session(cluster, control=True, dbname=dbname))
+        if standby_of:
+            log_snapshot = functools.partial(_log_snapshot, standby_of)
+            stack.enter_context(meanwhile(log_snapshot, every=_SNAPSHOT_INTERVAL))
+        session.rows(statement)
 
 
 def _log_snapshot(primary: Cluster) -> None:

@@ -186,6 +186,23 @@ def end_after_shutdown(cluster: Cluster) -> ReplayTarget | None:
     return ReplayTarget(LSN(f"{end >> 32:X}/{end & 0xFFFFFFFF:X}"))
 
 
+def require_same_history(standby: Cluster, stopped: Cluster) -> None:
+    """A position alone proves nothing: a standby with other WAL may be past it too."""
+    theirs = control_file(stopped)
+    with Session(standby, control=True, replication="database") as session:
+        [(identifier, timeline, *_)] = session.rows("IDENTIFY_SYSTEM")
+    if identifier != theirs.system_identifier:
+        raise ServerError(
+            f"{standby.title} cannot catch up with {stopped.title}: they are unrelated clusters, "
+            "with different system identifiers"
+        )
+    if timeline != theirs.timeline:
+        raise ServerError(
+            f"{standby.title} has diverged from {stopped.title}: it is on timeline {timeline}, "
+            f"not {theirs.timeline}; start that node, and follow() it with rewind=True"
+        )
+
+
 def flush(primary: Cluster, timeout: float) -> ReplayTarget:
     """Flush all WAL written so far, and return its end.
 

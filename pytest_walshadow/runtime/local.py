@@ -135,7 +135,10 @@ class LocalRuntime:
         except WalshadowError:
             raise
         except OSError as error:
-            hint = self.install.if_damaged if error.filename == words[0] else ""
+            if is_ours and error.filename == words[0] and program not in System.listdir(bindir):
+                hint = "only this major's programs, `sh` and absolute paths can be run"
+            else:
+                hint = self.install.if_damaged if error.filename == words[0] else ""
             raise SetupError(f"cannot run {program}: {error}; {hint}".rstrip("; ")) from None
         return pid, start_time
 

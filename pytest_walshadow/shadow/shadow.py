@@ -46,6 +46,8 @@ class Source(Node):
 class Shadow(Node):
     """A managed hot standby. Get one from the `shadow` or `shadow_factory` fixture."""
 
+    _WAL_LEVEL_REMEDY = "walshadow owns that setting, so use a standby() of its source instead"
+
     def __init__(
         self,
         factory: ClusterFactory,

@@ -130,6 +130,10 @@ def test_restores_that_cannot_work_say_why(shadow_source, node_factory):
             "system identifiers differ": {"backup": backup, "restore_from": unrelated},
             "on a backup= of it": {"restore_from": unrelated},
             "not made by initdb": {"backup": backup, "initdb": ["--wal-segsize=1"]},
+            "would ignore recovery_target_name": {
+                "backup": backup,
+                "settings": {"recovery_target_name": "x"},
+            },
             "initdb is a list": {"initdb": "--wal-segsize=1"},
             r"what a node's backup\(\) returned": {"backup": "migrated"},
         }

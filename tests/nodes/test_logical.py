@@ -34,6 +34,15 @@ def test_decoding_on_a_standby(shadow_source):
     assert ("table public.t: INSERT: n[integer]:7",) in standby.sql(CHANGES)
 
 
+@pytest.mark.shadow(versions="16-18")
+def test_a_shadow_cannot_decode_and_names_what_can(shadow, node_factory):
+    remedy = r"the shadow .* cannot decode .* standby\(\) of its source"
+    with pytest.raises(SetupError, match=remedy):
+        shadow.create_logical_slot("s", "test_decoding")
+    with node_factory() as subscriber, pytest.raises(SetupError, match=remedy):
+        subscriber.subscribe(shadow)
+
+
 def test_a_subscription_copies_and_then_streams(shadow_source, node_factory):
     write(shadow_source, 1)
     shadow_source.sql("create table only_here ()")
@@ -80,6 +89,9 @@ def test_a_subscription_that_cannot_catch_up_says_why(shadow_source, node_factor
         subscriber.wait_for_log("t_pkey")
         with pytest.raises(WaitTimeout, match="t_pkey"):
             subscription.catch_up(timeout=0.3)
+        shadow_source.stop("immediate")
+        with pytest.raises(ServerError, match=r"catch_up\(\) before you stop it"):
+            subscription.catch_up()
         subscriber.sql(f"alter subscription {subscription.name} disable")
         with pytest.raises(ServerError, match="is disabled"):
             subscription.catch_up()

@@ -155,5 +155,5 @@ def test_catch_up_after_a_clean_stop_of_the_source(shadow_factory, walsender):
         write(shadow, 2)
         assert replayed(shadow) == [1, 2]
         shadow.source.kill()
-        with pytest.raises(ServerError, match="it is not running"):
+        with pytest.raises(ServerError, match=r"it is not running\n.* an lsn="):
             shadow.catch_up()

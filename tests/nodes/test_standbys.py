@@ -175,6 +175,37 @@ def test_a_diverged_node_is_told_to_rewind(shadow_source):
         assert replayed(node) == [1, 2]
 
 
+def test_a_diverged_node_never_catches_up_with_a_stopped_one(shadow_source):
+    new, ahead = shadow_source.standby(), shadow_source.standby()
+    new.promote()
+    shadow_source.sql("create table t as select generate_series(1, 99999) as n")
+    ahead.catch_up()
+    ahead.apply({"primary_conninfo": new.conninfo})
+    new.stop()
+    with pytest.raises(ServerError, match=r"has diverged .* on timeline 1, not 2"):
+        ahead.catch_up()
+
+
+@any_major
+def test_nor_does_an_unrelated_one(shadow_source, node_factory):
+    standby = shadow_source.standby()
+    shadow_source.sql("create table t as select generate_series(1, 99999) as n")
+    standby.catch_up()
+    with node_factory() as unrelated:
+        standby.apply({"primary_conninfo": unrelated.conninfo})
+        unrelated.stop()
+        with pytest.raises(ServerError, match="unrelated clusters"):
+            standby.catch_up()
+
+
+@any_major
+def test_a_standby_has_the_files_that_its_upstream_has_reloaded(shadow_source):
+    path = shadow_source.data_dir / "pg_ident.conf"
+    shadow_source.cluster.runtime.write(path.parent, {path.name: b"# edited by hand\n"})
+    shadow_source.reload()
+    assert shadow_source.standby().read_file(path.name) == "# edited by hand\n"
+
+
 @any_major
 def test_catching_up_with_a_position_or_a_stopped_upstream(shadow_source):
     middle = shadow_source.standby()
@@ -238,6 +269,9 @@ def test_calls_that_cannot_work_say_why(shadow, node_factory):
             ],
             "printable ASCII": lambda: source.standby(name="é"),
             "WAL position is text": lambda: shadow.catch_up(lsn=5),
+            "each argument by itself": lambda: source.run("pg_dump -s"),
+            "cannot run pg_absent(?!.*damaged)": lambda: source.run("pg_absent"),
+            "text or bytes, not int": lambda: source.write_file("file", 1),
             "kind must be one of": lambda: source.lsn("current"),
         }
         for reason, call in refusals.items():
