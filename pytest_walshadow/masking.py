@@ -32,6 +32,8 @@ _SECRET_AHEAD = rf"""(?ix)
     | :// (?= [^/\s]*: [^?\s]*@ | [^/\s]*: [^/]*@ | [^?\s]*\?\S*%\w\w\w*= )
 """
 _OPAQUE_WORD = r"(?<![A-Za-z0-9])(?![0-9]+[A-Za-z]{1,3}\b)(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])\w{6}"
+# An option, a variable, a URL, a pipe, or an argument that looks like a token.
+_DOUBTFUL_COMMAND = r"[=:|<]|\s-(?![fed]\s)|(?=[A-Za-z]{0,15}[0-9])[A-Za-z0-9]{16}"
 _LEADING_NAME = (
     r"""(?i)[\s#\ufeff-]*(?:alter\s+system\s+set\s+|c\s+)?["']?([^\s=:"']+)["']?"""
     r"""(?:\s*[=:]\s*|\s+to\s+|\s*)"""
@@ -81,7 +83,7 @@ def _is_doubtful(name: str, value: str) -> bool:
     if re.search(_COMMAND_NAME, name, re.IGNORECASE):
         # Any option or variable of a command may carry a secret, and any escape may hide one.
         is_conninfo = "onn" in name.lower()
-        return bool(re.search(r"[\\%]" if is_conninfo else r"[=:|<]|\s-(?![fed]\s)", value))
+        return bool(re.search(r"[\\%]" if is_conninfo else _DOUBTFUL_COMMAND, value))
     # Applications keep API keys in custom settings, under any name.
     return "." in name and bool(re.search(_OPAQUE_WORD, value))
 
@@ -101,6 +103,10 @@ def mask_line(line: str) -> str:
         if _is_secret_name(head[1]) or _is_doubtful(head[1], value):
             return head[0] + mask_value(head[1], value)
     start = _secret_start(line)
+    # A comment is prose, in which no `=` or `:` need stand before a secret.
+    comment = line[:start].partition("#" if "#" in line else "--")[2]
+    if word := re.search(rf"(?i){_SECRET_WORD}\w{{0,40}}\s(?=\s*\S)", comment):
+        start = len(line[:start]) - len(comment) + word.end()
     return line if start is None else line[:start] + MASK
 
 

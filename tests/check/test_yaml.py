@@ -328,6 +328,17 @@ def test_an_unknown_resource_with_settings_does_not_pass(cli):
     assert [each.file for each in check_paths(".").not_checked] == [path]
 
 
+def test_another_programs_script_may_be_long(cli):
+    script = json.dumps(["sh", "-c", "echo a; " * 10_000])
+    text = COMPOSE.replace("-c x", script) % "command: -c jit=x"
+    assert found(cli.write("compose.yaml", text)) == [("invalid-value", "compose.yaml", 5, 21)]
+
+
+def heirs(command, count):
+    services = "".join(f"\n  db{n}: {{extends: db}}" for n in range(count))
+    return COMPOSE % f"command: {command}{services}"
+
+
 def laughs():
     lines = (f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(30))
     return "a0: &a0 [x]\n" + "\n".join(lines)
@@ -346,6 +357,11 @@ def laughs():
         ("a.json", lambda: "[" + "1," * 200_000 + "1]", "limit"),
         ("a.yaml", lambda: "#" * 5_000_000, "limit"),
         ("a.yaml", lambda: COMPOSE % f"command: {'-c a ' * 50_000}", "limit"),
+        ("a.yaml", lambda: heirs(f"-c x {'x' * 30_000}", 40), "limit"),
+        ("a.yaml", lambda: heirs(json.dumps(["x"] * 5000), 40), "limit"),
+        ("a.yaml", lambda: heirs("-F " * 200, 40), "limit"),
+        ("a.yaml", lambda: heirs("-F", 600), "limit"),
+        ("a.yaml", lambda: CNPG % "\n      ".join(f"a.b{n}: c" for n in range(6000)), "limit"),
         ("a.sql", lambda: "(" * 500_000 + "; alter system reset all", "limit"),
         ("a.yaml", lambda: "a: &a [*a]", "yaml"),
         ("a.yaml", lambda: "a:\n\tb: 1", "yaml"),

@@ -70,6 +70,7 @@ def test_leaves_the_rest(text):
         ("archive_comman", "curl -u me:zz"),
         ("restore_command", "WALG_X=zz wal-g wal-fetch %f %p"),
         ("ssl_passphrase_command", "echo zz"),
+        ("recovery_end_command", "notify zz0123456789abcdef"),
         ("primary_conninfo", "postgresql://db/x?pass%77ord=zz"),
         ("primary_conninfo", r"host=a pass\167ord=zz"),
         ("primary_conninf", "postgresql://u:12345/zz@db/x"),
@@ -100,6 +101,12 @@ def test_a_doubtful_value_is_hidden_however_its_line_is_written(name, value):
 def test_an_ordinary_value_is_shown(name, value):
     assert mask_value(name, value) == value
     assert mask_line(f"{name} = '{value}'") == f"{name} = '{value}'"
+
+
+@pytest.mark.parametrize("line", ["jit = x # token ", "jit: x # old Password ", "jit; -- pw "])
+def test_a_comment_is_cut_off_after_a_word_for_a_secret(line):
+    assert mask_line(line + "zz, or password=zz") == line + MASK
+    assert mask_line(line) == line
 
 
 def test_a_reports_closing_mark_is_no_part_of_a_password():

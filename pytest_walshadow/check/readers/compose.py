@@ -20,6 +20,7 @@ from pytest_walshadow.check.readers.containers import (
 )
 from pytest_walshadow.check.readers.documents import (
     MAX_BYTES,
+    MAX_NODES,
     MISSING,
     DocumentError,
     YamlFile,
@@ -134,6 +135,8 @@ class ComposeProject:
     def _service(self, own: list[_Layer]) -> Configuration | None:
         chains = [self._extended(layer) for layer in own]
         layers = [layer for chain in chains for layer in chain]
+        size = sum(layer.service.size for layer in layers)
+        self._file.count("keys and values, once its services are merged", size, MAX_NODES)
         file, _, key, _ = own[-1]
         entrypoint, command = (_words(*_last(layers, name)) for name in _COMMAND)
         container = Container(
@@ -203,9 +206,9 @@ class ComposeProject:
 
 def _layer(file: YamlFile | None, name: str) -> _Layer | None:
     for document in file.documents if file else ():
-        for key, service in document["services"].pairs:
-            if file and key.text == name:
-                return _Layer(file, document, key, service)
+        key, service = document["services"].pair(name)
+        if file and key:
+            return _Layer(file, document, key, service)
     return None
 
 

@@ -23,11 +23,12 @@ from pytest_walshadow.check.readers.conf import (
     count_settings,
     read_mounted,
 )
-from pytest_walshadow.check.readers.documents import DocumentError, YamlFile, YamlNode
+from pytest_walshadow.check.readers.documents import MAX_SETTINGS, DocumentError, YamlFile, YamlNode
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.majors import Version
 
 MAX_COMMAND = 32_000
+MAX_ALL_COMMANDS = 1_000_000
 VARIABLE = r"\$[A-Za-z_]\w*"
 
 _SERVER_IMAGE = r"postgres(ql)?|postgis|pgvector(-rs)?|pgvecto-rs|timescaledb(-ha)?|paradedb"
@@ -130,6 +131,7 @@ def _projected(
 def _require_short(word: Word) -> None:
     if len(word.text) > MAX_COMMAND:
         raise DocumentError("limit", f"a command is longer than {MAX_COMMAND:,} characters")
+    word.file.count("characters of commands", len(word.text), MAX_ALL_COMMANDS)
 
 
 def split_command(word: Word, *, is_shell: bool) -> list[Word]:
@@ -168,6 +170,8 @@ def _server_words(container: Container) -> list[Word] | None:
         if posixpath.basename(word.text) in _SHELLS and re.fullmatch(
             "-[a-z]*c[a-z]*", words[index + 1].text
         ):
+            if not re.search(r"(?s)postgres|-c\s.{1,200}=", words[index + 2].text):
+                return None  # another program's script, which may be of any length
             words = split_command(words[index + 2], is_shell=True)
             break
     commands: list[list[Word]] = [[]]
@@ -319,6 +323,7 @@ def _entry(
     """Find an argument in its scalar's source, which may be folded, quoted or escaped."""
     _, typed, name, value, _ = argument
     _, file, node = word
+    file.count("settings", 1, MAX_SETTINGS)
     pattern = rf"(?<![\w.]){re.escape(typed.strip())}(?![\w.])"
     match = re.compile(pattern).search(file.text, cursors.get(node, node.start), node.end)
     start, end = match.span() if match else (node.start, node.start + 1)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -18,6 +19,8 @@ MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_NODES = 100_000
 """In one file. A node counts again for each alias that repeats it, and a long text as several."""
+MAX_SETTINGS = 5000
+MAX_CONFIGURATIONS = 500
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER = yaml.resolver.Resolver()
@@ -53,7 +56,10 @@ class YamlNode:
         return self is not MISSING
 
     def __getitem__(self, key: str) -> "YamlNode":
-        return self._values.get(key, MISSING)
+        return self.pair(key)[1]
+
+    def pair(self, key: str) -> tuple["YamlNode", "YamlNode"]:
+        return self._by_key.get(key, (MISSING, MISSING))
 
     def at(self, path: str) -> "YamlNode":
         node = self
@@ -81,8 +87,8 @@ class YamlNode:
         return [pair for name, pair in merged.items() if name not in names] + own
 
     @cached_property
-    def _values(self) -> dict[str, "YamlNode"]:
-        return {key.text: value for key, value in self.pairs}
+    def _by_key(self) -> dict[str, tuple["YamlNode", "YamlNode"]]:
+        return {pair[0].text: pair for pair in self.pairs}
 
     @property
     def type(self) -> str:
@@ -119,6 +125,7 @@ class YamlFile(SourceText):
 
     def __init__(self, path: str, text: str) -> None:
         super().__init__(path, text)
+        self._used = Counter[str]()
         try:
             self.documents = list(_compose(fill(text)))
         except yaml.MarkedYAMLError as error:
@@ -131,10 +138,17 @@ class YamlFile(SourceText):
             offset = match.start() if match else 0
             raise DocumentError("yaml", "control characters are not allowed", offset) from None
 
+    def count(self, what: str, amount: int, limit: int) -> None:
+        """Add to a total of the whole file, which aliases and `extends` can multiply."""
+        self._used[what] += amount
+        if self._used[what] > limit:
+            raise DocumentError("limit", f"it has more than {limit:,} {what}")
+
     def entry(
         self, configuration: Configuration, key: YamlNode, value: YamlNode, text: str
     ) -> guc.Entry:
         """The entry for a key and its value, which its tool hands to the server as `text`."""
+        self.count("settings", 1, MAX_SETTINGS)
         quote = bool(key.style)
         source = self.text[value.start : value.end]
         is_json = self.path.endswith(".json")

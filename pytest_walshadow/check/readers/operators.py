@@ -94,7 +94,7 @@ def _cloudnativepg(configuration: Configuration, file: YamlFile, spec: YamlNode)
     prefixes = {name.partition(".")[0] for name in names if "." in name}
     libraries += [name for name in _CNPG_MANAGED if name in prefixes and name not in libraries]
     if listed.items:
-        key = next(key for key, value in spec["postgresql"].pairs if value is listed)
+        key = spec["postgresql"].pair("shared_preload_libraries")[0]
         configuration.config.add([file.entry(configuration, key, listed, ",".join(libraries))])
     elif libraries:
         configuration.imply({"shared_preload_libraries": ",".join(libraries)})

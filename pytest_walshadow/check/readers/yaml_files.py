@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from pytest_walshadow import guc
@@ -28,6 +29,7 @@ from pytest_walshadow.check.readers.conf import (
 )
 from pytest_walshadow.check.readers.documents import (
     MAX_BYTES,
+    MAX_CONFIGURATIONS,
     DocumentError,
     YamlFile,
     YamlNode,
@@ -91,7 +93,11 @@ def read_yaml(
         return [unreadable(path, "yaml", "encoding", message, hint, place)]
     try:
         file = YamlFile(path, text)
-        return list(_at(file, at, files)) if at else _Manifests(file, files, root).read(skipped)
+        return (
+            _counted(file, _at(file, at, files))
+            if at
+            else _Manifests(file, files, root).read(skipped)
+        )
     except DocumentError as error:
         if error.code == "limit":
             return [past_limit(path, "yaml", error.reason)]
@@ -115,15 +121,15 @@ class _Manifests:
         found: list[Configuration] = []
         candidates: list[tuple[_Candidate, list[Configuration]]] = []
         for document in _resources(file):
-            own: list[Configuration] = []
             if document["apiVersion"] and document["kind"]:
                 is_known = True
-                own += self._resource(document)
+                read = self._resource(document)
             elif compose.is_compose(file, document):
                 is_known = True
-                own += compose.ComposeProject(file, self._files, self._root).read(document)
+                read = compose.ComposeProject(file, self._files, self._root).read(document)
             else:
-                own += filter(None, [patroni.read_patroni(file, document)])
+                read = filter(None, [patroni.read_patroni(file, document)])
+            own = _counted(file, read)
             found += own
             candidates += [(each, own) for each in _candidates(document)]
         if not found and (key := _likely_key(file)):
@@ -188,6 +194,12 @@ class _Manifests:
             if file := read_neighbour(os.path.join(directory, name), self._files, b"ConfigMap"):
                 found = _config_maps(file) | found
         return found
+
+
+def _counted(file: YamlFile, configurations: Iterator[Configuration]) -> list[Configuration]:
+    found = list(islice(configurations, MAX_CONFIGURATIONS + 1))
+    file.count("configurations", len(found), MAX_CONFIGURATIONS)
+    return found
 
 
 def _resources(file: YamlFile) -> Iterator[YamlNode]:
