@@ -21,7 +21,7 @@ _TABLE = {
         "Such a file is seldom a conf at all.",
     ),
     "include": (
-        "an included file or directory cannot be read",
+        "an included file or directory, or a mounted conf, cannot be read",
         "It is missing, includes itself, or is nested more than 10 deep. If it exists only on the "
         "deployed host, let --root DIR stand for that host's /, or ignore this code on the line.",
     ),

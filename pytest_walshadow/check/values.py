@@ -41,6 +41,8 @@ def find_one(
     """The configuration at `path`. Of several, `name` picks a service or a cluster."""
     found = find_configurations([path], at=at, root=root)
     chosen = [each for each in found if not name or f"({name})" in each.label or each.path == name]
+    # A Compose file also gives its services as each override file changes them.
+    chosen = [each for each in chosen if each.path == path] or chosen
     if len(chosen) != 1 or chosen[0].kind == "empty":
         labels = ", ".join(each.label for each in found if each.kind != "empty")
         if not labels:

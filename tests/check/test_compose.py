@@ -75,6 +75,16 @@ PROJECTS = {
     "a bare variable": ({".env": "PG=18\r\n", MAIN: tagged("$PG")}, 18, ONE),
     "an empty variable": ({".env": "PG=\nA=", MAIN: tagged("${PG:-16}${A-.x}")}, 16, ONE),
     "a path from .env": ({".env": "D=./two", MAIN: BASE.replace("./one", "${D}")}, 17, TWO),
+    "a config": (
+        {
+            MAIN: BASE + "configs: {a: {file: two/a.conf}}",
+            PROD: db("configs: [{source: a, target: /etc/pg/a.conf}]"),
+        },
+        17,
+        TWO,
+    ),
+    "$PWD": ({MAIN: BASE.replace("./one", "${PWD}/two")}, 17, TWO),
+    "a path of the host": ({MAIN: BASE.replace("./one", "/one")}, 17, {"jit": "off"}),
     "!reset": (
         {MAIN: BASE, PROD: db("volumes: !reset []", "command: -c jit=off")},
         17,
@@ -105,6 +115,7 @@ def compose(*arguments):
             version = subprocess.run([*command, "version", "--short"], **run)
             if version.returncode == 0:
                 environment = {name: os.environ[name] for name in ("PATH", "HOME")}
+                environment["PWD"] = os.getcwd()
                 done = subprocess.run([*command, *arguments], env=environment, check=True, **run)
                 return done.stdout
     pytest.skip("Compose is not installed")
@@ -123,8 +134,7 @@ def test_compose_puts_it_together_in_the_same_way(cli, project):
         pytest.skip("Compose 1 has no such tag")
     write(cli, files)
     options = ["-f", MAIN, "-f", PROD] if PROD in files else []
-    service = yaml.safe_load(compose("-p", "test", *options, "config"))["services"]["db"]
-    merged = json.dumps({"services": {"db": service}}).replace(os.getcwd(), ".")
+    merged = json.dumps(yaml.safe_load(compose("-p", "test", *options, "config")))
     assert server_of(cli.write("merged.json", merged)) == (major, settings)
 
 
@@ -138,6 +148,19 @@ def test_a_base_is_checked_alone_and_with_each_override(cli):
     expected = [(f"{PROD} (db)", (17,), False), (f"{MAIN} (db)", (17,), True)]
     assert summary(MAIN) == expected
     assert [each for each in summary(".") if "(db)" in each[0]] == expected
+
+
+def test_diff_compares_a_base_with_its_override(cli):
+    write(cli, {MAIN: BASE, PROD: db("volumes: ['./two:/etc/pg']")})
+    changes = cli.json("diff", MAIN, PROD).problems("name", "old", "new", section="changes")
+    assert changes == [("cluster_name", "one", "two")]
+
+
+def test_a_mounted_conf_that_is_missing(cli):
+    report = check_paths(cli.write(MAIN, BASE))
+    assert [(each.code, each.severity, each.line) for each in report.problems] == [
+        ("include", "warning", 4)
+    ]
 
 
 def test_a_base_that_leaves_its_command_to_an_override_is_not_checked_alone(cli):

@@ -104,11 +104,12 @@ class ComposeProject:
 
     @cached_property
     def _variables(self) -> dict[str, str]:
+        variables = {"PWD": os.curdir}
         path = os.path.join(self._directory, ".env")
         with suppress(OSError):
             if os.path.isfile(path) and os.path.isfile(self._file.path):
-                return dict(re.findall(_ASSIGNMENT, decode(self._files.read(path, MAX_BYTES))))
-        return {}
+                variables.update(re.findall(_ASSIGNMENT, decode(self._files.read(path, MAX_BYTES))))
+        return variables
 
     def _load(self, directory: str, name: str) -> YamlFile | None:
         path = os.path.normpath(os.path.join(directory, name))
@@ -176,32 +177,35 @@ class ComposeProject:
         return fill(re.sub(_REFERENCE, value, re.sub(r"^&\S+\s+", "", written).strip("\"'")))
 
     def _mounts(self, layers: list[_Layer]) -> Iterator[tuple[str, str | InlineConf]]:
-        def local(file: YamlFile, source: str) -> str:
-            return os.path.normpath(os.path.join(os.path.dirname(file.path), source))
-
         bound: dict[str, str | None] = {}
         for file, _, _, service in _merged(layers, "volumes"):
             for volume in service["volumes"].items:
                 source, target = self._interpolated(file, volume["source"]), volume["target"].text
                 if volume.kind == "scalar":
                     source, target, *_ = *self._interpolated(file, volume).split(":"), ""
-                # Any other source is a named volume, or a path of the host that runs the service.
-                is_relative = source.startswith(".") or (
-                    volume["type"].text == "bind" and not source.startswith(("/", "~"))
-                )
-                bound[target] = (
-                    local(file, source) if is_relative and FILLER not in source else None
-                )
+                is_named_volume = volume["type"].text != "bind" and source[:1] not in (".", "/")
+                bound[target] = None if is_named_volume else _local(file, source)
         yield from ((target, path) for target, path in bound.items() if target and path)
         for layer in _merged(layers, "configs"):
             for use in layer.service["configs"].items:
                 name = use.text or use["source"].text
                 target = use["target"].text or f"/{name}"
                 for file, document, _, _ in layers:
-                    if content := document["configs"][name]["content"]:
-                        yield target, file.inline_conf(content)
-                    elif path := document["configs"][name]["file"]:
-                        yield target, local(file, self._interpolated(file, path))
+                    config = document["configs"][name]
+                    if config["content"]:
+                        yield target, file.inline_conf(config["content"])
+                    elif path := _local(file, self._interpolated(file, config["file"])):
+                        yield target, path
+
+
+def _local(file: YamlFile, source: str) -> str | None:
+    """Where a mount's source is, unless it is a path of the host that runs the service."""
+    directory = os.path.dirname(file.path)
+    if PurePosixPath(source).is_relative_to(os.path.abspath(directory)):
+        source = os.path.relpath(source, directory or os.curdir)  # as `compose config` prints it
+    if source[:1] in ("", "/", "~") or FILLER in source:
+        return None
+    return os.path.normpath(os.path.join(directory, source))
 
 
 def _layer(file: YamlFile | None, name: str) -> _Layer | None:

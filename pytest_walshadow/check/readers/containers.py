@@ -281,7 +281,12 @@ def read_container(container: Container, files: Files, root: str | None) -> Conf
             configuration.config.partial = True
             configuration.note(entry, NOT_CHECKED, "a template fills in this argument")
         elif argument.name.lower() == "config_file":
-            if not main:
+            local = mounted.resolve(argument.value)
+            if not main and isinstance(local, str) and not root and os.path.isfile(path):
+                message = f"config_file is mounted from {local}, which cannot be read"
+                hint = "correct the path, unless that file is made before the server starts"
+                configuration.note(entry, "include", message, hint, part="value")
+            elif not main:
                 reason = "that file is not mounted from here; --root can say where it is"
                 configuration.note(entry, NOT_CHECKED, reason, part="value")
         elif argument.name != "-D":
