@@ -59,6 +59,7 @@ def _needs_each_major(metafunc: pytest.Metafunc, fixture: str, seen: set[str]) -
 
 @pytest.fixture(scope="session")
 def _walshadow_run(pytestconfig: pytest.Config) -> Run:
+    import pytest_walshadow.harness.factory  # noqa: F401  (before a test's own fixtures can mock)
     from pytest_walshadow.harness.run import Run
 
     run = Run.of(pytestconfig)

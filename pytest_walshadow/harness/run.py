@@ -110,8 +110,8 @@ class Run:
         if not self._is_worker:
             self._config.pluginmanager.register(RunSummary(self._config, self._header))
         # Loaded while the supervisor starts, and before a test can mock or fake what they need.
-        import pytest_walshadow.harness.factory
-        import pytest_walshadow.harness.failures  # noqa: F401
+        import pytest_walshadow.harness.failures
+        import pytest_walshadow.shadow.pair  # noqa: F401
         from pytest_walshadow.guc import catalog
 
         for major in filter(None, self._servers):
