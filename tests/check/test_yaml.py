@@ -126,6 +126,8 @@ def test_operators(cli, manifest, line, codes):
         "command: -cwork_mem=8MB --max-connections=50 -c log_line_prefix='%m $$ '",
         'command: [postgres, -c, work_mem=8MB, -N50, "--log_line_prefix=%m $$ "]',
         'command: >\n      postgres\n      -S 8MB -N 50\n      -c "log_line_prefix=%m $$ "',
+        "command: sh -c \"(postgres -S 8MB -N 50 --log_line_prefix='%m $$ ') 1>log\"",
+        "command: sh -c \"postgres -S 8MB --log_line_prefix='%m $$ ' -N 50 1>log 2>&1\"",
         "entrypoint: [entrypoint.sh, -S, 8MB]\n    command: -N 50 --log_line_prefix='%m $$ '",
         "command:\n      - bash\n      - -ec\n      - |\n        chown postgres /x # it's mine\n"
         "        exec gosu postgres postgres -c work_mem=8MB \\\n"
@@ -192,6 +194,17 @@ def test_a_mounted_conf_is_checked_with_the_arguments(cli, mount):
 def test_a_faulty_argument_is_pointed_at_once(cli, command, code, column):
     cli.write("compose.yaml", COMPOSE % f"command: {command}")
     assert found(".") == [(code, "compose.yaml", 5, column)]
+
+
+@pytest.mark.parametrize("command", ["postgres --version", "--single -D /data db"])
+def test_a_command_that_runs_no_server(cli, command):
+    assert found(cli.write("compose.yaml", COMPOSE % f"command: {command}")) == []
+
+
+def test_compose_fills_in_the_content_of_a_config(cli):
+    text = COMPOSE % "command: -c config_file=/a\n    configs: [a]"
+    text += "configs:\n  a:\n    content: |\n      work_mem = $SIZE\n      jit = x\n"
+    assert found(cli.write("compose.yaml", text)) == [("invalid-value", "compose.yaml", 11, 13)]
 
 
 def test_bitnamis_flags(cli):

@@ -193,7 +193,8 @@ class ComposeProject:
                 for file, document, _, _ in layers:
                     config = document["configs"][name]
                     if config["content"]:
-                        yield target, file.inline_conf(config["content"])
+                        conf = file.inline_conf(config["content"])
+                        yield target, conf._replace(text=fill(conf.text, rf"\$\$\w*|{VARIABLE}"))
                     elif path := _local(file, self._interpolated(file, config["file"])):
                         yield target, path
 

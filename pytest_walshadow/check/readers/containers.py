@@ -37,7 +37,12 @@ _PLAIN_IMAGE = r"((docker\.io/)?(library/)?postgres|postgis/postgis|pgvector/pgv
 _SHELLS = ("sh", "bash", "ash", "dash")
 # What may stand before the program in a command that runs it.
 _LAUNCHER = r"exec|env|[A-Z_]+=.*|.*entrypoint.*|(.*/)?(tini|dumb-init)|--|then|else"
-_QUOTE_OR_COMMENT = r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#.*"""
+# Group 1 is quoted text, which stays. A comment goes, and so does the 2 of `2>log`.
+_QUOTED_OR_DROPPED = r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)(?:#.*|[0-9](?=[<>]))"""
+_OPERATORS = ";&|<>()\n"
+# With one of these first, the program does something else than run a server.
+_OTHER_MODES = ("--help", "-?", "--version", "-V", "--describe-config", "--single", "--boot")
+# What may stand before and after an argument that has its line to itself.
 _ALONE = (r"[ \t]*(?:- +)?[\"']?(?:-c +|--)?[\"']?", r"[\"']*[ \t]*\\?(?:[ \t]+#.*)?", "")
 
 ConfigMaps = Callable[[str], Mapping[str, InlineConf]]
@@ -139,16 +144,16 @@ def split_command(word: Word, *, is_shell: bool) -> list[Word]:
     _require_short(word)
     text = word.text.replace("\\\n", "")
     if is_shell:
-        text = re.sub(_QUOTE_OR_COMMENT, lambda match: match[1] or "", text)
+        text = re.sub(_QUOTED_OR_DROPPED, lambda match: match[1] or "", text)
         text = fill(text, rf"\$\([^\n)]{{0,500}}\)+|`[^`\n]*`|\$[@*]|{VARIABLE}")
-    lexer = shlex.shlex(text, posix=True, punctuation_chars=";&|<>\n" if is_shell else False)
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=_OPERATORS if is_shell else False)
     lexer.whitespace_split, lexer.commenters = True, ""
     if is_shell:
         lexer.whitespace = " \t\r"
     words = []
     try:
         for each in lexer:
-            words.append(";" if is_shell and each and not each.strip(";&|<>\n") else each)
+            words.append(";" if is_shell and each and not each.strip(_OPERATORS) else each)
     except ValueError:  # an open quote: the rest cannot be told apart
         words.append(FILLER)
     return [word._replace(text=each) for each in words]
@@ -192,9 +197,7 @@ def _server_words(container: Container) -> list[Word] | None:
                 break
         program = texts[start] if start < len(texts) else ""
         if posixpath.basename(program) == "postgres":
-            rest = command[start + 1 :]
-            is_redirected = words is not given and texts[-1] == "2"  # of 2>&1
-            return rest[:-1] if is_redirected else rest
+            return command[start + 1 :]
         # The official entrypoint puts `postgres` before arguments that start with a dash.
         if is_server and words is given and program[:1] in ("", "-", FILLER):
             return command[start:]
@@ -232,7 +235,8 @@ def read_container(container: Container, files: Files, root: str | None) -> Conf
         message = f"{fault[0]}; the container would not start"
         configuration.note(place, "argument", message, fault[1], severity="error")
         return configuration
-    if (words := _server_words(container)) is None:
+    words = _server_words(container)
+    if words is None or (words and words[0].text in _OTHER_MODES):
         return None
     arguments = parse_arguments([word.text for word in words])
     named = {argument.name.lower(): argument.value for argument in arguments}
