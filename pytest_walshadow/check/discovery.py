@@ -272,7 +272,7 @@ class Finder:
                 if not name.endswith(".conf"):
                     continue
                 path = os.path.normpath(os.path.join(directory, name))
-                with suppress(OSError, SetupError):  # a stranger's file is no concern of this run
+                with suppress(OSError, SetupError):  # nobody asked for this file to be checked
                     sample = self._files.read(path, _SAMPLE_BYTES) if os.path.isfile(path) else None
                     if sample is not None and _may_include(name, decode(sample)):
                         self._includers[key].append(self._conf(path))

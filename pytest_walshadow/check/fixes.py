@@ -32,7 +32,7 @@ def fix_for(found: Diagnostic, configuration: Configuration) -> Fix | None:
         if (more := _edits(change, configuration)) is None:
             return None
         edits += more
-    # The line that loses may count elsewhere: on another node, or earlier in a script.
+    # An overridden line may still take effect: on another node, or earlier in a script.
     is_layered = configuration.kind != "conf" or configuration.config.arguments
     is_certain = found.remedy.certain and not (found.problem.code == "overridden" and is_layered)
     return Fix(is_certain, tuple(edits))

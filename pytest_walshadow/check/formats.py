@@ -83,7 +83,7 @@ def _wrapped(text: str, used: int) -> list[str]:
     """Lines for a text of which the first starts at column `used`, and the others at 4."""
     lines = [text]
     if used + len(text) > WIDTH:
-        # A clean run, whose speed matters most, does without it.
+        # Slow to import, and a run that finds nothing wraps no text.
         import textwrap  # noqa: PLC0415
 
         indents = " " * used, " " * 4

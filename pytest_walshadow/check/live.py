@@ -50,7 +50,7 @@ class LiveServers:
         path: str | None = None,
         is_complete: bool = True,
     ) -> list[guc.Problem]:
-        """The model's problems, once a server has had its say.
+        """The model's problems, as a real server confirms or corrects them.
 
         The server is shown the conf at `path`, or else one line for each of `entries`. Unless
         those are all that the real server gets, it judges their values one by one.
@@ -120,7 +120,7 @@ def _reconciled(
     ]
     doubts = {key_of(each): each for each in found if each.code == NOT_CHECKED}
     settled = set(map(key_of, refusals))
-    # A start ends at its first failing phase, so the values that it may have missed are put singly.
+    # A start stops at its first failing phase, so values that it may have missed are tried alone.
     for key, doubt in doubts.items():
         if key in settled or not (entry := winners.get(key)) or "." in key:
             continue

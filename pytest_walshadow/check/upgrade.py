@@ -49,7 +49,7 @@ def changes_between(old: int, new: int) -> list[MajorChange]:
     for key, was in before.settings.items():
         now = after.find(key)
         if now is None:
-            # There is no problem for a setting that a minor added, and a newer one may add here.
+            # The model reports no problem for a setting that a newer minor of this major may add.
             for problem in guc.check_value(key, "", version=new).problems[:1]:
                 found.append(MajorChange("removed", was.name, was.type, None, problem.hint))
         elif now.name.lower() != key:

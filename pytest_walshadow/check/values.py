@@ -187,7 +187,7 @@ def _new_errors(
     outside = [os.path.realpath(entry.file or "") not in reached for entry in before.entries]
     start = outside.index(False) if False in outside else 0
     for index, entry in enumerate(before.entries):
-        # An earlier line is harmless to a new value, but shows through a removed one.
+        # An earlier line is overridden by a new value, but takes effect if this one is removed.
         in_the_way = keys if index >= start else set(map(known.key, unset))
         if outside[index] and known.key(entry.name) in in_the_way:
             message = f"{entry.name} is also set here, outside {target}"

@@ -54,7 +54,7 @@ def load_libraries(config: Config, state: State, *, define: bool) -> None:
     if not custom and not (define and anywhere):
         return
     known = state.catalog
-    strangers = anywhere and anywhere - _known_libraries(known)
+    unknown = anywhere and anywhere - _known_libraries(known)
     if archiver := state.text("archive_library"):
         anywhere = anywhere | {library_name(archiver)}
     lists_are_known = not (config.partial or config.undecided)
@@ -70,7 +70,7 @@ def load_libraries(config: Config, state: State, *, define: bool) -> None:
     for index, key in enumerate(custom):
         entry, extension = state.origins[key], extension_of(key, known)
         is_active = extension is not None and extension.library in active
-        if (is_active and not define) or (strangers and not (extension and define)):
+        if (is_active and not define) or (unknown and not (extension and define)):
             state.undecided[key] = "a preloaded library may define it, and would judge its value"
         if extension is None:
             state.warnings += _misspelt_prefix(key, entry, known) if index < _MAX_STUDIED else ()
