@@ -68,6 +68,7 @@ class Supervisor:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._control: _Socket = None
+        self._stderr: _Socket = None
         self._idle: dict[int, list[_Socket]] = {}  # by process: a fork needs its own connections
         self._unanswered: list[_Socket] = []
 
@@ -163,15 +164,21 @@ class Supervisor:
 
     def _start_process(self) -> None:
         self._control, theirs = System.socketpair()
+        # Not subprocess's PIPE and DEVNULL, which a fake file system breaks.
+        self._stderr, stderr = System.socketpair()
+        null = System.open(os.devnull, os.O_WRONLY)
         module = f"{__package__}.service"
-        with contextlib.closing(theirs):
+        with contextlib.ExitStack() as stack:
+            stack.callback(theirs.close)
+            stack.callback(stderr.close)
+            stack.callback(System.close, null)
             self._process = System.Popen(
                 [sys.executable, "-S", "-m", module, str(self._owner), *self._arguments],
                 cwd="/",
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(_SEARCH_PATH)},
                 stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
+                stdout=null,
+                stderr=stderr.fileno(),
                 start_new_session=True,
             )
 
@@ -184,8 +191,12 @@ class Supervisor:
             connection.close()
         self._unanswered, self._idle = [], {}
         try:
-            return process.communicate(timeout=COPY_TIMEOUT)[1].decode(errors="replace")
-        except subprocess.TimeoutExpired:
+            with contextlib.closing(self._stderr) as stderr:
+                stderr.settimeout(COPY_TIMEOUT)
+                said = b"".join(iter(lambda: stderr.recv(65536), b""))
+            process.wait(COPY_TIMEOUT)
+            return said.decode(errors="replace")
+        except (TimeoutError, subprocess.TimeoutExpired):
             raise WaitTimeout(
                 f"waited {COPY_TIMEOUT:g} s for the supervisor (pid {process.pid}) to clean up"
             ) from None

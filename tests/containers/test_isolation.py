@@ -133,6 +133,22 @@ def test_each_pair_is_fresh_whatever_came_before(engine, project):
     run_hostile_tests(project, *FLAGS)
 
 
+def test_a_further_container_starts_under_a_tests_mocks(engine, project):
+    pytest.importorskip("pyfakefs")
+    project.write(
+        "test_it.py",
+        """
+        from unittest import mock
+
+        def test_it(fs, shadow):
+            with mock.patch("subprocess.Popen", side_effect=AssertionError):
+                for _ in range(2):  # each takes two ports, and a container has four
+                    shadow.standby(via=shadow.link()).catch_up()
+        """,
+    )
+    project.pytest(*FLAGS).assert_outcomes(passed=1)
+
+
 def test_port_bindings_that_are_reported_late(open_postgres, monkeypatch):
     """As Docker Desktop does: first nothing, then an empty list for each port."""
     late, reload = ["empty", "none"], Container.reload

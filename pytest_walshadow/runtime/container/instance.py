@@ -35,7 +35,12 @@ class Instance:
     """With `main`, an annex: it shares that one's files and processes, and ends with it."""
 
     def __init__(
-        self, engine: Engine, choice: Choice, ports: range, main: "Instance | None" = None
+        self,
+        engine: Engine,
+        choice: Choice,
+        labels: dict[str, str],
+        ports: range,
+        main: "Instance | None",
     ) -> None:
         self.name = f"walshadow-{choice.major}-{secrets.token_hex(6)}"
         self.ports = ports
@@ -45,7 +50,7 @@ class Instance:
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(engine.remove, self.name)
             try:
-                options = _options(choice, ports) | _namespaces(engine, main)
+                options = _options(choice, labels, ports) | _namespaces(engine, main)
                 with leftovers.guarding(self.name):
                     self._container = engine.docker.containers.create(name=self.name, **options)
                     self.id = self._container.id
@@ -117,6 +122,8 @@ class ContainerGroup:
     def __init__(self, engine: Engine, choice: Choice) -> None:
         self._engine = engine
         self._choice = choice
+        # Found once: an annex is added in mid-test, perhaps on a fake file system.
+        self._labels = _labels(choice)
         self._next_port = _FIRST_PORT  # never reused, so that a stale endpoint frees nothing
         self._taken: set[int] = set()
         self._instances: list[Instance] = []
@@ -125,7 +132,7 @@ class ContainerGroup:
     def _add(self, main: Instance | None) -> Instance:
         ports = range(self._next_port, self._next_port + _PORTS_EACH)
         self._next_port = ports.stop
-        instance = Instance(self._engine, self._choice, ports, main)
+        instance = Instance(self._engine, self._choice, self._labels, ports, main)
         self._instances.append(instance)
         return instance
 
@@ -164,9 +171,13 @@ class ContainerGroup:
             self._instances = []
 
 
-def _options(choice: Choice, ports: range) -> dict[str, Any]:
-    labels = create_labels(choice.name, {leftovers.OWNER_LABEL: leftovers.owner()})
+def _labels(choice: Choice) -> dict[str, str]:
+    labels: dict[str, str] = create_labels(choice.name, {leftovers.OWNER_LABEL: leftovers.owner()})
     del labels[LABEL_SESSION_ID]  # or a Ryuk of the user's own tests would remove what is kept
+    return labels
+
+
+def _options(choice: Choice, labels: dict[str, str], ports: range) -> dict[str, Any]:
     return {
         "image": choice.name,
         "user": "postgres",

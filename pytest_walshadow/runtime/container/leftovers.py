@@ -7,7 +7,6 @@ has a guard, which runs this module if the owner dies. The next run sweeps up wh
 import contextlib
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,12 +15,14 @@ import psutil
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.runtime.container.engine import ENGINE_ERRORS, Engine
+from pytest_walshadow.runtime.unpatched import System
 from pytest_walshadow.runtime.waits import poll
 
 OWNER_LABEL = "pytest-walshadow.owner"
 KEPT_SUFFIX = "-kept"  # of the name, since a label cannot be added later
 
 _CREATION_SECONDS = 3.0
+_AT_END_OF_INPUT = 'read -r _ || exec "$@" >/dev/null 2>&1'
 
 
 def owner() -> str:
@@ -50,19 +51,28 @@ def sweep(engine: Engine) -> None:
 def guarding(name: str) -> Iterator[None]:
     """Have the container removed if this process dies, or is interrupted, within the block."""
     search_path = [str(Path(__file__).parents[3]), *map(os.path.abspath, sys.path)]
-    with subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r _ || exec "$@"', "sh", sys.executable, "-m", __name__, name],
-        cwd="/",
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(search_path)},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as guard:
+    # Not Popen's own pipes, which a fake file system breaks.
+    ours, theirs = System.socketpair()
+    with (
+        contextlib.closing(ours),
+        contextlib.closing(theirs),
+        System.Popen(
+            ["/bin/sh", "-c", _AT_END_OF_INPUT, "sh", sys.executable, "-m", __name__, name],
+            cwd="/",
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(search_path)},
+            stdin=theirs.fileno(),
+            stdout=theirs.fileno(),
+            stderr=theirs.fileno(),
+            start_new_session=True,
+        ) as guard,
+    ):
         try:
             yield
         except Exception:  # the engine has answered, so the caller can clean up
             guard.kill()
+            raise
+        except BaseException:
+            ours.close()  # ends the guard's input
             raise
         guard.kill()
 
