@@ -46,8 +46,8 @@ _PORTABLE_VALUES = {
 _LIBC_NUMBER = re.compile(r"\s*[+-]?0b[01]|.*(e-3(0[89]|[12][0-9])|p-10[0-9][0-9])", re.IGNORECASE)
 
 
-def lasting_settings(major: int) -> dict[str, guc.Setting]:
-    """Those that every minor release has. A sweep keeps to them, so that a minor changes none."""
+def settings_of_every_minor(major: int) -> dict[str, guc.Setting]:
+    """The sweep uses only these, so that a new minor release does not change a baseline."""
     catalog = guc.catalog(major)
     return {key: each for key, each in catalog.settings.items() if key not in catalog.arrivals}
 
@@ -137,7 +137,7 @@ class CachedOracle:
         return self._problems.get((name, text))
 
     def first_problem(self, pairs: Iterable[Pair]) -> guc.Problem | None:
-        """A line is not checked if a later one spells the name just as it does."""
+        """Like the server, skips a line if a later one has the same name in the same case."""
         return next(filter(None, itertools.starmap(self.problem, dict(pairs).items())), None)
 
     def depends_on_host(self, name: str, text: str) -> bool:
@@ -177,7 +177,7 @@ class CachedOracle:
             return self.setting(name, text)
         if setting.type == "enum":
             return setting.spellings.get(fold(text))
-        stand_in = _STAND_INS.get((setting.type, setting.unit))
+        stand_in = STAND_INS.get((setting.type, setting.unit))
         return self.setting(stand_in, text) if stand_in else None
 
     def same_meaning(self, name: str, first: str, second: str) -> bool:
@@ -195,7 +195,7 @@ class CachedOracle:
 
 
 # For each type and unit, a setting with a wide range that a running session can be given.
-_STAND_INS: Mapping[tuple[str, str | None], str] = {
+STAND_INS: Mapping[tuple[str, str | None], str] = {
     ("bool", None): "enable_sort",
     ("integer", None): "geqo_pool_size",
     ("real", None): "seq_page_cost",

@@ -87,12 +87,12 @@ def stand_ins(char: str, at_edge: bool = False) -> str:
     if char in _OWN_CLASS:
         return "\v" if at_edge and char.isspace() else ""
     if not char.isascii():
-        ladder = "é" + "\v" * char.isspace() + "日" * (char > "\xff")
+        candidates = "é" + "\v" * char.isspace() + "日" * (char > "\xff")
     elif char.isalnum():
-        ladder = "1" if char.isdigit() else "X" if char.isupper() else ""
+        candidates = "1" if char.isdigit() else "X" if char.isupper() else ""
     else:
-        ladder = "^" if char.isprintable() else "\x01" + "\v" * char.isspace()
-    return ladder.partition(char)[0]
+        candidates = "^" if char.isprintable() else "\x01" + "\v" * char.isspace()
+    return candidates.partition(char)[0]
 
 
 def simpler_texts(text: str) -> Iterator[str]:

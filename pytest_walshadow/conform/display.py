@@ -69,6 +69,8 @@ def _parts(case: Case) -> Iterator[str]:
     yield from (f"{path}: {quoted(text)}" for path, text in case.get("files", {}).items())
     if "placing" in case:
         yield PLACINGS[case["placing"]]
+    if "earlier" in case:
+        yield from (f"in an earlier edit, {part}" for part in _parts(case["earlier"]))
     if case.get("standby"):
         yield "the layout of a real standby"
     yield from _assignments("", case.get("settings", {}))

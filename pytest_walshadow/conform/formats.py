@@ -9,7 +9,12 @@ from xml.etree import ElementTree
 from pytest_walshadow.conform.display import block, describe, one_line
 from pytest_walshadow.conform.findings import role_of
 from pytest_walshadow.conform.mistakes import Finding
-from pytest_walshadow.conform.report import ConformanceReport, coverage, deeds, fixed_message
+from pytest_walshadow.conform.report import (
+    ConformanceReport,
+    coverage,
+    fixed_message,
+    server_results,
+)
 
 JSON_FORMAT = 1
 
@@ -106,7 +111,7 @@ def _finding_as_json(report: ConformanceReport, finding: Finding, status: str) -
         "subject": one_line(example.fault.subject),
         "conf": "\n".join(block(example.fault.conf)),
         "stderr": "\n".join(block(example.fault.stderr)),
-        "servers": dict(sorted(deeds(finding).items())),
+        "servers": dict(sorted(server_results(finding).items())),
         "replay": report.replay_command(finding),
     }
 

@@ -31,9 +31,11 @@ _NUMBER_FORMS = r"\.(hex.*|leading-zero|.*exponent|.*-dot|fraction|sign|undersco
 _BLANKS = "space|tab|white-space|unicode-space|carriage-return"
 _WIDE = "non-ascii|astral|invisible|combining-mark|unicode-.*"
 
+_NUL = Topic("!nul|nul", "No file can carry a NUL: the server cuts the value there.")
+
 # In each table the first topic that matches wins.
 _INVALID_INPUT: Mapping[str, Topic] = {
-    "nul": Topic("!nul|nul", "No file can carry a NUL: the server cuts the value there."),
+    "nul": _NUL,
     "owned names": Topic(
         "!owned", "An owned setting is the daemon's to write, so [shadow] must not name it."
     ),
@@ -84,7 +86,7 @@ _INVALID_INPUT: Mapping[str, Topic] = {
     ),
     "words": Topic(
         r"bool|enum|\.(word|prefix|boolean|upper-case)",
-        "A Boolean or an enum takes only its own words, and a Boolean their unique prefixes.",
+        "An enum takes only its whole words; only a Boolean also takes their unique prefixes.",
     ),
     "grammars": Topic("!.*", "This setting has a check of its own, beyond its type."),
 }
@@ -119,6 +121,7 @@ _CHECKED_VALUES: Mapping[str, Topic] = {
     ),
 }
 _SHADOW: Mapping[str, Topic] = {
+    "nul": _NUL,
     "repeats": Topic("repeated", "Each setting must stand once, whatever its case or old name."),
     "extra settings": Topic(
         "added", "The conf holds only defaults, [shadow] and derived settings."
@@ -167,6 +170,9 @@ _SHADOW: Mapping[str, Topic] = {
         "setting-primary_conninfo", "primary_conninfo is the layout's walsender, if it has one."
     ),
     "standby": Topic("standby", "A real standby must start, replay and show what the conf says."),
+    "declared defaults": Topic(
+        "setting-.*", "The conf holds each default that hello declares, unless [shadow] sets it."
+    ),
     "sub-tables": Topic("sub-table", "A sub-table of [shadow] is a way to write dotted names."),
     "value types": Topic(
         "(boolean|integer|float)-value",
@@ -177,11 +183,16 @@ _SHADOW: Mapping[str, Topic] = {
     ),
 }
 _TEXT: Mapping[str, Topic] = {
+    "refusals": Topic("!half-done", "An edit that is refused must leave every setting as it was."),
+    "nul": _NUL,
     "file mode": Topic("!mode", "A new file in place of the old one must be given its mode."),
     "file owner": Topic("!owner", "A new file in place of the old one must be given its owner."),
     "links": Topic(
         "!link|symbolic-link|linked-main",
-        "The server follows a symbolic link, so a tool must read and write through it.",
+        "The server reads through a symbolic link, and looks for includes beside the link.",
+    ),
+    "second edits": Topic(
+        "second-edit", "What an earlier edit left is part of the files, like any other setting."
     ),
     "quoting": Topic(
         "!unquoted",
@@ -203,12 +214,19 @@ _TEXT: Mapping[str, Topic] = {
         "The equals sign is optional, and blanks and tabs may stand around each part of a line.",
     ),
     "case of names": Topic("name-upper-case", "The server ignores the case of ASCII in a name."),
+    "names of includes": Topic(
+        "path-.*", "An include's argument is quoted like any value, and is a path, not a pattern."
+    ),
     "absolute paths": Topic("absolute-path", "An include may name an absolute path."),
     "include_dir": Topic(
         "file-.*|folder-.*|several-files",
         "include_dir reads the files named *.conf that are not hidden, in the order of bytes.",
     ),
     "repeated includes": Topic("included-twice", "A file may be included twice; that is no loop."),
+    "missing includes": Topic(
+        "missing include-if-exists",
+        "include_if_exists skips a missing file, and the lines after it still count.",
+    ),
     "includes": Topic(
         "include.*",
         "An included file is read where its directive stands, relative to the file that names it.",
@@ -252,6 +270,9 @@ _TEXT: Mapping[str, Topic] = {
     "similar names": Topic(
         "name-custom; name-work_mem name-(work|maintenance_work_mem)",
         "Only the whole name counts, not one that contains it.",
+    ),
+    "double quotes": Topic(
+        "double-quote.*", "A double quote is plain text: it neither quotes a value nor is dropped."
     ),
     "several settings": Topic("several-settings", "Each setting is independent of the others."),
     "typed values": Topic(

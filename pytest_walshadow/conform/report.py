@@ -87,10 +87,12 @@ class ConformanceReport:
         rows = [("input", line) for line in describe(finding.example.case)]
         rows.append(("subject", one_line(fault.subject)))
         rows += [("stderr", line) for line in block(fault.stderr)]
-        by_deed: dict[str, list[str]] = {}
-        for major, deed in sorted(deeds(finding).items()):
-            by_deed.setdefault(deed, []).append(str(major))
-        rows += [(f"PostgreSQL {', '.join(majors)}", deed) for deed, majors in by_deed.items()]
+        by_result: dict[str, list[str]] = {}
+        for major, result in sorted(server_results(finding).items()):
+            by_result.setdefault(result, []).append(str(major))
+        rows += [
+            (f"PostgreSQL {', '.join(majors)}", result) for result, majors in by_result.items()
+        ]
         rows.append(("why", finding.why))
         rows += [("its conf", line) for line in block(fault.conf) if line]
         if finding.input_count > 1:
@@ -115,7 +117,7 @@ def _other_ids(finding: Finding) -> str:
     return f", also as {one_line(', '.join(others))}" if others else ""
 
 
-def deeds(finding: Finding) -> dict[int, str]:
+def server_results(finding: Finding) -> dict[int, str]:
     """What each major did."""
     done = dict.fromkeys(finding.clean_majors, "does not show this finding")
     for major, failure in finding.examples.items():

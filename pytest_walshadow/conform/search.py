@@ -164,13 +164,13 @@ class Search:
             raise SetupError(message) from None
 
     def draw(self, seed: int, count: int) -> list[Case]:
-        """Hypothesis only draws. It would shrink one failure, and not always to the same form."""
+        """Hypothesis does not shrink these: its result would depend on the seed."""
         if self._stopped or not count:
             return []
         return draw_examples(self.role.strategy(), f"{seed} {self.role.name}", count)
 
     def explore(self, cases: Iterable[Case]) -> None:
-        """Keep only what is unlike every failure so far: another seed must not rename those."""
+        """Keep only new kinds of failure, so that a known mistake has one id under any seed."""
         for case, key in self._judged(list(cases), "other inputs"):
             for fault in self._faults[key]:
                 if not self._explanation(case, fault):
@@ -181,7 +181,7 @@ class Search:
         failures = list(self._failures)
         if self._parts and asked == unsupported and not self._supports_another_major():
             fault = Defect(Symptom.UNSUPPORTED, "answered unsupported to every request")
-            failures.append(self._illustration(self.role.plainest(), fault, Cause()))
+            failures.append(self._illustration(self.role.minimal_case(), fault, Cause()))
         return RoleRun(
             self.role.name,
             self.role.major,
@@ -197,7 +197,7 @@ class Search:
     # Asking and judging
 
     def _require_an_answer(self) -> None:
-        case = self.role.plainest()
+        case = self.role.minimal_case()
         if isinstance(self._ask(case), Defect) and isinstance(fault := self._ask(case), Defect):
             self._failures.append(self._illustration(case, fault, Cause()))
             self._stopped = f"{fault.symptom.summary} on the plainest input"
@@ -220,10 +220,10 @@ class Search:
                 yield case, key
 
     def _repeatable_answer(self, case: Case) -> Reply | Defect | None:
-        """No answer counts against an input only if a new process gives none either."""
+        """A crash or hang is blamed on the input only if a new process repeats it."""
         traits = self.role.cause(case).traits if self._unanswered else frozenset()
         expected = {symptom for symptom, known in self._unanswered if known <= traits}
-        answer = self._ask(case, is_hurried=not expected.isdisjoint(_SLOW_SYMPTOMS))
+        answer = self._ask(case, short_timeout=not expected.isdisjoint(_SLOW_SYMPTOMS))
         if not isinstance(answer, Defect):
             return answer
         if answer.symptom not in expected:
@@ -243,11 +243,11 @@ class Search:
         if self._counts[what] >= limit:
             self._stopped = f"{fault.symptom.summary}, {limit} times so far"
 
-    def _ask(self, case: Case, *, is_hurried: bool = False) -> Reply | Defect | None:
+    def _ask(self, case: Case, *, short_timeout: bool = False) -> Reply | Defect | None:
         """None if it is unsupported."""
         subject = self.role.subject
         short = min(subject.timeout, max(1.0, round(_SLOWEST_FACTOR * subject.slowest, 1)))
-        self.role.timeout = short if is_hurried else None
+        self.role.timeout = short if short_timeout else None
         self._counts["asked"] += 1
         try:
             return self.role.ask(case)
@@ -280,14 +280,14 @@ class Search:
         role = copy.copy(self.role)
         for role.major in MAJORS:
             with contextlib.suppress(Unsupported, ProtocolError):
-                role.ask(role.plainest())
+                role.ask(role.minimal_case())
                 return True
         return False
 
     # Explaining
 
     def _explain_all(self, failures: Sequence[Failure]) -> None:
-        if failures:  # what only earlier requests brought about will not show in a new process
+        if failures:  # a restart tells apart the failures that depend on earlier requests
             self.role.subject.stop()
         for number, failure in enumerate(failures, 1):
             self._progress(f"reducing failures, {number} of {len(failures)}")
@@ -329,7 +329,7 @@ class Search:
                 return None
             self._counts["reducing"] += 1
             has_hung = any(symptom in _SLOW_SYMPTOMS for symptom, _ in self._unanswered)
-            answer = self._ask(case, is_hurried=has_hung or fault.symptom in _SLOW_SYMPTOMS)
+            answer = self._ask(case, short_timeout=has_hung or fault.symptom in _SLOW_SYMPTOMS)
             self._faults[key] = self._judge(case, answer)
         return next((each for each in self._faults[key] if each.kind == fault.kind), None)
 

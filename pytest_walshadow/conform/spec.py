@@ -51,14 +51,14 @@ OWNED = (
 OWNED_PREFIXES = ("primary_", "recovery_", "walshadow.")
 NEED_A_UNIT = ("shared_buffers", "max_wal_size", "min_wal_size", "checkpoint_timeout")
 
-# A start weighs these against the floor, which is not known until the conf is written.
+# At its start the server compares these with the floor, which only the layout gives.
 _FLOOR_BOUND = (
     "autovacuum_max_workers",
     "autovacuum_worker_slots",
     "reserved_connections",
     "superuser_reserved_connections",
 )
-# A start weighs these against one another, or against the size of a WAL segment.
+# At its start the server compares these with one another, or with the size of a WAL segment.
 INTERDEPENDENT = (
     *_FLOOR_BOUND,
     *("max_wal_size", "min_wal_size", "log_statement_stats"),
@@ -132,7 +132,7 @@ def depends_on_host(table: Table, server: CachedOracle) -> bool:
 
 
 def harmless_value(name: str, version: int) -> str:
-    """One that leaves the verdict to the name."""
+    """A valid value, so that only the name can be a reason to refuse."""
     setting = guc.catalog(version).find(name)
     return "1" if setting is None or setting.default is None else setting.default
 

@@ -126,11 +126,11 @@ def line_cause(line: Line, catalog: guc.Catalog) -> Cause:
         return Cause(frozenset(features | (set() if line.is_quoted else {"bare"})))
     features |= name_features(line.name, catalog)
     setting = catalog.find(line.name)
+    features |= set() if line.is_quoted else {"bare"}
     if line.value in PLAIN_VALUES or (setting and setting.type != "string"):
         return Cause(frozenset(features))
     value = text_cause(line.value[1:-1] if line.is_quoted else line.value)
-    features |= value.features | (set() if line.is_quoted else {"bare"})
-    return Cause(frozenset(features), value.qualifier)
+    return Cause(frozenset(features | value.features), value.qualifier)
 
 
 def _gap_features(line: Line) -> set[str]:
@@ -146,13 +146,20 @@ def _gap_features(line: Line) -> set[str]:
 
 def is_closed(tree: Tree) -> bool:
     """Whether it has a main file, and nothing in it leads out of its directory."""
-    targets = list(tree)
+    paths = (*map(posixpath.normpath, tree), *_included_paths(tree))
+    return MAIN in tree and not any(re.match(r"/|\.\.(/|$)|.*[\\\0]", path) for path in paths)
+
+
+def _included_paths(tree: Tree) -> Iterator[str]:
     for path, text in tree.items():
         for line in map(Line.split, re.findall(r"(?im)^[ \t\r]*include.*", text)):
             if line.is_directive:
-                targets.append(posixpath.join(posixpath.dirname(path), line.value.strip("'")))
-    tidy = map(posixpath.normpath, targets)
-    return MAIN in tree and not any(re.match(r"/|\.\.(/|$)|.*[\\\0]", path) for path in tidy)
+                name = line.value.strip("'").replace("''", "'")
+                yield posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+
+
+def _exists(target: str, tree: Tree) -> bool:
+    return any(f"{path}/".startswith(f"{target}/") for path in tree)
 
 
 def parts(tree: Tree) -> tuple[str, Tree]:
@@ -250,7 +257,7 @@ def tree_cause(tree: Tree, catalog: guc.Catalog) -> Cause:
         "duplicate": any(count > 1 for count in names.values()),
         "several-settings": len(names) > 1 and not targets,
         "included-twice": any(count > 1 for count in targets.values()),
-        "missing": bool(targets) and len(tree) == 1 and f"'{MAIN}'" not in targets,
+        "missing": not all(_exists(target, tree) for target in _included_paths(tree)),
         "loop": f"'{MAIN}'" in targets,
         "nested": 1 < len(targets) < _DEEP,
         "deep": len(targets) >= _DEEP,
@@ -262,10 +269,14 @@ def tree_cause(tree: Tree, catalog: guc.Catalog) -> Cause:
 
 
 def _path_features(path: str) -> set[str]:
+    # Named as in a value, so that a tool that mishandles # everywhere has one mistake.
+    special = re.sub("[a-z0-9_. -]", "", path.partition("/")[0]).replace("'", "''")
     shapes = {
         "file-hidden": posixpath.basename(path).startswith("."),
         "folder-named-conf": ".conf/" in path,
         "folder-empty": path.endswith("/"),
+        "path-special": bool(special),
         "file-other-suffix": "/" in path and not path.endswith((".conf", "/")),
     }
-    return {name for name, holds in shapes.items() if holds}
+    features = {name for name, holds in shapes.items() if holds}
+    return features | text_cause(special).features if special else features

@@ -28,13 +28,13 @@ from pytest_walshadow.strategies.common import (
 Kind = Literal["known", "custom", "old", "owned", "mixed-case", "unknown", "malformed"]
 
 _PLAIN_WORDS = st.sampled_from(vocabulary.PLAIN_WORDS)
-_LOADED_WORDS = st.sampled_from(vocabulary.LOADED_WORDS)
+_MISLEADING_WORDS = st.sampled_from(vocabulary.MISLEADING_WORDS)
 _WIDE_WORDS = strings_of([*vocabulary.WIDE_LETTERS, "a"], min_size=1)
 _LONG_WORDS = st.sampled_from([31, 64, 300]).map("a".__mul__)
-_IDENTIFIERS = st.one_of(_PLAIN_WORDS, _LOADED_WORDS, _WIDE_WORDS | _LONG_WORDS)
+_IDENTIFIERS = st.one_of(_PLAIN_WORDS, _MISLEADING_WORDS, _WIDE_WORDS | _LONG_WORDS)
 
 PLAIN_CUSTOM_NAMES = joined(_PLAIN_WORDS, st.just("."), _PLAIN_WORDS)
-CUSTOM_NAMES = joined(_PLAIN_WORDS | _LOADED_WORDS | _WIDE_WORDS, st.just("."), _IDENTIFIERS)
+CUSTOM_NAMES = joined(_PLAIN_WORDS | _MISLEADING_WORDS | _WIDE_WORDS, st.just("."), _IDENTIFIERS)
 
 # Templates over a word. None is a name, whatever the word.
 _BAD_DOTS = ("{0}.b.c", "{0}.", ".{0}", "{0}..b", "a.b.c.{0}")

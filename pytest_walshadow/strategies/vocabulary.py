@@ -175,7 +175,7 @@ def mixed_values() -> Iterator[str]:
 
 DIRECTIVES = ("include", "include_if_exists", "include_dir")
 PLAIN_WORDS = _words("a b x z9 _ a_b a1 _0 my_app x_1_")
-LOADED_WORDS = _words(
+MISLEADING_WORDS = _words(
     "app s3 include includer include_dir e1 x0 on primary recovery walshadow2 work_mem port"
 )
 """Words that a careless reader takes for a directive, a number, a Boolean or an owned prefix."""
@@ -192,6 +192,8 @@ INVALID_NAMES = (
     *(f"a{char}a.b" for char in ASCII if not char.isalnum() and char != "_"),
     *(f"a.b{char}b" for char in "$-:/"),
 )
+UNWRITABLE = (("a c", "x"), ("a.c", "x\0x"))
+"""A name and a value of each kind that no file can carry."""
 # U+212A and U+017F turn into ASCII letters under Unicode's rules of case.
 UNKNOWN_NAMES = ("workmem", "wor\u212a_mem", "\u017fsl", "\ufeffwork_mem", "work_mem\xa0")
 TYPICAL_SETTINGS: Mapping[str, str] = {
@@ -473,8 +475,11 @@ DIRECTORY_ENTRIES = (
     *(("a.conf", "b.conf"), ("b.conf", "a.conf"), ("a.conf", "B.conf"), ("9.conf", "10.conf")),
     *(("a.conf", "a-b.conf"), ("a_b.conf", "ab.conf")),
     *((".a.conf",), ("a.txt",), ("a.CONF",), ("a.conf.bak",), ("a.conf/a.conf",), ("a/a.conf",)),
+    *(("aconf",), ("a.b.conf",), ("A b.conf",)),
 )
-"""What include_dir may find: pairs whose order matters, and names that it passes over."""
+"""What include_dir may find: pairs whose order matters, odd names, and names that it skips."""
+FILE_NAMES = ("F", "f#g", "f'g", "f=g", "f[g]", "é")
+"""What an include may name. Each is spoilt by folding, splitting a line, or globbing."""
 
 # Layouts
 
@@ -486,6 +491,11 @@ PATH_PIECES = (
 CONNINFO_PIECES = (" ", "'", "\\", "=", "#", '"', "é", "%", "@", "/", "\n")
 CONNINFO_VALUES = ("'x x'", "'x\\'x'", "x\\\\x", "x\\ x", "''", "'x#x'", "é", "'x\nx'")
 """As they stand in a connection string."""
+CONNINFOS = (
+    "host=a.invalid user=x",
+    "postgresql://x:x%27x@a.invalid:5433/x",
+    "host=a.invalid,b.invalid port=5433 user=x password=x sslmode=require application_name=x",
+)
 LAYOUT_NUMBERS: Mapping[str, tuple[int, ...]] = {
     "port": (5433, 1, 1023, 32767, 32768, 65535),
     "max_connections": (121, 50, 20, 1000, 70_000),

@@ -49,9 +49,9 @@ def entries_of(directory):
     return [p for p in paths if p.name.endswith(".conf") and p.name[0] != "." and p.is_file()]
 
 
-def replacing(*, mode=True, owner=True, link=True):
+def replacing(*, mode=True, owner=True, link=True, status_of=os.stat):
     def save(path, data):
-        path, status = path.resolve() if link else path, path.stat()
+        path, status = path.resolve() if link else path, status_of(path)
         handle, temporary = tempfile.mkstemp(prefix=".", dir=path.parent)
         with open(handle, "wb") as file:
             file.write(data)
@@ -155,6 +155,49 @@ class Editor(Tool):
                 self.save(file, self.finish("\n".join(text)).encode(errors="surrogateescape"))
 
 
+class ManagedBlock(Editor):
+    """It comments out old lines and appends a block, in place of the last one if it forgets."""
+
+    forgets = False
+
+    def edit(self, path, *, set, unset, version):
+        if not all(carried(name, value) for name, value in set.items()):
+            raise Refused("no file can carry it")
+        super().edit(path, set={}, unset=[*unset, *set], version=version)
+        text = self.decode(path.read_bytes())
+        text = text.partition("\n# managed\n")[0] if self.forgets else text
+        block = "".join(f"{name} = {quote(value)}\n" for name, value in set.items())
+        self.save(path, f"{text}\n# managed\n{block}".encode(errors="surrogateescape"))
+
+
+class LineReplacer(Editor):
+    """It replaces the old line's text wherever that stands in the file."""
+
+    def edit(self, path, *, set, unset, version):
+        old = [match for _, _, match in self.walk(path, {}) if match and match["name"] in set]
+        super().edit(path, set=set, unset=unset, version=version)
+        text = self.decode(path.read_bytes())
+        for match in old:
+            text = text.replace(
+                f"{match[0]}\n", self.change(match, quote(set[match["name"]])) + "\n"
+            )
+        self.save(path, text.encode(errors="surrogateescape"))
+
+
+class OneAtATime(Editor):
+    """It has saved the first settings by the time that it refuses one."""
+
+    def edit(self, path, *, set, unset, version):
+        super().edit(path, set={}, unset=unset, version=version)
+        for name, value in set.items():
+            super().edit(path, set={name: value}, unset=[], version=version)
+
+
+def reader_that_includes(alter):
+    """`alter` gets the including file, the directive and its argument, and returns all three."""
+    return Reader(included=lambda *include: Tool().included(*alter(*include)))
+
+
 def bare_if(pattern):
     return Editor(spell=lambda value: value if re.fullmatch(pattern, value) else quote(value))
 
@@ -238,6 +281,19 @@ EDITORS = {
     ),
     "tabs-to-spaces": (Editor(finish=lambda text: text.replace("\t", " ")), "shapes", "blanks"),
     "cuts-long-files": (Editor(finish=lambda text: text[:65536]), "bystanders", "length"),
+    "forgets-its-block": (ManagedBlock(forgets=True), "second edits", "second edits"),
+    "refuses-half-way": (OneAtATime(), "several", "refusals"),
+    "drops-equal-lines": (
+        Editor(finish=lambda text: "\n".join(dict.fromkeys(text.split("\n")))),
+        "shapes",
+        "duplicates",
+    ),
+    "replaces-old-line": (LineReplacer(), "shapes", "similar names"),
+    "mode-of-the-link": (
+        Editor(save=replacing(status_of=os.lstat)),
+        "placings",
+        "file mode, damaged",
+    ),
 }
 READERS = {
     "first-duplicate-wins": (Reader(choose=lambda lines: [*lines][::-1]), "shapes", "duplicates"),
@@ -264,5 +320,15 @@ READERS = {
         Reader(pattern=line_pattern(tail=r";?[ \t\r]*(?:#.*)?")),
         "lines",
         "syntax, accepted",
+    ),
+    "resolves-links": (
+        reader_that_includes(lambda path, *rest: (path.resolve(), *rest)),
+        "placings",
+        "links",
+    ),
+    "folds-file-names": (
+        reader_that_includes(lambda path, directive, name: (path, directive, name.lower())),
+        "shapes",
+        "names of includes",
     ),
 }

@@ -27,6 +27,8 @@ MISTAKES = {
     "owned-in-lower-case-only": "owned names, accepted",
     "no-fsync": "standby settings",
     "legacy-defaults": "defaults",
+    "redacts-password": "conninfo",
+    "owned-as-plain-keys-only": "owned names, accepted",
 }
 
 
@@ -65,6 +67,8 @@ class Daemon:
             )
             if not all(carried(part, text) for part in parts):
                 raise Refused("no file can carry it")
+            if has("owned-as-plain-keys-only") and name not in shadow:
+                known = ""
             if any(re.fullmatch(re.escape(each).replace("\\*", ".*"), known) for each in owned):
                 raise Refused("owned")
             if key(name) in self.rules["validates"] and not has("no-unit-check"):
@@ -98,6 +102,10 @@ class Daemon:
             del derived["fsync"]
         if layout["walsender"]:
             derived["primary_conninfo"] = layout["walsender"]
+            if has("redacts-password"):
+                derived["primary_conninfo"] = layout["walsender"].replace(
+                    "password=x", "password=*"
+                )
         if bridge:
             names = sorted(bridge["databases"]) if has("sorts-databases") else bridge["databases"]
             count = 1 if has("workers-not-times-databases") else len(names)

@@ -4,9 +4,11 @@ import json
 import pytest
 
 from pytest_walshadow.conform.baseline import Baseline, Known
+from pytest_walshadow.conform.search import Search
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.subjects.subject import Subject
 from tests.conform.conftest import ids, quick, released, report
-from tests.conform.file_tools import EDITORS, READERS
+from tests.conform.file_tools import EDITORS, READERS, STRING, Reader, line_pattern
 from tests.conform.materializers import MISTAKES, Daemon
 from tests.conform.test_reports import case, failure, run_of
 from tests.conform.writers import FAULTY, altering
@@ -77,6 +79,16 @@ def test_a_known_mistake_is_known_under_another_seed(examine, name):
     baseline = Baseline().updated([examine(writer, "write", "values", scale=0.5)])
     run = examine(writer, "write", "values", scale=1, seed=7, baseline=baseline)
     assert report(run, baseline=baseline).passed
+
+
+def test_a_known_mistake_is_known_on_a_built_in_setting(oracle):
+    reader = Reader(pattern=line_pattern(value=rf"{STRING}|[^ \t\r#'=+]+"))
+    with Search.open(Subject.in_process(reader), oracle, "read") as search:
+        search.replay([{"files": {"postgresql.conf": "a.b = +1\n"}}])
+        known = ids(search.result())
+        search.explore([{"files": {"postgresql.conf": "work_mem = +100\n"}}])
+        assert known
+        assert ids(search.result()) == known
 
 
 def test_what_only_a_random_input_found_is_tried_in_every_later_run(examine):

@@ -10,7 +10,7 @@ from pytest_walshadow.conform.roles import files
 from pytest_walshadow.subjects import Refused, Unsupported
 from pytest_walshadow.subjects.builtin import Builtin
 from tests.conform.conftest import ids, quick, released
-from tests.conform.file_tools import EDITORS, READERS, Editor, Reader, replacing
+from tests.conform.file_tools import EDITORS, READERS, Editor, ManagedBlock, Reader, replacing
 from tests.conform.materializers import MISTAKES, Daemon
 from tests.support import sampled
 
@@ -34,6 +34,11 @@ def refuse_fractions(name, value):
     return name, value
 
 
+def round_down_to_megabytes(name, value):
+    amount = re.fullmatch(r"([1-9][0-9]*)kB", value)
+    return name, str(int(amount[1]) // 1024) if amount and name == "wal_keep_size" else value
+
+
 CHECKERS = {
     "units-in-any-case": (
         checker(lambda name, value: (name, value.replace("KB", "kB"))),
@@ -50,13 +55,18 @@ CHECKERS = {
         ),
         "check/refused/name-geqo_effort.maximum",
     ),
+    "enum-prefixes": (
+        checker(lambda name, value: (name, "partition" if value == "partitio" else value)),
+        "check/accepted/enum.prefix",
+    ),
+    "one-base-unit": (checker(round_down_to_megabytes), "check/changed/name-wal_keep_size.unit"),
 }
 
 
 @pytest.mark.parametrize("name", sampled(CHECKERS))
 def test_a_checkers_mistake_is_one_finding(examine, name):
     tool, key = CHECKERS[name]
-    [finding] = gather([examine(tool, "check", quick("types|units|settings: g"))])
+    [finding] = gather([examine(tool, "check", quick("types|.*units|settings: [cg]"))])
     assert key in finding.ids
 
 
@@ -95,6 +105,10 @@ def test_editors_that_0_1_0_passed(examine, mistake, parts):
     assert ids(examine(released(f"edit:{mistake}"), "edit", quick(parts)))
 
 
+def test_an_editor_may_only_append(examine):
+    assert not ids(examine(ManagedBlock(save=replacing()), "edit", quick("second edits|placings")))
+
+
 def test_an_editor_may_write_to_the_auto_file(examine):
     def edit(path, *, set, unset, version):
         RIGHT.edit(path, set={}, unset=unset, version=version)
@@ -103,7 +117,7 @@ def test_an_editor_may_write_to_the_auto_file(examine):
     assert not ids(examine(SimpleNamespace(edit=edit), "edit", "additions"))
 
 
-@pytest.mark.skipif(not files.may_give_files_away(), reason="only root can give a file away")
+@pytest.mark.skipif(not files.can_change_owner(), reason="only root can give a file away")
 def test_an_editor_must_keep_a_files_owner(examine):
     assert topics(examine(Editor(save=replacing(owner=False)), "edit", "owners|placings")) == [
         "file owner, damaged"
@@ -140,7 +154,7 @@ def test_reduction_does_not_slip_to_another_mistake(examine):
 @pytest.mark.parametrize(
     ("rules", "claimed", "topic"),
     [
-        ({"defaults": {"jit": "off"}}, {"defaults": {"jit": "on"}}, "setting-jit"),
+        ({"defaults": {"jit": "off"}}, {"defaults": {"jit": "on"}}, "declared defaults"),
         ({"owned": ["fsync"]}, {"owned": ["fsync", "jit_*"]}, "owned names, accepted"),
         ({}, {"validates": ["work_mem"]}, "unchecked values, accepted"),
     ],

@@ -13,7 +13,7 @@ from tests.fuzz.tools import LosesDigits, RightWriter, TakesOneBadNumber
 def run(one_postgres, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for role in search.ROLE_TYPES.values():  # a whole sweep takes seconds
-        monkeypatch.setattr(role, "sweep", lambda self: {"plainest": [self.plainest()]})
+        monkeypatch.setattr(role, "sweep", lambda self: {"plainest": [self.minimal_case()]})
 
     def run(command, tool, *arguments):
         subject = f"--subject={tool.__module__}:{tool.__name__}"

@@ -4,7 +4,7 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ Reply = Mapping[str, Any]
 # No request needs a quarter of this, and the server's time grows with its square.
 _MAX_LINES = 5000
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
-# Cutting an input can bring these about, and with them a mistake that is not the input's own.
+# Features that reduction must not introduce: they could trigger a different mistake.
 _SIDE_EFFECTS_OF_CUTS = re.compile(
     r"(set-)?empty|empty-file|blank-line|missing|loop|no-final-newline|bare|no-settings|set-new"
     r"|nothing-asked|name-(unknown|empty-part|digit-first)|duplicate|no-equals"
@@ -52,7 +52,7 @@ class Role(ABC):
         """What could not be judged here."""
 
     @abstractmethod
-    def plainest(self) -> Case:
+    def minimal_case(self) -> Case:
         """A valid input with nothing awkward in it."""
 
     @abstractmethod
@@ -89,7 +89,7 @@ class Role(ABC):
 
     @abstractmethod
     def simpler(self, case: Case) -> Iterable[Case]:
-        """Steps towards the one input that stands for a cause, the boldest first."""
+        """Simpler inputs to try when reducing this one, the largest cuts first."""
 
     @abstractmethod
     def cause(self, case: Case) -> Cause:
@@ -146,6 +146,12 @@ class Role(ABC):
             return {}
         counts = Counter(self.catalog.key(name) for name, _ in found.entries)
         return {name: count for name, count in counts.items() if count > 1}
+
+
+def among_valid(name: str, value: Any) -> Iterator[dict[str, Any]]:
+    """One entry first, last and between two valid ones: a tool must check every entry."""
+    yield from ({name: value, "z.z": "z"}, {"a.b": "z", name: value})
+    yield {"a.b": "z", name: value, "z.z": "z"}
 
 
 def require_modest(conf: str) -> None:

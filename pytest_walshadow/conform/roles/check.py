@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.cases import load_cases
-from pytest_walshadow.conform.cached_oracle import lasting_settings
+from pytest_walshadow.conform.cached_oracle import STAND_INS, settings_of_every_minor
 from pytest_walshadow.conform.causes import (
     PLAIN,
     PLAIN_NAME,
@@ -66,7 +66,7 @@ _UNCHECKED = {
 class Check(Role):
     name = "check"
 
-    def plainest(self) -> Case:
+    def minimal_case(self) -> Case:
         return _case(TYPICAL["bool"], "on")
 
     def sweep(self) -> Sweep:
@@ -79,7 +79,7 @@ class Check(Role):
         )
         return {
             "types": [
-                self.plainest(),
+                self.minimal_case(),
                 *(
                     _case(name, v)
                     for kind, name in TYPICAL.items()
@@ -96,6 +96,7 @@ class Check(Role):
                 ),
                 *(case for product in PRODUCTS for case in product.pairs()),
             ],
+            "base units": list(self._each_base_unit()),
             "names": [
                 *(_case(name, PLAIN) for name in custom),
                 *(_case(name, "64MB") for name in misspelt),
@@ -103,13 +104,20 @@ class Check(Role):
             **by_initial("settings", self._each_setting()),
         }
 
+    def _each_base_unit(self) -> Iterator[Case]:
+        """Every conversion from one unit to another, also of amounts that must be rounded."""
+        for name in (name for (_, unit), name in STAND_INS.items() if unit):
+            units = vocabulary.UNITS[spellings.family_of(self._setting(name))]
+            for amount, unit in itertools.product(("3", "1900", "1.5", "0", "-1"), units):
+                yield _case(name, amount + unit)
+
     def _each_setting(self) -> Iterator[tuple[str, Case]]:
-        """With its edges; or, if only other majors have it, with a value that they take."""
-        for name in (*lasting_settings(self.major), *self.catalog.old_names):
+        """Each setting at its limits, and each that only other majors have at its default."""
+        for name in (*settings_of_every_minor(self.major), *self.catalog.old_names):
             values = (*spellings.of_setting(self._setting(name)), *spellings.of_grammar(name))
             yield from ((name, _case(name, value)) for value in values)
         for major in DEFAULT_MAJORS:
-            for name, setting in lasting_settings(major).items():
+            for name, setting in settings_of_every_minor(major).items():
                 if not self.catalog.find(name):
                     yield name, _case(name, setting.default or PLAIN)
 

@@ -1,7 +1,6 @@
 """edit: afterwards the named settings take effect, and nothing else has changed."""
 
 import itertools
-import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from pytest_walshadow.conform.roles import files
 from pytest_walshadow.conform.roles.base import (
     Reply,
     Role,
+    among_valid,
     blame_quoting,
     is_utf8,
     refusal,
@@ -30,6 +30,12 @@ from pytest_walshadow.conform.tree_causes import MAIN, PLAIN_TREE, Tree
 from pytest_walshadow.strategies import vocabulary
 
 _NEW = "z"
+# For each attribute of a file, what losing it means to the server.
+_AFTER_LOSS = {
+    "link": "no longer reads its target",
+    "mode": "needs to read it as before",
+    "owner": "needs to read it as before",
+}
 _BUILT_IN = (
     ("work_mem = 5MB\n", "work_mem"),
     ("WORK_MEM = 5MB\n", "work_mem"),
@@ -80,7 +86,7 @@ PRODUCT = Product(
         ],
         "placing": [
             *(None, "mode-600", "mode-640", "mode-664"),
-            *("linked-main", "symbolic-link", "absolute-path"),
+            *(*files.LINK_PLACINGS, "absolute-path"),
         ],
     },
     _change,
@@ -125,6 +131,9 @@ def _several() -> Iterator[Case]:
     yield from (_case(both, {}), _case(both, {}, ["a.b", "a.c"]), _case(both, {}, ["A.B"]))
     yield from (_case(tree, {"a.b": _NEW, "a.c": _NEW}) for tree in (both, {MAIN: ""}))
     yield _case(both, {"a.c": _NEW}, ["a.b"])
+    for entry in vocabulary.UNWRITABLE:  # a refusal must change nothing
+        yield from (_case(both, table) for table in among_valid(*entry))
+        yield _case(both, dict([entry]), [PLAIN_NAME])
     three = {MAIN: "a.b = 'xxxxxx'\na.c = 'y'\na.d = 'w'\n"}
     split = {MAIN: "a.b = 'x'\ninclude 'f'\n", "f": "a.c = 'y'\na.d = 'w'"}
     for tree in (three, split):
@@ -144,8 +153,17 @@ def _bystanders() -> Iterator[Case]:
     yield _case({MAIN: text + PLAIN_TREE[MAIN]}, {PLAIN_NAME: _NEW})
 
 
+def _second_edits() -> Iterator[Case]:
+    """A tool also meets what it left behind: its own block, include, comments or backup."""
+    earlier = [{"set": {name: "w"}, "unset": []} for name in (PLAIN_NAME, "a.e", "a.f")]
+    earlier.append({"set": {}, "unset": [PLAIN_NAME]})
+    for tree, first in itertools.product((PLAIN_TREE, *files.plain_includes()), earlier):
+        for case in (*_each_action(tree), _case(tree, {}, ["a.e"])):
+            yield {**case, "earlier": first}
+
+
 def _placed(*placings: str | None) -> list[Case]:
-    trees = (PLAIN_TREE, *files.plain_includes())
+    trees = (PLAIN_TREE, *files.plain_includes(), files.nested_include())
     return [
         case
         for placing, tree in itertools.product(placings, trees)
@@ -157,7 +175,7 @@ class Edit(Role):
     name = "edit"
     examples = 25
 
-    def plainest(self) -> Case:
+    def minimal_case(self) -> Case:
         return _PLAIN
 
     def sweep(self) -> Sweep:
@@ -180,10 +198,11 @@ class Edit(Role):
             ],
             "several": list(_several()),
             "placings": _placed(*PRODUCT.dimensions["placing"]),
+            "second edits": list(_second_edits()),
             "bystanders": list(_bystanders()),
             "pairs": [*PRODUCT.singles(), *PRODUCT.pairs()],
         }
-        if files.may_give_files_away():
+        if files.can_change_owner():
             return sweep | {"owners": _placed("other-owner")}
         self.notes.append("whether an edit keeps a file's owner is judged only in a run as root")
         return sweep
@@ -214,47 +233,53 @@ class Edit(Role):
             and is_utf8(*values, *values.values(), *unset)
             and not self.server.why_unwritable([(name, "") for name in unset])
             and not self._parse(case["files"]).problem
-            and (case.get("placing") != "other-owner" or files.may_give_files_away())
+            and (case.get("placing") != "other-owner" or files.can_change_owner())
         )
 
     def look_ahead(self, answers: Sequence[tuple[Case, Reply]]) -> None:
         self.server.parse_ahead(reply["files"].get(MAIN, "") for _, reply in answers)
 
     def ask(self, case: Case) -> Reply:
-        """The reply gains the files as the subject left them, and what they lost."""
+        """The reply gains the files before and after the edit, and the attributes they lost."""
         tree, placing = case["files"], case.get("placing")
         with files.on_disk(tree, self.directory, placing) as directory:
             paths = {name: directory / name for name in tree if placing}
+            if earlier := case.get("earlier"):
+                self.request(path=str(directory / MAIN), set=earlier["set"], unset=earlier["unset"])
+                tree = files.from_disk(directory)
             before = _attributes(paths, placing or "")
             reply = self.request(path=str(directory / MAIN), set=case["set"], unset=case["unset"])
             after, now = files.from_disk(directory), _attributes(paths, placing or "")
         require_modest("\n".join(after.values()))
         if "refused" in reply:
             reply["refused"] = reply["refused"].replace(f"{directory}/", "")
-        losses = [f"left {name} {now[name]}" for name in now if now[name] != before[name]]
-        return {**reply, "files": after, "losses": losses}
+        losses = {key: state for key, state in now.items() if state != before.get(key, state)}
+        return {**reply, "before": tree, "files": after, "losses": losses}
 
     def judge(self, case: Case, reply: Reply) -> Iterator[Defect]:
         if fault := self._fault_in_values(case, reply):
             yield fault
-        if reply["losses"]:
-            reason = {"mode": "mode", "other": "owner"}.get(case["placing"].split("-")[0], "link")
-            server = (
-                "needs to read it as before" if reason != "link" else "no longer reads its target"
-            )
-            yield Defect(Symptom.DAMAGED, ", ".join(reply["losses"]), server, reason=reason)
+        for reason, server in _AFTER_LOSS.items():
+            lost = reply["losses"].items()
+            if left := [f"left {name} {state}" for (name, what), state in lost if what == reason]:
+                yield Defect(Symptom.DAMAGED, ", ".join(left), server, reason, reason)
 
     def _fault_in_values(self, case: Case, reply: Reply) -> Defect | None:
-        before, pairs = self._parse(case["files"]), list(case["set"].items())
+        tree, pairs = reply["before"], list(case["set"].items())
+        if MAIN not in tree or (before := self._parse(tree)).problem:
+            return None  # the earlier edit broke the files, which other inputs show
         reason = self.server.why_unwritable(pairs)
         if "refused" in reply:
             is_valid = not reason and all(map(self.server.starts_anywhere, (before.entries, pairs)))
             if is_valid:
                 return refusal(reply, summary(before))
-            return self._difference(case["files"], reply["files"], before.values)
+            fault = self._difference(tree, reply["files"], before.values)
+            if fault is None:
+                return None
+            return fault._replace(subject=f"refused it, but {fault.subject}", reason="half-done")
         removed = set(map(self.catalog.key, [*case["unset"], *case["set"]]))
         kept = {name: text for name, text in before.values.items() if name not in removed}
-        fault = self._difference(case["files"], reply["files"], {**kept, **case["set"]})
+        fault = self._difference(tree, reply["files"], {**kept, **case["set"]})
         if fault and reason:
             return unwritable(reason, fault.subject, fault.outcome)
         # With an invalid file or value, a tool that does not validate may do as it likes.
@@ -280,7 +305,7 @@ class Edit(Role):
         now = self._parse(after)
         if fault := self.compare(wanted, now, left):
             return fault
-        # An overridden line is still checked, unless the winner spells the name just as it does.
+        # The server checks an overridden line too, unless the later name has the same case.
         if changed and self.repeated(now) and (problem := self.server.first_problem(now.entries)):
             return Defect(Symptom.NO_START, left, f"will not start: {problem.message}")
         return None
@@ -289,13 +314,13 @@ class Edit(Role):
         if case == _PLAIN:
             return
         yield _PLAIN
-        if placing := case.get("placing"):
+        if extras := {key: case[key] for key in ("placing", "earlier") if key in case}:
             yield _case(case["files"], case["set"], case["unset"])
-            yield {**_PLAIN, "placing": placing}
-        for other in self._simpler_unplaced(case["files"], case["set"], case["unset"]):
-            yield {**other, "placing": placing} if placing else other
+            yield {**_PLAIN, **extras}
+        for other in self._simpler_requests(case["files"], case["set"], case["unset"]):
+            yield {**other, **extras}
 
-    def _simpler_unplaced(self, tree: Tree, values: Table, unset: Sequence[str]) -> Iterator[Case]:
+    def _simpler_requests(self, tree: Tree, values: Table, unset: Sequence[str]) -> Iterator[Case]:
         yield _case(tree, dict.fromkeys(values, _NEW), unset)
         yield _case(PLAIN_TREE, values, unset)
         if unset:
@@ -334,6 +359,8 @@ class Edit(Role):
         }
         for name in case["unset"]:
             features |= {"unset", *causes.name_features(name, self.catalog)}
+        if "earlier" in case:
+            features |= {"second-edit"}
         present = {self.catalog.key(line.name) for line in tree_causes.lines_of(case["files"])}
         if not features and not present & set(values):
             features = frozenset({"set-new" if values else "nothing-asked"})
@@ -342,15 +369,18 @@ class Edit(Role):
         return Cause(features, asked.qualifier or in_file.qualifier)
 
 
-def _attributes(paths: Mapping[str, Path], placing: str) -> dict[str, str]:
-    """Of each file that is there, the attribute that the placing is about."""
-
-    def attribute(path: Path) -> str:
-        status = os.stat(path)
-        if placing.startswith("mode-"):
-            return f"with mode {stat.S_IMODE(status.st_mode):04o}"
+def _attributes(paths: Mapping[str, Path], placing: str) -> dict[tuple[str, str], str]:
+    """By file and attribute, the state of those that the placing is about."""
+    found = {}
+    for name, path in paths.items():
+        if not path.exists():
+            continue
+        status = path.stat()
+        if placing in files.LINK_PLACINGS:
+            is_link = path.is_symlink()
+            found[name, "link"] = "as a link" if is_link else "as a file in place of the link"
+        if placing.startswith("mode-") or path.is_symlink():
+            found[name, "mode"] = f"with mode {stat.S_IMODE(status.st_mode):04o}"
         if placing == "other-owner":
-            return f"with owner {status.st_uid} and group {status.st_gid}"
-        return "as a symbolic link" if path.is_symlink() else "as a file in place of the link"
-
-    return {name: attribute(path) for name, path in paths.items() if path.exists()}
+            found[name, "owner"] = f"with owner {status.st_uid} and group {status.st_gid}"
+    return found

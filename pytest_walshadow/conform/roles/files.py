@@ -15,8 +15,10 @@ from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.strategies import vocabulary
 
 AUTO_FILE = "postgresql.auto.conf"
+LINK_PLACINGS = ("linked-main", "symbolic-link")
 _NUMBERS = itertools.count()
-_NOBODY = 65534
+# They differ, so that a tool cannot pass by taking one for the other.
+_OTHER_USER, _OTHER_GROUP = 65534, 65533
 _DIRECTIVES = (
     ("include", "f", "f"),
     ("include_if_exists", "f", "f"),
@@ -83,6 +85,9 @@ def shapes() -> Iterator[Tree]:
         texts += [f"{first} = 'x'\n{second} = {value}\n" for value in ("'x'", "'y'")]
     texts += ["A.B = 'x'\n", _X + "a.c = 'x'\n" + _Y, _X + _Y + _X]
     texts += [f"{name} = 'y'\n{_X}" for name in ("a.bb", "aa.b", "a_b.b", *vocabulary.VALID_NAMES)]
+    # A tool that replaces text, and not a line, finds these too.
+    texts += [f"a{_X}{_X}", f"{_X}a{_X}", "a.c = 'a.b = 1'\na.b = 1\n", "a.c = 'x'\n" + _X]
+    texts.append(f"{_X}a.c = 'x'\na.c = 'y'\na.c = 'x'\n")
     others = ("'x#x'", "'x\rx'", "'x\fx'", "'\udce9'", "010", "'x\tx'", "'x  x'")
     texts += [f"a.c = {value}\n{_X}" for value in (*vocabulary.TOKEN_CLASSES.values(), *others)]
     yield from ({MAIN: text} for text in texts)
@@ -92,6 +97,10 @@ def shapes() -> Iterator[Tree]:
 def plain_includes() -> Iterator[Tree]:
     for directive, target, path in _DIRECTIVES:
         yield {MAIN: f"{directive} '{target}'\n", path: _X}
+
+
+def nested_include() -> Tree:
+    return {MAIN: "include 'f'\n", "f": "include 'g'\n", "g": _X}
 
 
 def _includes() -> Iterator[Tree]:
@@ -104,12 +113,21 @@ def _includes() -> Iterator[Tree]:
             yield from ({MAIN: main, path: text} for text in (_Y, f"#{_Y}", _Y[:-1], "", "a.b\n"))
         yield {MAIN: f"{line}a.c = 'x'\n", path: "a.c = 'y'\n"}
         yield {MAIN: f"a.c = 'x'\n{line}", path: "a.c = 'y'\n"}
-        yield from ({MAIN: _X + line}, {MAIN: f"{directive} ''\n"})
+        yield from ({MAIN: _X + line}, {MAIN: line + _X}, {MAIN: f"{directive} ''\n"})
+        yield {MAIN: "include 'e/g'\n", "e/g": line, f"e/{path}": _X, path: _Y}
+        yield {MAIN: f"{directive} './{target}'\n", path: _X}
+        for name in vocabulary.FILE_NAMES:
+            yield {MAIN: f"{directive} {vocabulary.quoted(name)}\n", name + path[1:]: _X}
         yield {MAIN: "include 'g'\n", "g": line * 2, path: _Y}
     for entries in vocabulary.DIRECTORY_ENTRIES:
         files = {f"d/{name}": text for name, text in zip(entries, (_X, _Y), strict=False)}
         yield {MAIN: "include_dir 'd'\n", **files}
     yield {MAIN: f"{_X}include_dir 'd'\n", "d/": ""}
+    yield {MAIN: f"include_dir 'd'\n{_X}", "d/": ""}
+    # Each file overrides the one before, so no order that a file system lists is right by luck.
+    chained = {f"d/{n}.conf": f"a.b{n} = 'x'\na.b{n + 1} = 'y'\n" for n in range(10)}
+    yield {MAIN: "include_dir 'd'\n", **chained}
+    yield {MAIN: "include_dir 'd/'\n", "d/f.conf": _X}
     yield {MAIN: "include 'd/f.conf'\n", "d/f.conf": "include 'g'\n", "d/g": _X, "g": _Y}
     yield {MAIN: "include 'd/f.conf'\n", "d/f.conf": "include '../g'\n", "g": _Y}
     yield {MAIN: "include 'f g'\n", "f g": _X}
@@ -124,14 +142,14 @@ def without_auto_file(tree: Tree) -> Tree:
     return {path: text for path, text in tree.items() if path != AUTO_FILE}
 
 
-def may_give_files_away() -> bool:
-    """Root may, unless its user namespace lacks the other account."""
+def can_change_owner() -> bool:
+    """Root can, unless its user namespace lacks the other account."""
     with tempfile.TemporaryFile() as file:
         try:
-            os.fchown(file.fileno(), _NOBODY, _NOBODY)
+            os.fchown(file.fileno(), _OTHER_USER, _OTHER_GROUP)
         except OSError:
             return False
-    return os.geteuid() != _NOBODY
+    return os.geteuid() != _OTHER_USER
 
 
 @contextlib.contextmanager
@@ -157,12 +175,16 @@ def _place(path: Path, text: str, placing: str, *, is_main: bool) -> None:
     if placing == "absolute-path":
         text = "\n".join(_absolute(Line.split(line), path.parent) for line in text.split("\n"))
     elif placing == ("linked-main" if is_main else "symbolic-link"):
-        path.symlink_to(f".{path.name}")  # include_dir passes over the target's name
+        # In another directory, since the server looks for includes beside the link.
+        path.with_name(".linked").mkdir(exist_ok=True)
+        path.symlink_to(f".linked/{path.name}")
     path.write_bytes(encode(text))
-    if placing.startswith("mode-"):
+    if placing in LINK_PLACINGS:
+        path.chmod(0o644)  # whatever the umask
+    elif placing.startswith("mode-"):
         path.chmod(int(placing.removeprefix("mode-"), 8))
-    elif placing == "other-owner" and may_give_files_away():
-        os.chown(path, _NOBODY, _NOBODY)
+    elif placing == "other-owner" and can_change_owner():
+        os.chown(path, _OTHER_USER, _OTHER_GROUP)
 
 
 def _absolute(line: Line, directory: Path) -> str:

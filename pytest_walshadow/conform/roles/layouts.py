@@ -48,7 +48,7 @@ _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./]{1,64}")
 DIMENSIONS: Mapping[str, list[Any]] = {
     "databases": [["x"], *map(list, vocabulary.DATABASE_LISTS)],
     **{name: [_PLAIN_FIELDS[name], *ns] for name, ns in vocabulary.LAYOUT_NUMBERS.items()},
-    "walsender": [None, _FRAMES["walsender"] + PLAIN, "postgresql://x:x%27x@a.invalid:5433/x"],
+    "walsender": [None, *vocabulary.CONNINFOS],
     "library_dir": [None, _FRAMES["library_dir"] + PLAIN],
 }
 """The classes of each field that no materializer may refuse."""
@@ -112,7 +112,7 @@ def simpler_layouts(overrides: Overrides) -> Iterator[Overrides]:
 
 
 def layout_features(overrides: Overrides) -> set[str]:
-    features = {field.replace("_", "-") for field in _causes(overrides)}
+    features = {field.replace("_", "-") for field in _fields_to_name(overrides)}
     for field, value in overrides.items():
         if field in _FRAMES:
             features |= text_cause(value.removeprefix(_FRAMES[field])).features
@@ -121,7 +121,7 @@ def layout_features(overrides: Overrides) -> set[str]:
     return features
 
 
-def _causes(overrides: Overrides) -> set[str]:
+def _fields_to_name(overrides: Overrides) -> set[str]:
     """If a field of the bridge matters, the bridge itself need not be named."""
     return set(overrides) - ({"bridge"} if overrides.keys() & _BRIDGE.keys() else set())
 

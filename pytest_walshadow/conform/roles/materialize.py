@@ -5,7 +5,7 @@ The protocol names no policy, so a table that only `strict` refuses may be refus
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from pytest_walshadow import strategies
 from pytest_walshadow.conform import causes, spec
-from pytest_walshadow.conform.cached_oracle import Parse, lasting_settings
+from pytest_walshadow.conform.cached_oracle import Parse, settings_of_every_minor
 from pytest_walshadow.conform.causes import PLAIN, PLAIN_NAME, TYPICAL
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
@@ -21,6 +21,7 @@ from pytest_walshadow.conform.roles import layouts, spellings, standby
 from pytest_walshadow.conform.roles.base import (
     Reply,
     Role,
+    among_valid,
     assignment,
     blame_quoting,
     is_utf8,
@@ -51,10 +52,13 @@ _ENTRIES: tuple[spec.Table, ...] = (
     *({name: PLAIN} for name in ("é.b", "A.b", "primary.b", "walshadow2.b", "includer.b", "a1.b2")),
     *({name: PLAIN} for name in (*vocabulary.INVALID_NAMES[:22], "unknown")),
     *({"a": {"b": PLAIN}}, {"a": {"b": {"c": PLAIN}}}, {"a": {"b": PLAIN}, "a.b": PLAIN}),
+    *({"a": {"b": value}} for value in (True, 7, 1.5, "x'x", ["x"])),
+    *({"a": {"b": "x", "c": "y"}, "c": {"b": "z"}}, {"a": {"b": "x"}, "a.c": "y"}, {"a": {}}),
     *({"sort_mem": "8MB"}, {"sort_mem": "8MB", "work_mem": "9MB"}, {"a.b": "x", "A.b": "y"}),
     *({"WAL_RECYCLE": "off"}, {"shared_buffers": 4096}, {"max_wal_size": "16MB"}),
     *({"a.b": "x", "a.bb": "y", "a.port": "z"}, {"a.b": "port = 1"}, {"a.shared_buffers": "x"}),
 )
+_REFUSABLE = (*vocabulary.UNWRITABLE, ("fsync", "on"), ("shared_buffers", "4gb"), ("a.c", ["x"]))
 _OWNED_EXAMPLES = ("primary_conninfo", "primary_slot_name", "recovery_min_apply_delay")
 _OWNED = (*spec.OWNED, *spec.RECOVERY, *_OWNED_EXAMPLES, "walshadow.x", "FSYNC", "Walshadow.x")
 _KINDS: dict[type, str] = {
@@ -103,7 +107,7 @@ class Materialize(Role):
     def rules(self) -> spec.Rules:
         return spec.Rules(**self.subject.rules)
 
-    def plainest(self) -> Case:
+    def minimal_case(self) -> Case:
         return _case({})
 
     def sweep(self) -> Sweep:
@@ -114,11 +118,12 @@ class Materialize(Role):
         return {
             "shapes": [_case({}, layout) for layout in layouts.shapes()],
             "entries": [_case(table) for table in _ENTRIES],
+            "among others": [_case(table) for each in _REFUSABLE for table in among_valid(*each)],
             "texts": [_case({PLAIN_NAME: text}) for text in texts],
             "layouts": PRODUCT.singles(),
             "paths": [_case({}, layout) for layout in layouts.awkward_texts()],
-            "owned": [self._harmless(name) for name in _OWNED],
-            "declared": [self._harmless(name) for name in self._declared_names()],
+            "owned": list(self._each_spelling(_OWNED)),
+            "declared": list(self._each_spelling(self._declared_names())),
             **{f"values: {name}": list(self._values_of(name)) for name in self._claimed()},
             **by_initial("settings", self._each_setting()),
             "overrides": [_case(overrides, layout) for layout in layouts.shapes()],
@@ -129,6 +134,14 @@ class Materialize(Role):
 
     def _harmless(self, name: str) -> Case:
         return _case({name: spec.harmless_value(name, self.major)})
+
+    def _each_spelling(self, names: Iterable[str]) -> Iterator[Case]:
+        """A dotted name is also sent as a sub-table."""
+        for name in names:
+            yield self._harmless(name)
+            prefix, dot, rest = name.partition(".")
+            if dot:
+                yield _case({prefix: {rest: spec.harmless_value(name, self.major)}})
 
     def _unowned(self, table: spec.Table) -> spec.Table:
         return {name: table[name] for name in table if not self.rules.owns(name, self.catalog)}
@@ -142,7 +155,9 @@ class Materialize(Role):
         if self.rules.validates is None:
             return [*spec.NEED_A_UNIT, *(TYPICAL[kind] for kind in ("bool", "enum", "integer"))]
         return [
-            name for name in lasting_settings(self.major) if self.rules.checks(name, self.catalog)
+            name
+            for name in settings_of_every_minor(self.major)
+            if self.rules.checks(name, self.catalog)
         ]
 
     def _values_of(self, name: str) -> Iterator[Case]:
@@ -157,7 +172,7 @@ class Materialize(Role):
         return (_case({name: value}) for value in (*texts, "", True, 300, 1.5))
 
     def _each_setting(self) -> Iterator[tuple[str, Case]]:
-        for name, setting in lasting_settings(self.major).items():
+        for name, setting in settings_of_every_minor(self.major).items():
             yield name, self._harmless(name)
             if setting.type != "string" and setting.context != "internal":
                 yield name, _case({name: spellings.NONSENSE})
@@ -252,8 +267,10 @@ class Materialize(Role):
         if problem := self.server.first_problem(claimed):
             return spec.Objection(problem.code, f"will not start: {problem.message}")
         # Rules between settings are held against a tool that claims to check everything.
-        is_weighed = any(self.catalog.key(name) in spec.INTERDEPENDENT for name, _ in claimed)
-        if is_weighed and self.rules.validates is None:
+        is_interdependent = any(
+            self.catalog.key(name) in spec.INTERDEPENDENT for name, _ in claimed
+        )
+        if is_interdependent and self.rules.validates is None:
             for problem in spec.ask_server(dict(claimed), layout["floor"], self.server).problems:
                 return spec.Objection("conflict", f"will not start: {problem.message}")
         return None

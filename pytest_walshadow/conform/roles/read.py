@@ -59,11 +59,12 @@ class Read(Role):
     name = "read"
     examples = 40
 
-    def plainest(self) -> Case:
+    def minimal_case(self) -> Case:
         return {"files": PLAIN_TREE}
 
     def sweep(self) -> Sweep:
-        placed = itertools.product(("absolute-path", "symbolic-link"), files.plain_includes())
+        trees = (*files.plain_includes(), files.nested_include())
+        placed = itertools.product(("absolute-path", *files.LINK_PLACINGS), trees)
         return {
             "shapes": [{"files": tree} for tree in files.shapes()],
             "lines": [{"files": {MAIN: f"{line}\n"}} for line in _lines()],
@@ -135,7 +136,7 @@ class Read(Role):
 
     def simpler(self, case: Case) -> Iterator[Case]:
         tree = case["files"]
-        yield self.plainest()
+        yield self.minimal_case()
         if "placing" in case:
             yield from ({"files": tree}, {**case, "files": next(files.plain_includes())})
         elif tree != PLAIN_TREE and case != _GARBAGE:

@@ -116,6 +116,8 @@ def of_setting(setting: guc.Setting) -> dict[str, str]:
         members = filter(None, (setting.default, *setting.values))
         member = min(members, key=_WORDS.__contains__)
         edges.setdefault(member.swapcase(), "member-case")
+        if member not in _WORDS:
+            edges.setdefault(member[:-1], "prefix")
     if setting.type in ("enum", "string") or setting.name in TYPICAL.values():
         edges.setdefault(NONSENSE, "nonsense")
     if setting.type == "string":

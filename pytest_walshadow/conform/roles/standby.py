@@ -39,7 +39,7 @@ class StandbyRun(NamedTuple):
     """For each name in the conf, the file's text and the running value."""
 
 
-class _Withheld(Exception):
+class _NoSafeConf(Exception):
     """There is no conf that is safe to start with."""
 
 
@@ -48,11 +48,11 @@ def run(server: CachedOracle, conf_for: Callable[[LayoutJson], str | None]) -> S
 
     def materializer(_table: object, layout: Layout) -> str:
         if (conf := conf_for(layout.to_json())) is None:
-            raise _Withheld
+            raise _NoSafeConf
         return conf
 
     factory = server.oracle.factory
-    with start_source(factory) as source, contextlib.suppress(_Withheld):
+    with start_source(factory) as source, contextlib.suppress(_NoSafeConf):
         settings = shadow_settings(factory)
         source.sql("create table replayed as select 1 as n")
         try:

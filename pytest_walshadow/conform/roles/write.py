@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 from pytest_walshadow import strategies
 from pytest_walshadow.cases import load_cases
 from pytest_walshadow.conform import causes
-from pytest_walshadow.conform.cached_oracle import lasting_settings
+from pytest_walshadow.conform.cached_oracle import settings_of_every_minor
 from pytest_walshadow.conform.causes import PLAIN, PLAIN_NAME, TYPICAL
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
 from pytest_walshadow.conform.roles.base import (
     Reply,
     Role,
+    among_valid,
     blame_quoting,
     is_utf8,
     refusal,
@@ -36,6 +37,7 @@ _SEVERAL = (
     {"a." + "b" * 70: "x", "a." + "b" * 71: "y"},
     {"work_mem": "8MB", "maintenance_work_mem": "8MB", "a.work_mem": "x", "enable_sort": "off"},
     *({f"a.b{number}": f"x{number}" for number in range(count)} for count in (3, 12, 70, 1100)),
+    *(table for entry in vocabulary.UNWRITABLE for table in among_valid(*entry)),
 )
 
 
@@ -62,7 +64,7 @@ PRODUCT = Product(
 class Write(Role):
     name = "write"
 
-    def plainest(self) -> Case:
+    def minimal_case(self) -> Case:
         return _case(PLAIN_NAME, PLAIN)
 
     def sweep(self) -> Sweep:
@@ -86,7 +88,7 @@ class Write(Role):
         }
 
     def _each_setting(self) -> Iterator[tuple[str, Case]]:
-        for setting in lasting_settings(self.major).values():
+        for setting in settings_of_every_minor(self.major).values():
             values = [setting.default, *(_ANY_STRING if setting.type == "string" else ())]
             for value in values if setting.context != "internal" else ():
                 if value is not None:
@@ -132,7 +134,7 @@ class Write(Role):
             yield blame_quoting(fault, pairs, conf)
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        yield self.plainest()
+        yield self.minimal_case()
         for table in causes.simpler_tables(case["settings"], self.catalog):
             yield {"settings": table}
 
