@@ -52,6 +52,10 @@ _INVALID_INPUT: Mapping[str, Topic] = {
         "!malformed-name|name-(dots|empty-part|digit-first|punctuation)",
         "A name is one identifier, or two joined by a dot; anything else is a syntax error.",
     ),
+    "separators": Topic(
+        "!syntax quote-twice semicolon|comma",
+        "Outside quotes, a semicolon or a comma is a syntax error, even at the end of a line.",
+    ),
     "open strings": Topic(
         "!syntax (quote|backslash|newline)(-twice)?",
         "A quoted value ends at its first lone quote, on the same line; \\' does not end it.",

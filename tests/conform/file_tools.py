@@ -319,7 +319,7 @@ READERS = {
     "semicolons": (
         Reader(pattern=line_pattern(tail=r";?[ \t\r]*(?:#.*)?")),
         "lines",
-        "syntax, accepted",
+        "separators, accepted",
     ),
     "resolves-links": (
         reader_that_includes(lambda path, *rest: (path.resolve(), *rest)),
