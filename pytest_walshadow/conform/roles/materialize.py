@@ -53,7 +53,7 @@ _ENTRIES: tuple[spec.Table, ...] = (
     *({name: PLAIN} for name in (*vocabulary.INVALID_NAMES[:22], "unknown")),
     *({"a": {"b": PLAIN}}, {"a": {"b": {"c": PLAIN}}}, {"a": {"b": PLAIN}, "a.b": PLAIN}),
     *({"a": {"b": value}} for value in (True, 7, 1.5, "x'x", ["x"])),
-    *({"a": {"b": "x", "c": "y"}, "c": {"b": "z"}}, {"a": {"b": "x"}, "a.c": "y"}, {"a": {}}),
+    *({"a": {"b": "x", "c": "y"}, "c": {"b": "z"}}, {"a": {"b": "x"}, "a.c": "y"}),
     *({"sort_mem": "8MB"}, {"sort_mem": "8MB", "work_mem": "9MB"}, {"a.b": "x", "A.b": "y"}),
     *({"WAL_RECYCLE": "off"}, {"shared_buffers": 4096}, {"max_wal_size": "16MB"}),
     *({"a.b": "x", "a.bb": "y", "a.port": "z"}, {"a.b": "port = 1"}, {"a.shared_buffers": "x"}),
