@@ -225,8 +225,8 @@ class Node(Server):
     ) -> tuple[contextlib.AbstractContextManager[Cluster], bool]:
         """The files of a new standby, and whether they are a twin's.
 
-        A twin is a copy of what `upstream` was made from. That is a base backup of it for as long
-        as it has hardly moved, and far quicker to get than a real one.
+        A twin is a copy of the template or backup that `upstream` was made from. While `upstream`
+        still has all the WAL since then, it serves as a base backup, and is far quicker to get.
         """
         factory, original = upstream._factory, upstream.cluster
         tcp, disk = original.endpoint.is_tcp, original.is_on_disk

@@ -167,7 +167,7 @@ class Copies:
         return True
 
     def _take_ready(self, key: tuple[Path, Path]) -> _Copy | None:
-        """With too few under way, None: one more copy now spares every later test the wait."""
+        """None if the only spare is unfinished: a second copy then keeps one ahead of tests."""
         with self._lock:
             same = [one for one in self._ready if one[0] == key]
             is_first = key not in self._asked_for

@@ -22,7 +22,7 @@ _GREETING_TIMEOUT = 10
 _CALL_TIMEOUT = 120
 _PULL_TIMEOUT = 900.0
 _REMOVAL_TIMEOUT = 30.0
-_LONGEST_REASON = 160
+_MAX_REASON_LENGTH = 160
 
 
 class Engine:
@@ -98,7 +98,7 @@ def reason_of(error: BaseException) -> str:
 def _shorten(reason: str) -> str:
     """The engine's messages are chains of clauses that end in the cause."""
     clauses = " ".join(reason.split()).split(": ")
-    while len(clauses) > 1 and len(": ".join(clauses)) > _LONGEST_REASON:
+    while len(clauses) > 1 and len(": ".join(clauses)) > _MAX_REASON_LENGTH:
         del clauses[0]
     return ": ".join(clauses)
 

@@ -179,7 +179,7 @@ class ContainerRuntime:
             self.copy_tree(original, target)
 
     def _take_spare(self, original: PurePosixPath, target: PurePosixPath) -> PurePosixPath | None:
-        """With too few under way, None: one more copy now spares every later test the wait."""
+        """None if the only spare is unfinished: a second copy then keeps one ahead of tests."""
         with self._lock:
             if original not in self._is_small:
                 size = self._ask(command("du", "-sk", original)).output.split()[0]
