@@ -9,6 +9,7 @@ import mmap
 import os
 import random
 import threading
+import weakref
 from unittest import mock
 
 import pytest
@@ -145,12 +146,14 @@ def leaves_a_file_open(shadow, node, choose, patch):
     if is_local(node):
         file = os.open(node.data_dir / choose([*RELATIONS, "pg_ident.conf"]), os.O_WRONLY)
         LEAKED.append(lambda: os.write(file, b"late"))
+        weakref.finalize(LEAKED[-1], os.close, file)
 
 
 def leaves_a_directory_open(shadow, node, choose, patch):
     if is_local(node):
         directory = os.open(node.data_dir / choose([".", "base/1", "global"]), os.O_RDONLY)
         LEAKED.append(lambda: os.mkdir("late", dir_fd=directory))
+        weakref.finalize(LEAKED[-1], os.close, directory)
 
 
 def mocks_the_system(shadow, node, choose, patch):
