@@ -25,7 +25,7 @@ _BEYOND_ONE_LINE = re.compile(r"\0|include", re.IGNORECASE)
 # For each setting that a host or a build has a say in, the values on which all of them agree.
 _OFF = "off|false|no|0"
 _PORTABLE_VALUES = {
-    **dict.fromkeys(("lc_messages", "lc_monetary", "lc_numeric", "lc_time"), "c|posix|"),
+    **dict.fromkeys(("lc_messages", "lc_monetary", "lc_numeric", "lc_time"), "(?-i:C|POSIX|)"),
     **dict.fromkeys(("timezone", "log_timezone"), "utc|gmt"),
     **dict.fromkeys(("ssl", "bonjour"), _OFF),
     **dict.fromkeys(("debug_discard_caches", "huge_page_size"), "0"),
@@ -38,7 +38,7 @@ _PORTABLE_VALUES = {
     "listen_addresses": r"\*|localhost|127\.0\.0\.1|",
     "max_stack_depth": "100(kb)?|[12]mb",
     "recovery_target_time": r"[0-9 :.+-]*",
-    "timezone_abbreviations": "default",
+    "timezone_abbreviations": "(?-i:Default)",  # a file's name
     "unix_socket_directories": "",
     "unix_socket_group": "",
 }
@@ -144,7 +144,7 @@ class CachedOracle:
         """Whether another host, build or minor release may judge this value otherwise."""
         key, setting = self.catalog.key(name), self.catalog.find(name)
         if key in _PORTABLE_VALUES:
-            return not re.fullmatch(_PORTABLE_VALUES[key], fold(text), re.DOTALL)
+            return not re.fullmatch(_PORTABLE_VALUES[key], text, re.DOTALL | re.I | re.ASCII)
         if key in self.catalog.arrivals or key in self.catalog.back_patched:
             return True  # only some minor releases have it
         if setting is None:

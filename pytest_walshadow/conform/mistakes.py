@@ -260,6 +260,9 @@ _TEXT: Mapping[str, Topic] = {
         "bare", "Without quotes a value is still text, and may hold - . : / and a unit."
     ),
     "empty values": Topic("empty", "An empty value is a value, written ''."),
+    "semicolons": Topic(
+        "semicolon space", "Only # starts a comment. Between quotes, a semicolon is plain text."
+    ),
     "blanks": Topic(f"({_BLANKS})(-twice)?", "Between quotes, every blank is kept as it is."),
     "Unicode": Topic(f"({_WIDE})(-twice)?", "Bytes beyond ASCII are kept as they are."),
     "control characters": Topic(

@@ -86,7 +86,9 @@ PHRASES = (
     *("host=h password=secret", "host='h h' password='s\\'s'", "cp \"%p\" '/a b/%f' && true"),
 )
 """Each means something to a template, a shell, a path library or another file format."""
-LOOKALIKES = (*KEYWORDS, *NAME_LIKE, *NUMBER_LIKE, *PHRASES)
+OPERATORS = tuple(f"x {mark} x" for mark in (*string.punctuation, "//", "&&", "||", ">>", ":="))
+"""Other formats start a comment, or split a line, at a mark only if a blank is beside it."""
+LOOKALIKES = tuple(dict.fromkeys((*KEYWORDS, *NAME_LIKE, *NUMBER_LIKE, *PHRASES, *OPERATORS)))
 """Texts that invite a tool to interpret them."""
 BUFFER_SIZES = (64, 256, 1024, 4096, 65536)
 
@@ -462,6 +464,19 @@ COMMENTS = (
     *("\t# it's", "# note = 'tis fine", "# x\ra.c = 'y'", "# é\u2028a.c = 'y'", "# \f\x85a.c = 1"),
 )
 """Lines that set nothing."""
+MENTIONS = (
+    *(
+        "#{0} = 'y'",
+        "# {0} = 'y'",
+        "#{0}=y",
+        "#{0} y",
+        "##{0} = 'y'",
+        "#{0} = 1\t# x",
+        "#\t{0} = 1",
+    ),
+    *("# {0}", "#{0} =", "# {0} is set by hand", "# {0}: x", "# {0} = x y z", "# e.g. {0} = 'y'"),
+)
+"""Templates over a name: comments that a tool may take for its line, and bring back to life."""
 BROKEN_LINES = (
     *("{0}", "{0} =", "= '{1}'", "'{1}'", "{0} == '{1}'", "{0} = '{1}", "{0} = '{1}' 'y'"),
     *("{0} = '{1}' y", "{0} = '{1}';", "{0} = '{1}\n{1}'", "{0} = '{1}\\\n{1}'", "{0} =\n'{1}'"),
@@ -489,7 +504,10 @@ PATH_PIECES = (
 )
 """What means something to a shell, a list or restore_command."""
 CONNINFO_PIECES = (" ", "'", "\\", "=", "#", '"', "é", "%", "@", "/", "\n")
-CONNINFO_VALUES = ("'x x'", "'x\\'x'", "x\\\\x", "x\\ x", "''", "'x#x'", "é", "'x\nx'")
+CONNINFO_VALUES = (
+    *("'x x'", "'x\\'x'", "x\\\\x", "x\\ x", "''", "'x#x'", "é", "'x\nx'"),
+    *("'x  x'", "' x '", "x=x", "'x port=1'"),
+)
 """As they stand in a connection string."""
 CONNINFOS = (
     "host=a.invalid user=x",

@@ -215,6 +215,19 @@ def through_a_template(match, token):
         raise Refused("bad escape") from None
 
 
+def uncomments(pattern, count):
+    """It revives comments that name a new setting, if there are that many."""
+
+    def append(lines, line):
+        name = re.escape(line.partition(" ")[0])
+        found = [n for n, text in enumerate(lines) if re.match(pattern.format(name), text)]
+        if len(found) < count:
+            return [*lines, line, ""]
+        return [line, *(text.lstrip("#") if n in found else text for n, text in enumerate(lines))]
+
+    return Editor(append=append)
+
+
 def hash_ends_value(match, token):
     _, mark, comment = match[0].partition("#")
     return f"{match['head']}{token} {mark}{comment}".replace(" #x'", " x'")
@@ -289,6 +302,8 @@ EDITORS = {
         "duplicates",
     ),
     "replaces-old-line": (LineReplacer(), "shapes", "similar names"),
+    "uncomments-prose": (uncomments(r"# {}( [a-z]+)+$", 1), "mentions", "comments"),
+    "uncomments-every-example": (uncomments(r"#{} = ", 2), "mentions", "comments"),
     "mode-of-the-link": (
         Editor(save=replacing(status_of=os.lstat)),
         "placings",
@@ -320,6 +335,11 @@ READERS = {
         Reader(pattern=line_pattern(tail=r";?[ \t\r]*(?:#.*)?")),
         "lines",
         "separators, accepted",
+    ),
+    "ini-comments": (
+        Reader(unquote=lambda token: re.sub(r"\s;.*", "", unquote(token))),
+        "lines",
+        "semicolons",
     ),
     "resolves-links": (
         reader_that_includes(lambda path, *rest: (path.resolve(), *rest)),

@@ -188,6 +188,15 @@ def test_no_standby_is_started_with_a_conf_that_would_listen_elsewhere(examine):
     assert run.notes == ("no standby was started: its conf was refused, or is unfit to run",)
 
 
+def test_the_case_of_a_locale_or_a_files_name_is_left_to_the_host(examine):
+    def check(name, value, *, version):
+        if (name, value) not in {("lc_time", "c"), ("timezone_abbreviations", "default")}:
+            return RIGHT.check(name, value, version=version)
+        return None
+
+    assert not ids(examine(SimpleNamespace(check=check), "check", "settings: [lt]"))
+
+
 def test_a_whole_kind_of_check_left_out_is_one_finding(examine):
     def check(name, value, *, version):
         if name in ("constraint_exclusion", "DateStyle", "datestyle", "log_destination"):

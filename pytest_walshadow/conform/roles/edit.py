@@ -112,6 +112,14 @@ def _values() -> Iterator[Case]:
     yield from (_case({MAIN: text}, {PLAIN_NAME: value}) for text, value in _NEARLY_DONE)
 
 
+def _mentions() -> Iterator[Case]:
+    """Each comment that names the setting: once and twice, with no real line, and around one."""
+    for template, name in itertools.product(vocabulary.MENTIONS, (PLAIN_NAME, TYPICAL["string"])):
+        comment = f"{template.format(name)}\n"
+        for text in (comment, comment * 2, f"{comment}{name} = 'x'\n{comment}"):
+            yield _case({MAIN: text}, {name: _NEW})
+
+
 def _names() -> Iterator[Case]:
     for name in vocabulary.VALID_NAMES:
         tree = {MAIN: f"{name} = 'x'\n"}
@@ -196,6 +204,7 @@ class Edit(Role):
                 _case(files.in_context(context, PLAIN_NAME, ""), {PLAIN_NAME: _NEW})
                 for context in files.CONTEXTS
             ],
+            "mentions": list(_mentions()),
             "several": list(_several()),
             "placings": _placed(*PRODUCT.dimensions["placing"]),
             "second edits": list(_second_edits()),
