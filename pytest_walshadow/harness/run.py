@@ -38,6 +38,8 @@ class Run:
         self._header: dict[str, str] = {}
         self._servers: dict[int | None, str] = {}
         self._fatal_error: str | None = None
+        self.last_fixture = ""
+        """The fixture whose set-up ended last."""
         if workers.is_child_of_controller(config):
             # xdist ends an orphaned worker too, but only after 5 s, or 15 s if SIGINT is ignored.
             self.pool.supervisor.end_with_parent()
@@ -152,6 +154,15 @@ class Run:
         if major := major_of(item):
             self.pool.end_early_starts(spared=major)
             read_marker(item)  # a faulty marker fails even a test whose fixtures ignore it
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[object]
+    ) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        value = yield
+        self.last_fixture = fixturedef.argname
+        return value
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

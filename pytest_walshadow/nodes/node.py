@@ -23,6 +23,7 @@ from pytest_walshadow.nodes.sessions import DATABASE, Rows
 from pytest_walshadow.nodes.subscriptions import Subscription
 from pytest_walshadow.nodes.wal import LSN, ReplayTarget
 from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.early import Request, StandbyFiles
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import time_limit, wait_until
 
@@ -214,6 +215,7 @@ class Node(Server):
             node.cluster.spawn()
             target = self._own_end() if is_twin else ReplayTarget(_ANYWHERE)
             node.cluster.await_ready()
+            self._factory.early.note_standby_ready()
             node._await_streaming(target)
             node._pristine_pid = node.pid if is_twin else None
         self._stack.callback(node.close)
@@ -237,11 +239,14 @@ class Node(Server):
                 backups.copy_for_standby(original, cluster)
                 yield cluster
 
-        is_pristine = upstream._pristine_pid is not None and upstream._pristine_pid == upstream.pid
-        has_hardly_moved = is_pristine and wal.has_first_wal_files(original)
-        if allows_twin and has_hardly_moved and not backups.outside_tablespaces(original):
+        if allows_twin and upstream._can_have_twin():
             return factory.cluster(role, like=original, tcp=tcp, disk=disk), True
         return backed_up(), False
+
+    def _can_have_twin(self) -> bool:
+        is_pristine = self._pristine_pid is not None and self._pristine_pid == self.pid
+        has_hardly_moved = is_pristine and wal.has_first_wal_files(self.cluster)
+        return has_hardly_moved and not backups.outside_tablespaces(self.cluster)
 
     def _require_followable(self, via: Link | None) -> None:
         self.cluster.require_open()
@@ -571,8 +576,12 @@ class Node(Server):
         tcp: bool = False,
         disk: bool = False,
         start: bool = True,
+        next_standby: StandbyFiles | None = None,
     ) -> NodeT:
-        """For the plugin: what `node_factory` does. The caller closes the node."""
+        """For the plugin: what `node_factory` does. The caller closes the node.
+
+        `next_standby` promises that the node's first use is to make that standby.
+        """
         changes = conf.checked(settings, factory.major)
         _check_origin(backup, restore_from, initdb)
         targets = [key for key in changes if key.lower().startswith("recovery_target")]
@@ -594,7 +603,7 @@ class Node(Server):
         is_early = is_plain_start and not (changes or initdb or archive or disk)
         making: contextlib.AbstractContextManager[Cluster]
         if is_early:
-            making = factory.started(role, files, snapshot=snapshot, tcp=tcp)
+            making = factory.early.primary(Request.of(role, snapshot, tcp), files, next_standby)
         else:
             making = factory.cluster(role, snapshot=snapshot, initdb=initdb, tcp=tcp, disk=disk)
         node = cls(factory, making, name, group)

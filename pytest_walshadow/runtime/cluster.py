@@ -168,12 +168,12 @@ class Cluster:
             callback()
 
     def await_ready(self) -> None:
-        polls = itertools.count()
+        polls = itertools.count(1)
 
         def is_ready() -> bool:
             lines = self._pid_file()
             says_so = len(lines) > _STATUS_LINE and lines[_STATUS_LINE].strip() in _READY
-            if not says_so and next(polls) % 4:  # asking after the process costs far more
+            if not says_so and next(polls) % 16:  # asking after the process costs far more
                 return False
             if (pid := self.pid) is None:
                 raise ServerError(f"{self.title} did not start\n{self.diagnosis()}")

@@ -2,43 +2,21 @@
 
 import contextlib
 import itertools
-import os
 import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
-from pytest_walshadow.errors import SetupError, WalshadowError
+from pytest_walshadow.errors import SetupError
 from pytest_walshadow.runtime import template
 from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.early import EarlyStarts
 from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.runtime.template import Snapshot
 from pytest_walshadow.runtime.unpatched import System
-from pytest_walshadow.runtime.waits import now
-
-Files = Callable[[Cluster], Mapping[str, bytes]]
-
-# An idle server logs a snapshot after 15 s (LOG_SNAPSHOT_INTERVAL_MS), and is then not like new.
-_MAX_IDLE_SECONDS = 10.0
-
-
-class _Request(NamedTuple):
-    role: str
-    snapshot: Snapshot | None
-    tcp: bool
-    environment: dict[str, str]
-    """Servers inherit it, and a test may have patched it."""
-
-
-class _EarlyStart(NamedTuple):
-    request: _Request
-    cluster: Cluster
-    files: Mapping[str, bytes]
-    time: float
 
 
 class ClusterFactory:
@@ -49,15 +27,17 @@ class ClusterFactory:
         self.runtime = runtime
         self.supervisor = supervisor
         self.timeout = timeout
-        # macOS allows 32 System V segments in all, and each server takes one.
-        self._starts_early = reuse and sys.platform != "darwin"
         self._owner = System.getpid()
         self._serial = itertools.count(1)
         self._lock = threading.RLock()
         self._templates: dict[PurePosixPath, Snapshot] = {}
         self._abandoned: list[PurePosixPath] = []
-        self._last_request: _Request | None = None
-        self._early: _EarlyStart | None = None
+        self.early = EarlyStarts(
+            lambda asked: self._copy(asked.role, asked.snapshot, None, (), asked.tcp, disk=False),
+            lambda like: self._copy("shadow", None, like, (), like.endpoint.is_tcp, disk=False),
+            # macOS allows 32 System V segments in all, and each server takes one.
+            is_enabled=reuse and sys.platform != "darwin",
+        )
 
     @property
     def version(self) -> str:
@@ -122,66 +102,10 @@ class ClusterFactory:
         """
         return contextlib.closing(self._copy(role, snapshot, like, initdb, tcp, disk))
 
-    @contextlib.contextmanager
-    def started(
-        self, role: str, files: Files, *, snapshot: Snapshot | None = None, tcp: bool = False
-    ) -> Iterator[Cluster]:
-        """A cluster that was given `files(cluster)` and is starting, or is ready already.
-
-        Once a request repeats, the next one's server starts while this one is in use. So the
-        files must not make the server touch anything outside its directory.
-        """
-        environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
-        request = _Request(role, snapshot, tcp, environment)
-        cluster = self._take_early(request, files) or self._spawn(request, files).cluster
-        with contextlib.closing(cluster):
-            with self._lock:
-                if self._starts_early and request == self._last_request:
-                    self.end_early_start()
-                    # Whoever needs the server meets the same fault again, and reports it.
-                    with contextlib.suppress(WalshadowError, OSError):
-                        self._early = self._spawn(request, files)
-                self._last_request = request
-            yield cluster
-
-    def end_early_start(self) -> None:
-        """Remove the server that was started for the next request, if there is one."""
-        with self._lock:
-            early, self._early = self._early, None
-        if early and System.getpid() == self._owner:
-            with contextlib.suppress(WalshadowError), contextlib.closing(early.cluster):
-                early.cluster.await_ready()  # a server that quits sooner may leave shared memory
-
     def knows_setting(self, name: str) -> bool:
         """Whether this very binary has the setting, which a fork or a newer minor may add."""
         args = ["-C", name, "-D", "/", "-c", "config_file=/dev/null"]
         return self.runtime.run("postgres", args, timeout=self.timeout).status == 0
-
-    def _take_early(self, request: _Request, files: Files) -> Cluster | None:
-        """The server that was started early, if a start at this moment would give the same."""
-        with self._lock:
-            early = self._early
-            if not early or early.request != request or System.getpid() != self._owner:
-                return None
-            is_new = now() - early.time < _MAX_IDLE_SECONDS
-            if is_new and early.files == files(early.cluster) and self._is_sound(early.cluster):
-                self._early = None
-                return early.cluster
-            self.end_early_start()
-            return None
-
-    def _is_sound(self, cluster: Cluster) -> bool:
-        """A supervisor or a container that was replaced has another scratch directory, or none."""
-        return bool(cluster.pid) and cluster.directory.parent == self.runtime.root
-
-    def _spawn(self, request: _Request, files: Files) -> _EarlyStart:
-        cluster = self._copy(request.role, request.snapshot, None, (), request.tcp, disk=False)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(cluster.close)
-            self.runtime.write(cluster.data_dir, written := files(cluster))
-            cluster.spawn()
-            on_failure.pop_all()
-        return _EarlyStart(request, cluster, written, now())
 
     def _empty(self, role: str, tcp: bool, disk: bool) -> Cluster:
         title = f"the {role} (PostgreSQL {self.version})"

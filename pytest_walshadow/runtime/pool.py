@@ -65,7 +65,7 @@ class ServerPool:
         """Remove the servers that wait for a next test, except that of the major `spared`."""
         for major, outcome in self._outcomes.items():
             if isinstance(outcome, ClusterFactory) and major != spared:
-                outcome.end_early_start()
+                outcome.early.discard()
 
     def get(self, major: int) -> ClusterFactory:
         """Raises UnavailableError if it is not available, or SetupError if it is set up wrong."""
@@ -79,7 +79,7 @@ class ServerPool:
                 factory = self._outcomes[major] = ClusterFactory(
                     major, runtime, self.supervisor, self._timeout, reuse=self._reuse
                 )
-                self._exit_stack.callback(factory.end_early_start)
+                self._exit_stack.callback(factory.early.discard)
         outcome = self._outcomes[major]
         if isinstance(outcome, SetupError):
             raise outcome.with_traceback(None)

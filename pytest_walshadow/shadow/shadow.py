@@ -2,8 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import astuple, replace
+from contextlib import AbstractContextManager, closing
+from dataclasses import astuple, dataclass, replace
 from pathlib import PurePosixPath
 from typing import final
 
@@ -14,6 +14,7 @@ from pytest_walshadow.nodes import conf, wal
 from pytest_walshadow.nodes.backups import STANDBY_SIGNAL, Backup
 from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.sessions import node_conninfo
 from pytest_walshadow.nodes.wal import ReplayTarget
 from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
@@ -61,7 +62,11 @@ class Shadow(Node):
         materializer: ConfWriter | None = None,
     ) -> None:
         making: AbstractContextManager[Cluster]
-        if backup:
+        is_plain = walsender and not (bridge or preload or backup or materializer)
+        files = PlainShadowFiles(settings) if is_plain and source._can_have_twin() else None
+        if early := factory.early.take_standby(source.cluster, files):
+            making, is_twin = closing(early), True
+        elif backup:
             snapshot, original = backup.snapshot(factory, is_recovered=False), source.cluster
             tcp, disk = original.endpoint.is_tcp, original.is_on_disk
             making = factory.cluster("shadow", snapshot=snapshot, tcp=tcp, disk=disk)
@@ -76,31 +81,23 @@ class Shadow(Node):
         self._materializer = materializer
         self._pid_paused_at_floor: int | None = None
         with self._closed_on_failure():
-            self._layout = Layout(
-                socket_dir=str(self.cluster.endpoint.socket_dir),
-                port=self.cluster.endpoint.port,
-                segment_dir=str(self.segment_dir),
-                floor=self._first_floor(),
-                walsender=source.conninfo if walsender else None,
-                bridge=bridge,
+            layout = _first_layout(self.cluster, source.cluster)
+            self._layout = replace(
+                layout, walsender=layout.walsender if walsender else None, bridge=bridge
             )
-            self.cluster.runtime.make_dir(self.segment_dir)
-            self._write_files({STANDBY_SIGNAL: b""})
-            self.cluster.spawn()
+            if not early:
+                self._write_files({STANDBY_SIGNAL: b""})
+                self.cluster.spawn()
+            # An idle source has written nothing that an early shadow would have yet to replay.
+            is_current = early is not None and "started streaming WAL" in early.log()
             # The source does its part while the shadow starts.
-            target = wal.flush(source.cluster, self.timeout) if walsender else None
+            needs_flush = walsender and not is_current
+            target = wal.flush(source.cluster, self.timeout) if needs_flush else None
             self._await_start()
+            factory.early.note_standby_ready()
             if target:
                 self._await_replay(target, self.timeout)
-                self._pristine_pid = self.pid if is_twin else None
-
-    def _first_floor(self) -> Floor:
-        """Every copy of one snapshot starts from the same floor, so that is read once."""
-        if (origin := self.cluster.origin) is None:
-            return wal.control_file(self.cluster).floor
-        if origin not in _origin_floors:
-            _origin_floors[origin] = wal.control_file(self.cluster).floor
-        return _origin_floors[origin]
+            self._pristine_pid = self.pid if is_twin and walsender else None
 
     @property
     def settings(self) -> Settings:
@@ -115,7 +112,7 @@ class Shadow(Node):
     @property
     def segment_dir(self) -> PurePosixPath:
         """Where its `restore_command` looks for WAL (inside its container, if it has one)."""
-        return self.cluster.directory / "segments"
+        return PurePosixPath(self._layout.segment_dir)
 
     def start(self) -> None:
         """Rewrite the conf and start. A shadow found running is adopted, and keeps its values."""
@@ -244,6 +241,37 @@ class Shadow(Node):
         """Never lower than the last: replay may pass several changes before it can open."""
         floors = wal.control_file(self.cluster).floor, self._layout.floor
         return Floor(*map(max, *map(astuple, floors)))
+
+
+@dataclass(frozen=True)
+class PlainShadowFiles:
+    """The first files of a shadow that has these settings, a walsender, and no other option."""
+
+    settings: Settings
+
+    def __call__(self, shadow: Cluster, source: Cluster) -> Mapping[str, bytes]:
+        return shadow_files(self.settings, _first_layout(shadow, source))
+
+
+def _first_layout(shadow: Cluster, source: Cluster) -> Layout:
+    """This also makes the segment directory."""
+    shadow.runtime.make_dir(segment_dir := shadow.directory / "segments")
+    return Layout(
+        socket_dir=str(shadow.endpoint.socket_dir),
+        port=shadow.endpoint.port,
+        segment_dir=str(segment_dir),
+        floor=_first_floor(shadow),
+        walsender=node_conninfo(source.endpoint),
+    )
+
+
+def _first_floor(shadow: Cluster) -> Floor:
+    """Every copy of one snapshot starts from the same floor, so that is read once."""
+    if (origin := shadow.origin) is None:
+        return wal.control_file(shadow).floor
+    if origin not in _origin_floors:
+        _origin_floors[origin] = wal.control_file(shadow).floor
+    return _origin_floors[origin]
 
 
 def library_list(present: object, added: Sequence[str]) -> str:
