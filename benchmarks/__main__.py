@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from benchmarks import check, containers, exhaustive, footprint, model, oracle, processes
@@ -16,6 +17,10 @@ RACES: dict[str, tuple[str, Callable[[Sandbox], tuple[float, float]]]] = {
     "cascade": ("testgres", processes.cascade),
     "migrated": ("pytest-postgresql with a template", processes.migrated),
     "backup-pair": ("a bare pair", processes.pair_from_backup),
+    **{
+        f"{work}-limit": ("the servers' CPU time", partial(processes.limit, work=work))
+        for work in processes.LIMITED
+    },
     "one-test": ("pytest-postgresql", processes.one_test),
     "container-pair": ("a container per node", lambda _: containers.measure()),
     "unrelated": (

@@ -119,6 +119,25 @@ _TIMING_PLUGIN = """
     def pytest_sessionfinish():
         pathlib.Path("seconds").write_text(str((starts[-1] - starts[3]) / {repeats}))
 """
+# The servers are the supervisor's children, so the kernel adds their CPU time to its count.
+_CPU_PLUGIN = """
+    import pathlib, psutil, time
+
+    readings = []
+
+    def pytest_generate_tests(metafunc):
+        metafunc.parametrize("n", range(40))
+
+    def pytest_runtest_logstart():
+        times = [child.cpu_times() for child in psutil.Process().children()]
+        cpu = sum(each.children_user + each.children_system for each in times)
+        readings.append((time.perf_counter(), cpu / psutil.cpu_count()))
+
+    def pytest_sessionfinish():
+        spans = (last - first for first, last in zip(readings[5], readings[-1]))
+        pathlib.Path("seconds").write_text(" ".join(str(span / 34) for span in spans))
+"""
+LIMITED = {"pair": _PAIR_BODY, "primary": _OUR_QUERY.format("select 1"), "cascade": _OUR_CASCADE}
 
 
 def pair(sandbox: Sandbox) -> tuple[float, float]:
@@ -187,6 +206,15 @@ def _one_more_test(
     rounds = [[seconds(*side) for side in sides] for _ in range(3)]
     our_seconds, peer_seconds = map(statistics.median, zip(*rounds, strict=True))
     return our_seconds, peer_seconds
+
+
+def limit(sandbox: Sandbox, work: str) -> tuple[float, float]:
+    """One more test, against its servers' own CPU time spread evenly over the cores."""
+    sandbox.write("limit/conftest.py", _CPU_PLUGIN)
+    sandbox.write("limit/test_it.py", LIMITED[work])
+    sandbox.command("walshadow", "pytest", _ONE_MAJOR, "limit")()
+    seconds, least = map(float, (sandbox.home / "seconds").read_text().split())
+    return seconds, least
 
 
 def unrelated(sandbox: Sandbox, without: str) -> tuple[float, float]:
