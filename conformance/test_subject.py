@@ -13,7 +13,14 @@ from pytest_walshadow.harness.run import Run
 from pytest_walshadow.oracle import Oracle
 
 _DEFAULT_EXAMPLES = 100
-_FOR_EVERY_MAJOR = "(?!pairs|mixtures|bystanders).*"
+# The parts of each role's sweep that depend on a major's settings.
+_FOR_EVERY_MAJOR = {
+    "write": "settings: .*|everyday",
+    "read": "shapes",
+    "check": "settings: .*|base units|names",
+    "edit": "names|several",
+    "materialize": "settings: .*|values: .*|owned|shapes|overrides|standby",
+}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -37,13 +44,13 @@ def test_subject(request: pytest.FixtureRequest, guc_oracle: Oracle, role: str) 
     spec = pytestconfig.stash[options.KEY].subject
     scale = hypothesis.settings().max_examples / _DEFAULT_EXAMPLES
     # test_cases.py holds the built-in implementation to the recorded cases. Its grammar is the
-    # same code for every major, so the largest parts of the sweep are tried on one of them.
+    # same code for every major, and test_model.py holds that to each, so one gets the whole sweep.
     is_whole = spec is not None or guc_oracle.version == _newest_major(request.session)
     run = examine(
         subject,
         guc_oracle,
         role,
-        SearchOptions(seed, scale, spec is not None, ".*" if is_whole else _FOR_EVERY_MAJOR),
+        SearchOptions(seed, scale, spec is not None, ".*" if is_whole else _FOR_EVERY_MAJOR[role]),
         baseline=baseline,
         scratch=Run.of(pytestconfig).pool.supervisor.directory,
     )

@@ -17,6 +17,7 @@ from pytest_walshadow.settings.toml_files import read_config
 from pytest_walshadow.settings.validation import (
     POLICIES,
     TableRules,
+    evaluate,
     judge,
     judge_without_layout,
     merge,
@@ -139,6 +140,8 @@ def review(tables: Iterable[Table], rules: TableRules) -> LoadResult:
 
 def layout_errors(settings: Settings, layout: Layout) -> list[guc.Problem]:
     """What stops a start with this very layout, though the settings can start with another."""
+    if evaluate(settings._entries, layout, settings._rules).ok:
+        return []  # without working out the warnings, which were given on loading
     problems, _ = judge(settings._entries, layout, settings._rules)
     return [problem for problem in problems if problem.severity == "error"]
 

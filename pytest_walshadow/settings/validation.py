@@ -116,15 +116,21 @@ def _overridden_errors(
             yield replaced.origin.warning("overridden", replaced.key, message, problem.hint)
 
 
+def evaluate(entries: Mapping[str, TableEntry], layout: Layout, rules: TableRules) -> guc.Result:
+    """A start with the conf that these make, less the names that only a fork may know."""
+    known = sorted(name for name in entries if not rules.lets_through(name))
+    values = {name: entries[name].value or "" for name in known}
+    for section in owned.sections(layout).values():
+        values.update(section)
+    return guc.evaluate(guc.render(values), version=rules.version, traits=rules.traits)
+
+
 def judge(
     entries: Mapping[str, TableEntry], layout: Layout, rules: TableRules
 ) -> tuple[list[guc.Problem], dict[str, str]]:
     """The problems of the conf that these make, and why some of the entries stay undecided."""
     unknown = [name for name in entries if rules.lets_through(name)]
-    values = {name: entries[name].value or "" for name in sorted(entries.keys() - unknown)}
-    for section in owned.sections(layout).values():
-        values.update(section)
-    result = guc.evaluate(guc.render(values), version=rules.version, traits=rules.traits)
+    result = evaluate(entries, layout, rules)
     name_on = {entry.line: entry.name for entry in result.entries}
     problems = list(_standby_warnings(entries))
     for found in result.problems:

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pytest_walshadow import guc, settings
+from pytest_walshadow.settings.memory import memory_limit
 from pytest_walshadow.subjects.protocol import Refused, Unsupported
+
+_memory_limit = cache(memory_limit)  # reading it takes a fifth of a request
 
 
 @contextmanager
@@ -50,5 +54,5 @@ class Builtin:
         self, shadow: Mapping[str, Any], layout: Mapping[str, Any], *, version: int
     ) -> str:
         with _refusing():
-            loaded = settings.load_settings(shadow, version=version)
+            loaded = settings.load_settings(shadow, version=version, memory_limit=_memory_limit())
             return settings.materialize(loaded, settings.Layout.from_json(layout))
