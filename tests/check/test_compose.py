@@ -60,6 +60,29 @@ PROJECTS = {
         17,
         TWO,
     ),
+    "include from another directory": (
+        {"lib/base.yaml": BASE, MAIN: "include: [lib/base.yaml]"},
+        17,
+        {"cluster_name": "lib", "jit": "off"},
+    ),
+    "include with an override": (
+        {
+            "a.yaml": BASE,
+            "b.yaml": db("volumes: ['./two:/etc/pg']"),
+            MAIN: "include: [{path: [a.yaml, b.yaml]}]",
+        },
+        17,
+        TWO,
+    ),
+    "include within an include": (
+        {
+            "a.yaml": BASE,
+            "lib/b.yaml": "include: [{path: ../a.yaml}]",
+            MAIN: "include: [lib/b.yaml]",
+        },
+        17,
+        ONE,
+    ),
     "extends in one file": (
         {MAIN: BASE.replace("db:", "base:") + "  db: {extends: base, image: 'postgres:16'}"},
         16,
@@ -130,8 +153,8 @@ def test_a_service_is_put_together(cli, project):
 @pytest.mark.parametrize("project", PROJECTS)
 def test_compose_puts_it_together_in_the_same_way(cli, project):
     files, major, settings = PROJECTS[project]
-    if project.startswith("!") and compose("version", "--short").startswith("1."):
-        pytest.skip("Compose 1 has no such tag")
+    if project.startswith(("!", "include")) and compose("version", "--short").startswith("1."):
+        pytest.skip("Compose 1 lacks this")
     write(cli, files)
     options = ["-f", MAIN, "-f", PROD] if PROD in files else []
     merged = json.dumps(yaml.safe_load(compose("-p", "test", *options, "config")))
@@ -204,3 +227,28 @@ def test_a_variable_named_like_a_setting_is_not_checked(cli):
     text = db("image: postgres:17", "environment: {POSTGRES_WORK_MEM: 8MB, POSTGRES_DB: a}")
     report = check_paths(cli.write(MAIN, text))
     assert [each.name for each in report.not_checked] == ["POSTGRES_WORK_MEM"]
+
+
+@pytest.mark.parametrize(
+    "item", ["gone.yaml", "'oci://a/b'", "{path: a.yaml, project_directory: lib}"]
+)
+def test_an_include_that_is_not_followed_is_not_checked(cli, item):
+    write(cli, {"a.yaml": BASE, MAIN: f"include:\n- {item}"})
+    assert [(each.file, each.line) for each in check_paths(MAIN).not_checked] == [(MAIN, 2)]
+
+
+def test_an_included_service_is_checked_once(cli):
+    write(cli, {"a.yaml": f"include: [{MAIN}]\n{BASE}", MAIN: "include: [a.yaml, a.yaml]"})
+    for path in (MAIN, "."):
+        assert [each for each in summary(path) if "(db)" in each[0]] == [
+            ("a.yaml (db)", (17,), True)
+        ]
+
+
+def test_each_server_command_of_a_script_is_checked(cli):
+    script = ["if test -e /x; then", "postgres -c jit=x", "else", "postgres -c jit=on", "fi"]
+    cli.write(MAIN, db("image: postgres:17", "entrypoint: [sh, -c]", "command:", "- |"))
+    with open(MAIN, "a") as file:
+        file.writelines(f"      {line}\n" for line in script)
+    assert [each.ok for each in check_paths(MAIN).inputs] == [False, True]
+    assert [each.line for each in check_paths(MAIN).problems] == [8]

@@ -1,4 +1,4 @@
-"""Compose services, as Compose puts them together from `extends`, override files and `.env`."""
+"""Services, as Compose puts them together from `include`, `extends`, overrides and `.env`."""
 
 import os
 import re
@@ -30,6 +30,7 @@ from pytest_walshadow.check.readers.documents import (
 from pytest_walshadow.guc.text import decode
 
 MAX_EXTENDS = 20
+MAX_INCLUDES = 100
 _MAX_OVERRIDES = 50
 
 _BASE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
@@ -53,7 +54,7 @@ class _Layer(NamedTuple):
 def is_compose(file: YamlFile, document: YamlNode) -> bool:
     services = [service for _, service in document["services"].pairs]
     if re.fullmatch(COMPOSE_FILE, os.path.basename(file.path)):
-        return bool(services)
+        return bool(services or document["include"].items)
     return any(service[key] for service in services for key in (*_OWN_IMAGE, "command"))
 
 
@@ -70,7 +71,33 @@ class ComposeProject:
     def read(self, document: YamlNode) -> Iterator[Configuration]:
         for key, service in document["services"].pairs:
             for layers in self._combinations(_Layer(self._file, document, key, service)):
-                yield from filter(None, [self._service(layers)])
+                yield from self._service(layers)
+        yield from self._included(self._file, document, {(os.path.normpath(self._file.path),)})
+
+    def _included(
+        self, file: YamlFile, document: YamlNode, seen: set[tuple[str, ...]]
+    ) -> Iterator[Configuration]:
+        """The services of each `include`: a file, or a list of files that override one another."""
+        for item in document["include"].items:
+            nodes = item["path"].items or [item["path"] or item]
+            self._file.count("included files", len(nodes), MAX_INCLUDES)
+            directory = os.path.dirname(file.path)
+            loaded = [self._load(directory, self._interpolated(file, node)) for node in nodes]
+            parts = list(filter(None, loaded))
+            if len(parts) < len(nodes) or item["project_directory"] or item["env_file"]:
+                unread = Configuration(file.path, "compose", name="include")
+                place = guc.Entry("", "", file.path, file.place(item.start)[0])
+                unread.note(place, NOT_CHECKED, "this include was not followed")
+                yield unread
+            elif (paths := tuple(os.path.normpath(part.path) for part in parts)) not in seen:
+                seen.add(paths)
+                project = ComposeProject(parts[0], self._files, self._root)
+                documents = [(part, each) for part in parts for each in part.documents]
+                names = (key.text for _, each in documents for key, _ in each["services"].pairs)
+                for name in dict.fromkeys(names):
+                    yield from project._service([x for part in parts if (x := _layer(part, name))])
+                for part, each in documents:
+                    yield from self._included(part, each, seen)
 
     def _combinations(self, own: _Layer) -> Iterator[list[_Layer]]:
         """The ways in which a service can be run."""
@@ -133,7 +160,7 @@ class ComposeProject:
             layers.insert(0, layer := parent)
         return layers
 
-    def _service(self, own: list[_Layer]) -> Configuration | None:
+    def _service(self, own: list[_Layer]) -> list[Configuration]:
         chains = [self._extended(layer) for layer in own]
         layers = [layer for chain in chains for layer in chain]
         size = sum(layer.service.size for layer in layers)
@@ -154,13 +181,13 @@ class ComposeProject:
             is_complete=not any(chain[0].service["extends"] for chain in chains),
             has_more_variables=any(layer.service["env_file"] for layer in layers),
         )
-        configuration = read_container(container, self._files, self._root)
+        found = list(read_container(container, self._files, self._root))
         if not container.is_complete:
-            configuration = configuration or Configuration(file.path, "compose", name=key.text)
-            if configuration.is_readable:
+            found = found or [Configuration(file.path, "compose", name=key.text)]
+            if found[0].is_readable:
                 reason = "the service that this one extends was not found"
-                configuration.note(container.place, NOT_CHECKED, reason)
-        return configuration
+                found[0].note(container.place, NOT_CHECKED, reason)
+        return found
 
     def _interpolated(self, file: YamlFile, node: YamlNode) -> str:
         """An image or a path, with what `.env` or a default gives for each variable."""

@@ -111,13 +111,12 @@ def read_workload(
             place=guc.Entry("", "", file.path, file.place(node.start)[0]),
             has_more_variables=bool(node["envFrom"]),
         )
-        if _server_words(container) is None:
+        if not _server_commands(container):
             continue
         for mount in node["volumeMounts"].items:
             for volume in filter(None, volumes.get(mount["name"].text, ())):
                 container.mounts.update(_projected(mount, volume, config_maps(volume["name"].text)))
-        if configuration := read_container(container, files, root):
-            yield configuration
+        yield from read_container(container, files, root)
 
 
 def _projected(
@@ -159,13 +158,13 @@ def split_command(word: Word, *, is_shell: bool) -> list[Word]:
     return [word._replace(text=each) for each in words]
 
 
-def _server_words(container: Container) -> list[Word] | None:
-    """The words after `postgres`, or None if the container does not run the server."""
+def _server_commands(container: Container) -> list[list[Word]]:
+    """The words after `postgres`, for each command that runs the server."""
     words = given = [*container.entrypoint, *container.arguments]
     if (flags := container.environment.get("POSTGRESQL_EXTRA_FLAGS")) and not words:
         # Bitnami's start script splits this at blanks, and removes no quotes.
         _require_short(flags)
-        return [flags._replace(text=each) for each in fill(flags.text, VARIABLE).split()]
+        return [[flags._replace(text=each) for each in fill(flags.text, VARIABLE).split()]]
     repository = re.split("[:@]", container.image.rpartition("/")[2])[0]
     is_server = bool(re.fullmatch(_SERVER_IMAGE, repository)) or (
         "POSTGRES_PASSWORD" in container.environment
@@ -176,7 +175,7 @@ def _server_words(container: Container) -> list[Word] | None:
             "-[a-z]*c[a-z]*", words[index + 1].text
         ):
             if not re.search(r"(?s)postgres|-c\s.{1,200}=", words[index + 2].text):
-                return None  # another program's script, which may be of any length
+                return []  # another program's script, which may be of any length
             words = split_command(words[index + 2], is_shell=True)
             break
     commands: list[list[Word]] = [[]]
@@ -185,27 +184,32 @@ def _server_words(container: Container) -> list[Word] | None:
             commands.append([])
         else:
             commands[-1].append(word)
-    for command in reversed(commands):
-        texts = [word.text for word in command]
-        start = 0
-        while start < len(texts):
-            if texts[start] in ("gosu", "su-exec"):
-                start += 2
-            elif re.fullmatch(_LAUNCHER, texts[start]):
-                start += 1
-            else:
-                break
-        program = texts[start] if start < len(texts) else ""
-        if posixpath.basename(program) == "postgres":
-            return command[start + 1 :]
-        # The official entrypoint puts `postgres` before arguments that start with a dash.
-        if is_server and words is given and program[:1] in ("", "-", FILLER):
-            return command[start:]
-        # A script or an image of the user's own is taken to hand such arguments on.
-        for index, pair in enumerate(pairwise(texts)):
-            name, equals, _ = pair[1].partition("=")
-            if pair[0] == "-c" and equals and count_settings([name.lower()]):
-                return command[index:]
+    found = (_server_words(each, is_implied=is_server and words is given) for each in commands)
+    return [each for each in found if each is not None]
+
+
+def _server_words(command: list[Word], *, is_implied: bool) -> list[Word] | None:
+    """None if the command does not run the server. With `is_implied` it need not name it."""
+    texts = [word.text for word in command]
+    start = 0
+    while start < len(texts):
+        if texts[start] in ("gosu", "su-exec"):
+            start += 2
+        elif re.fullmatch(_LAUNCHER, texts[start]):
+            start += 1
+        else:
+            break
+    program = texts[start] if start < len(texts) else ""
+    if posixpath.basename(program) == "postgres":
+        return command[start + 1 :]
+    # The official entrypoint puts `postgres` before arguments that start with a dash.
+    if is_implied and program[:1] in ("", "-", FILLER):
+        return command[start:]
+    # A script or an image of the user's own is taken to hand such arguments on.
+    for index, pair in enumerate(pairwise(texts)):
+        name, equals, _ = pair[1].partition("=")
+        if pair[0] == "-c" and equals and count_settings([name.lower()]):
+            return command[index:]
     return None
 
 
@@ -224,8 +228,8 @@ def _why_no_program(container: Container) -> tuple[str, str] | None:
     return None
 
 
-def read_container(container: Container, files: Files, root: str | None) -> Configuration | None:
-    """None if it does not run the server, or gives it no settings."""
+def read_container(container: Container, files: Files, root: str | None) -> Iterator[Configuration]:
+    """One configuration for each command that runs the server and gives it settings."""
     path = container.place.file or ""
     if fault := _why_no_program(container):
         configuration = Configuration(path, container.kind, name=container.name)
@@ -234,10 +238,28 @@ def read_container(container: Container, files: Files, root: str | None) -> Conf
         place = guc.Entry("", "", file.path, file.place(node.start)[0])
         message = f"{fault[0]}; the container would not start"
         configuration.note(place, "argument", message, fault[1], severity="error")
-        return configuration
-    words = _server_words(container)
-    if words is None or (words and words[0].text in _OTHER_MODES):
-        return None
+        yield configuration
+        return
+    starts = [
+        words
+        for words in _server_commands(container)
+        if not (words and words[0].text in _OTHER_MODES)
+    ]
+    cursors: dict[YamlNode, int] = {}
+    for number, words in enumerate(starts, 1):
+        name = f"{container.name}, command {number}" if len(starts) > 1 else container.name
+        if found := _read_start(container._replace(name=name), words, cursors, files, root):
+            yield found
+
+
+def _read_start(
+    container: Container,
+    words: list[Word],
+    cursors: dict[YamlNode, int],
+    files: Files,
+    root: str | None,
+) -> Configuration | None:
+    path = container.place.file or ""
     arguments = parse_arguments([word.text for word in words])
     named = {argument.name.lower(): argument.value for argument in arguments}
     mounts = {"/": root, **container.mounts} if root else container.mounts
@@ -269,7 +291,6 @@ def read_container(container: Container, files: Files, root: str | None) -> Conf
         place = guc.Entry(name, "", file.path, file.place(node.start)[0])
         reason = "the official image ignores it" if is_plain else "its meaning is up to the image"
         configuration.note(place, NOT_CHECKED, f"this is a variable and not a setting; {reason}")
-    cursors: dict[YamlNode, int] = {}
     for argument in arguments:
         entry = _entry(configuration, argument, words[argument.word], cursors)
         if argument.fault:
