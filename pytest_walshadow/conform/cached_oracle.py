@@ -22,7 +22,7 @@ _HIDDEN_VALUE = "(disabled)"
 _OCTAL = str.maketrans({char: f"\\{ord(char):03o}" for char in "'\\\n"})
 _BEYOND_ONE_LINE = re.compile(r"\0|include", re.IGNORECASE)
 
-# For each setting that a host or a build has a say in, the values on which all of them agree.
+# For each setting that a host, build or minor has a say in, the values on which all of them agree.
 _OFF = "off|false|no|0"
 _PORTABLE_VALUES = {
     **dict.fromkeys(("lc_messages", "lc_monetary", "lc_numeric", "lc_time"), "(?-i:C|POSIX|)"),
@@ -38,6 +38,7 @@ _PORTABLE_VALUES = {
     "listen_addresses": r"\*|localhost|127\.0\.0\.1|",
     "max_stack_depth": "100(kb)?|[12]mb",
     "recovery_target_time": r"[0-9 :.+-]*",
+    "synchronized_standby_slots": "[a-z0-9_, ]*",  # early minors of 17 and 18 take any name
     "timezone_abbreviations": "(?-i:Default)",  # a file's name
     "unix_socket_directories": "",
     "unix_socket_group": "",

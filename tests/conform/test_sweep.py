@@ -2,11 +2,14 @@ import itertools
 
 import pytest
 
+from pytest_walshadow import guc
 from pytest_walshadow.conform.cached_oracle import CachedOracle
 from pytest_walshadow.conform.findings import digest
 from pytest_walshadow.conform.roles import check, edit, materialize, read, write
 from pytest_walshadow.conform.search import ROLE_TYPES
 from pytest_walshadow.conform.tree_causes import parts
+from pytest_walshadow.guc.catalogs import read_record
+from pytest_walshadow.majors import data_file
 from pytest_walshadow.strategies import vocabulary
 from pytest_walshadow.subjects.subject import Subject
 
@@ -42,3 +45,21 @@ def test_confs_read_in_a_batch_read_as_they_do_alone(oracle):
     batched, alone = CachedOracle(oracle), CachedOracle(oracle)
     batched.parse_ahead(texts)
     assert [batched.parse(text) for text in texts] == [alone.parse(text) for text in texts]
+
+
+def test_no_value_is_judged_on_which_the_recorded_minors_disagree(oracle, tmp_path):
+    # A subject is told only the major, so it could not be right on both.
+    role = check.Check(Subject.start(None), CachedOracle(oracle), tmp_path)
+    cases = itertools.chain(role.recorded(), *role.sweep().values())
+    pairs = {(case["name"], case["value"]) for case in cases if role.is_fair(case)}
+    assert ("WORK_MEM", "64MB") in pairs
+    older = read_record(data_file(oracle.version, "catalog.json")).get("older", {})
+    disputed = {
+        (minor, *pair)
+        for minor, changes in older.items()
+        if changes
+        for pair in pairs
+        if guc.check_value(*pair, version=oracle.version, minor=int(minor)).ok
+        != guc.check_value(*pair, version=oracle.version).ok
+    }
+    assert not disputed

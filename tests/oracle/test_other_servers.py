@@ -63,6 +63,7 @@ def test_a_build_may_choose_its_port(fitted):
 OTHER_SERVERS = {
     "16.1": (16, lambda tree: fetch.conda_server("postgresql 16.1.*", tree)),
     "17.0": (17, lambda tree: fetch.conda_server("postgresql 17.0.*", tree)),
+    "18.0": (18, lambda tree: fetch.conda_server("postgresql 18.0.*", tree)),
     "debian-13": (17, lambda tree: fetch.debian_server(17, tree, suites=("trixie",))),
 }
 
