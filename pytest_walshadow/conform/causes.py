@@ -30,6 +30,7 @@ _FEW_SETTINGS = 4
 _MAX_CLASSES = 40
 # A tool that takes this for a name checks no name at all.
 _NO_NAME = "a^.b"
+_NAME_WITH_DIGIT = "a1.a"
 _OWN_CLASS = {
     "\0": "nul",
     "\t": "tab",
@@ -183,6 +184,8 @@ def simpler_names(name: str, catalog: guc.Catalog) -> Iterator[str]:
     if fold(name) != name:
         yield from ("A.b", fold(name))
     if setting := catalog.find(name):
+        if re.search("[0-9]", name):
+            yield _NAME_WITH_DIGIT
         for typical in (TYPICAL["string"], typical_of(setting)):
             if fold(name) == typical:
                 return

@@ -205,7 +205,7 @@ _TEXT: Mapping[str, Topic] = {
     "bytes": Topic("(comment-|name-)?non-utf8", "The server reads bytes, which need not be UTF-8."),
     "line ends": Topic(
         "comment-(carriage-return|white-space|control|unicode-space|invisible).*|crlf"
-        "; read|edit carriage-return",
+        "; read|edit (gap-)?carriage-return",
         "Only a newline ends a line. A carriage return is a blank, and elsewhere plain text.",
     ),
     "final newline": Topic("no-final-newline", "A file's last line need not end in a newline."),
@@ -244,6 +244,8 @@ _TEXT: Mapping[str, Topic] = {
     "names like a directive": Topic(
         "name-.*include.*", "Only the whole names include, include_dir, include_if_exists include."
     ),
+    # Before the escapes: a value that fails only when it is long was not escaped wrongly.
+    "length": Topic("(name-)?length-.*|many-.*", "The server sets no limit here."),
     "quotes": Topic("quote.*", "Between quotes, a quote is written '' or \\', and is kept."),
     "backslashes": Topic(
         "backslash.*",
@@ -251,7 +253,6 @@ _TEXT: Mapping[str, Topic] = {
     ),
     "newlines": Topic("newline.*", "A value cannot span lines: a newline is written \\n."),
     "hash signs": Topic("hash.*", "Between quotes, # starts no comment."),
-    "length": Topic("(name-)?length-.*|many-.*", "The server sets no limit here."),
     "names": Topic(
         f"name-(digit|underscore|{_WIDE})",
         "A name may hold digits, underscores and any character beyond ASCII.",

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from pytest_walshadow import guc
 from pytest_walshadow.conform.mistakes import gather
 from pytest_walshadow.conform.roles import files
 from pytest_walshadow.subjects import Refused, Unsupported
@@ -21,9 +22,9 @@ def topics(run):
     return [finding.topic for finding in gather([run])]
 
 
-def checker(before=lambda name, value: (name, value), after=lambda setting: setting):
+def checker(before):
     def check(name, value, *, version):
-        return after(RIGHT.check(*before(name, value), version=version))
+        return RIGHT.check(*before(name, value), version=version)
 
     return SimpleNamespace(check=check)
 
@@ -39,6 +40,19 @@ def round_down_to_megabytes(name, value):
     return name, str(int(amount[1]) // 1024) if amount and name == "wal_keep_size" else value
 
 
+def type_of(name, version=18):
+    return getattr(guc.catalog(version).find(name), "type", None)
+
+
+def read_octal_as_decimal(name, value):
+    return name, re.sub(r"\A0+(?=[0-7]+\Z)", "", value) if type_of(name) == "integer" else value
+
+
+def say_true_for_on(name, value, *, version):
+    setting = RIGHT.check(name, value, version=version)
+    return "true" if (type_of(name, version), setting) == ("bool", "on") else None
+
+
 CHECKERS = {
     "units-in-any-case": (
         checker(lambda name, value: (name, value.replace("KB", "kB"))),
@@ -46,7 +60,7 @@ CHECKERS = {
     ),
     "no-fractions": (checker(refuse_fractions), "check/refused/memory.fraction-with-unit"),
     "octal-as-decimal": (
-        checker(lambda name, value: (name, re.sub(r"\A0+(?=[0-7]+\Z)", "", value))),
+        checker(read_octal_as_decimal),
         "check/changed/integer.leading-zero",
     ),
     "one-wrong-limit": (
@@ -129,7 +143,7 @@ def test_an_editor_must_keep_a_files_owner(examine):
     [
         (Editor(save=replacing()), "edit"),
         (Reader(), "read"),
-        (checker(after=lambda setting: {"on": "true"}.get(setting)), "check"),
+        (SimpleNamespace(check=say_true_for_on), "check"),
         (Daemon(defaults={"jit": False}, owned=["fsync", "primary_*"]), "materialize"),
     ],
     ids=["edit", "read", "check", "materialize"],

@@ -47,19 +47,19 @@ def test_confs_read_in_a_batch_read_as_they_do_alone(oracle):
     assert [batched.parse(text) for text in texts] == [alone.parse(text) for text in texts]
 
 
-def test_no_value_is_judged_on_which_the_recorded_minors_disagree(oracle, tmp_path):
+def test_no_value_is_judged_on_which_the_recorded_minors_disagree(guc_oracle, tmp_path):
     # A subject is told only the major, so it could not be right on both.
-    role = check.Check(Subject.start(None), CachedOracle(oracle), tmp_path)
+    role = check.Check(Subject.start(None), CachedOracle(guc_oracle), tmp_path)
     cases = itertools.chain(role.recorded(), *role.sweep().values())
     pairs = {(case["name"], case["value"]) for case in cases if role.is_fair(case)}
     assert ("WORK_MEM", "64MB") in pairs
-    older = read_record(data_file(oracle.version, "catalog.json")).get("older", {})
+    older = read_record(data_file(role.major, "catalog.json")).get("older", {})
     disputed = {
         (minor, *pair)
         for minor, changes in older.items()
         if changes
         for pair in pairs
-        if guc.check_value(*pair, version=oracle.version, minor=int(minor)).ok
-        != guc.check_value(*pair, version=oracle.version).ok
+        if guc.check_value(*pair, version=role.major, minor=int(minor)).ok
+        != guc.check_value(*pair, version=role.major).ok
     }
     assert not disputed
