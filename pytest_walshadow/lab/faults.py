@@ -24,7 +24,6 @@ HELD_ROLES = (processes.CLIENT, "autovacuum worker", "parallel worker")
 
 # Workers may live for one query, so new processes are looked for far more often than INTERVAL.
 _SWEEP_INTERVAL = 0.1
-_DIRECT_IO = "data, wal, wal_init"
 _TICKS_PER_SECOND = 20
 # The allowance is read at every tick, so a new rate also holds for the segment under way.
 _ARCHIVE_SCRIPT = f"""
@@ -323,8 +322,12 @@ def charge_each_process(source: Node, throttler: Throttler) -> None:
     v2 charges buffered writes to the cgroup that owns the file, so the checkpointer would wait for
     the clients' cap and their commits would not. Only direct I/O is charged to the writer.
     """
-    if throttler.version == 2 and source.show("debug_io_direct") != _DIRECT_IO:
-        source.apply({"debug_io_direct": _DIRECT_IO})
+    if throttler.version != 2:
+        return
+    # Without zero-filling, XLogFileInitInternal writes one byte, which O_DIRECT refuses.
+    direct = "data, wal, wal_init" if source.show("wal_init_zero") == "on" else "data, wal"
+    if source.show("debug_io_direct") != direct:
+        source.apply({"debug_io_direct": direct})
 
 
 def cap_at(tier: int, baseline: int) -> int | None:

@@ -118,7 +118,7 @@ def test_commits_are_charged_and_checkpoints_are_not(shadow_source, at_top_tier)
     assert by_checkpoint < MB / 4
 
 
-@pytest.mark.shadow(source={**QUICK_SEGMENTS, "autovacuum": "on", "autovacuum_naptime": "2s"})
+@pytest.mark.shadow(source={"wal_init_zero": "on", "autovacuum": "on", "autovacuum_naptime": "2s"})
 def test_workers_are_held_soon_after_they_start(shadow_source, at_top_tier):
     controller = at_top_tier(interval=3600)
     slow = "autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1"

@@ -41,7 +41,8 @@ def test_files_from_before_the_cap_are_charged_to_it(disk_postgres, throttler):
         source.sql("checkpoint")
         cap = WriteCap(source, "100MB/s", throttler)
         source.sql("update t set n = -n")
-        [(size,)] = source.sql("select pg_relation_size('t')")
+        # A bulk insert leaves empty pages at the end, which the update does not dirty.
+        [(size,)] = source.sql("select count(distinct (ctid::text::point)[0]) * 8192 from t")
         before = charged(cap.cgroup)
         source.sql("checkpoint")
         print(f"{(charged(cap.cgroup) - before) / MB:.1f} of {size / MB:.1f} MB were charged")

@@ -1,7 +1,8 @@
 """An emulated machine with Debian's kernel and cgroup v2. It has no network.
 
 qemu and the kernel are unpacked privately, so nothing has to be installed. The guest sees the
-directories that it is given read-only, at their usual paths, and has a scratch disk at /var/tmp.
+directories that it is given read-only, at their usual paths, and has a scratch disk at /tmp and
+/var/tmp.
 """
 
 import lzma
@@ -22,12 +23,13 @@ MODULES = "virtio_blk netfs 9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache j
 INIT = """#!/busybox sh
 b=/busybox
 $b mkdir -p /proc /sys /dev /tmp /var/tmp /root
-$b chmod 755 / && $b chmod 1777 /tmp
+$b chmod 755 /
 $b mount -t proc proc /proc && $b mount -t sysfs sys /sys && $b mount -t devtmpfs dev /dev
 $b mkdir /dev/shm && $b mount -t tmpfs shm /dev/shm && $b ln -s /proc/self/fd /dev/fd
 for module in /modules/*; do $b insmod $module; done
 $b ip link set lo up
 $b mount -t ext4 /dev/vda1 /var/tmp && $b chmod 1777 /var/tmp
+$b mount -o bind /var/tmp /tmp
 for name in bin sbin lib lib64; do $b ln -s usr/$name /$name; done
 {mounts}
 $b mount -t cgroup2 cgroup2 /sys/fs/cgroup
