@@ -116,7 +116,7 @@ MISSING = YamlNode("null")
 
 
 def _resolve(text: str, *, is_plain: bool) -> str:
-    tag: str = _RESOLVER.resolve(yaml.ScalarNode, text, (is_plain, not is_plain))  # type: ignore[no-untyped-call]
+    tag: str = _RESOLVER.resolve(yaml.ScalarNode, text, (is_plain, not is_plain))
     return tag
 
 
