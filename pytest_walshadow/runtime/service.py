@@ -38,7 +38,8 @@ _FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,70}")
 class Service:
     """Each public method is a request. Every connection has a thread of its own."""
 
-    def __init__(self, parent: Path | None, *, reuse: bool) -> None:
+    def __init__(self, owner: psutil.Process, parent: Path | None, *, reuse: bool) -> None:
+        self._owner = owner
         self._parent = parent
         self._callers_umask = os.umask(0o077)
         self._lock = threading.RLock()
@@ -149,10 +150,9 @@ class Service:
 
     def signal_owner_after(self, pid: int, number: int) -> None:
         """Once the owner's parent, which has this id, has gone, send the owner this signal."""
-        owner = psutil.Process(os.getppid())
-        while owner.ppid() == pid:
+        while self._owner.ppid() == pid:
             sleep(_OWNER_POLL_SECONDS)
-        owner.send_signal(number)
+        self._owner.send_signal(number)  # psutil refuses if the id has gone to another process
 
     def load_template(self, entry: str) -> bool:
         """Whether the cache has this template, exactly as it was stored."""
@@ -219,13 +219,13 @@ class Service:
         if holder := self._ports.pop(port, None):
             holder.close()
 
-    def serve(self, owner: int) -> None:
+    def serve(self) -> None:
         """Answer requests until the owner says to stop, or dies. Then clean up."""
         parents = [self._parent] if self._parent else []
         sweeping = threading.Thread(target=workspace.sweep, args=parents)
         sweeping.start()
         try:
-            self._accept_connections(owner)
+            self._accept_connections()
         finally:
             self._children.close()
             self._copies.close()
@@ -235,7 +235,7 @@ class Service:
                 sweeping.join()
                 os._exit(0)  # with the lock held, so that no late request makes a directory
 
-    def _accept_connections(self, owner: int) -> None:
+    def _accept_connections(self) -> None:
         control = socket.socket(fileno=0)
         signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
@@ -245,7 +245,7 @@ class Service:
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
         # The socket closes with the owner, unless a fork of the owner still holds it.
-        while os.getppid() == owner:
+        while os.getppid() == self._owner.pid:
             ready = select.select([control, signals], [], [], _OWNER_POLL_SECONDS)[0]
             if signals in ready and set(signals.recv(4096)) != {signal.SIGCHLD}:
                 return
@@ -282,5 +282,11 @@ def _anonymous_file() -> IO[bytes]:
 
 if __name__ == "__main__":
     processes.adopt_orphans()
-    owner, reuse, parent = sys.argv[1:]
-    Service(Path(parent) if parent else None, reuse=reuse == "reuse").serve(int(owner))
+    pid, reuse, parent = sys.argv[1:]
+    # Once the owner has died, our parent is whoever adopted us. So `serve` asks for the parent
+    # after this, and only while the two agree is this process known to be the owner.
+    try:
+        owner = psutil.Process(int(pid))
+    except psutil.NoSuchProcess:
+        sys.exit()
+    Service(owner, Path(parent) if parent else None, reuse=reuse == "reuse").serve()
