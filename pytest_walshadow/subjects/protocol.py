@@ -18,8 +18,16 @@ class Unsupported(Exception):
     """Raise it to say that the tool does not claim to handle the input. It is not judged."""
 
 
+class SubjectError(WalshadowError):
+    """The subject starts, but does not speak the protocol."""
+
+
+class SubjectBroken(SubjectError):
+    """The subject has died or hung for good, whatever it is asked. The message has the cause."""
+
+
 class ProtocolError(WalshadowError):
-    """The subject gave no usable answer. The message finishes the sentence "the subject ..."."""
+    """The subject gave no usable answer to one request."""
 
     def __init__(
         self, kind: Literal["crash", "hang", "flood", "bad-reply"], message: str, stderr: str = ""
@@ -57,4 +65,7 @@ class Materializer(Protocol):
     def materialize(
         self, shadow: Mapping[str, Any], layout: Mapping[str, Any], *, version: int
     ) -> str:
-        """The shadow's conf for a [shadow] table and a `Layout.to_json()`."""
+        """The shadow's conf for a [shadow] table and a `Layout.to_json()`.
+
+        `pytest_walshadow.materialize` takes that mapping as it is.
+        """

@@ -1,80 +1,77 @@
-"""The implementation under test: started, greeted, asked, and restarted when it misbehaves."""
+"""The client of an implementation under test, which it starts, greets, asks and restarts."""
 
+import contextlib
+import datetime
 import json
 import os
 import re
 import shlex
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_walshadow.errors import SetupError, WalshadowError
+from pytest_walshadow.errors import SetupError
 from pytest_walshadow.masking import mask_passwords
 from pytest_walshadow.output import shown
 from pytest_walshadow.runtime.supervisor import Supervisor
+from pytest_walshadow.settings import Layout
+from pytest_walshadow.subjects import replies
 from pytest_walshadow.subjects.builtin import Builtin
 from pytest_walshadow.subjects.channels import Channel, ChildProcess, InProcess
-from pytest_walshadow.subjects.protocol import PROTOCOL, ROLES, ProtocolError, Unsupported
+from pytest_walshadow.subjects.protocol import (
+    PROTOCOL,
+    ROLES,
+    ProtocolError,
+    Refused,
+    SubjectBroken,
+    SubjectError,
+    Unsupported,
+)
 
 DEFAULT_TIMEOUT = 10.0
 
 _PYTHON_OBJECT = re.compile(r"[\w.]+:[\w.]+")
 _HELLO_TIMEOUT_FACTOR = 2
+# What it has done before, it gets this multiple of the time to do again, and some seconds at least.
+_REPEAT_FACTOR, _MIN_REPEAT_SECONDS = 20, 2.0
+_RECOVERY_ATTEMPTS = 2
+_MAX_HANGS_BEFORE_AN_ANSWER = 3
 
 
-class SubjectError(WalshadowError):
-    """The subject starts, but does not speak the protocol."""
+@contextlib.contextmanager
+def open_subject(spec: object = None, *, timeout: float = DEFAULT_TIMEOUT) -> Iterator["Subject"]:
+    """A client for a command, for `module:object`, or with None for the built-in implementation.
+
+    Whatever the subject has started ends with the block. `timeout` is the seconds for each answer.
+    Any other `spec` is taken for a Python subject, and called in this process with no time limit.
+    """
+    if spec is None or isinstance(spec, str):
+        subject = Subject.start(spec, timeout)
+    else:
+        subject = Subject.in_process(spec() if isinstance(spec, type) else spec)
+    with contextlib.closing(subject):
+        yield subject
 
 
-def _is_text(value: object) -> bool:
-    return isinstance(value, str) and not re.search("[\ud800-\udc7f\udd00-\udfff]", value)
+class _Answered(NamedTuple):
+    """A request that was answered. Asked again, it tells a bad input from a broken subject."""
 
-
-def _is_list_of_text(value: object) -> bool:
-    return isinstance(value, list) and all(map(_is_text, value))
-
-
-def _is_table(value: object) -> bool:
-    return isinstance(value, dict) and _is_list_of_text([*value, *value.values()])
-
-
-class _Shape(NamedTuple):
-    example: str
-    fits: Callable[[Any], bool]
-
-
-_CONF = _Shape('{"conf": "text"}', lambda reply: _is_text(reply.get("conf")))
-_SHAPES = {
-    "hello": _Shape(
-        '{"name": "my-tool", "roles": ["write"]}',
-        lambda reply: _is_text(reply.get("name", "")) and _is_list_of_text(reply.get("roles")),
-    ),
-    "write": _CONF,
-    "read": _Shape('{"settings": {"name": "text"}}', lambda r: _is_table(r.get("settings"))),
-    "check": _Shape(
-        '{"ok": true} or {"ok": true, "setting": "text"}',
-        lambda r: r.get("ok") is True and (r.get("setting") is None or _is_text(r["setting"])),
-    ),
-    "edit": _Shape('{"ok": true}', lambda reply: reply.get("ok") is True),
-    "materialize": _CONF,
-}
-_RULES = {
-    "defaults": _Shape(
-        '{"shared_buffers": "256MB"}',
-        lambda rule: (
-            isinstance(rule, dict)
-            and all(isinstance(value, str | int | float) for value in rule.values())
-        ),
-    ),
-    "owned": _Shape('["fsync", "primary_*"]', _is_list_of_text),
-    "validates": _Shape('["shared_buffers"]', _is_list_of_text),
-}
+    request: Mapping[str, Any]
+    file: bytes | None
+    """What its `path` held then."""
+    was_accepted: bool
 
 
 class Subject:
-    """Raises SetupError or SubjectError unless it answers `hello`. Close it when done."""
+    """The type of `open_subject` and of the `conf_subject` fixture. `version` is the major.
+
+    Each role's method raises `Refused` or `Unsupported` if the subject says so. It raises
+    `ProtocolError` if the subject crashes, hangs or babbles, and the next call gets a new process.
+    If a new process is no better, that call and every later one raises `SubjectBroken`.
+    """
 
     def __init__(
         self, open_channel: Callable[[Supervisor], Channel], label: str, timeout: float
@@ -82,25 +79,31 @@ class Subject:
         self._supervisor = Supervisor()  # it starts with the first program, if there is one
         self._open_channel = open_channel
         self._channel: Channel | None = None
+        self._answered: _Answered | None = None
+        self._hangs = 0
+        self._why_broken: str | None = None
         self.timeout = timeout
         self.slowest = 0.0
         """The seconds that its slowest answer took."""
+        started = time.monotonic()
         try:
             hello = self._first_greeting(label)
         except BaseException:
             self.close()
             raise
+        self._greeting_seconds = time.monotonic() - started
+        self._is_process = isinstance(self._channel, ChildProcess)
         self.name: str = hello.get("name") or label
         self.roles = tuple(role for role in ROLES if role in hello["roles"])
+        """Those that it declares. Any other is `Unsupported`."""
         self.rules: Mapping[str, Any] = hello.get("rules") or {}
         """What a materializer declares in place of the specification's rules."""
-        if problem := self._declaration_problem():
-            self.close()
-            raise SubjectError(f"the subject {shown(label)} {problem}")
+
+    def __repr__(self) -> str:
+        return f"<Subject {self.name}: {', '.join(self.roles)}>"
 
     @classmethod
     def start(cls, spec: str | None, timeout: float = DEFAULT_TIMEOUT) -> "Subject":
-        """`spec` is a command, `module:object`, or None for the built-in implementation."""
         if spec is None:
             return cls.in_process(Builtin())
         return cls(
@@ -111,16 +114,66 @@ class Subject:
     def in_process(cls, tool: object) -> "Subject":
         return cls(lambda _: InProcess(tool), type(tool).__name__, DEFAULT_TIMEOUT)
 
-    def ask(self, request: Mapping[str, Any], timeout: float | None = None) -> dict[str, Any]:
-        """A refusal or an answer of the right shape. Raises Unsupported or ProtocolError."""
-        if self._channel is None:
-            self._greet()
-        started = time.monotonic()
-        reply = self._exchange(request, timeout or self.timeout)
-        self.slowest = max(self.slowest, time.monotonic() - started)
-        if "unsupported" in reply:
-            raise Unsupported(reply["unsupported"])
+    def write(self, settings: Mapping[str, str], *, version: int) -> str:
+        """Its conf text for `settings`."""
+        return str(self._call("write", version, settings=settings)["conf"])
+
+    def read(self, path: str | os.PathLike[str], *, version: int) -> dict[str, str]:
+        """The text that it finds for each name in a postgresql.conf and its includes."""
+        return dict(self._call("read", version, path=os.path.abspath(path))["settings"])
+
+    def check(self, name: str, value: str, *, version: int) -> str | None:
+        """If it accepts the value: what it expects in pg_settings.setting, or None."""
+        setting: str | None = self._call("check", version, name=name, value=value).get("setting")
+        return setting
+
+    def edit(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        set: Mapping[str, str] | None = None,
+        unset: Sequence[str] = (),
+        version: int,
+    ) -> None:
+        """Have it change a postgresql.conf in place."""
+        self._call("edit", version, path=os.path.abspath(path), set=set or {}, unset=unset)
+
+    def materialize(
+        self,
+        shadow: Mapping[str, Any],
+        layout: Layout | Mapping[str, Any] | None = None,
+        *,
+        version: int,
+    ) -> str:
+        """Its conf text for a [shadow] table and a `Layout`, which may be given as its JSON."""
+        whole = (layout if isinstance(layout, Layout) else Layout.from_json(layout or {})).to_json()
+        return str(self._call("materialize", version, shadow=shadow, layout=whole)["conf"])
+
+    def _call(self, role: str, version: int, **fields: object) -> dict[str, Any]:
+        __tracebackhide__ = True
+        if role not in self.roles:
+            raise Unsupported(f"{self.name} does not declare the role {role}")
+        try:
+            reply = self.ask({"op": role, "version": version, **fields})
+        except ProtocolError as error:
+            message = f"the subject {shown(self.name)} gave no answer: {_told(error)}"
+            raise ProtocolError(error.kind, message, error.stderr) from None
+        if "refused" in reply:
+            raise Refused(reply["refused"])
         return reply
+
+    def ask(self, request: Mapping[str, Any], timeout: float | None = None) -> dict[str, Any]:
+        """Send a request of the protocol. Unlike the roles' methods, this returns a refusal."""
+        __tracebackhide__ = True
+        if not self._why_broken:
+            try:
+                return self._ask(request, timeout or self.timeout)
+            except ProtocolError as error:
+                self._why_broken = self._breakdown(request, error) if self._is_process else None
+                if not self._why_broken:
+                    raise
+        # From one place, or Hypothesis would take the first and the later ones for two failures.
+        raise SubjectBroken(f"the subject {shown(self.name)} has broken down: {self._why_broken}")
 
     def close(self) -> None:
         """End its process and all that it has started."""
@@ -133,31 +186,79 @@ class Subject:
         if channel:
             channel.close(politely=politely)
 
-    def _declaration_problem(self) -> str | None:
-        if not self.roles:
-            return f"declares none of the roles {', '.join(ROLES)}"
-        if not isinstance(self.rules, dict):
-            return 'declares "rules" that are not a JSON object'
-        for key, value in self.rules.items():
-            if key not in _RULES:
-                return f'declares the rule "{shown(key)}"; the rules are {", ".join(_RULES)}'
-            if not _RULES[key].fits(value):
-                return f'declares "{key}" in "rules", which must be like {_RULES[key].example}'
+    def _ask(self, request: Mapping[str, Any], timeout: float) -> dict[str, Any]:
+        if self._channel is None:
+            self._greet(self.timeout * _HELLO_TIMEOUT_FACTOR)
+        last = self._answered_like(request)
+        is_worth_keeping = self._is_process and not (last and last.was_accepted)
+        file = _lone_file(request["path"]) if is_worth_keeping and "path" in request else None
+        started = time.monotonic()
+        reply = self._exchange(request, timeout)
+        self.slowest = max(self.slowest, time.monotonic() - started)
+        self._hangs = 0
+        if is_worth_keeping and ("path" not in request or file is not None):
+            was_accepted = "refused" not in reply and "unsupported" not in reply
+            self._answered = _Answered(json.loads(_line(request)), file, was_accepted)
+        if "unsupported" in reply:
+            raise Unsupported(reply["unsupported"])
+        return reply
+
+    def _answered_like(self, request: Mapping[str, Any]) -> _Answered | None:
+        """The request that is kept, if it is of the same role and major."""
+        last = self._answered
+        is_like = last and all(last.request.get(k) == request.get(k) for k in ("op", "version"))
+        return last if is_like else None
+
+    def _breakdown(self, request: Mapping[str, Any], error: ProtocolError) -> str | None:
+        """Why the subject is of no more use, unless the fault lies with this input."""
+        self._hangs += error.kind == "hang"
+        if self._hangs >= _MAX_HANGS_BEFORE_AN_ANSWER and not self._answered_like(request):
+            return (
+                f"it has hung on its first {self._hangs} {request['op']} requests: {_told(error)}"
+            )
+        for _ in range(_RECOVERY_ATTEMPTS):
+            if not (relapse := self._restart()):
+                return None
+        return f"{_told(error)}\n{relapse}"
+
+    def _restart(self) -> str | None:
+        """What goes wrong when a new process is asked what an earlier one has answered."""
+
+        def limit(seconds: float, most: float) -> float:
+            return min(most, max(_MIN_REPEAT_SECONDS, round(_REPEAT_FACTOR * seconds, 1)))
+
+        try:
+            self._greet(limit(self._greeting_seconds, self.timeout * _HELLO_TIMEOUT_FACTOR))
+        except ProtocolError as error:
+            return f"Started again and greeted, {_told(error)}"
+        except SetupError as error:
+            return f"Then: {error}"
+        if self._answered:
+            request, file, _ = self._answered
+            if file is not None:
+                path = self._supervisor.directory / "answered" / Path(request["path"]).name
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(file)
+                request = {**request, "path": str(path)}
+            try:
+                self._exchange(request, limit(self.slowest, self.timeout))
+            except ProtocolError as error:
+                return f"Started again and asked what it had answered before, {_told(error)}"
         return None
 
     def _first_greeting(self, label: str) -> dict[str, Any]:
         try:
-            return self._greet()
+            hello = self._greet(self.timeout * _HELLO_TIMEOUT_FACTOR)
         except ProtocolError as error:
             has_crashed = error.kind == "crash"
             failure = "crashed at its start" if has_crashed else "did not answer hello"
-            message = f"the subject {shown(label)} {failure}: it {shown(str(error))}"
-            if error.stderr:
-                lines = (shown(line)[:400] for line in mask_passwords(error.stderr).split("\n"))
-                message += "\n  ".join(["\nThe end of its stderr:", *lines])
+            message = f"the subject {shown(label)} {failure}: {_told(error)}"
             raise (SetupError if has_crashed else SubjectError)(message) from None
+        if problem := replies.declaration_problem(hello):
+            raise SubjectError(f"the subject {shown(label)} {problem}")
+        return hello
 
-    def _greet(self) -> dict[str, Any]:
+    def _greet(self, timeout: float) -> dict[str, Any]:
         try:
             self._channel = self._open_channel(self._supervisor)
         except OSError as error:
@@ -165,16 +266,15 @@ class Subject:
                 f"cannot start the subject: {shown(str(error.filename))}: {error.strerror}; "
                 "give a command that runs in this directory, or module:object"
             ) from None
-        hello = {"op": "hello", "protocol": PROTOCOL}
-        return self._exchange(hello, self.timeout * _HELLO_TIMEOUT_FACTOR)
+        return self._exchange({"op": "hello", "protocol": PROTOCOL}, timeout)
 
     def _exchange(self, request: Mapping[str, Any], timeout: float) -> dict[str, Any]:
         assert self._channel
+        sent = _line(request)
         try:
-            line = self._channel.exchange(json.dumps(request).encode(), timeout)
-            if (reply := _well_formed(request["op"], line)) is None:
-                said = line[:1000].decode(errors="surrogateescape") or "an empty line"
-                what = f"replied {said} where JSON like {_SHAPES[request['op']].example} was due"
+            line = self._channel.exchange(sent, timeout)
+            if (reply := replies.well_formed(request["op"], line)) is None:
+                what = replies.complaint(request["op"], line)
                 raise ProtocolError("bad-reply", what, self._channel.stderr_tail())
         except BaseException:  # Ctrl-C too: a late reply would be taken for the next request's
             self.stop(politely=False)
@@ -182,20 +282,35 @@ class Subject:
         return reply
 
 
-def _well_formed(op: str, line: bytes) -> dict[str, Any] | None:
-    try:
-        reply = json.loads(line.decode())
-    except (ValueError, RecursionError):
-        return None
-    if not isinstance(reply, dict):
-        return None
-    for verdict in ("unsupported", "refused") if op != "hello" else ():
-        if reply.get(verdict) not in (None, False):
-            return {verdict: str(reply[verdict])}
-        reply.pop(verdict, None)
-    if op in ("check", "edit") and reply.get("ok") is False:
-        return {"refused": "ok is false"}
-    return reply if _SHAPES[op].fits(reply) else None
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, datetime.date | datetime.time):
+        raise Unsupported("the protocol is JSON, which has no dates or times")
+    raise SetupError(f"cannot send {value!r} to a subject: give a string, a number or a Boolean")
+
+
+_ENCODER = json.JSONEncoder(default=_plain)
+
+
+def _line(request: Mapping[str, Any]) -> bytes:
+    return _ENCODER.encode(request).encode()
+
+
+def _lone_file(path: str) -> bytes | None:
+    """The file's bytes, if a copy of them elsewhere would mean the same."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path) and b"include" not in (data := Path(path).read_bytes()).lower():
+            return data
+    return None
+
+
+def _told(error: ProtocolError) -> str:
+    told = f"it {shown(str(error))}"
+    if not error.stderr:
+        return told
+    lines = (shown(line)[:400] for line in mask_passwords(error.stderr).split("\n"))
+    return "\n  ".join([f"{told}\nThe end of its stderr:", *lines])
 
 
 def _command(spec: str) -> list[str]:

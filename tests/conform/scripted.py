@@ -48,6 +48,7 @@ DEEDS = {
     "daemon": lambda: os.system(
         "env -i setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $! >pids"
     ),
+    "mark": lambda: open("mark", "w").close(),
     "raw-newline": lambda: ESCAPES.pop("\n", None),
     "raw-backslash": lambda: ESCAPES.pop("\\", None),
 }
@@ -68,6 +69,8 @@ def answer(request):
 def holds(when, number, request):
     if when.isdigit():
         return number == int(when)
+    if when.startswith("marked-"):  # this outlasts a restart
+        return os.path.exists("mark") and when == f"marked-{request['op']}"
     return when == request["op"] or any(
         when in text for text in request.get("settings", {}).values()
     )

@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.subjects.protocol import ProtocolError
-from pytest_walshadow.subjects.subject import Subject, SubjectError
+from pytest_walshadow.subjects.protocol import ProtocolError, SubjectBroken, SubjectError
+from pytest_walshadow.subjects.subject import Subject
 from tests.conform.conftest import ids, scripted
 from tests.conform.writers import B, Q, Writer, escaping
 from tests.support import eventually, finish, is_alive
@@ -99,6 +99,54 @@ def test_a_python_object_has_the_same_protection(tmp_path, monkeypatch):
         assert subject.ask(write("x")) == {"conf": "1"}
 
 
+@pytest.mark.parametrize(
+    ("deeds", "words"),
+    [
+        (["marked-write=hang"], "(?s)timed out.*asked what it had answered before, it timed out"),
+        (["marked-write=crash"], r"(?s)answered before, it exited with status 1.*password=\*"),
+        (["@=kill", "marked-hello=crash"], "(?s)signal 9.*greeted, it exited with status 1"),
+    ],
+    ids=["hangs", "crashes", "cannot start"],
+)
+def test_a_breakdown_is_told_from_a_bad_input(deeds, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with closing(Subject.start(scripted("@=mark", *deeds), timeout=2)) as subject:
+        assert "conf" in subject.ask(write("x"))
+        with pytest.raises(SubjectBroken, match=words):
+            subject.ask(write("@"))
+        (tmp_path / "mark").unlink()
+        with pytest.raises(SubjectBroken, match=words):  # it is not asked again
+            subject.ask(write("x"))
+
+
+def test_a_subject_that_only_ever_hangs_is_broken():
+    with closing(Subject.start(scripted("write=hang"))) as subject:
+        for error in (ProtocolError, ProtocolError, SubjectBroken):
+            with pytest.raises(error, match="timed out"):
+                subject.ask(write("x"), timeout=0.1)
+
+
+def test_a_reader_is_tried_again_on_the_file_as_it_was(tmp_path, monkeypatch):
+    (tmp_path / "tool.py").write_text(
+        "import os\n"
+        "class Tool:\n"
+        "    def read(self, path, *, version):\n"
+        "        assert 'bad' not in path.read_text() and not os.path.exists('mark')\n"
+        "        return {}\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    conf = tmp_path / "postgresql.conf"
+    with closing(Subject.start("tool:Tool")) as subject:
+        conf.write_text("a.b = good")
+        assert subject.read(conf, version=18) == {}
+        conf.write_text("a.b = bad")
+        with pytest.raises(ProtocolError, match="AssertionError"):
+            subject.read(conf, version=18)
+        (tmp_path / "mark").touch()
+        with pytest.raises(SubjectBroken):
+            subject.read(conf, version=18)
+
+
 def test_the_search_goes_on_past_crashes_and_hangs(examine):
     subject = Subject.start(scripted("%=crash", "x;x=hang", "hello=raw-newline"), timeout=2)
     run = examine(subject, "write", "built-in string")
@@ -148,7 +196,7 @@ def test_its_children_end_with_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with closing(Subject.start(scripted("hello=child", "write=crash"))) as subject:
         assert error_of(subject, "x").kind == "crash"  # though the child holds its pipes
-    assert len(pids_in(tmp_path)) == 2
+    assert len(pids_in(tmp_path)) == 4  # it was started again
     eventually(lambda: not any(map(is_alive, pids_in(tmp_path))))
 
 
@@ -161,9 +209,13 @@ def test_a_child_that_left_the_group_ends_too(tmp_path, monkeypatch):
 
 def test_a_daemon_that_it_forked_away_ends_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Subject.start(scripted("hello=daemon")).close()
-    assert len(pids_in(tmp_path)) == 1
-    eventually(lambda: not any(map(is_alive, pids_in(tmp_path))))
+    with closing(Subject.start(scripted("hello=child"))) as bystander:
+        others = pids_in(tmp_path)
+        Subject.start(scripted("hello=daemon")).close()
+        [daemon] = pids_in(tmp_path)
+        eventually(lambda: not is_alive(daemon))
+        assert list(map(is_alive, others)) == [True, True]
+        assert bystander.write({}, version=18) == ""
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
