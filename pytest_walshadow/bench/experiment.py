@@ -60,7 +60,7 @@ def open_site(scratch: Path | None, say: Callable[[str], None]) -> Iterator[Site
     if scratch and not scratch.is_dir():
         raise SetupError(f"--scratch {scratch}: there is no such directory; create it first")
     disk = Volume.under(scratch.absolute() if scratch else disk_parent(), "--scratch")
-    with ServerPool("local", timeout=_TIMEOUT, scratch=disk.directory, reuse=False) as pool:
+    with ServerPool("local", timeout=_TIMEOUT, scratch=disk.directory) as pool:
         yield Site(pool, disk, say)
 
 

@@ -19,7 +19,7 @@ from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.settings import Bridge, Settings, SettingsError
 from pytest_walshadow.shadow import pair
-from pytest_walshadow.shadow.shadow import PlainShadowFiles, Shadow, Source
+from pytest_walshadow.shadow.shadow import Shadow, Source
 
 
 @final
@@ -116,21 +116,15 @@ class ShadowFactory:
         )
         loaded = load_settings(run, clusters, wanted)
         with run.failures.block() as stack:
-            primary = stack.enter_context(open_source(run, clusters, wanted, is_shadow_next=True))
+            primary = stack.enter_context(open_source(run, clusters, wanted))
             yield stack.enter_context(open_shadow(run, clusters, wanted, primary, loaded))
 
 
 def open_source(
-    run: Run, clusters: ClusterFactory, wanted: Marker, *, is_shadow_next: bool
+    run: Run, clusters: ClusterFactory, wanted: Marker
 ) -> contextlib.AbstractContextManager[Source]:
-    """If nothing uses the source before its shadow is made, the two may have started early."""
     names = ("backup", "initdb", "archive", "tcp", "preload", "disk")
     options: dict[str, Any] = {name: getattr(wanted, name) for name in names}
-    own = (wanted.settings, wanted.config, run.config_path, wanted.bridge, wanted.materializer)
-    is_plain = wanted.walsender and not (any(own) or wanted.preload)
-    # A container has too few ports for a second pair.
-    if is_shadow_next and is_plain and clusters.runtime.kind == "local":
-        options["next_standby"] = PlainShadowFiles(pair.shadow_settings(clusters))
     making = pair.start_source(clusters, wanted.source, group=run.failures.group, **options)
     return run.failures.watching(making)
 

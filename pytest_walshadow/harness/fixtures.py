@@ -88,16 +88,6 @@ def _marker_for(request: pytest.FixtureRequest) -> Marker:
     return marker
 
 
-def _only_shadow_uses_source(request: pytest.FixtureRequest) -> bool:
-    """Whether our own `shadow` will be set up, and no other fixture takes `shadow_source`."""
-    manager: Any = request.config.pluginmanager.get_plugin("funcmanage")
-    test = request.node
-    found = {name: manager.getfixturedefs(name, test) or () for name in request.fixturenames}
-    users = [name for name in found for each in found[name] if "shadow_source" in each.argnames]
-    parameters = getattr(getattr(test, "callspec", None), "params", ())
-    return users == ["shadow"] and len(found["shadow"]) == 1 and "shadow" not in parameters
-
-
 @pytest.fixture
 def shadow_source(
     request: pytest.FixtureRequest, _walshadow_run: Run, shadow_version: int
@@ -107,8 +97,7 @@ def shadow_source(
 
     marker = _marker_for(request)
     clusters = _walshadow_run.postgres_for(request, shadow_version)
-    is_shadow_next = _only_shadow_uses_source(request)
-    with open_source(_walshadow_run, clusters, marker, is_shadow_next=is_shadow_next) as source:
+    with open_source(_walshadow_run, clusters, marker) as source:
         yield source
 
 
@@ -121,8 +110,6 @@ def shadow(
 
     marker = _marker_for(request)
     clusters = _walshadow_run.postgres_for(request, shadow_version)
-    if _walshadow_run.last_fixture != "shadow_source":  # it may have used getfixturevalue
-        clusters.early.take_standby(shadow_source.cluster, None)
     settings = load_settings(_walshadow_run, clusters, marker, request.node)
     with open_shadow(_walshadow_run, clusters, marker, shadow_source, settings) as shadow:
         yield shadow

@@ -26,7 +26,6 @@ _SWITCHES = {
     "conformance": "also run the shipped conformance suite",
     "keep": "leave a failed test's servers running, and print how to connect",
     "no_download": "never fetch a server or pull an image",
-    "no_reuse": "write every file of every node anew, and start no server before its test",
     "no_junit_properties": "leave each test's server out of JUnit XML, for strict schemas",
 }
 
@@ -43,7 +42,6 @@ class Options(NamedTuple):
     conformance: bool
     keep: bool
     no_download: bool
-    no_reuse: bool
     no_junit_properties: bool
     extensions: tuple[str, ...]
 
@@ -77,7 +75,6 @@ def read(config: pytest.Config) -> Options:
         conformance=_value(config, "conformance") or bool(config.getoption("walshadow_subject")),
         keep=_value(config, "keep"),
         no_download=_value(config, "no_download"),
-        no_reuse=_value(config, "no_reuse"),
         no_junit_properties=_value(config, "no_junit_properties"),
         extensions=_extensions(_value(config, "with")),
     )

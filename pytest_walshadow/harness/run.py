@@ -38,8 +38,6 @@ class Run:
         self._header: dict[str, str] = {}
         self._servers: dict[int | None, str] = {}
         self._fatal_error: str | None = None
-        self.last_fixture = ""
-        """The fixture whose set-up ended last."""
         if workers.is_child_of_controller(config):
             # xdist ends an orphaned worker too, but only after 5 s, or 15 s if SIGINT is ignored.
             self.pool.supervisor.end_with_parent()
@@ -68,7 +66,6 @@ class Run:
             download=not self._options.no_download,
             timeout=self._options.timeout or DEFAULT_TIMEOUT,
             scratch=scratch,
-            reuse=not self._options.no_reuse,
             extensions=self._options.extensions,
         )
         return self._teardown.enter_context(pool)
@@ -151,18 +148,8 @@ class Run:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self._fatal_error:
             raise SetupError(self._fatal_error)
-        if major := major_of(item):
-            self.pool.end_early_starts(spared=major)
+        if major_of(item):
             read_marker(item)  # a faulty marker fails even a test whose fixtures ignore it
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(
-        self, fixturedef: pytest.FixtureDef[object]
-    ) -> Generator[None, object, object]:
-        __tracebackhide__ = True
-        value = yield
-        self.last_fixture = fixturedef.argname
-        return value
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

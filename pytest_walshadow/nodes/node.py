@@ -23,7 +23,6 @@ from pytest_walshadow.nodes.sessions import DATABASE, Rows
 from pytest_walshadow.nodes.subscriptions import Subscription
 from pytest_walshadow.nodes.wal import LSN, ReplayTarget
 from pytest_walshadow.runtime.cluster import Cluster
-from pytest_walshadow.runtime.early import Request, StandbyFiles
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import time_limit, wait_until
 
@@ -215,7 +214,6 @@ class Node(Server):
             node.cluster.spawn()
             target = self._own_end() if is_twin else ReplayTarget(_ANYWHERE)
             node.cluster.await_ready()
-            self._factory.early.note_standby_ready()
             node._await_streaming(target)
             node._pristine_pid = node.pid if is_twin else None
         self._stack.callback(node.close)
@@ -576,12 +574,8 @@ class Node(Server):
         tcp: bool = False,
         disk: bool = False,
         start: bool = True,
-        next_standby: StandbyFiles | None = None,
     ) -> NodeT:
-        """For the plugin: what `node_factory` does. The caller closes the node.
-
-        `next_standby` promises that the node's first use is to make that standby.
-        """
+        """For the plugin: what `node_factory` does. The caller closes the node."""
         changes = conf.checked(settings, factory.major)
         _check_origin(backup, restore_from, initdb)
         targets = [key for key in changes if key.lower().startswith("recovery_target")]
@@ -594,29 +588,17 @@ class Node(Server):
         role, name = name or "node", name or group.free_name("node")
         is_plain_start = start and not restore_from
         snapshot = backup and backup.snapshot(factory, is_recovered=is_plain_start)
-
-        def files(cluster: Cluster, own: Mapping[str, object] = {}) -> dict[str, bytes]:
-            text = backup.conf if backup else conf.primary_defaults(cluster)
-            text = conf.changed(text, {**own, **changes, **conf.address(cluster)}, factory.major)
-            return {conf.MAIN: conf.encoded(text), conf.AUTO: b""}
-
-        is_early = is_plain_start and not (changes or initdb or archive or disk)
-        making: contextlib.AbstractContextManager[Cluster]
-        if is_early:
-            making = factory.early.primary(Request.of(role, snapshot, tcp), files, next_standby)
-        else:
-            making = factory.cluster(role, snapshot=snapshot, initdb=initdb, tcp=tcp, disk=disk)
+        making = factory.cluster(role, snapshot=snapshot, initdb=initdb, tcp=tcp, disk=disk)
         node = cls(factory, making, name, group)
         with node._closed_on_failure():
             if role != name:
                 node.cluster.title = node.cluster.title.replace(role, f"node {name!r}", 1)
-            if is_early:
-                node.cluster.await_ready()
-            else:
-                own = node._set_up_archives(restore_from, archive)
-                factory.runtime.write(node.data_dir, files(node.cluster, own))
-                if start:
-                    node.start()
+            own = node._set_up_archives(restore_from, archive)
+            text = backup.conf if backup else conf.primary_defaults(node.cluster)
+            text = conf.changed(text, own | changes | conf.address(node.cluster), factory.major)
+            node._write({conf.MAIN: text, conf.AUTO: ""})
+            if start:
+                node.start()
             if is_plain_start and not conf.changes_pg_control(changes, factory.major):
                 node._pristine_pid = node.pid
         return node

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import re
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,6 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.runtime import template
 from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.cluster import Cluster
-from pytest_walshadow.runtime.early import EarlyStarts
 from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.runtime.template import Snapshot
 from pytest_walshadow.runtime.unpatched import System
@@ -21,7 +19,7 @@ from pytest_walshadow.runtime.unpatched import System
 
 class ClusterFactory:
     def __init__(
-        self, major: int, runtime: Runtime, supervisor: Supervisor, timeout: float, *, reuse: bool
+        self, major: int, runtime: Runtime, supervisor: Supervisor, timeout: float
     ) -> None:
         self.major = major
         self.runtime = runtime
@@ -32,12 +30,6 @@ class ClusterFactory:
         self._lock = threading.RLock()
         self._templates: dict[PurePosixPath, Snapshot] = {}
         self._abandoned: list[PurePosixPath] = []
-        self.early = EarlyStarts(
-            lambda asked: self._copy(asked.role, asked.snapshot, None, (), asked.tcp, disk=False),
-            lambda like: self._copy("shadow", None, like, (), like.endpoint.is_tcp, disk=False),
-            # macOS allows 32 System V segments in all, and each server takes one.
-            is_enabled=reuse and sys.platform != "darwin",
-        )
 
     @property
     def version(self) -> str:

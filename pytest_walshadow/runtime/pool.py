@@ -26,8 +26,7 @@ def downloads_allowed() -> bool:
 class ServerPool:
     """Starts nothing until asked, and leaves nothing once closed.
 
-    `scratch` is the directory under which local clusters go, if not the usual one. Without `reuse`,
-    every file is written anew and no server is started early.
+    `scratch` is the directory under which local clusters go, if not the usual one.
     """
 
     def __init__(
@@ -37,16 +36,14 @@ class ServerPool:
         download: bool = True,
         timeout: float = DEFAULT_TIMEOUT,
         scratch: Path | None = None,
-        reuse: bool = True,
         extensions: tuple[str, ...] = (),
     ) -> None:
         self._owner = System.getpid()
         self._choice = backend
         self._download = download and downloads_allowed()
         self._timeout = timeout
-        self._reuse = reuse
         self._extensions = extensions
-        self.supervisor = Supervisor(scratch, reuse=reuse)
+        self.supervisor = Supervisor(scratch)
         self._outcomes: dict[int, ClusterFactory | SetupError] = {}
         self._exit_stack = contextlib.ExitStack()
         self._exit_stack.callback(self.supervisor.close)
@@ -61,12 +58,6 @@ class ServerPool:
         if System.getpid() == self._owner:  # and not a fork of it
             self._exit_stack.close()
 
-    def end_early_starts(self, spared: int | None = None) -> None:
-        """Remove the servers that wait for a next test, except that of the major `spared`."""
-        for major, outcome in self._outcomes.items():
-            if isinstance(outcome, ClusterFactory) and major != spared:
-                outcome.early.discard()
-
     def get(self, major: int) -> ClusterFactory:
         """Raises UnavailableError if it is not available, or SetupError if it is set up wrong."""
         if require_supported(major) not in self._outcomes:
@@ -76,10 +67,8 @@ class ServerPool:
                 self._outcomes[major] = error
             else:
                 self._exit_stack.callback(runtime.close)
-                factory = self._outcomes[major] = ClusterFactory(
-                    major, runtime, self.supervisor, self._timeout, reuse=self._reuse
-                )
-                self._exit_stack.callback(factory.early.discard)
+                factory = ClusterFactory(major, runtime, self.supervisor, self._timeout)
+                self._outcomes[major] = factory
         outcome = self._outcomes[major]
         if isinstance(outcome, SetupError):
             raise outcome.with_traceback(None)
@@ -119,6 +108,4 @@ class ServerPool:
                 ) from None
 
     def _open_container(self, major: int) -> Runtime:
-        return open_backend(
-            major, download=self._download, extensions=self._extensions, reuse=self._reuse
-        )
+        return open_backend(major, download=self._download, extensions=self._extensions)

@@ -2,8 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
-from dataclasses import astuple, dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import astuple, replace
 from pathlib import PurePosixPath
 from typing import final
 
@@ -62,11 +62,7 @@ class Shadow(Node):
         materializer: ConfWriter | None = None,
     ) -> None:
         making: AbstractContextManager[Cluster]
-        is_plain = walsender and not (bridge or preload or backup or materializer)
-        files = PlainShadowFiles(settings) if is_plain and source._can_have_twin() else None
-        if early := factory.early.take_standby(source.cluster, files):
-            making, is_twin = closing(early), True
-        elif backup:
+        if backup:
             snapshot, original = backup.snapshot(factory, is_recovered=False), source.cluster
             tcp, disk = original.endpoint.is_tcp, original.is_on_disk
             making = factory.cluster("shadow", snapshot=snapshot, tcp=tcp, disk=disk)
@@ -85,16 +81,11 @@ class Shadow(Node):
             self._layout = replace(
                 layout, walsender=layout.walsender if walsender else None, bridge=bridge
             )
-            if not early:
-                self._write_files({STANDBY_SIGNAL: b""})
-                self.cluster.spawn()
-            # An idle source has written nothing that an early shadow would have yet to replay.
-            is_current = early is not None and "started streaming WAL" in early.log()
+            self._write_files({STANDBY_SIGNAL: b""})
+            self.cluster.spawn()
             # The source does its part while the shadow starts.
-            needs_flush = walsender and not is_current
-            target = wal.flush(source.cluster, self.timeout) if needs_flush else None
+            target = wal.flush(source.cluster, self.timeout) if walsender else None
             self._await_start()
-            factory.early.note_standby_ready()
             if target:
                 self._await_replay(target, self.timeout)
             self._pristine_pid = self.pid if is_twin and walsender else None
@@ -241,16 +232,6 @@ class Shadow(Node):
         """Never lower than the last: replay may pass several changes before it can open."""
         floors = wal.control_file(self.cluster).floor, self._layout.floor
         return Floor(*map(max, *map(astuple, floors)))
-
-
-@dataclass(frozen=True)
-class PlainShadowFiles:
-    """The first files of a shadow that has these settings, a walsender, and no other option."""
-
-    settings: Settings
-
-    def __call__(self, shadow: Cluster, source: Cluster) -> Mapping[str, bytes]:
-        return shadow_files(self.settings, _first_layout(shadow, source))
 
 
 def _first_layout(shadow: Cluster, source: Cluster) -> Layout:

@@ -10,7 +10,6 @@ import psycopg
 import pytest
 
 from pytest_walshadow.errors import ServerError, SetupError, UnavailableError, WaitTimeout
-from pytest_walshadow.runtime.early import Request
 from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.shadow.pair import start_source
 from tests.containers.support import MAJOR, replay_one_row
@@ -272,22 +271,6 @@ def test_tcp_needs_the_password_and_the_port_stays_reserved(server, runtime):
         cluster.start()
         with pytest.raises(psycopg.OperationalError, match="rejects connection"):
             ask(cluster, "select 1")
-
-
-def test_a_server_that_started_early_is_handed_out_only_if_it_is_the_same(server, monkeypatch):
-    def is_early(files=conf):
-        now = server.runtime.list_dir(server.runtime.root)
-        with server.early.primary(Request.of("early", None, False), files) as cluster:
-            cluster.await_ready()
-            assert cluster.read("postgresql.conf").encode() == files(cluster)["postgresql.conf"]
-            return cluster.directory.name in now
-
-    assert [is_early(), is_early(), is_early()] == [False, False, True]
-    assert not is_early(lambda one: {"postgresql.conf": b"#\n" + conf(one)["postgresql.conf"]})
-    monkeypatch.setenv("PATCHED", "1")
-    assert not is_early()
-    server.early.discard()
-    assert not any("early" in name for name in server.runtime.list_dir(server.runtime.root))
 
 
 def test_a_logs_tail_is_safe_to_show_and_the_rest_is_not_read(server, runtime, monkeypatch):

@@ -134,7 +134,7 @@ def test_mocks_clocks_and_forks_meet_nothing_of_the_plugin(project, pg):
     assert not project.workspaces()
 
 
-def test_a_worker_has_no_thread_and_no_reuse_starts_nothing_early(project, pg):
+def test_a_worker_has_no_thread_and_no_server_starts_before_its_test(project, pg):
     project.write(
         "test_it.py",
         """
@@ -150,67 +150,4 @@ def test_a_worker_has_no_thread_and_no_reuse_starts_nothing_early(project, pg):
             assert threading.active_count() == 1
         """,
     )
-    project.pytest(*pg, "-n1", "--walshadow-no-reuse").assert_outcomes(passed=3)
-
-
-def test_a_shadow_starts_early_only_where_no_test_can_tell(project, pg):
-    project.write(
-        "test_it.py",
-        """
-        import datetime, pytest
-
-        SENDERS = "select state from pg_stat_replication"
-        WAS_EARLY = []
-
-        @pytest.fixture
-        def began():
-            return datetime.datetime.now(datetime.timezone.utc)
-
-        @pytest.fixture
-        def prepared(shadow_source):
-            assert shadow_source.sql(SENDERS) == []
-            shadow_source.sql("create table t ()")
-
-        @pytest.fixture
-        def after_a_run_of_pairs(shadow_factory):
-            for _ in range(4):
-                with shadow_factory():
-                    pass
-
-        @pytest.mark.parametrize("n", range(6))
-        def test_plain(began, shadow, n):
-            WAS_EARLY.extend(shadow.sql("select pg_postmaster_start_time() < %s", [began])[0])
-            assert shadow.sql("select status from pg_stat_wal_receiver") == [("streaming",)]
-            assert len(shadow.source.sql(SENDERS)) == 1
-            assert n < 5 or any(WAS_EARLY)
-
-        def test_a_source_alone(shadow_source):
-            assert shadow_source.sql(SENDERS) == []
-
-        def test_a_fixture_comes_between(after_a_run_of_pairs, prepared, shadow):
-            assert shadow.sql("table t") == []
-
-        @pytest.fixture
-        def prepared_by_name(request):
-            request.getfixturevalue("shadow_source").sql("create table t ()")
-
-        def test_a_fixture_asks_by_name(after_a_run_of_pairs, began, prepared_by_name, shadow):
-            query = "select pg_postmaster_start_time() > %s, count(*) from t"
-            assert shadow.sql(query, [began]) == [(True, 0)]
-
-        @pytest.mark.shadow({"work_mem": "9MB"})
-        def test_other_settings(after_a_run_of_pairs, shadow):
-            assert shadow.show("work_mem") == "9MB"
-            assert len(shadow.source.sql(SENDERS)) == 1
-
-        class TestOverridden:
-            @pytest.fixture
-            def shadow(self):
-                return None
-
-            def test_it(self, after_a_run_of_pairs, shadow, shadow_source):
-                assert shadow_source.sql(SENDERS) == []
-        """,
-    )
-    project.pytest(*pg).assert_outcomes(passed=11)
-    assert not project.workspaces()
+    project.pytest(*pg, "-n1").assert_outcomes(passed=3)
