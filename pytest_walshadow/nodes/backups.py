@@ -62,6 +62,7 @@ class Backup:
         """The PostgreSQL major."""
         self.conf = conf_text
         """The settings that a node made from it inherits, as the text of a conf."""
+        self.password = original.password
         self._factory = factory
         self._title = original.title
         self._is_on_disk = original.is_on_disk

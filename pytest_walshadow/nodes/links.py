@@ -47,9 +47,9 @@ class Link(Address):
         client = target.endpoint.client
         if target.endpoint.is_tcp:
             port = self._ask("listen", None, int(client["port"]))
-            super().__init__({**client, "port": str(port)})
+            super().__init__({**client, "port": str(port)}, target)
         else:
-            super().__init__({"host": str(self._socket.socket_dir), "port": str(self._socket.port)})
+            super().__init__(self._socket.client, target)
 
     def __repr__(self) -> str:
         return f"<Link to {self._target.title}, {self._state}>"
@@ -62,9 +62,8 @@ class Link(Address):
     @property
     def conninfo(self) -> str:
         """How a node reaches the link's node through it, as in `CREATE SUBSCRIPTION`."""
-        if self._target.runtime.kind == "local":
-            return node_conninfo(self._socket)
-        return node_conninfo(self._tunnel, password=self._target.runtime.password)
+        is_local = self._target.runtime.kind == "local"
+        return node_conninfo(self._target.endpoint, self._socket if is_local else self._tunnel)
 
     def listens_at(self, host: str, port: int) -> bool:
         """For the plugin: whether a connection to this address goes through the link."""

@@ -14,9 +14,9 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.sql import SQL
 
-from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.errors import ServerError, SetupError, UnavailableError
 from pytest_walshadow.nodes import backups, conf, sessions, subscriptions, wal
-from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, SIGNAL_FILES, STANDBY_SIGNAL, Backup
+from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, STANDBY_SIGNAL, Backup
 from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.server import Server
 from pytest_walshadow.nodes.sessions import DATABASE, Rows
@@ -97,14 +97,6 @@ class Node(Server):
         self._archives: list[PurePosixPath] = []  # its own last, after those of its past
         group.nodes.append(self)
         self._close_callbacks.callback(group.remove, self)
-
-    @property
-    def is_standby(self) -> bool:
-        """Whether it is in recovery, or would be at its next start."""
-        self.cluster.require_open()
-        # However recovery ends, the server removes these files.
-        peek = self.cluster.runtime.peek
-        return any(peek(self.data_dir / name) is not None for name in SIGNAL_FILES)
 
     @property
     def upstream(self) -> Node | None:
@@ -235,6 +227,7 @@ class Node(Server):
         def backed_up() -> Iterator[Cluster]:
             with factory.empty_cluster(role, tcp=tcp, disk=disk) as cluster:
                 backups.copy_for_standby(original, cluster)
+                cluster.use_password(original.password)
                 yield cluster
 
         if allows_twin and upstream._can_have_twin():
@@ -291,6 +284,8 @@ class Node(Server):
             backups.rewind(self.cluster, upstream.cluster)
         upstream._create_slot(self._slot)
         self._upstream, self._via = upstream, via
+        self._owes_password = False
+        self.cluster.use_password(upstream.cluster.password)
         self._archives = [*upstream._archives, *self._archives]
         self.cluster.runtime.remove(self.data_dir / RECOVERY_SIGNAL)
         self._become_standby(via or upstream)
@@ -476,6 +471,7 @@ class Node(Server):
             self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
         else:
             self.run("pg_ctl", "promote")
+        self._settle_password()
 
     def _require_standby(self) -> None:
         # If all of its files are gone, the call's own failure says more.
@@ -536,6 +532,11 @@ class Node(Server):
         if not isinstance(publisher, Node):
             raise SetupError(f"subscribe() takes the node that publishes, not {publisher!r}")
         publisher._require_followable(via)
+        ours, theirs = self.cluster.runtime, publisher.cluster.runtime
+        if ours is not theirs and "container" in (ours.kind, theirs.kind):
+            raise UnavailableError(
+                "two majors can reach each other only as local servers, not from a container"
+            )
         primary = publisher._chain()[-1]
         if self.is_standby or primary is self:
             raise SetupError(
@@ -593,13 +594,22 @@ class Node(Server):
         with node._closed_on_failure():
             if role != name:
                 node.cluster.title = node.cluster.title.replace(role, f"node {name!r}", 1)
+            if backup:
+                node.cluster.use_password(backup.password)
+                # Only a URL for TCP shows the password, and only a port is ever used again.
+                node._owes_password = node.cluster.endpoint.is_tcp
+            is_unchanged = not node._owes_password
             own = node._set_up_archives(restore_from, archive)
             text = backup.conf if backup else conf.primary_defaults(node.cluster)
             text = conf.changed(text, own | changes | conf.address(node.cluster), factory.major)
             node._write({conf.MAIN: text, conf.AUTO: ""})
             if start:
                 node.start()
-            if is_plain_start and not conf.changes_pg_control(changes, factory.major):
+            if (
+                is_plain_start
+                and is_unchanged
+                and not conf.changes_pg_control(changes, factory.major)
+            ):
                 node._pristine_pid = node.pid
         return node
 

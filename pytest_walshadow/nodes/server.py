@@ -17,10 +17,11 @@ from psycopg.sql import SQL, Identifier
 
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.masking import mask_passwords
-from pytest_walshadow.nodes import backups, conf, sessions, wal
-from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL
+from pytest_walshadow.nodes import backups, conf, passwords, sessions, wal
+from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, SIGNAL_FILES
 from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, Connection, Params, Rows, Session
-from pytest_walshadow.runtime.cluster import Cluster, StopMode
+from pytest_walshadow.runtime.cluster import Cluster, StopMode, password_file
+from pytest_walshadow.runtime.local import LocalRuntime
 from pytest_walshadow.runtime.waits import time_limit, wait_until
 
 _MAX_IDENTIFIER_BYTES = 63
@@ -48,13 +49,14 @@ class Server(sessions.Address):
         self._stack.callback(self._close_connections)
         self.cluster = cluster = self._stack.enter_context(making)
         """For the plugin: the data directory and its postmaster."""
-        super().__init__(cluster.endpoint.client)
+        super().__init__(cluster.endpoint.client, cluster)
         self.name = name
         """What reports call it. A node from `standby` streams under it as `application_name`."""
         self.version = cluster.major
         """The PostgreSQL major."""
         # While this postmaster runs, the node differs from its template or backup only by its WAL.
         self._pristine_pid: int | None = None
+        self._owes_password = False  # it has another primary's, from a backup
 
     def __repr__(self) -> str:
         state = f"pid {self.pid}" if self.pid else "stopped"
@@ -65,6 +67,20 @@ class Server(sessions.Address):
     def dsn(self) -> str:
         """A connection URI for the superuser, in libpq's form."""
         return self.url()
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The environment variables that aim a program on this machine at the node.
+
+        For a local node, `PATH` has this major's programs first.
+        """
+        env = {"PGHOST": self.host, "PGPORT": str(self.port), "PGUSER": SUPERUSER}
+        env |= {"PGDATABASE": DATABASE, "DATABASE_URL": self.url()}
+        if self._password:
+            env["PGPASSWORD"] = self._password
+        if isinstance(runtime := self.cluster.runtime, LocalRuntime):
+            env["PATH"] = os.pathsep.join([str(runtime.install.bindir), *os.get_exec_path()])
+        return env
 
     @property
     def conninfo(self) -> str:
@@ -152,6 +168,7 @@ class Server(sessions.Address):
             "PGPORT": str(cluster.endpoint.port),
             "PGUSER": SUPERUSER,
             "PGDATABASE": DATABASE,
+            "PGPASSFILE": str(password_file(cluster.endpoint)),
             "PGDATA": str(self.data_dir),
         }
         done = cluster.runtime.run(
@@ -282,10 +299,27 @@ class Server(sessions.Address):
         """
         if self._is_up():
             return
+        if self._owes_password and not self.is_standby:
+            self._owes_password = not passwords.try_renew_stopped(self.cluster)
         if self.cluster.runtime.peek(self.data_dir / RECOVERY_SIGNAL) is None:
             self.cluster.start()
         else:
             backups.recover(self.cluster)
+        self._settle_password()
+
+    def _settle_password(self) -> None:
+        """A node from a backup takes a password of its own as soon as it can write."""
+        if self._owes_password and self.pid and not self.is_standby:
+            passwords.renew(self.cluster)
+            self._owes_password = False
+
+    @property
+    def is_standby(self) -> bool:
+        """Whether it is in recovery, or would be at its next start."""
+        self.cluster.require_open()
+        # However recovery ends, the server removes these files.
+        peek = self.cluster.runtime.peek
+        return any(peek(self.data_dir / name) is not None for name in SIGNAL_FILES)
 
     def stop(self, mode: StopMode = "fast") -> None:
         """Shut down as `pg_ctl stop --mode` does: "smart", "fast" or "immediate"."""

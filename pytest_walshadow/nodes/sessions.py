@@ -18,7 +18,7 @@ from psycopg.sql import SQL, Identifier
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.masking import mask_passwords
 from pytest_walshadow.runtime.base import NO_SPACE_REMEDY, Endpoint
-from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.cluster import Cluster, password_file
 from pytest_walshadow.runtime.unpatched import System
 from pytest_walshadow.runtime.waits import meanwhile, time_limit
 
@@ -62,12 +62,16 @@ class NodeUnreachable(ServerError, psycopg.OperationalError):
 class Address:
     """Where a client finds a node, directly or through a link."""
 
-    def __init__(self, client: Mapping[str, str]) -> None:
+    def __init__(self, client: Mapping[str, str], cluster: Cluster) -> None:
         self.host = client["host"]
         """A loopback address, or the directory of a Unix socket."""
         self.port = int(client["port"])
         """With a Unix socket, the number in its name."""
-        self._password = client.get("password")
+        self._server = cluster
+
+    @property
+    def _password(self) -> str | None:
+        return self._server.endpoint.client.get("password")
 
     def url(
         self,
@@ -101,10 +105,11 @@ class Address:
         return f"{scheme}://{authority}/{quote(dbname, safe='')}{query}"
 
 
-def node_conninfo(endpoint: Endpoint, password: str | None = None) -> str:
+def node_conninfo(endpoint: Endpoint, via: Endpoint | None = None) -> str:
     """How one server reaches another. Slot synchronization insists on a dbname."""
-    host, port = str(endpoint.socket_dir), endpoint.port
-    return make_conninfo(host=host, port=port, user=SUPERUSER, dbname=DATABASE, password=password)
+    host, port = str((via or endpoint).socket_dir), (via or endpoint).port
+    login = {"user": SUPERUSER, "dbname": DATABASE, "passfile": str(password_file(endpoint))}
+    return make_conninfo("", host=host, port=port, **login)
 
 
 @functools.lru_cache(maxsize=64)
@@ -122,6 +127,7 @@ def _parameters(cluster: Cluster, timeout: float, *, by_password: bool = False) 
     by_socket = cluster.runtime.kind == "local" and not by_password
     return {
         "user": SUPERUSER,
+        "password": cluster.password,
         "dbname": DATABASE,
         "connect_timeout": math.ceil(timeout) or 1,  # 0 would mean for ever
         "sslmode": "disable",

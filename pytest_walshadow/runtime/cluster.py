@@ -14,7 +14,14 @@ from typing import Literal
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
 from pytest_walshadow.masking import mask_passwords, visible
-from pytest_walshadow.runtime.base import FREE_SHARED_MEMORY, NO_SPACE_REMEDY, Process, Runtime
+from pytest_walshadow.runtime.base import (
+    FREE_SHARED_MEMORY,
+    NO_SPACE_REMEDY,
+    Endpoint,
+    Process,
+    Runtime,
+)
+from pytest_walshadow.runtime.identity import Identity
 from pytest_walshadow.runtime.template import Snapshot
 from pytest_walshadow.runtime.unpatched import System
 from pytest_walshadow.runtime.waits import wait_until
@@ -65,8 +72,10 @@ class Cluster:
         self.is_closed = False
         self.origin: Snapshot | None = None
         """What the data directory is a copy of, unless the caller made it."""
-        self.identifier: int | None = None
-        """The system identifier, if it is not the origin's."""
+        self.identity: Identity | None = None
+        """Its system identifier and first password, if they are not the origin's."""
+        self.password = ""
+        """The superuser's, as far as we know."""
         self.on_spawn: list[Callable[[], None]] = []
         self.on_close: list[Callable[[], None]] = []
         self.keeper: Callable[[str], None] | None = None
@@ -86,10 +95,20 @@ class Cluster:
                 self.endpoint = dataclasses.replace(self.endpoint, server_options=options)
             on_failure.pop_all()
 
-    def copy_from(self, origin: Snapshot, identifier: int | None) -> None:
+    def copy_from(self, origin: Snapshot, identity: Identity | None) -> None:
         """Make the data directory."""
-        origin.copy_to(self.data_dir, identifier)
-        self.origin, self.identifier = origin, identifier
+        origin.copy_to(self.data_dir, identity)
+        self.origin, self.identity = origin, identity
+        if identity:
+            self.use_password(identity.password)
+
+    def use_password(self, password: str) -> None:
+        """Have clients and other nodes send this password, which the superuser has by now."""
+        self.password, path = password, password_file(self.endpoint)
+        self.runtime.write(path.parent, {path.name: f"*:*:*:postgres:{password}\n".encode()})
+        if self.endpoint.is_tcp:
+            client = {**self.endpoint.client, "password": password}
+            self.endpoint = dataclasses.replace(self.endpoint, client=client)
 
     @property
     def pid(self) -> int | None:
@@ -257,7 +276,13 @@ class Cluster:
     def _remove(self) -> None:
         self.is_closed, self.origin = True, None
         self.runtime.remove(self.directory)
+        self.runtime.remove(password_file(self.endpoint))
         self.runtime.close_endpoint(self.endpoint)
+
+
+def password_file(endpoint: Endpoint) -> PurePosixPath:
+    """A libpq password file, so that no conf or command line has to hold the password."""
+    return endpoint.socket_dir / f"pgpass.{endpoint.port}"
 
 
 class _Log:

@@ -12,6 +12,7 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.runtime import template
 from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.identity import Identity
 from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.runtime.template import Snapshot
 from pytest_walshadow.runtime.unpatched import System
@@ -88,7 +89,7 @@ class ClusterFactory:
         tcp: bool = False,
         disk: bool = False,
     ) -> contextlib.closing[Cluster]:
-        """A stopped cluster, by default with a new system identifier and an empty postgresql.conf.
+        """A stopped cluster, by default with a new identity and an empty postgresql.conf.
 
         With `snapshot` it is a copy of that. With `like` it is what that cluster was at first.
         """
@@ -113,7 +114,7 @@ class ClusterFactory:
         tcp: bool,
         disk: bool,
     ) -> Cluster:
-        origin, identifier = (like.origin, like.identifier) if like else (snapshot, None)
+        origin, identity = (like.origin, like.identity) if like else (snapshot, None)
         if like and not origin:
             raise SetupError(f"{like.title} is no copy of a template or a snapshot")
         if origin and origin.major != self.major:
@@ -123,8 +124,10 @@ class ClusterFactory:
             on_failure.callback(cluster.close)
             if not origin:
                 origin = self._template(initdb)
-                identifier = template.new_identifier()
-            cluster.copy_from(origin, identifier)
+                identity = Identity.new()
+            cluster.copy_from(origin, identity)
+            if like and not identity:
+                cluster.use_password(like.password)
             on_failure.pop_all()
         return cluster
 

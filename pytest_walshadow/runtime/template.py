@@ -1,36 +1,24 @@
-"""The data directories that clusters are copies of, and the system identifiers that they get."""
+"""The data directories that clusters are copies of."""
 
-import itertools
 import os
 import pwd
 import re
-import sys
 import zlib
 from collections.abc import Sequence
 from pathlib import PurePosixPath
-from time import CLOCK_REALTIME
 
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.runtime.base import Runtime, run_checked
-from pytest_walshadow.runtime.unpatched import System
+from pytest_walshadow.runtime.identity import NO_PASSWORD, Identity, IdentityWriter
 
-_RECIPE = "cluster-3"  # a new recipe needs a new name: caches keep the old one
+_RECIPE = "cluster-4"  # a new recipe needs a new name: caches keep the old one
 _INITDB_TIMEOUT = 300.0
-_INITDB_ARGS = (
-    *("--no-sync", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"),
-    "--set=scram_iterations=1",  # the password is random, and 4096 cost each login 5 ms
-)
+_INITDB_ARGS = ("--no-sync", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C")
 _NO_CHECKSUMS = "--no-data-checksums"  # initdb knows it from 18 on
 _RESERVED_OPTION = re.compile(
     r"-[AcDgTUWX]|--(auth|set|pgdata|allow-group-access|text-search-config|username|pw|waldir)"
 )
 _SOCKET_ONLY_HBA = b"local all all trust\nlocal replication all trust\n"
-
-_CONTROL_FILE = "global/pg_control"
-_IDENTIFIER_IN_SEGMENT = 24  # XLogLongPageHeaderData.xlp_sysid, which no checksum covers
-_MAX_CONTROL_BYTES = 512  # PG_CONTROL_MAX_SAFE_SIZE
-
-_serial = itertools.count(int.from_bytes(System.urandom(4), sys.byteorder))
 
 
 def name(initdb: Sequence[str]) -> str:
@@ -53,7 +41,7 @@ def build(runtime: Runtime, data_dir: PurePosixPath, initdb: Sequence[str]) -> N
     elif runtime.version.startswith(("16", "17")):
         args = [arg for arg in args if arg != _NO_CHECKSUMS]
     password_file = data_dir.with_name(f"{data_dir.name}.password")
-    runtime.write(data_dir.parent, {password_file.name: runtime.password.encode()})
+    runtime.write(data_dir.parent, {password_file.name: NO_PASSWORD.encode()})
     try:
         args = [*args, f"--pwfile={password_file}", f"--pgdata={data_dir}"]
         run_checked(runtime, "initdb", args, timeout=_INITDB_TIMEOUT)
@@ -89,51 +77,14 @@ class Snapshot:
         self.major = major
         self.path = path
         self.wal_files = runtime.list_dir(path / "pg_wal")
-        self._control_data = b""
+        self._writer: IdentityWriter | None = None
 
-    def copy_to(self, target: PurePosixPath, identifier: int | None) -> None:
-        """With `identifier`, the copy is a cluster of its own, as if initdb had been run again."""
+    def copy_to(self, target: PurePosixPath, identity: Identity | None) -> None:
+        """With `identity`, a copy of a template is a cluster of its own."""
         self.runtime.clone(self.path, target)
-        if identifier is None:
+        if identity is None:
             return
-        if not self._control_data:  # from the copy, since the cache may be emptied at any time
+        if not self._writer:  # from the copy, since the cache may be emptied at any time
             self.wal_files = self.runtime.list_dir(target / "pg_wal")
-            content = self.runtime.read(target / _CONTROL_FILE, 0, _MAX_CONTROL_BYTES)
-            self._control_data = _before_crc(content or b"")
-        raw = identifier.to_bytes(8, sys.byteorder)
-        data = raw + self._control_data[len(raw) :]
-        self.runtime.patch(target / _CONTROL_FILE, 0, data + _running_crc32c(data)[-1])
-        for name in self.wal_files:
-            if re.fullmatch("[0-9A-F]{24}", name):
-                self.runtime.patch(target / "pg_wal" / name, _IDENTIFIER_IN_SEGMENT, raw)
-
-
-def new_identifier() -> int:
-    """As in BootStrapXLOG, the upper half is the time."""
-    return int(System.clock_gettime(CLOCK_REALTIME)) % 2**31 << 32 | next(_serial) % 2**32
-
-
-def _before_crc(control_file: bytes) -> bytes:
-    """ControlFileData up to its last field, the CRC, whose place depends on the major."""
-    for end, crc in enumerate(_running_crc32c(control_file), 1):
-        if control_file[end : end + len(crc)] == crc:
-            return control_file[:end]
-    raise SetupError("the pg_control that initdb wrote has no valid CRC-32C")
-
-
-def _crc_of_byte(crc: int) -> int:
-    for _ in range(8):
-        crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
-    return crc
-
-
-_CRC_TABLE = list(map(_crc_of_byte, range(256)))
-
-
-def _running_crc32c(data: bytes) -> list[bytes]:
-    """The CRC-32C of each prefix, as pg_control stores it. zlib has another polynomial."""
-    crc, results = 0xFFFFFFFF, []
-    for byte in data:
-        crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
-        results.append((crc ^ 0xFFFFFFFF).to_bytes(4, sys.byteorder))
-    return results
+            self._writer = IdentityWriter(self.runtime, target)
+        self._writer.write(target, identity, self.wal_files)

@@ -77,6 +77,8 @@ class Shadow(Node):
         self._materializer = materializer
         self._pid_paused_at_floor: int | None = None
         with self._closed_on_failure():
+            if backup:
+                self.cluster.use_password(backup.password)
             layout = _first_layout(self.cluster, source.cluster)
             self._layout = replace(
                 layout, walsender=layout.walsender if walsender else None, bridge=bridge

@@ -57,17 +57,19 @@ def test_another_container_needs_the_password(engine, contained):
             engine.remove(other.id)
 
 
-def test_the_password_is_nowhere_to_be_read(engine, contained):
-    password = contained.runtime.password
+def test_the_password_is_nowhere_but_in_its_private_file(engine, contained):
     with (
         start_source(contained) as source,
         start_shadow(contained, source, shadow_settings(contained)) as shadow,
     ):
+        password = source.env["PGPASSWORD"]
         assert password in shadow.dsn
         inspected = engine.docker.api.inspect_container(main_container(contained).id)
         assert inspected["HostConfig"]["LogConfig"]["Type"] == "none"
         assert password not in json.dumps(inspected) + source.log + shadow.log + shadow.conf
-        inside = sh(contained, "cat /proc/*/cmdline /proc/*/environ; grep -rIh . .")
+        inside = sh(
+            contained, "cat /proc/*/cmdline /proc/*/environ; grep -rIh . . --exclude=pgpass.*"
+        )
         assert b"walreceiver" in inside
         assert password.encode() not in inside
 
