@@ -6,8 +6,8 @@ import math
 import os
 import socket
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import psycopg
@@ -25,6 +25,7 @@ from pytest_walshadow.runtime.waits import meanwhile, time_limit
 Connection = psycopg.Connection[tuple[Any, ...]]
 Params = Sequence[object] | Mapping[str, object]
 Rows = list[tuple[Any, ...]]
+SessionT = TypeVar("SessionT", bound="TimedSession")
 
 SUPERUSER = "postgres"
 DATABASE = "postgres"
@@ -33,7 +34,7 @@ DATABASE = "postgres"
 _CONTROL_OPTIONS = (
     r"-c default_transaction_isolation=read\ committed -c default_transaction_read_only=off "
     "-c statement_timeout=0 -c idle_session_timeout=0 -c synchronous_commit=local "
-    "-c client_encoding=UTF8 -c search_path=pg_catalog -c log_statement=none"
+    "-c client_encoding=UTF8 -c search_path=pg_catalog -c log_statement=none -c role=none"
 )
 _DEFAULT_PORT = 5432
 _PROBE_TIMEOUT = 2.0
@@ -142,7 +143,7 @@ def _parameters(cluster: Cluster, timeout: float, *, by_password: bool = False) 
 
 def accepts_connections(cluster: Cluster) -> bool:
     conninfo = make_conninfo(**_parameters(cluster, _PROBE_TIMEOUT))
-    with _without_pg_variables():
+    with without_pg_variables():
         return pq.PGconn.ping(conninfo.encode()) == pq.Ping.OK
 
 
@@ -152,7 +153,7 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
     if cluster.is_closed:  # its address may be another server's by now
         raise NodeUnreachable(f"{cluster.title} was removed when its test or `with` block ended")
     try:
-        with _without_pg_variables():
+        with without_pg_variables():
             return _connect(**parameters)
     except psycopg.OperationalError as error:
         reason = str(error)
@@ -164,7 +165,7 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
 
 
 @contextlib.contextmanager
-def _without_pg_variables() -> Iterator[None]:
+def without_pg_variables() -> Iterator[None]:
     """libpq has no way to ignore PGSERVICE, PGTZ and their like but to unset them."""
     with _environment_lock:
         hidden = {name: os.environ.pop(name) for name in list(os.environ) if name[:2] == "PG"}
@@ -178,51 +179,22 @@ def _without_pg_variables() -> Iterator[None]:
 
 
 def _control_options(major: int) -> str:
-    return _CONTROL_OPTIONS + " -c transaction_timeout=0" * (major >= 17)
+    return _CONTROL_OPTIONS + " -c transaction_timeout=0 -c event_triggers=off" * (major >= 17)
 
 
-class Session:
-    """An autocommit connection whose every query ends within a time limit.
-
-    A `control` session is for our own queries: no setting under test can disable it.
-    """
+class TimedSession:
+    """An autocommit connection whose every query ends within a time limit."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        *,
-        control: bool = False,
-        timeout: float | None = None,
-        dbname: str = DATABASE,
-        user: str = SUPERUSER,
-        replication: str | None = None,
+        self, connection: Connection, timeout: float, title: str, diagnose: Callable[[], str]
     ) -> None:
-        self._cluster = cluster
+        self.connection = connection
+        self._timeout = timeout
+        self._title = title
+        self._diagnose = diagnose
         self._has_expired = False
-        self._timeout = time_limit(timeout, cluster.timeout)
-        # Only the superuser has a password, and a container is reached only with one.
-        login = user if cluster.runtime.kind == "local" else SUPERUSER
-        options = _control_options(cluster.major) if control else None
-        keywords = {"dbname": dbname, "user": login, "options": options, "replication": replication}
-        self.connection = connect(
-            cluster, timeout, autocommit=True, prepare_threshold=None, **keywords
-        )
-        if login != user:
-            with contextlib.ExitStack() as on_failure:
-                on_failure.callback(self.connection.close)
-                self._become(user)
-                on_failure.pop_all()
 
-    def _become(self, user: str) -> None:
-        [(refusal,)] = self.rows(_LOGIN_REFUSAL, [user]) or [("does not exist",)]
-        if refusal:
-            raise NodeUnreachable(
-                f'cannot connect to {self._cluster.title}: role "{user}" {refusal}'
-            )
-        self.rows(_LOGIN_SETTINGS, [user])
-        self.rows(SQL("set session authorization {}").format(Identifier(user)))
-
-    def __enter__(self) -> "Session":
+    def __enter__(self: SessionT) -> SessionT:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -243,10 +215,10 @@ class Session:
         # A commit that is cancelled while it waits for a synchronous standby reports success.
         if self._has_expired:
             raise WaitTimeout(
-                f"waited {self._timeout:g} s for {self._cluster.title} to answer "
+                f"waited {self._timeout:g} s for {self._title} to answer "
                 f"{mask_passwords(str(query))!r}; is it blocked by an open transaction, or waiting "
                 "for a synchronous standby? If it is only slow, pass a larger timeout\n"
-                + self._cluster.diagnosis()
+                + self._diagnose()
             )
         while cursor.nextset():
             pass
@@ -266,3 +238,40 @@ class Session:
         ):
             line.shutdown(socket.SHUT_RDWR)
         return True
+
+
+class Session(TimedSession):
+    """A session on a cluster.
+
+    A `control` session is for our own queries: no setting under test can disable it.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        *,
+        control: bool = False,
+        timeout: float | None = None,
+        dbname: str = DATABASE,
+        user: str = SUPERUSER,
+        replication: str | None = None,
+    ) -> None:
+        limit = time_limit(timeout, cluster.timeout)
+        # Only the superuser has a password, and a container is reached only with one.
+        login = user if cluster.runtime.kind == "local" else SUPERUSER
+        options = _control_options(cluster.major) if control else None
+        keywords = {"dbname": dbname, "user": login, "options": options, "replication": replication}
+        connection = connect(cluster, timeout, autocommit=True, prepare_threshold=None, **keywords)
+        super().__init__(connection, limit, cluster.title, cluster.diagnosis)
+        if login != user:
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(self.connection.close)
+                self._become(user)
+                on_failure.pop_all()
+
+    def _become(self, user: str) -> None:
+        [(refusal,)] = self.rows(_LOGIN_REFUSAL, [user]) or [("does not exist",)]
+        if refusal:
+            raise NodeUnreachable(f'cannot connect to {self._title}: role "{user}" {refusal}')
+        self.rows(_LOGIN_SETTINGS, [user])
+        self.rows(SQL("set session authorization {}").format(Identifier(user)))
