@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pytest_walshadow.oracle import Oracle
     from pytest_walshadow.runtime.factory import ClusterFactory
     from pytest_walshadow.shadow.shadow import Shadow, Source
+    from pytest_walshadow.subjects import Subject
 
 
 def version_fixture(majors: tuple[int, ...] | None) -> object:
@@ -140,3 +141,11 @@ def guc_oracle(_walshadow_postgres: ClusterFactory) -> Iterator[Oracle]:
 
     with closing(Oracle(_walshadow_postgres)) as oracle:
         yield oracle
+
+
+@pytest.fixture(scope="session")
+def conf_subject(pytestconfig: pytest.Config) -> Subject:
+    """A client for `--walshadow-subject`, or for the built-in implementation."""
+    from pytest_walshadow.harness.suite import subject
+
+    return subject(pytestconfig)
