@@ -5,14 +5,11 @@ A subcommand's module has `add_arguments(parser)` and `run(args)`, which returns
 
 import argparse
 import codecs
-import gc
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import partial
-from types import ModuleType
+from collections.abc import Sequence
+from importlib import import_module
 
 from pytest_walshadow.errors import ServerError, SetupError, WalshadowError
 
@@ -29,6 +26,7 @@ COMMANDS = {
     "fuzz": "search for inputs on which the model and a real server disagree",
     "bench": "measure what the shadow's settings do",
 }
+_MODULES = {"set": "edit", "unset": "edit"}
 
 FINE, INPUT_AT_FAULT, SETUP_AT_FAULT, INTERRUPTED, BROKEN_PIPE = 0, 1, 2, 130, 141
 
@@ -41,39 +39,10 @@ class _ShowVersion(argparse.Action):
         parser.exit()
 
 
-def _module_of(command: str) -> ModuleType:
-    module: ModuleType
-    match command:
-        case "check":
-            from pytest_walshadow.cli import check as module
-        case "diff":
-            from pytest_walshadow.cli import diff as module
-        case "show":
-            from pytest_walshadow.cli import show as module
-        case "set" | "unset":
-            from pytest_walshadow.cli import edit as module
-        case "explain":
-            from pytest_walshadow.cli import explain as module
-        case "render":
-            from pytest_walshadow.cli import render as module
-        case "install":
-            from pytest_walshadow.cli import install as module
-        case "conform":
-            from pytest_walshadow.cli import conform as module
-        case "fuzz":
-            from pytest_walshadow.cli import fuzz as module
-        case "bench":
-            from pytest_walshadow.cli import bench as module
-    return module
-
-
 def build_parser(command: str | None) -> argparse.ArgumentParser:
     """The parser of `command` alone, or if there is no such command one that lists them all."""
-    # While a parser is built, argparse would import shutil (slow) for a width that it never uses.
-    fixed_width = partial(argparse.HelpFormatter, width=80)
     parser = argparse.ArgumentParser(
         prog="walshadow-conf",
-        formatter_class=fixed_width,
         description="Will PostgreSQL read this configuration the way you meant it?",
         epilog="Exit status: 0 fine, 1 the input or the subject is at fault, "
         "2 the call or the set-up is.",
@@ -81,15 +50,11 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the version")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in [command] if command in COMMANDS else COMMANDS:
-        subparser = subparsers.add_parser(
-            name, help=COMMANDS[name], description=COMMANDS[name], formatter_class=fixed_width
-        )
+        subparser = subparsers.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
         if name == command:
-            module = _module_of(name)
+            module = import_module(f"{__name__}.{_MODULES.get(name, name)}")
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
-        subparser.formatter_class = argparse.HelpFormatter
-    parser.formatter_class = argparse.HelpFormatter
     return parser
 
 
@@ -115,24 +80,11 @@ def _complaint(error: Exception) -> str:
     return str(error)
 
 
-@contextmanager
-def _lasting_objects() -> Iterator[None]:
-    """Keep the garbage collector off what imports create, now and at exit: it finds nothing."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     _prepare_streams()
     try:
-        with _lasting_objects() if argv is None else nullcontext():
-            parser = build_parser(arguments[0] if arguments else None)
-        args = parser.parse_args(arguments)
+        args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
         status: int = args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
