@@ -29,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     extensions = installs.parse_extensions(",".join(args.extensions))
+    for directory in set(extensions) - set(installs.EXTENSIONS):
+        raise SetupError(
+            f"{directory} cannot go into the cache, which every project shares; "
+            "give it to pytest --walshadow-with, or to walshadow-conf run --with"
+        )
     majors = args.pg or (MAJORS if args.remove else DEFAULT_MAJORS)
     if args.remove and extensions:
         raise SetupError("--remove takes a server away with its extensions; leave out --with")

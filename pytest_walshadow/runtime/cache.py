@@ -93,7 +93,7 @@ def publish(entry: Path, build: Callable[[Path], None]) -> None:
         if not has(entry):
             remove(entry)  # a file or a dead link in its place
             build(staging / "entry")
-            _share_read_only(staging / "entry")
+            share_read_only(staging / "entry")
             (staging / "entry").rename(entry)
 
 
@@ -164,7 +164,7 @@ def _owner_may_write() -> Iterator[None]:
         os.umask(umask)
 
 
-def _share_read_only(tree: Path) -> None:
+def share_read_only(tree: Path) -> None:
     """Whatever the umask was, the server's account must read it and only we may write it."""
     for directory, _, files in os.walk(tree):
         os.chmod(directory, 0o755)

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import TypeVar
 
@@ -22,6 +22,9 @@ T = TypeVar("T")
 
 NO_SUCH_PACKAGE = 3
 """The exit status of conda.py when the channel answered, but lacks what was asked for."""
+
+PRIVATE_MARK = ".walshadow-private"
+"""A file in the bin directory of a run's own copy of a server, into which PGXS may install."""
 
 STEP_TIMEOUT = 900.0
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
@@ -48,6 +51,14 @@ APT::Update::Error-Mode "any";
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
+"""
+_REFUSE_INSTALL = f"""
+ifeq ($(DESTDIR)$(wildcard $(bindir)/{PRIVATE_MARK}),)
+ifneq ($(filter install% uninstall%,$(filter-out installcheck%,$(MAKECMDGOALS))),)
+$(error every project shares this cached server; give the extension's directory to \\
+pytest --walshadow-with=DIR, or run make through walshadow-conf run)
+endif
+endif
 """
 _WARNING = re.compile(r" -W(?!all\b|[alp],)\S+")
 _PREFER_EXPERIMENTAL = "Package: src:{source}\nPin: release a=experimental\nPin-Priority: 990\n"
@@ -81,7 +92,8 @@ def debian_server(
         apt.unpack([f"postgresql-{major}", *extra, "patchelf"], tree)
         # The headers' packages depend on a whole compiler.
         apt.unpack([f"postgresql-server-dev-{major}", "libpq-dev"], tree, dependencies=False)
-    _use_own_libraries(tree, bindir, prefix or tree.absolute())
+    programs = [*bindir.iterdir(), *test_programs(bindir.with_name("lib"))]
+    use_own_libraries(tree, programs, prefix or tree.absolute())
     _use_host_compiler(tree)
     for name in DEBIAN_UNNEEDED:
         shutil.rmtree(tree / name, ignore_errors=True)
@@ -217,13 +229,19 @@ def find_loader(tree: Path) -> Path:
     return next(next(tree.glob("usr/lib/*/libc.so.6")).parent.glob("ld*.so.*"))
 
 
-def _use_own_libraries(tree: Path, bindir: Path, prefix: PurePath) -> None:
+def test_programs(pkglibdir: Path) -> list[Path]:
+    """pg_regress and the isolation tester, which `make installcheck` runs."""
+    return [path for path in pkglibdir.glob("pgxs/src/test/*/*") if path.is_file()]
+
+
+def use_own_libraries(tree: Path, programs: Iterable[Path], prefix: PurePath) -> None:
+    """Have Debian's programs run on the C library in `tree`, which may be newer than the host's."""
     loader = find_loader(tree)
     final = prefix / loader.relative_to(tree)
     # PostGIS needs the last three. Debian finds two of them by links that only its installer makes.
     rpath = ":".join(str(final.parent / name) for name in ("", "..", "blas", "lapack"))
     patchelf = (loader, "--library-path", loader.parent, tree / "usr/bin/patchelf")
-    for program in bindir.iterdir():
+    for program in programs:
         with program.open("rb") as file:
             if file.read(4) != b"\x7fELF":
                 continue
@@ -235,7 +253,7 @@ def _use_own_libraries(tree: Path, bindir: Path, prefix: PurePath) -> None:
 def _use_host_compiler(tree: Path) -> None:
     """PGXS describes the packager's machine. Let it build extensions with this one's tools."""
     tools = {"CC": "cc", "CXX": "c++", "CPP": "cc -E", "AR": "ar", "STRIP": "strip"}
-    tools |= {"BISON": "bison", "FLEX": "flex", "with_llvm": "no"}
+    tools |= {"BISON": "bison", "FLEX": "flex", "PERL": "perl", "PROVE": "prove", "with_llvm": "no"}
     for makefile in tree.glob("**/pgxs/src/Makefile.global"):
         _substitute(makefile, rf"^({'|'.join(tools)})\s*=.*", lambda m: f"{m[1]} = {tools[m[1]]}")
         # An older compiler refuses warning options that it does not know.
@@ -243,6 +261,12 @@ def _use_host_compiler(tree: Path) -> None:
     if sys.platform == "linux":  # conda-forge builds on glibc 2.17; 2.26 dropped xlocale.h
         for header in tree.glob("include/**/pg_config.h"):
             _substitute(header, r"^#define HAVE_XLOCALE_H .*", lambda _: "")
+
+
+def refuse_installs(tree: Path) -> None:
+    """Have PGXS stop a `make install` into this tree, and say what to do instead."""
+    for makefile in tree.glob("**/pgxs/src/Makefile.global"):
+        _substitute(makefile, r"\Z", lambda _: _REFUSE_INSTALL)
 
 
 def _substitute(path: Path, pattern: str, replace: Callable[[re.Match[str]], str]) -> None:

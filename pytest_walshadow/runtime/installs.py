@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import time
 import zlib
@@ -29,6 +30,7 @@ _PACKAGED_BINDIRS = (
     "/Applications/Postgres.app/Contents/Versions/{major}/bin",
 )
 _NEEDED_PROGRAMS = ("postgres", "initdb", "pg_controldata", "pg_basebackup", "pg_resetwal")
+_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _MANIFEST = "walshadow-install.json"
 # Directories that no server reads. They hold two thirds of the files, and are not checked.
 _NOT_CHECKED = {"conda-meta", "doc", "gconv", "i18n", "include", "man", "systemd", "terminfo"}
@@ -41,6 +43,17 @@ class Install(NamedTuple):
     version: str
     bindir: Path
     origin: str
+    private_dir: Path | None = None
+    """If this is a run's own copy, the scratch directory that holds it."""
+    original: "Install | None" = None
+    """What it is a copy of."""
+
+    @property
+    def fingerprint(self) -> tuple[str, int, int]:
+        """Changes whenever the programs do. A copy has its original's, and so its templates."""
+        bindir = (self.original or self).bindir
+        program = (bindir / "postgres").stat()
+        return str(bindir), program.st_size, program.st_mtime_ns
 
     @property
     def if_damaged(self) -> str:
@@ -52,16 +65,33 @@ class Install(NamedTuple):
         )
 
 
-def parse_extensions(text: str) -> tuple[str, ...]:
-    """Read names that are separated by commas or white space."""
-    names = tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
-    for name in names:
-        if name not in EXTENSIONS:
+def parse_extensions(text: str, start: Path = Path()) -> tuple[str, ...]:
+    """Read names of EXTENSIONS, and directories, which become absolute paths from `start`.
+
+    Commas and white space separate them, except within the name of a directory that exists.
+    """
+
+    def find(word: str) -> Path:
+        return Path(os.path.realpath(start / os.path.expanduser(word)))
+
+    def read(piece: str, separators: Sequence[str]) -> Iterator[str]:
+        if piece.lower() in EXTENSIONS:
+            yield piece.lower()
+        elif os.path.isdir(directory := find(piece)):
+            if not any(os.path.isfile(directory / name) for name in _MAKEFILES):
+                raise SetupError(f"{directory} has no Makefile; name a PGXS extension's directory")
+            yield str(directory)
+        elif separators:
+            for part in filter(None, map(str.strip, re.split(separators[0], piece))):
+                yield from read(part, separators[1:])
+        else:
             raise SetupError(
-                f"cannot fetch the extension {name!r}; choose from {', '.join(EXTENSIONS)} "
-                "(the contrib modules come with every server)"
+                f"cannot fetch the extension {piece!r}; choose from {', '.join(EXTENSIONS)}, or "
+                f"name a PGXS extension's directory ({directory} is none). The contrib modules "
+                "come with every server"
             )
-    return names
+
+    return tuple(dict.fromkeys(read(text, ("\n", ",", r"\s")))) if text else ()
 
 
 def find_install(major: int, *, download: bool, extensions: Sequence[str] = ()) -> Install:
@@ -219,6 +249,7 @@ def _fetch_server(major: int) -> Install:
         # A major that conda-forge is known to have can only have failed by accident.
         with _once_a_day(entry, fetch.NoSuchPackage if release(major).conda else UnavailableError):
             source, bindir = fetch.from_either(major, from_conda, from_debian)
+        fetch.refuse_installs(tree)
         return {"source": source, "bindir": str(bindir.relative_to(tree))}
 
     add_to_cache(entry, build)
