@@ -1,0 +1,137 @@
+"""Databases on demand, from servers that last for the session."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from typing import final
+
+import pytest
+
+from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.harness.marker import Marker
+from pytest_walshadow.harness.run import Run
+from pytest_walshadow.nodes import conf
+from pytest_walshadow.nodes.backups import Backup
+from pytest_walshadow.nodes.database import AttachedDatabase, Database
+from pytest_walshadow.nodes.database_server import Copy, DatabaseServer
+from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.runtime.unpatched import System
+
+_MAX_IDLE_SERVERS = 4
+_MARKER_ARGUMENTS = ("source", "backup", "tcp", "disk", "versions")
+
+
+@final
+class DatabaseFactory:
+    """The type of the `database_factory` fixture."""
+
+    def __init__(self, run: Run, clusters: ClusterFactory) -> None:
+        self._failures = run.failures
+        self._clusters = clusters
+        self._owner = System.getpid()
+        self._lock = threading.RLock()
+        self._servers: dict[DatabaseServer, object] = {}  # what each is for, the last used last
+        self._attached = contextlib.ExitStack()
+
+    def __repr__(self) -> str:
+        return f"<DatabaseFactory for PostgreSQL {self._clusters.version}>"
+
+    @contextlib.contextmanager
+    def __call__(
+        self,
+        settings: Mapping[str, object] | None = None,
+        *,
+        backup: Backup | None = None,
+        tcp: bool = False,
+        disk: bool = False,
+    ) -> Iterator[Database]:
+        """A database that lasts for the `with` block, equal to the backup's default database.
+
+        The arguments are `node_factory`'s. Blocks with equal arguments share a server.
+        """
+        if System.getpid() != self._owner:
+            raise SetupError("a forked process cannot take a database; take it before the fork")
+        with self._failures.block() as stack:
+            server, copy = self._lend(settings, backup, tcp, disk)
+
+            def start_standby() -> Node:
+                with self._lock:
+                    return server.standby_for(copy)
+
+            database = Database(copy.name, server.node, start_standby)
+            stack.callback(self._take_back, server, copy, database)
+            stack.enter_context(self._failures.watching(contextlib.nullcontext(server.node)))
+            yield database
+
+    def attach(self, dsn: str) -> AttachedDatabase:
+        """A `Database`, with no `node`, on a server that another program made and owns."""
+        return self._attached.enter_context(AttachedDatabase(dsn, self._clusters.timeout))
+
+    def _lend(
+        self, settings: Mapping[str, object] | None, backup: Backup | None, tcp: bool, disk: bool
+    ) -> tuple[DatabaseServer, Copy]:
+        settings = {"autovacuum": "off"} | conf.checked(settings, self._clusters.major)
+        # By repr, since True equals 1 and a setting may take only one of them.
+        purpose = ({name: repr(value) for name, value in settings.items()}, backup, tcp, disk)
+        with self._lock:
+            server = next(
+                (s for s, its in self._servers.items() if its == purpose and not s.is_spoiled), None
+            )
+            if not (server and (copy := server.lend())):
+                self._close_idle(keep=_MAX_IDLE_SERVERS - 1)
+                node = Node.create(
+                    self._clusters, settings, name="primary", backup=backup, tcp=tcp, disk=disk
+                )
+                self._servers[server := DatabaseServer(node)] = purpose
+                if not (copy := server.lend()):
+                    raise ServerError(
+                        f"{node.cluster.title} changes although no test uses it, as by a "
+                        "background worker, so tests cannot share it; use shadow_source"
+                    )
+            self._servers[server] = self._servers.pop(server)
+            return server, copy
+
+    def _take_back(self, server: DatabaseServer, copy: Copy, database: Database) -> None:
+        if System.getpid() != self._owner:  # a fork that leaves by an exception comes here too
+            return
+        with self._lock:
+            if server.node.is_kept:
+                server.lent.remove(copy)
+                server.is_spoiled = True
+            else:
+                server.take_back(copy)
+            self._close_idle(keep=_MAX_IDLE_SERVERS)
+        database.close()
+
+    def _close_idle(self, keep: int) -> None:
+        idle = [server for server in self._servers if not server.lent]
+        sound = [server for server in idle if not server.is_spoiled]
+        for server in {*idle} - {*sound[-keep:]}:
+            del self._servers[server]
+            server.close()
+
+    def close(self) -> None:
+        """For the plugin: end the servers."""
+        if System.getpid() == self._owner:
+            with self._attached as stack:
+                for server in self._servers:
+                    stack.callback(server.close)
+
+
+def open_database(
+    factory: DatabaseFactory, marker: Marker, request: pytest.FixtureRequest
+) -> contextlib.AbstractContextManager[Database]:
+    """A test's `shadow_db`. Ignoring an argument could pass a test on other settings."""
+    given = (name for name, value in marker._asdict().items() if value != getattr(Marker(), name))
+    unused = [name for name in given if name not in _MARKER_ARGUMENTS]
+    if unused and "shadow_source" not in request.fixturenames:
+        raise SetupError(
+            f"shadow_db has no use for the shadow marker's {unused[0]}, only for "
+            f"{', '.join(_MARKER_ARGUMENTS)}; its server's settings go in source=, like "
+            '@pytest.mark.shadow(source={"work_mem": "8MB"})'
+        )
+    assert not isinstance(marker.backup, str)
+    return factory(marker.source, backup=marker.backup, tcp=marker.tcp, disk=marker.disk)
