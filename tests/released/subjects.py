@@ -1,4 +1,4 @@
-"""Programs written against 0.1.0, whose baselines of that release are stored beside this file.
+"""Programs written against the releases whose baselines are stored beside this file.
 
 `subjects.py ROLE[:MISTAKE[+MISTAKE...]]` speaks the subject protocol. The role `passthrough` is a
 materializer that checks only owned names, a pattern for names, and the unit of four settings.
@@ -89,6 +89,16 @@ def read(request, mistakes):
             guc.catalog(request["version"]).key(entry.name): entry.value for entry in result.entries
         }
     }
+
+
+def check(request, mistakes):
+    value = request["value"]
+    if "any-case-units" in mistakes:
+        value = re.sub(r"(?i)(?<=[0-9 ])[mgt]b$", lambda unit: unit[0].upper(), value)
+    verdict = guc.check_value(request["name"], value, version=request["version"])
+    if not verdict.ok or ("refuses-one-value" in mistakes and value == "999999.5"):
+        raise Refused("not a valid value")
+    return {"unsupported": verdict.undecided} if verdict.undecided else {"ok": True}
 
 
 def edit(request, mistakes):
