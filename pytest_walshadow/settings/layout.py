@@ -90,6 +90,8 @@ class Layout:
     @classmethod
     def from_json(cls, data: object) -> "Layout":
         """The reverse of `to_json`. Absent fields take their defaults; unknown ones are ignored."""
+        if isinstance(data, cls):
+            return data
         known = _known_fields(cls, data)
         if "floor" in known:
             known["floor"] = Floor(**_known_fields(Floor, known["floor"]))

@@ -1,6 +1,7 @@
 """The shadow's postgresql.conf and the files beside it."""
 
 import os
+from collections.abc import Mapping
 
 from pytest_walshadow import guc
 from pytest_walshadow.atomic import replace_file
@@ -12,6 +13,7 @@ from pytest_walshadow.settings.layout import Layout, layout_problems
 from pytest_walshadow.settings.loading import Settings, layout_errors
 from pytest_walshadow.settings.table import SettingsError
 
+_AnyLayout = Layout | Mapping[str, object] | None
 _HEADER = "# Rewritten at every start. To change a setting, edit [shadow] in ch-config.toml.\n"
 _SIBLINGS = {
     "postgresql.auto.conf": b"",
@@ -21,7 +23,7 @@ _SIBLINGS = {
 }
 
 
-def materialize(settings: Settings, layout: Layout | None = None, *, origins: bool = False) -> str:
+def materialize(settings: Settings, layout: _AnyLayout = None, *, origins: bool = False) -> str:
     """The text of the conf, in which each setting stands once.
 
     Raises `SettingsError` if the layout cannot be written, or makes a start impossible.
@@ -29,7 +31,7 @@ def materialize(settings: Settings, layout: Layout | None = None, *, origins: bo
     """
     if not isinstance(settings, Settings):
         raise SetupError("materialize takes the result of load_settings(table, version=...)")
-    layout = layout or Layout()
+    layout = Layout.from_json(layout or {})
     if problems := layout_problems(layout) or _start_problems(settings, layout):
         raise SettingsError(problems)
     tuned = _with_origins(settings) if origins else guc.render(settings)
@@ -38,13 +40,13 @@ def materialize(settings: Settings, layout: Layout | None = None, *, origins: bo
     return "\n".join(parts)
 
 
-def shadow_files(settings: Settings, layout: Layout | None = None) -> dict[str, bytes]:
+def shadow_files(settings: Settings, layout: _AnyLayout = None) -> dict[str, bytes]:
     """Every file that a start rewrites in the data directory, by name."""
     return {**_SIBLINGS, "postgresql.conf": encode(materialize(settings, layout))}
 
 
 def write_shadow_files(
-    data_dir: str | os.PathLike[str], settings: Settings, layout: Layout | None = None
+    data_dir: str | os.PathLike[str], settings: Settings, layout: _AnyLayout = None
 ) -> None:
     """Replace each of `shadow_files` atomically, with mode 0600. A refusal changes nothing."""
     for name, content in shadow_files(settings, layout).items():
