@@ -1,12 +1,103 @@
-"""Replace files so that a reader, or a crash, finds the old content or the new, never a part."""
+"""Replace files so that a reader or a crash never finds a part, and no two writers lose an edit."""
 
 import errno
+import fcntl
 import os
 import stat
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Protocol, TypeVar
+
+from pytest_walshadow.errors import SetupError
+
+LOCK_TIMEOUT = 60.0
 
 _Path = str | os.PathLike[str]
+
+
+class Update(Protocol):
+    @property
+    def before(self) -> Mapping[str, bytes]:
+        """The content of each file that the update rests on, the changed ones included."""
+
+    @property
+    def changed(self) -> Mapping[str, bytes]:
+        """The new content of the files to change."""
+
+
+_U = TypeVar("_U", bound=Update)
+
+
+def update_files(plan: Callable[[], _U]) -> _U:
+    """Write what `plan` works out from the files, and return it. No other writer's edit is lost.
+
+    Which files to lock is known only once they are read. So the first plan is made without a lock;
+    if a file has changed since, it is made again, while the other writers wait.
+    """
+    update = plan()
+    deadline = time.monotonic() + LOCK_TIMEOUT
+    while update.changed:
+        paths = set(update.before)
+        with locked(paths):
+            if _stale(update):
+                update = plan()
+            if not (stale := _stale(update) or sorted(set(update.before) - paths)):
+                rewrite_files(update.changed)
+                break
+        if time.monotonic() > deadline:
+            raise SetupError(
+                f"nothing was changed: another program has kept changing {stale[0]} "
+                f"for {LOCK_TIMEOUT:g} s; try again when it has finished"
+            )
+    return update
+
+
+def _stale(update: Update) -> list[str]:
+    def holds(path: str, content: bytes) -> bool:
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            return file.read(len(content) + 1) == content
+        return False
+
+    return [path for path, content in update.before.items() if not holds(path, content)]
+
+
+@contextmanager
+def locked(paths: Iterable[_Path]) -> Iterator[None]:
+    """Keep this package's other writers from these files, which need not exist. Not reentrant.
+
+    The lock is on the directory that really holds each file. Unlike one on the file, it outlasts
+    the rename that replaces the file; unlike a lock file, it leaves nothing behind.
+    """
+    deadline = time.monotonic() + LOCK_TIMEOUT
+    with ExitStack() as cleanup:
+        opened = {}
+        for directory in {os.path.dirname(os.path.realpath(path)) for path in paths}:
+            with suppress(PermissionError):  # a file that is only read may be in such a directory
+                descriptor = os.open(directory, os.O_RDONLY)
+                cleanup.callback(os.close, descriptor)
+                status = os.fstat(descriptor)
+                opened[status.st_dev, status.st_ino] = descriptor, directory
+        # Everyone locks in one order, so no two writers wait for each other.
+        for _, (descriptor, directory) in sorted(opened.items()):
+            while not _try_lock(descriptor):
+                if time.monotonic() > deadline:
+                    raise SetupError(
+                        f"nothing was changed: another program has held a lock (flock) on "
+                        f"{directory} for {LOCK_TIMEOUT:g} s; try again when it has finished"
+                    )
+                time.sleep(0.005)
+            # A child that was forked meanwhile would keep the lock past our close.
+            cleanup.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def replace_file(path: _Path, content: bytes, *, mode: int = 0o600, sync: bool = True) -> None:
@@ -22,6 +113,14 @@ def replace_file(path: _Path, content: bytes, *, mode: int = 0o600, sync: bool =
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     if sync:
         _sync_directory(directory)
+
+
+def save_file(path: _Path, content: bytes) -> None:
+    """Write a file of the user's, whole or not at all, whether or not it exists."""
+    if os.path.exists(path):
+        rewrite_files({os.fspath(path): content})
+    else:
+        replace_file(os.path.realpath(path), content, mode=0o644)
 
 
 def rewrite_files(files: Mapping[str, bytes]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from pytest_walshadow.atomic import save_file
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.outcome import StartOutcome
 from pytest_walshadow.guc.text import decode, encode
@@ -73,7 +74,7 @@ def save_cases(
     head = json.dumps({"format": FORMAT, "releases": list(releases)})[:-1]
     lines = ",\n".join(json.dumps(_dump_case(case)) for case in cases)
     try:
-        Path(path).write_text(f'{head}, "cases": [\n{lines}\n]}}\n', encoding="ascii")
+        save_file(path, f'{head}, "cases": [\n{lines}\n]}}\n'.encode())
     except OSError as error:
         raise SetupError(f"cannot write {path}: {error.strerror}; choose another place") from None
 

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_walshadow import guc
+from pytest_walshadow.atomic import update_files
 from pytest_walshadow.check.configuration import Configuration
 from pytest_walshadow.check.discovery import find_configurations
 from pytest_walshadow.check.shadow import check_tables, read_tables
 from pytest_walshadow.errors import SetupError, WalshadowError
+from pytest_walshadow.guc.editor import Draft
 from pytest_walshadow.guc.outcome import UNREADABLE
 from pytest_walshadow.guc.writer import require_writable
 from pytest_walshadow.majors import DEFAULT_MAJORS, Version, require_supported
@@ -139,10 +141,25 @@ def change_settings(
     path: str, values: Mapping[str, str], unset: Sequence[str], asked: Version | None
 ) -> tuple[guc.Result, guc.Result, Version]:
     """Edit a conf in place, unless that adds an error. Returns the verdicts before and after."""
+    done = update_files(lambda: _plan_edit(path, values, unset, asked))
+    return done.result, evaluate(find_one(path), done.version), done.version
+
+
+class _Edit(NamedTuple):
+    before: Mapping[str, bytes]
+    changed: Mapping[str, bytes]
+    result: guc.Result
+    version: Version
+
+
+def _plan_edit(
+    path: str, values: Mapping[str, str], unset: Sequence[str], asked: Version | None
+) -> _Edit:
     configuration = find_one(path)
     if configuration.kind != "conf" or configuration.content is not None:
         raise SetupError(f"{shown(path)} is not a conf file or a data directory; edit it by hand")
-    target = configuration.path if os.path.isdir(path) else path
+    own = guc.Config()
+    own.read_path(configuration.path if os.path.isdir(path) else path)
     candidates = [asked or configuration.version]
     if not candidates[0]:
         first = choose_version(None, configuration)
@@ -152,17 +169,19 @@ def change_settings(
         before = evaluate(configuration, version)
         if refusals and len(before.errors) > len(evaluate(configuration, first).errors):
             continue  # the file is not meant for this major
-        if not (errors := _new_errors(before, target, values, unset)):
-            guc.edit(target, version=version.major, set=values, unset=unset)
-            return before, evaluate(find_one(path), version), version
+        if not (errors := _new_errors(before, own, values, unset)):
+            draft = Draft(own, version.major, values, unset)
+            judged = {os.path.realpath(file): data for file, data in before.config.files.items()}
+            read = {file: judged.get(file, data) for file, data in draft.before.items()}
+            return _Edit(read, draft.changed, before, version)
         refusals.append(errors)
     raise ProblemsError("nothing was changed:", refusals[0])
 
 
 def _new_errors(
-    before: guc.Result, target: str, values: Mapping[str, str], unset: Sequence[str]
+    before: guc.Result, own: guc.Config, values: Mapping[str, str], unset: Sequence[str]
 ) -> list[guc.Problem]:
-    """What the edit would break, and the lines outside `target` that would defeat it."""
+    """What the edit would break, and the lines outside `own` that would defeat it."""
     known, config = before.state.catalog, copy.copy(before.config)
     keys = set(map(known.key, [*values, *unset]))
     config.conf_entries, config.auto_entries = (
@@ -181,8 +200,6 @@ def _new_errors(
             problems = guc.check_value(name, "", version=known.major).problems
             errors += [problem for problem in problems if problem.code == "unknown-setting"]
 
-    own = guc.Config()
-    own.read_path(target)
     reached = set(map(os.path.realpath, own.files))
     outside = [os.path.realpath(entry.file or "") not in reached for entry in before.entries]
     start = outside.index(False) if False in outside else 0
@@ -190,7 +207,7 @@ def _new_errors(
         # An earlier line is overridden by a new value, but takes effect if this one is removed.
         in_the_way = keys if index >= start else set(map(known.key, unset))
         if outside[index] and known.key(entry.name) in in_the_way:
-            message = f"{entry.name} is also set here, outside {target}"
+            message = f"{entry.name} is also set here, outside {next(iter(own.files))}"
             hint = "name the main conf, so that all its files can be changed"
             errors.append(
                 guc.Problem("overridden", "error", entry.file, entry.line, None, message, hint)

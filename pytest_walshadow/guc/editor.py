@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 
-from pytest_walshadow.atomic import rewrite_files
+from pytest_walshadow.atomic import update_files
 from pytest_walshadow.guc.catalogs import catalog
 from pytest_walshadow.guc.evaluation import check_value
 from pytest_walshadow.guc.hooks import ORDER_MATTERS
@@ -24,18 +24,16 @@ def edit(
 
     Included files and postgresql.auto.conf are changed only where they would stand in the way.
     Raises ConfError, with nothing changed, for a value that the major refuses or a file that it
-    cannot parse.
+    cannot parse. Edits that are made at the same time take turns.
     """
-    wanted = _requests(set or {}, [unset] if isinstance(unset, str) else unset, version)
-    config = Config()
-    config.read_path(path)
-    if config.faults:
-        code, entry, message, *_ = config.faults[0]
-        raise ConfError(problem_at(entry, code, message, "correct that before editing the file"))
-    draft = _Draft(config, version)
-    for key, request in wanted.items():
-        draft.change(key, request)
-    rewrite_files(draft.changed_files())
+    names = [unset] if isinstance(unset, str) else list(unset)
+
+    def plan() -> Draft:
+        config = Config()
+        config.read_path(path)
+        return Draft(config, version, set or {}, names)
+
+    update_files(plan)
 
 
 def _requests(
@@ -55,22 +53,33 @@ def _requests(
     return wanted
 
 
-class _Draft:
-    """The tree's lines while they are changed. Files are known by their real paths."""
+class Draft:
+    """An edit of a configuration's files, not yet written. Files are known by their real paths."""
 
-    def __init__(self, config: Config, version: int) -> None:
+    def __init__(
+        self, config: Config, version: int, values: Mapping[str, Scalar], unset: Iterable[str]
+    ) -> None:
+        wanted = _requests(values, unset, version)
+        if config.faults:
+            code, entry, message, *_ = config.faults[0]
+            hint = "correct that before editing the file"
+            raise ConfError(problem_at(entry, code, message, hint))
         self._version = version
         self._real_paths = {path: os.path.realpath(path) for path in config.files}
-        self._before = {self._real_paths[path]: data for path, data in config.files.items()}
-        self._lines = {path: data.split(b"\n") for path, data in self._before.items()}
-        self._main = next(iter(self._before))
+        self.before = {self._real_paths[path]: data for path, data in config.files.items()}
+        self._lines = {path: data.split(b"\n") for path, data in self.before.items()}
+        self._main = next(iter(self.before))
         self._assignments: dict[str, list[Entry]] = {}
         key = catalog(version).key
         for entry in config.entries:
             self._assignments.setdefault(key(entry.name), []).append(entry)
         self._in_auto_file = {key(entry.name) for entry in config.auto_entries}
+        for name, request in wanted.items():
+            self._change(name, request)
+        after = {path: b"\n".join(lines) for path, lines in self._lines.items()}
+        self.changed = {path: data for path, data in after.items() if data != self.before[path]}
 
-    def change(self, key: str, request: Entry | None) -> None:
+    def _change(self, key: str, request: Entry | None) -> None:
         entries = self._assignments.get(key, [])
         winner = self._place(entries[-1]) if entries else None
         if request and self._main_file_can_override(key, entries):
@@ -84,10 +93,6 @@ class _Draft:
                 self._lines[path][index] = b"#" + line
         if request and winner not in places:
             self._append(encode(f"{request.name} = {quote(request.value)}"))
-
-    def changed_files(self) -> dict[str, bytes]:
-        after = {path: b"\n".join(lines) for path, lines in self._lines.items()}
-        return {path: data for path, data in after.items() if data != self._before[path]}
 
     def _place(self, entry: Entry) -> tuple[str, int]:
         assert entry.file is not None
