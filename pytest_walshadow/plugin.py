@@ -7,11 +7,6 @@ import pytest
 from pytest_walshadow.harness import fixtures, io_faults, marker, options
 
 _RUNS_NO_TEST = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_test")
-_MARKER_HELP = (
-    'shadow(settings=None, *, config=None, policy="strict", source=None, versions=None, '
-    "walsender=True, bridge=None, backup=None, initdb=(), archive=False, tcp=False, preload=(), "
-    "disk=False, materializer=None): configure this test's shadow and source"
-)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -19,7 +14,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", _MARKER_HELP)
+    usage = ", ".join(f"{name}={default!r}" for name, default in marker.DEFAULTS.items())
+    config.addinivalue_line("markers", f"shadow({usage}): configure this test's shadow and source")
     chosen = config.stash[options.KEY] = options.read(config)
     plugins = config.pluginmanager
     plugins.register(fixtures, "walshadow-fixtures")

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, final
+from typing import Any, Concatenate, ParamSpec, TypeVar, final
 
 import pytest
 
+from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.guc import Problem
-from pytest_walshadow.harness.marker import Marker
+from pytest_walshadow.harness.marker import PairOptions
 from pytest_walshadow.harness.run import Run
 from pytest_walshadow.nodes.backups import Backup
 from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.settings import Bridge, Settings, SettingsError
+from pytest_walshadow.settings import Settings, SettingsError
 from pytest_walshadow.shadow import pair
 from pytest_walshadow.shadow.shadow import Shadow, Source
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 @final
@@ -27,7 +30,7 @@ class NodeFactory:
     """The type of the `node_factory` fixture."""
 
     def __init__(self, run: Run, clusters: ClusterFactory) -> None:
-        self._failures = run.failures
+        self._run = run
         self._clusters = clusters
 
     def __repr__(self) -> str:
@@ -45,16 +48,19 @@ class NodeFactory:
         tcp: bool = False,
         disk: bool = False,
         start: bool = True,
+        version: int | None = None,
     ) -> Iterator[Node]:
         """A primary that lasts for the `with` block.
 
         It is a new cluster, made with the `initdb` arguments, or a copy of a `backup`. With
         `restore_from` it then replays that node's WAL, up to the recovery target in `settings`.
+        `version` asks for another major than the test's own.
         """
-        failures = self._failures
+        failures = self._run.failures
+        clusters = self._clusters if version is None else self._run.other_major(version)
         with failures.block() as stack:
             node = Node.create(
-                self._clusters,
+                clusters,
                 settings,
                 group=failures.group,
                 backup=backup,
@@ -65,7 +71,24 @@ class NodeFactory:
                 disk=disk,
                 start=start,
             )
-            yield stack.enter_context(failures.watching(contextlib.closing(node)))
+            try:
+                yield stack.enter_context(failures.watching(contextlib.closing(node)))
+            except UnavailableError as error:
+                if clusters is self._clusters:
+                    raise
+                pytest.skip(str(error))
+
+
+def _with_arguments_of(
+    options: Callable[_Arguments, PairOptions],
+) -> Callable[
+    [Callable[[ShadowFactory, PairOptions], _Result]],
+    Callable[Concatenate[ShadowFactory, _Arguments], _Result],
+]:
+    """So that the options are listed once, and a type checker still knows them."""
+    return lambda method: (
+        lambda self, /, *args, **keywords: method(self, options(*args, **keywords))
+    )
 
 
 @final
@@ -79,41 +102,11 @@ class ShadowFactory:
     def __repr__(self) -> str:
         return f"<ShadowFactory for PostgreSQL {self._clusters.version}>"
 
+    @_with_arguments_of(PairOptions)
     @contextlib.contextmanager
-    def __call__(
-        self,
-        settings: Mapping[str, object] | None = None,
-        *,
-        config: str | os.PathLike[str] | None = None,
-        policy: str = "strict",
-        source: Mapping[str, object] | None = None,
-        walsender: bool = True,
-        bridge: Bridge | None = None,
-        backup: Backup | None = None,
-        initdb: Sequence[str] = (),
-        archive: bool = False,
-        tcp: bool = False,
-        preload: Sequence[str] = (),
-        disk: bool = False,
-        materializer: object = None,
-    ) -> Iterator[Shadow]:
+    def __call__(self, wanted: PairOptions) -> Iterator[Shadow]:
         """A shadow and its source, which last for the `with` block."""
         run, clusters = self._run, self._clusters
-        wanted = Marker(
-            settings=settings,
-            config=config,
-            policy=policy,
-            source=source,
-            walsender=walsender,
-            bridge=bridge,
-            backup=backup,
-            initdb=initdb,
-            archive=archive,
-            tcp=tcp,
-            preload=preload,
-            disk=disk,
-            materializer=materializer,
-        )
         loaded = load_settings(run, clusters, wanted)
         with run.failures.block() as stack:
             primary = stack.enter_context(open_source(run, clusters, wanted))
@@ -121,7 +114,7 @@ class ShadowFactory:
 
 
 def open_source(
-    run: Run, clusters: ClusterFactory, wanted: Marker
+    run: Run, clusters: ClusterFactory, wanted: PairOptions
 ) -> contextlib.AbstractContextManager[Source]:
     names = ("backup", "initdb", "archive", "tcp", "preload", "disk")
     options: dict[str, Any] = {name: getattr(wanted, name) for name in names}
@@ -131,7 +124,7 @@ def open_source(
 
 @contextlib.contextmanager
 def open_shadow(
-    run: Run, clusters: ClusterFactory, wanted: Marker, source: Source, settings: Settings
+    run: Run, clusters: ClusterFactory, wanted: PairOptions, source: Source, settings: Settings
 ) -> Iterator[Shadow]:
     with contextlib.ExitStack() as stack:
         options: dict[str, Any] = {"walsender": wanted.walsender, "bridge": wanted.bridge}
@@ -143,7 +136,7 @@ def open_shadow(
 
 
 def load_settings(
-    run: Run, clusters: ClusterFactory, wanted: Marker, marked: pytest.Item | None = None
+    run: Run, clusters: ClusterFactory, wanted: PairOptions, marked: pytest.Item | None = None
 ) -> Settings:
     """`marked` is the test whose marker gave the settings, and so the place of their faults."""
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -30,32 +31,27 @@ def version_fixture(majors: tuple[int, ...] | None) -> object:
         """The PostgreSQL major. A test that uses it, or any server, runs once for each."""
         return int(request.param)
 
-    def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-        """pytest-django asks for its database only at set-up, too late to be parametrized."""
-        if (
-            "shadow_version" not in metafunc.fixturenames
-            and metafunc.definition.get_closest_marker("django_db")
-            and _needs_each_major(metafunc, "django_db_setup", set())
-        ):
-            metafunc.fixturenames.append("shadow_version")
-            chosen = majors or DEFAULT_MAJORS
-            metafunc.parametrize(
-                "shadow_version", chosen, indirect=True, ids=label, scope="session"
-            )
-
     plugin = ModuleType("walshadow_versions")
-    vars(plugin).update(shadow_version=shadow_version, pytest_generate_tests=pytest_generate_tests)
+    vars(plugin).update(shadow_version=shadow_version)
     return plugin
 
 
-def _needs_each_major(metafunc: pytest.Metafunc, fixture: str, seen: set[str]) -> bool:
-    seen.add(fixture)
-    manager: Any = metafunc.config.pluginmanager.get_plugin("funcmanage")
-    definitions = [*(manager.getfixturedefs(fixture, metafunc.definition) or ())]
-    if fixture == "shadow_version":
-        return bool(definitions[-1].params)  # a project may override it with one major
-    needed = {name for definition in definitions for name in definition.argnames}
-    return any(_needs_each_major(metafunc, name, seen) for name in needed - seen)
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(
+    collector: pytest.Module | pytest.Class, name: str, obj: object
+) -> None:
+    """pytest-django asks for its database only at set-up, too late to run once for each major."""
+    if not collector.config.pluginmanager.has_plugin("django") or not isinstance(obj, FunctionType):
+        return
+    marks = [*collector.iter_markers(), *getattr(obj, "pytestmark", ())]
+    if collector.istestfunction(obj, name) and any(mark.name == "django_db" for mark in marks):
+
+        @pytest.mark.usefixtures("django_db_setup")
+        def stand_in(*_: object) -> None: ...
+
+        item = pytest.Function.from_parent(collector, name=name, callobj=stand_in)
+        if "shadow_version" in item.fixturenames:
+            pytest.mark.usefixtures("shadow_version")(obj)
 
 
 @pytest.fixture(scope="session")
@@ -85,7 +81,7 @@ def _marker_for(request: pytest.FixtureRequest) -> Marker:
     if isinstance(marker.backup, str):
         if (backup := request.getfixturevalue(marker.backup)) is None:
             raise SetupError(f"the fixture {marker.backup} must return a node's backup(), not None")
-        return marker._replace(backup=backup)
+        return replace(marker, backup=backup)
     return marker
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -17,15 +18,18 @@ if TYPE_CHECKING:
     from pytest_walshadow.settings import Bridge
 
 
-class Marker(NamedTuple):
+@dataclass(frozen=True)
+class PairOptions:
+    """The arguments of `shadow_factory`."""
+
     settings: Mapping[str, object] | None = None
+    _: KW_ONLY
     config: str | os.PathLike[str] | None = None
     policy: str = "strict"
     source: Mapping[str, object] | None = None
-    versions: tuple[int, ...] | None = None
     walsender: bool = True
     bridge: Bridge | None = None
-    backup: Backup | str | None = None
+    backup: Backup | None = None
     initdb: Sequence[str] = ()
     archive: bool = False
     tcp: bool = False
@@ -34,7 +38,14 @@ class Marker(NamedTuple):
     materializer: object = None
 
 
-_SWITCHES = ("walsender", "archive", "tcp", "disk")
+@dataclass(frozen=True)
+class Marker(PairOptions):
+    """The marker's arguments. Its `backup` may also be the name of a fixture that gives one."""
+
+    versions: tuple[int, ...] | None = None
+
+
+DEFAULTS = {field.name: field.default for field in fields(Marker)}
 _USAGE = 'write it like @pytest.mark.shadow({"work_mem": "8MB"}, versions=[17, 18])'
 
 
@@ -69,12 +80,12 @@ def _arguments(mark: pytest.Mark) -> dict[str, Any]:
         raise SetupError(f"the shadow marker takes one table of settings; {_USAGE}")
     given = dict(zip(["settings"], mark.args, strict=False), **mark.kwargs)
     for name, value in given.items():
-        if name not in Marker._fields:
-            known = ", ".join(Marker._fields)
+        if name not in DEFAULTS:
+            known = ", ".join(DEFAULTS)
             raise SetupError(f"the shadow marker has no argument {name!r}, only {known}; {_USAGE}")
         if name in ("settings", "source") and not isinstance(value, Mapping | None):
             raise SetupError(f"the shadow marker's {name} must be a mapping; {_USAGE}")
-        if name in _SWITCHES and not isinstance(value, bool | None):
+        if isinstance(DEFAULTS[name], bool) and not isinstance(value, bool | None):
             raise SetupError(f"the shadow marker's {name} is True or False, not {value!r}")
     return {name: value for name, value in given.items() if value is not None}
 

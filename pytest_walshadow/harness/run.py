@@ -87,6 +87,15 @@ class Run:
             )
         return self.disk_pool.get(major)
 
+    def other_major(self, major: int) -> ClusterFactory:
+        """As for a test's own major, a missing one is an error only if majors were asked for."""
+        try:
+            return self.pool.get(major)
+        except UnavailableError as error:
+            if self._options.majors:
+                raise
+            pytest.skip(str(error))
+
     @cached_property
     def config_path(self) -> str | None:
         return workers.local_path(self._config, self._options.config)
@@ -166,7 +175,7 @@ class Run:
         if report.failed and has_servers:
             from pytest_walshadow.settings import SettingsError
 
-            mask_report(report)
+            mask_report(report, call)
             said = str(call.excinfo.value) if call.excinfo else ""
             if "No space left on device" in said and NO_SPACE_REMEDY not in said:
                 report.sections.append(("walshadow: the disk is full", NO_SPACE_REMEDY))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from types import TracebackType
-from typing import Any
 
 import pytest
 
@@ -13,6 +11,7 @@ from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.masking import mask_passwords
 
 _STRING_LITERAL = r"""(["'])(?:\\.|(?!\1).)*\1"""
+_NODES = "pytest_walshadow.nodes."
 _OUR_MODULES = tuple(
     f"pytest_walshadow.{name}."
     for name in ("guc", "harness", "lab", "nodes", "oracle", "runtime", "settings", "shadow")
@@ -23,51 +22,36 @@ def hide_our_frames(call: pytest.CallInfo[None]) -> None:
     """Our errors and the server's explain themselves; only the test's lines help to place them."""
     if not call.excinfo:
         return
-    entries = list(_entries(call.excinfo.tb))
-    if type(call.excinfo.value).__module__ == "psycopg.errors":
-        entries = entries[: next((at for at, one in enumerate(entries) if _is_node(one)), None)]
-    elif not isinstance(call.excinfo.value, WalshadowError):
+    error, entries = call.excinfo.value, [call.excinfo.tb]
+    while entries[-1].tb_next:
+        entries.append(entries[-1].tb_next)
+    modules = [str(entry.tb_frame.f_globals.get("__name__", "")) for entry in entries]
+    if type(error).__module__ == "psycopg.errors":
+        # What follows a call of `sql` or `show` is psycopg's.
+        calls = (at for at, name in enumerate(modules) if name.startswith(_NODES))
+        del modules[next(calls, len(modules)) :]
+    elif not isinstance(error, WalshadowError):
         return
-    theirs = [entry for entry in entries if not _is_ours(entry)]
-    theirs[-1].tb_next = None
-    call.excinfo.traceback = call.excinfo.traceback[: len(list(_entries(call.excinfo.tb)))]
+    while modules[-1] == "contextlib" or modules[-1].startswith(_OUR_MODULES):
+        modules.pop()
+    # A copy: `__tracebackhide__` could not hide psycopg's frames, and the error keeps its own.
+    shown = None
+    for entry in reversed(entries[: len(modules)]):
+        shown = TracebackType(shown, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    assert shown
+    call.excinfo = pytest.ExceptionInfo.from_exc_info((type(error), error, shown))
 
 
-def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
-    while entry:
-        yield entry
-        entry = entry.tb_next
-
-
-def _module(entry: TracebackType) -> str:
-    return str(entry.tb_frame.f_globals.get("__name__", ""))
-
-
-def _is_ours(entry: TracebackType) -> bool:
-    return _module(entry) == "contextlib" or _module(entry).startswith(_OUR_MODULES)
-
-
-def _is_node(entry: TracebackType) -> bool:
-    """A call of `sql` or `show`."""
-    return _module(entry).startswith("pytest_walshadow.nodes.")
-
-
-def mask_report(report: pytest.TestReport) -> None:
-    if isinstance(report.longrepr, str):
-        report.longrepr = mask_passwords(report.longrepr)
-    for traceback, crash, _ in getattr(report.longrepr, "chain", ()):
-        if crash:
-            crash.message = mask_passwords(crash.message)
-        for entry in traceback.reprentries:
-            _mask_entry(entry)
-
-
-def _mask_entry(entry: Any) -> None:
-    entry.lines = [_mask_line(line) for line in entry.lines]
-    if arguments := getattr(entry, "reprfuncargs", None):
-        arguments.args = [(name, mask_passwords(str(shown))) for name, shown in arguments.args]
-    if variables := getattr(entry, "reprlocals", None):
-        variables.lines = list(map(mask_passwords, variables.lines))
+def mask_report(report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+    """A report that shows a password becomes plain text, led by the line for the short summary."""
+    shown = report.longreprtext
+    masked = "\n".join(map(_mask_line, shown.split("\n")))
+    if masked == shown:
+        return
+    if call.excinfo and not isinstance(report.longrepr, str):
+        error = mask_passwords(call.excinfo.exconly(tryshort=True)).partition("\n")[0]
+        masked = f"{error}\n\n{masked}"
+    report.longrepr = masked
 
 
 def _mask_line(line: str) -> str:
