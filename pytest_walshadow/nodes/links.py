@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import secrets
 import socket
 import sys
@@ -38,9 +39,9 @@ class Link(Address):
         self._lock = threading.Lock()
         self._channel, far_end = socket.socketpair()
         stack.enter_context(self._channel).settimeout(target.timeout)
-        with far_end:
+        with far_end, open(os.devnull, "wb") as nowhere:
             command = [sys.executable, "-I", "-S", str(_RELAY)]
-            stdio = (far_end.fileno(),) * 3
+            stdio = (far_end.fileno(), far_end.fileno(), nowhere.fileno())
             relay = factory.supervisor.start(command, cwd="/", stdio=stdio)
         stack.callback(relay.kill_tree)
         self._replies = stack.enter_context(self._channel.makefile("rb"))
@@ -97,13 +98,12 @@ class Link(Address):
         with self._lock:
             try:
                 self._channel.sendall(json.dumps(request).encode() + b"\n")
-                reply = self._replies.readline()
-                with contextlib.suppress(ValueError):
-                    return json.loads(reply)
-                said = (reply + self._replies.read()).decode(errors="replace")
+                reply = json.loads(self._replies.readline() or b'{"error": "it has ended"}')
             except OSError as error:
-                said = str(error)
-        raise ServerError(f"the link to {self._target.title} has failed: {said or 'it has ended'}")
+                reply = {"error": error}
+        if "error" in reply:
+            raise ServerError(f"the link to {self._target.title} has failed: {reply['error']}")
+        return reply["result"]
 
     def _open_endpoint(self) -> Endpoint:
         self._target.require_open()

@@ -1,13 +1,14 @@
 """The process behind a `Link`. It runs as a script, and imports only the standard library.
 
 Each line of standard input is a JSON list: a method of `Relay`, then its arguments. Each gets one
-line of JSON in reply. The end of the input ends the process.
+line of JSON in reply, with a `result` or an `error`. The end of the input ends the process.
 """
 
 import asyncio
 import contextlib
 import json
 import os
+import resource
 import socket
 import struct
 import sys
@@ -18,7 +19,8 @@ Target = str | int  # a socket's path, or a port on loopback
 
 _LOOPBACK = "127.0.0.1"
 _CHUNK_BYTES = 256 * 1024
-_MAX_CHUNKS_IN_FLIGHT = 1024
+_MAX_BYTES_IN_FLIGHT = 1024**3  # in each direction, like a TCP window
+_BACKLOG = socket.SOMAXCONN
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # SO_LINGER, with no time to linger
 _TUNNEL_RETRY_SECONDS = 0.02
 
@@ -70,11 +72,13 @@ class Relay:
         for place in () if self._is_cut else self._routes.keys() - self._listeners.keys():
             forward = partial(self._forward, self._routes[place])
             if isinstance(place, str):
-                self._listeners[place] = await asyncio.start_unix_server(forward, place)
+                self._listeners[place] = await asyncio.start_unix_server(
+                    forward, place, backlog=_BACKLOG
+                )
                 os.chmod(place, 0o777)  # as PostgreSQL's own: the directory is what is private
             else:
                 self._listeners[place] = await asyncio.start_server(
-                    forward, _LOOPBACK, place, reuse_port=True
+                    forward, _LOOPBACK, place, backlog=_BACKLOG, reuse_port=True
                 )
 
     def _keep(self, task: "asyncio.Task[None]") -> None:
@@ -112,13 +116,20 @@ class Relay:
     async def _carry(self, reader: StreamReader, writer: StreamWriter) -> None:
         """Copy one direction. Reading runs ahead, so that a delay does not limit bandwidth."""
         clock = asyncio.get_running_loop().time
-        in_flight: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(_MAX_CHUNKS_IN_FLIGHT)
+        in_flight: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
+        held_bytes, delivered = 0, asyncio.Event()
 
         async def receive() -> None:
+            nonlocal held_bytes
             with contextlib.suppress(OSError):
                 while chunk := await reader.read(_CHUNK_BYTES):
-                    await in_flight.put((clock(), chunk))
-            await in_flight.put((clock(), b""))
+                    in_flight.put_nowait((clock(), chunk))
+                    held_bytes += len(chunk)
+                    # Only a delay needs a window. Otherwise a slow reader holds up its sender.
+                    while held_bytes > (_MAX_BYTES_IN_FLIGHT if self._delay else _CHUNK_BYTES):
+                        delivered.clear()
+                        await delivered.wait()
+            in_flight.put_nowait((clock(), b""))
 
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.callback(asyncio.create_task(receive()).cancel)
@@ -135,6 +146,8 @@ class Relay:
                     return
                 writer.write(chunk)
                 await writer.drain()
+                held_bytes -= len(chunk)
+                delivered.set()
 
 
 async def _dial(target: Target) -> tuple[StreamReader, StreamWriter]:
@@ -154,8 +167,16 @@ async def _serve() -> None:
     relay = Relay()
     while line := await asyncio.to_thread(sys.stdin.readline):
         method, *arguments = json.loads(line)
-        print(json.dumps(await getattr(relay, method)(*arguments)), flush=True)
+        try:
+            reply = {"result": await getattr(relay, method)(*arguments)}
+        except OSError as error:
+            reply = {"error": str(error)}
+        print(json.dumps(reply), flush=True)
 
 
 if __name__ == "__main__":
+    # Each connection takes two descriptors here, and one at its node.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # macOS refuses "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     asyncio.run(_serve())

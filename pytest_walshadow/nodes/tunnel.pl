@@ -14,7 +14,7 @@ my $token = $ENV{TOKEN};
 my $outside = IO::Socket::INET->new(LocalPort => $port, Listen => 8, ReuseAddr => 1)
   or die "cannot listen on port $port: $!\n";
 unlink $path;
-my $inside = IO::Socket::UNIX->new(Local => $path, Listen => 64)
+my $inside = IO::Socket::UNIX->new(Local => $path, Listen => Socket::SOMAXCONN())
   or die "cannot listen on $path: $!\n";
 
 while (1) {

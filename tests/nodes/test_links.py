@@ -1,5 +1,6 @@
 """Network faults, between two nodes and between a client and a node."""
 
+import contextlib
 import socket
 import time
 from unittest import mock
@@ -14,6 +15,11 @@ from tests.support import eventually, is_alive
 
 pytestmark = any_major
 SENDER = "select pid from pg_stat_replication"
+
+
+def relays():
+    family = psutil.Process().children(recursive=True)
+    return [one.pid for one in family if is_alive(one.pid) and "relay.py" in str(one.cmdline())]
 
 
 def test_a_standby_behind_a_cut_link(shadow_source):
@@ -85,11 +91,48 @@ def test_a_client_behind_a_link(node_factory, tcp):
         link.heal()
 
 
-def test_a_link_is_out_of_reach_of_mocks_and_ends_with_its_node(node_factory):
-    def relays():
-        family = psutil.Process().children(recursive=True)
-        return [one.pid for one in family if is_alive(one.pid) and "relay.py" in str(one.cmdline())]
+def test_many_small_messages_are_delayed_only_once(shadow_source):
+    link, count, delay = shadow_source.link(), 2500, 3
+    with psycopg.connect(link.url(), autocommit=True) as listener:
+        listener.execute("listen c")
+        link.delay(1000)
+        with shadow_source.connect(autocommit=True) as sender:
+            for _ in range(count):
+                sender.execute("notify c")
+                time.sleep(0.0002)  # or the relay would read several as one
+        time.sleep(delay)
+        link.delay(delay)  # all are due, unless the relay has yet to read some
+        assert len([*listener.notifies(timeout=delay - 0.1, stop_after=count)]) == count
 
+
+def test_a_burst_of_connections_waits_for_a_busy_link(node_factory):
+    with node_factory(tcp=True) as node, contextlib.ExitStack() as held:
+        link = node.link()
+        [relay] = map(psutil.Process, relays())
+        relay.suspend()
+        held.callback(relay.resume)
+        for _ in range(200):
+            held.enter_context(socket.create_connection((link.host, link.port), timeout=5))
+        held.close()
+        psycopg.connect(link.url()).close()
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs Linux's prlimit")
+def test_a_link_that_ran_out_of_descriptors_can_be_cut(node_factory):
+    with node_factory(tcp=True) as node:
+        link = node.link()
+        [relay] = map(psutil.Process, relays())
+        relay.rlimit(psutil.RLIMIT_NOFILE, (relay.num_fds() + 4,) * 2)
+        with contextlib.ExitStack() as held:
+            for _ in range(20):
+                held.enter_context(socket.create_connection((link.host, link.port), timeout=5))
+            link.stall()
+        link.cut()
+        link.heal()
+        psycopg.connect(link.url()).close()
+
+
+def test_a_link_is_out_of_reach_of_mocks_and_ends_with_its_node(node_factory):
     with node_factory(tcp=True) as node:
         with mock.patch("subprocess.Popen", side_effect=AssertionError):
             link = node.link()
