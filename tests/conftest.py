@@ -5,7 +5,11 @@ import pytest
 from pytest_walshadow.errors import UnavailableError
 from pytest_walshadow.majors import MAJORS, release
 from pytest_walshadow.runtime.cache import cache_dir
-from tests.support import Project, open_directory
+from tests.support import IS_THOROUGH, SAMPLE, Project, open_directory
+
+
+def pytest_report_header():
+    return "slow cases: all" if IS_THOROUGH else f"slow cases: WALSHADOW_SAMPLE={SAMPLE}"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,10 +19,24 @@ RUN_TIMEOUT = 300
 IS_THOROUGH = os.environ.get("WALSHADOW_THOROUGH") == "1"
 
 
+def _sample_of_this_commit():
+    """Over a few commits, CI tries every case. WALSHADOW_SAMPLE repeats another commit's choice."""
+    if chosen := os.environ.get("WALSHADOW_SAMPLE"):
+        return int(chosen)
+    command = ["sh", "-c", "git rev-parse HEAD || echo 0"]
+    return int(subprocess.run(command, cwd=REPO, capture_output=True).stdout.split()[-1], 16) % 3
+
+
+SAMPLE = _sample_of_this_commit()
+
+
 def sampled(cases):
     """Of many slow cases of one kind, every third; or all, in a thorough run."""
-    skip = pytest.mark.skipif(not IS_THOROUGH, reason="only a sample without WALSHADOW_THOROUGH=1")
-    return [pytest.param(case, marks=skip if n % 3 else ()) for n, case in enumerate(cases)]
+    reason = f"not in WALSHADOW_SAMPLE={SAMPLE} of 0 to 2; WALSHADOW_THOROUGH=1 runs all"
+    skip = pytest.mark.skipif(not IS_THOROUGH, reason=reason)
+    return [
+        pytest.param(case, marks=() if n % 3 == SAMPLE else skip) for n, case in enumerate(cases)
+    ]
 
 
 @contextlib.contextmanager

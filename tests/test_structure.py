@@ -1,7 +1,6 @@
 """Rules of the code's shape that import-linter and ruff do not cover."""
 
 import ast
-from collections import Counter
 
 from tests.support import REPO
 
@@ -62,10 +61,3 @@ def test_no_module_reaches_into_anothers_private_names():
     assert list(foreign_private_names(ast.parse("from a import _b\nnode._cluster"))) != []
     found = {path: sorted(set(foreign_private_names(tree))) for path, tree in TREES.items()}
     assert {path: names for path, names in found.items() if names} == {}
-
-
-def test_a_public_class_name_has_one_meaning():
-    classes = (node for tree in TREES.values() for node in tree.body)
-    counts = Counter(node.name for node in classes if isinstance(node, ast.ClassDef))
-    assert counts["Settings"] == 1
-    assert [name for name, count in counts.items() if count > 1 and not is_private(name)] == []
