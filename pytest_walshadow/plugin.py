@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from pytest_walshadow.harness import fixtures, io_faults, marker, options
+from pytest_walshadow.harness import fixtures, io_faults, options
 
 _RUNS_NO_TEST = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_test")
 
@@ -14,8 +14,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    usage = ", ".join(f"{name}={default!r}" for name, default in marker.DEFAULTS.items())
-    config.addinivalue_line("markers", f"shadow({usage}): configure this test's shadow and source")
+    config.addinivalue_line(
+        "markers",
+        "shadow(settings=None, *, versions=None, **options): configure this test's servers; "
+        "the options are those of shadow_factory",
+    )
     chosen = config.stash[options.KEY] = options.read(config)
     plugins = config.pluginmanager
     plugins.register(fixtures, "walshadow-fixtures")
@@ -38,7 +41,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    wanted = [item for item in session.items if marker.major_of(item) is not None]
+    wanted = [item for item in session.items if options.major_of(item) is not None]
     if wanted and not any(session.config.getoption(name, False) for name in _RUNS_NO_TEST):
         from pytest_walshadow.harness.run import Run
 

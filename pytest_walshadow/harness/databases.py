@@ -10,7 +10,7 @@ from typing import final
 import pytest
 
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.harness.marker import Marker
+from pytest_walshadow.harness.marker import DEFAULTS, Marker
 from pytest_walshadow.harness.run import Run
 from pytest_walshadow.nodes import conf
 from pytest_walshadow.nodes.backups import Backup
@@ -125,7 +125,7 @@ def open_database(
     factory: DatabaseFactory, marker: Marker, request: pytest.FixtureRequest
 ) -> contextlib.AbstractContextManager[Database]:
     """A test's `shadow_db`. Ignoring an argument could pass a test on other settings."""
-    given = (name for name, value in marker._asdict().items() if value != getattr(Marker(), name))
+    given = (name for name, value in DEFAULTS.items() if getattr(marker, name) != value)
     unused = [name for name in given if name not in _MARKER_ARGUMENTS]
     if unused and "shadow_source" not in request.fixturenames:
         raise SetupError(

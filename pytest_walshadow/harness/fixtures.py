@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.harness.marker import read_marker
 from pytest_walshadow.majors import DEFAULT_MAJORS, label
 
 if TYPE_CHECKING:
@@ -71,6 +70,8 @@ def _walshadow_postgres(_walshadow_run: Run, shadow_version: int) -> ClusterFact
 
 
 def _marker_for(request: pytest.FixtureRequest) -> Marker:
+    from pytest_walshadow.harness.marker import read_marker
+
     # Ignoring a parameter would run the test, perhaps green, on other settings than its author's.
     if hasattr(request, "param"):
         raise SetupError(

@@ -1,4 +1,4 @@
-"""What a test asks for: its `shadow` marker, and its major."""
+"""What a test asks for with its `shadow` marker."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.majors import MAJORS, parse_majors
+from pytest_walshadow.majors import parse_majors
 
 if TYPE_CHECKING:
     from pytest_walshadow.nodes.backups import Backup
@@ -47,12 +47,6 @@ class Marker(PairOptions):
 
 DEFAULTS = {field.name: field.default for field in fields(Marker)}
 _USAGE = 'write it like @pytest.mark.shadow({"work_mem": "8MB"}, versions=[17, 18])'
-
-
-def major_of(item: pytest.Item) -> int | None:
-    """The major that this run of a test is for; None if it needs no server."""
-    major = getattr(getattr(item, "callspec", None), "params", {}).get("shadow_version")
-    return major if major in MAJORS else None
 
 
 def read_marker(item: pytest.Item) -> Marker:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.majors import parse_majors
+from pytest_walshadow.majors import MAJORS, parse_majors
 
 WORKER_INPUT = "walshadow"
 
@@ -78,6 +78,12 @@ def read(config: pytest.Config) -> Options:
         no_junit_properties=_value(config, "no_junit_properties"),
         extensions=_extensions(_value(config, "with")),
     )
+
+
+def major_of(item: pytest.Item) -> int | None:
+    """The major that this run of a test is for; None if it needs no server."""
+    major = getattr(getattr(item, "callspec", None), "params", {}).get("shadow_version")
+    return major if major in MAJORS else None
 
 
 def _flag(name: str) -> str:

@@ -12,7 +12,8 @@ import pytest
 
 from pytest_walshadow.errors import SetupError, UnavailableError, WalshadowError
 from pytest_walshadow.harness import options, workers
-from pytest_walshadow.harness.marker import config_exists, major_of, read_marker
+from pytest_walshadow.harness.marker import config_exists, read_marker
+from pytest_walshadow.harness.options import major_of
 from pytest_walshadow.harness.summary import ReportNotes, RunSummary, attach
 from pytest_walshadow.harness.tracebacks import hide_our_frames, mask_report
 from pytest_walshadow.majors import label
