@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 import pytest
+from hypothesis import given
 
 from pytest_walshadow import strategies
 from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import conf as plain_conf
-from pytest_walshadow.conform.properties import forall
 from pytest_walshadow.conform.roles import layouts
 from pytest_walshadow.conform.roles.materialize import OVERRIDES
+from pytest_walshadow.conformance.sizes import asks_a_server
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.settings import Layout, SettingsError, load_settings, materialize
 
@@ -59,7 +60,8 @@ def test_default_buffers_are_an_eighth_of_memory_within_bounds(guc_oracle: Oracl
         assert answer.show("effective_cache_size") == size  # the same unit, and no memory needed
 
 
-@forall(layout=strategies.layouts(allow_invalid=False), scale=0.15)
+@asks_a_server(0.15)
+@given(layout=strategies.layouts(allow_invalid=False))
 def test_a_path_that_can_work_is_not_refused(guc_oracle: Oracle, layout: Layout) -> None:
     assert guc_oracle.read(materialize(load_settings(version=guc_oracle.version), layout)).ok
 

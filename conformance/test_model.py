@@ -6,11 +6,12 @@ from contextlib import closing
 from typing import Literal
 
 import pytest
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform.agreement import assert_none, compare, model_of
-from pytest_walshadow.conform.properties import forall
+from pytest_walshadow.conformance.sizes import asks_a_server
 from pytest_walshadow.guc.hooks.lists import split_paths
 from pytest_walshadow.guc.problems import InvalidValue
 from pytest_walshadow.oracle import Oracle
@@ -42,39 +43,46 @@ def _assert_agree_bare_and_quoted(oracle: Oracle, names: tuple[str, ...], value:
     assert_none(f"{line!a}: {fault}" for line in lines for fault in compare(oracle, line))
 
 
-@forall(name=strategies.setting_names())
+@asks_a_server()
+@given(name=strategies.setting_names())
 def test_names(guc_oracle: Oracle, name: str) -> None:
     assert_none(compare(guc_oracle, f"{name} = 'any text'\n"))
 
 
-@forall(text=_ANY_TEXT)
+@asks_a_server()
+@given(text=_ANY_TEXT)
 def test_unescaped_text(guc_oracle: Oracle, text: str) -> None:
     _assert_agree_bare_and_quoted(guc_oracle, ("a.b",), text)
 
 
-@forall(number=strategies.number_spellings())
+@asks_a_server()
+@given(number=strategies.number_spellings())
 def test_numbers(guc_oracle: Oracle, number: str) -> None:
     _assert_agree_bare_and_quoted(guc_oracle, _UNITLESS, number)
 
 
-@forall(data=st.data(), family=st.sampled_from(["memory", "time"]))
+@asks_a_server()
+@given(data=st.data(), family=st.sampled_from(["memory", "time"]))
 def test_units(guc_oracle: Oracle, data: st.DataObject, family: Literal["memory", "time"]) -> None:
     amount = data.draw(strategies.unit_spellings(family=family))
     _assert_agree_bare_and_quoted(guc_oracle, _WITH_UNITS[family], amount)
 
 
-@forall(data=st.data())
+@asks_a_server()
+@given(data=st.data())
 def test_values(guc_oracle: Oracle, data: st.DataObject) -> None:
     name, value = data.draw(strategies.assignments(version=guc_oracle.version))
     assert_none(compare(guc_oracle, f"{name} = {guc.quote(value)}\n"))
 
 
-@forall(data=st.data(), scale=0.5)
+@asks_a_server(0.5)
+@given(data=st.data())
 def test_files(guc_oracle: Oracle, data: st.DataObject) -> None:
     assert_none(compare(guc_oracle, data.draw(strategies.conf_files(version=guc_oracle.version))))
 
 
-@forall(data=st.data(), scale=0.5)
+@asks_a_server(0.5)
+@given(data=st.data())
 def test_include_trees(guc_oracle: Oracle, data: st.DataObject) -> None:
     files = dict(data.draw(strategies.include_trees(version=guc_oracle.version)))
     assert_none(compare(guc_oracle, files.pop("postgresql.conf"), files))

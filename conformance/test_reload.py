@@ -7,11 +7,12 @@ command line overrides each command, library, address and path, so those are onl
 import signal
 from contextlib import ExitStack, closing
 
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform.agreement import assert_none, compare_reloads, model_of
-from pytest_walshadow.conform.properties import forall
+from pytest_walshadow.conformance.sizes import asks_a_server
 from pytest_walshadow.guc.reload import evaluate_reload
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.oracle.tree import MAIN, ScratchCluster
@@ -124,7 +125,8 @@ def test_sessions_that_were_already_open(guc_oracle: Oracle) -> None:
     assert new == [each.old if each.effect == "restart" else each.new for each in changes]
 
 
-@forall(data=st.data(), scale=0.02)
+@asks_a_server(0.02)
+@given(data=st.data())
 def test_generated_reloads(guc_oracle: Oracle, data: st.DataObject) -> None:
     """Each reload keeps some lines of the last, so that values are kept, changed and removed."""
     assignments = st.lists(

@@ -1,24 +1,18 @@
 """`load_settings` accepts what the server accepts, less what the specification keeps from it."""
 
-from typing import Literal
-
 import pytest
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import CachedOracle, conf
-from pytest_walshadow.conform.properties import forall
+from pytest_walshadow.conformance.sizes import asks_a_server
 from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.settings import Layout, Settings, SettingsError, load_settings, materialize
 
 _LAYOUT = Layout()
 _FLOOR = _LAYOUT.to_json()["floor"]
-# Wide ranges, so that the spelling decides; one for each kind of base unit.
-_SETTINGS_BY_UNIT = {
-    "memory": ("work_mem", "effective_cache_size", "wal_keep_size", "log_parameter_max_length"),
-    "time": ("statement_timeout", "archive_timeout", "log_rotation_age", "vacuum_cost_delay"),
-}
 
 
 def _load(table: spec.Table, policy: str, version: int) -> Settings | SettingsError:
@@ -68,30 +62,22 @@ def _check_written(table: spec.Table, settings: Settings, oracle: Oracle) -> Non
     assert len(written.entries) == len(values), f"a setting stands twice, given {table!a}"
 
 
-@forall(data=st.data())
-def test_names(guc_oracle: Oracle, data: st.DataObject) -> None:
-    name = data.draw(strategies.setting_names(version=guc_oracle.version))
-    check_table({name: spec.harmless_value(name, guc_oracle.version)}, guc_oracle)
-
-
-@forall(value=strategies.text_values(allow_nul=True, allow_non_utf8=True), scale=0.6)
-def test_text_values(guc_oracle: Oracle, value: str) -> None:
-    check_table({"app.note": value}, guc_oracle)
-
-
-def _quantities(family: Literal["memory", "time"]) -> st.SearchStrategy[spec.Table]:
-    names = st.sampled_from(_SETTINGS_BY_UNIT[family])
-    return st.tuples(names, strategies.unit_spellings(family=family)).map(lambda pair: dict([pair]))
-
-
-@forall(table=_quantities("memory") | _quantities("time"))
-def test_unit_spellings(guc_oracle: Oracle, table: spec.Table) -> None:
-    check_table(table, guc_oracle)
-
-
-@forall(data=st.data(), scale=0.4)
+@asks_a_server(0.4)
+@given(data=st.data())
 def test_tables(guc_oracle: Oracle, data: st.DataObject) -> None:
     check_table(data.draw(strategies.shadow_tables(version=guc_oracle.version)), guc_oracle)
+
+
+def test_awkward_entries(guc_oracle: Oracle) -> None:
+    """test_shadow_table.py draws such entries, but allows a subject either policy."""
+    entries = {
+        "app.note": ("it's", "C:\\temp", "a\nb", " a ", "a\0b", "\udcff"),
+        "work_mem": ("1.5MB", "0x400 kB", "1.2.3GB", "4gb", "1kB"),
+        **dict.fromkeys(("Work_Mem", "sort_mem", "work_mme", "a.b.c", "max_wal_size"), ("64MB",)),
+    }
+    for name, values in entries.items():
+        for value in values:
+            check_table({name: value}, guc_oracle)
 
 
 def test_each_type_of_toml_value(guc_oracle: Oracle) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ from pytest_walshadow.subjects.subject import DEFAULT_TIMEOUT, Subject
 SUITE_DIR = Path(VERSIONS_DIR).with_name("conformance")
 
 # The other modules test the built-in implementation alone.
-_FOR_ANY_SUBJECT = "test_subject.py"
+_ROLES_MODULE, _TABLE_MODULE = "test_subject.py", "test_shadow_table.py"
 _SUBJECT = pytest.StashKey[Subject]()
 
 
@@ -60,7 +61,14 @@ class ShippedSuite:
     def __init__(self, config: pytest.Config) -> None:
         paths = (config.invocation_params.dir / arg.partition("::")[0] for arg in config.args)
         self._is_named = any(path.resolve().is_relative_to(SUITE_DIR.resolve()) for path in paths)
-        self._pattern = _FOR_ANY_SUBJECT if config.stash[options.KEY].subject else "test_*.py"
+        self._config = config
+
+    @cached_property
+    def _modules(self) -> list[Path]:
+        if not self._config.stash[options.KEY].subject:
+            return sorted(SUITE_DIR.glob("test_*.py"))
+        has_table = "materialize" in subject(self._config).roles
+        return [SUITE_DIR / name for name in [_TABLE_MODULE] * has_table + [_ROLES_MODULE]]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -69,9 +77,20 @@ class ShippedSuite:
             baseline(session.config)
             subject(session.config)
 
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        """A property stops at its first failure, so a known mistake would hide a new one."""
+        is_property = item.path.resolve() == (SUITE_DIR / _TABLE_MODULE).resolve()
+        if is_property and self._has_known_mistakes:
+            reason = f"the baseline has findings for materialize; {_ROLES_MODULE} holds it to those"
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+    @cached_property
+    def _has_known_mistakes(self) -> bool:
+        return bool(baseline(self._config).of_role("materialize"))
+
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         if collection_path.parent == SUITE_DIR and collection_path.match("test_*.py"):
-            return None if collection_path.match(self._pattern) else True
+            return None if collection_path in self._modules else True
         return True if collection_path == SUITE_DIR and not self._is_named else None
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -82,6 +101,6 @@ class ShippedSuite:
         if isinstance(collector, pytest.Session) and report.passed and not self._is_named:
             report.result += [
                 _SuiteModule.from_parent(collector, path=path, nodeid=f"conformance/{path.name}")
-                for path in sorted(SUITE_DIR.glob(self._pattern))
+                for path in self._modules
             ]
         return report
