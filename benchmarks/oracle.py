@@ -18,9 +18,9 @@ from typing import Any
 from weakref import WeakSet
 
 from benchmarks.sandbox import MAJOR
-from pytest_walshadow.oracle import Answer, Oracle
 from pytest_walshadow.runtime.base import run_checked
 from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.servers.oracle import Answer, Oracle
 
 _TOTALS_FILE = "WALSHADOW_BENCHMARK_TOTALS"
 _VERDICTS_PER_PEER_RUN = 150

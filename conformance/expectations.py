@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import CachedOracle, settings_of_every_minor
 from pytest_walshadow.conform.roles import layouts
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.settings import Layout
 from pytest_walshadow.subjects import Refused, Subject, Unsupported
 

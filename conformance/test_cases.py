@@ -10,7 +10,7 @@ from pytest_walshadow import guc
 from pytest_walshadow.cases import SHIPPED, Case, Recorded, load_cases
 from pytest_walshadow.conform.agreement import assert_none, compare, model_of
 from pytest_walshadow.majors import MAJORS, label
-from pytest_walshadow.oracle import Answer, Oracle
+from pytest_walshadow.servers.oracle import Answer, Oracle
 
 _MAX_UNDECIDED = 0.10
 _TOPICS = sorted(path.stem for path in SHIPPED.glob("*.json"))

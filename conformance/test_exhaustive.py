@@ -6,7 +6,7 @@ from pytest_walshadow.conform.agreement import assert_none
 from pytest_walshadow.conform.fuzz.batches import FuzzServers
 from pytest_walshadow.conform.fuzz.exhaustive import run_chunk
 from pytest_walshadow.conform.fuzz.spaces import chunks
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 
 _LINE_LENGTH, _VALUE_LENGTH = 3, 2
 

@@ -11,7 +11,7 @@ from pytest_walshadow.conform.cached_oracle import conf as plain_conf
 from pytest_walshadow.conform.roles import layouts
 from pytest_walshadow.conform.roles.materialize import OVERRIDES
 from pytest_walshadow.conformance.sizes import asks_a_server
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.settings import Layout, SettingsError, load_settings, materialize
 
 _GB = 2**30

@@ -14,8 +14,8 @@ from pytest_walshadow.conform.agreement import assert_none, compare, model_of
 from pytest_walshadow.conformance.sizes import asks_a_server
 from pytest_walshadow.guc.hooks.lists import split_paths
 from pytest_walshadow.guc.problems import InvalidValue
-from pytest_walshadow.oracle import Oracle
-from pytest_walshadow.oracle.tree import ScratchCluster
+from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.servers.oracle.tree import ScratchCluster
 
 # Between them: each type of number in each base unit, with a wide range.
 _UNITLESS = ("geqo_pool_size", "log_parameter_max_length", "extra_float_digits", "seq_page_cost")

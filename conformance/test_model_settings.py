@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.agreement import assert_none, compare, disagreements, model_of
-from pytest_walshadow.oracle import Oracle
-from pytest_walshadow.oracle.guards import MUTED
+from pytest_walshadow.conform.agreement import assert_none, compare, model_of
+from pytest_walshadow.servers.oracle import Oracle, disagreements
+from pytest_walshadow.servers.oracle.guards import MUTED
 
 _UNITS = ("B", "kB", "MB", "GB", "TB", "us", "ms", "s", "min", "h", "d")
 

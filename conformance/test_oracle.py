@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform.agreement import model_of
 from pytest_walshadow.conformance.sizes import asks_a_server
-from pytest_walshadow.oracle import Answer, Oracle
+from pytest_walshadow.servers.oracle import Answer, Oracle
 
 
 def _observed(answer: Answer) -> object:

@@ -14,10 +14,10 @@ from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform.agreement import assert_none, compare_reloads, model_of
 from pytest_walshadow.conformance.sizes import asks_a_server
 from pytest_walshadow.guc.reload import evaluate_reload
-from pytest_walshadow.oracle import Oracle
-from pytest_walshadow.oracle.tree import MAIN, ScratchCluster
-from pytest_walshadow.oracle.wire import Wire
 from pytest_walshadow.runtime.waits import wait_until
+from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.servers.oracle.tree import MAIN, ScratchCluster
+from pytest_walshadow.servers.oracle.wire import Wire
 
 _FIRST = """
     work_mem = 8MB; wal_buffers = -1; max_connections = 50; hot_standby = on; DateStyle = 'sql, dmy'

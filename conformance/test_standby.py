@@ -7,9 +7,9 @@ import pytest
 
 from pytest_walshadow.conform import nested, spec
 from pytest_walshadow.harness.factory import ShadowFactory
-from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.settings import Layout, shadow_files
 from pytest_walshadow.shadow import segments
 from pytest_walshadow.shadow.pair import shadow_settings, start_source

@@ -10,7 +10,7 @@ from pytest_walshadow.conform.report import ConformanceReport, coverage
 from pytest_walshadow.conform.search import SearchOptions, examine
 from pytest_walshadow.harness import options, suite
 from pytest_walshadow.harness.run import Run
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 
 _DEFAULT_EXAMPLES = 100
 # The parts of each role's sweep that depend on a major's settings.

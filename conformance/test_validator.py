@@ -8,7 +8,7 @@ from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import CachedOracle, conf
 from pytest_walshadow.conformance.sizes import asks_a_server
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.settings import Layout, Settings, SettingsError, load_settings, materialize
 
 _LAYOUT = Layout()

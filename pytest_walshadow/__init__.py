@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pytest_walshadow.nodes.sessions import NodeUnreachable
     from pytest_walshadow.nodes.subscriptions import Subscription
     from pytest_walshadow.nodes.wal import LSN
-    from pytest_walshadow.oracle import Oracle
+    from pytest_walshadow.servers.oracle import Oracle
     from pytest_walshadow.settings import (
         Bridge,
         Floor,
@@ -71,7 +71,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any misspelled name
             case "Shadow" | "Source":
                 import pytest_walshadow.shadow.shadow as home
             case "Oracle":
-                import pytest_walshadow.oracle as home
+                import pytest_walshadow.servers.oracle as home
             case "Node" | "Backup" | "Link" | "Subscription" | "LSN":
                 import pytest_walshadow.nodes.node as home
             case "ProgramError":

@@ -12,8 +12,8 @@ from pytest_walshadow.cases import SHIPPED, Case, Recorded, load_cases, save_cas
 from pytest_walshadow.cli.arguments import add_pg
 from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.servers.oracle import Oracle
 
 
 def record(path: Path, oracles: Sequence[Oracle], *, only_new: bool = False) -> int:

@@ -18,8 +18,8 @@ from typing import NamedTuple
 from pytest_walshadow.conform.findings import Harm, RoleRun
 from pytest_walshadow.conform.mistakes import gather
 from pytest_walshadow.conform.search import SearchOptions, examine
-from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.subjects.subject import Subject
 
 TOOLS = ("pgtoolkit", "Patroni", "testgres", "PgCommon", "Augeas", "Ansible")

@@ -11,8 +11,8 @@ from pytest_walshadow.guc.hooks.lists import split_paths
 from pytest_walshadow.guc.problems import InvalidValue
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import excerpt
-from pytest_walshadow.oracle import Answer, Oracle
 from pytest_walshadow.runtime.pool import BackendChoice, ServerPool
+from pytest_walshadow.servers.oracle import Answer, Oracle
 
 _OUTCOMES = {
     "shared_preload_libraries": "the server would not start",

@@ -17,8 +17,8 @@ from pytest_walshadow.conform.formats import FORMATS
 from pytest_walshadow.conform.report import ConformanceReport
 from pytest_walshadow.conform.search import SearchOptions, examine, replay
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.subjects.protocol import ROLES
 from pytest_walshadow.subjects.subject import DEFAULT_TIMEOUT, Subject
 

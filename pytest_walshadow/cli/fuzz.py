@@ -34,10 +34,10 @@ from pytest_walshadow.conform.fuzz.workers import Job, run_jobs
 from pytest_walshadow.conform.report import ConformanceReport
 from pytest_walshadow.conform.search import Search
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.oracle import Oracle
 from pytest_walshadow.output import print_json, shown
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.pool import ServerPool
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.subjects.subject import Subject
 
 T = TypeVar("T")

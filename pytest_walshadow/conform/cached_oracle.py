@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pytest_walshadow import guc
 from pytest_walshadow.guc.text import fold
 from pytest_walshadow.guc.traits import DEBIAN_SETTINGS, DEVELOPER_SETTINGS
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 
 Pair = tuple[str, str]
 Files = Mapping[str, str]

@@ -38,7 +38,7 @@ from pytest_walshadow.conform.roles.write import Write
 from pytest_walshadow.conform.shrinking import shrink
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.subjects.protocol import ProtocolError, Unsupported
 from pytest_walshadow.subjects.subject import Subject
 

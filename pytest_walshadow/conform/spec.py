@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from pytest_walshadow import guc
 from pytest_walshadow.conform.cached_oracle import CachedOracle, Pair, conf
 from pytest_walshadow.guc.text import fold
-from pytest_walshadow.oracle import Answer
+from pytest_walshadow.servers.oracle import Answer
 
 Table = Mapping[str, Any]
 

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from pytest_walshadow.harness.factory import NodeFactory, ShadowFactory
     from pytest_walshadow.harness.marker import Marker
     from pytest_walshadow.harness.run import Run
-    from pytest_walshadow.oracle import Oracle
     from pytest_walshadow.runtime.factory import ClusterFactory
+    from pytest_walshadow.servers.oracle import Oracle
     from pytest_walshadow.shadow.shadow import Shadow, Source
     from pytest_walshadow.subjects import Subject
 
@@ -134,7 +134,7 @@ def guc_oracle(_walshadow_postgres: ClusterFactory) -> Iterator[Oracle]:
     """`guc_oracle.evaluate(text)` is the real server's verdict on a postgresql.conf."""
     from contextlib import closing
 
-    from pytest_walshadow.oracle import Oracle
+    from pytest_walshadow.servers.oracle import Oracle
 
     with closing(Oracle(_walshadow_postgres)) as oracle:
         yield oracle

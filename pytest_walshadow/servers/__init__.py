@@ -1,1 +1,1 @@
-"""Import paths of 0.1.0, as re-exports."""
+"""What real servers say about a configuration."""

@@ -11,7 +11,7 @@ from pytest_walshadow.conform import search
 from pytest_walshadow.conform.baseline import Baseline
 from pytest_walshadow.conform.report import ConformanceReport
 from pytest_walshadow.guc import ConfError
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.subjects import Refused
 from pytest_walshadow.subjects.subject import Subject
 from tests.released import subjects

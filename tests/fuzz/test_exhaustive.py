@@ -15,8 +15,8 @@ from pytest_walshadow.conform.fuzz.exhaustive import run_chunk
 from pytest_walshadow.conform.fuzz.spaces import SPACES, Chunk, byte_classes, chunks
 from pytest_walshadow.guc import reader, values
 from pytest_walshadow.guc.text import decode
-from pytest_walshadow.oracle import bulk
-from pytest_walshadow.oracle.bulk import TextBatch
+from pytest_walshadow.servers.oracle import bulk
+from pytest_walshadow.servers.oracle.bulk import TextBatch
 from tests.support import IS_THOROUGH
 
 EVERY_BYTE = [bytes([byte]) for byte in range(256)]

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.agreement import disagreements
+from pytest_walshadow.servers.oracle import disagreements
 
 DERIVED = (
     *("wal_buffers", "transaction_buffers", "commit_timestamp_buffers", "io_max_concurrency"),

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 
 
 @pytest.fixture(scope="package")

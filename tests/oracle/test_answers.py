@@ -3,10 +3,9 @@ from contextlib import closing
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.agreement import disagreements
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.oracle import Oracle
-from pytest_walshadow.oracle.startup import StartupProbe
+from pytest_walshadow.servers.oracle import Oracle, disagreements
+from pytest_walshadow.servers.oracle.startup import StartupProbe
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 
 from pytest_walshadow import guc
 from pytest_walshadow.nodes.sessions import Session
-from pytest_walshadow.oracle import guards
-from pytest_walshadow.oracle.startup import StartupProbe
+from pytest_walshadow.servers.oracle import guards
+from pytest_walshadow.servers.oracle.startup import StartupProbe
 from tests.support import eventually, is_alive
 
 

@@ -14,7 +14,7 @@ from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import CachedOracle
 from pytest_walshadow.conform.properties import forall
 from pytest_walshadow.majors import MAJORS
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.settings import load_settings, materialize
 from tests.strategies.drawing import default_run
 

@@ -10,14 +10,14 @@ from random import Random
 from typing import NamedTuple
 
 from pytest_walshadow.cases import Case, Recorded
-from pytest_walshadow.conform.agreement import disagreements, model_of
+from pytest_walshadow.conform.agreement import model_of
 from pytest_walshadow.conform.fuzz.inputs import Input, InputGenerator
 from pytest_walshadow.conform.shrinking import cuts, shrink
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.guc.text import decode, encode
-from pytest_walshadow.oracle import Answer, Oracle
-from pytest_walshadow.oracle.bulk import BulkProbe
 from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.servers.oracle import Answer, Oracle, disagreements
+from pytest_walshadow.servers.oracle.bulk import BulkProbe
 
 BATCH_SIZE = 250
 MAX_FINDINGS = 2  # of a batch: shrinking is slow, and one broken rule tends to show many times

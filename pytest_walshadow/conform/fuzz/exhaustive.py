@@ -18,8 +18,8 @@ from pytest_walshadow.guc import values
 from pytest_walshadow.guc.problems import InvalidValue, Undecided
 from pytest_walshadow.guc.reader import MAIN_FILE, Config
 from pytest_walshadow.guc.text import decode
-from pytest_walshadow.oracle import Oracle
-from pytest_walshadow.oracle.bulk import TextBatch
+from pytest_walshadow.servers.oracle import Oracle
+from pytest_walshadow.servers.oracle.bulk import TextBatch
 
 
 def run_chunk(majors: Sequence[int], chunk: Chunk, servers: FuzzServers) -> list[Batch]:

@@ -11,7 +11,7 @@ from pytest_walshadow.conform.properties import draw_examples
 from pytest_walshadow.conform.roles.base import Role
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.guc.text import decode
-from pytest_walshadow.oracle import Oracle
+from pytest_walshadow.servers.oracle import Oracle
 
 EXHAUSTIVE_ROLES = ("read", "check")
 

@@ -9,8 +9,8 @@ from pytest_walshadow.guc.outcome import StartOutcome
 from pytest_walshadow.guc.problems import Entry, Problem, problem_at
 from pytest_walshadow.guc.text import fold
 from pytest_walshadow.masking import mask_problem, mask_value
-from pytest_walshadow.oracle.tree import MAIN, ConfTree
-from pytest_walshadow.oracle.wire import ServerMessage
+from pytest_walshadow.servers.oracle.tree import MAIN, ConfTree
+from pytest_walshadow.servers.oracle.wire import ServerMessage
 
 _CODES = {
     "syntax": re.compile(r"(too many )?syntax error"),

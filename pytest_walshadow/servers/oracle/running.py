@@ -11,12 +11,18 @@ from typing import NamedTuple, TypeVar
 from pytest_walshadow.errors import ServerError
 from pytest_walshadow.guc.problems import Entry, Problem
 from pytest_walshadow.guc.text import encode, fold
-from pytest_walshadow.oracle.answers import ServerCatalog, ServerSetting, Shown, as_problem
-from pytest_walshadow.oracle.routes import FALSE_ALARM, RUNNING_OPTIONS, Routes
-from pytest_walshadow.oracle.tree import MAIN, ConfTree, ScratchCluster
-from pytest_walshadow.oracle.wire import QueryFailed, QueryReply, ServerMessage, SessionLost, Wire
 from pytest_walshadow.runtime.base import Process
 from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.servers.oracle.answers import ServerCatalog, ServerSetting, Shown, as_problem
+from pytest_walshadow.servers.oracle.routes import FALSE_ALARM, RUNNING_OPTIONS, Routes
+from pytest_walshadow.servers.oracle.tree import MAIN, ConfTree, ScratchCluster
+from pytest_walshadow.servers.oracle.wire import (
+    QueryFailed,
+    QueryReply,
+    ServerMessage,
+    SessionLost,
+    Wire,
+)
 
 _T = TypeVar("_T")
 

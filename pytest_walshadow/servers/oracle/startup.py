@@ -9,15 +9,15 @@ from typing import NamedTuple
 from pytest_walshadow.errors import ServerError, WaitTimeout
 from pytest_walshadow.guc.text import decode, fold
 from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, NodeUnreachable
-from pytest_walshadow.oracle import guards
-from pytest_walshadow.oracle.answers import ReloadAnswer, ServerCatalog, Shown, refusals
-from pytest_walshadow.oracle.routes import ProbeLevel
-from pytest_walshadow.oracle.tree import ConfTree, ScratchCluster
-from pytest_walshadow.oracle.wire import QueryFailed, ServerMessage, SessionLost, Wire
 from pytest_walshadow.runtime.base import Completed, run_checked
 from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import poll, wait_until
+from pytest_walshadow.servers.oracle import guards
+from pytest_walshadow.servers.oracle.answers import ReloadAnswer, ServerCatalog, Shown, refusals
+from pytest_walshadow.servers.oracle.routes import ProbeLevel
+from pytest_walshadow.servers.oracle.tree import ConfTree, ScratchCluster
+from pytest_walshadow.servers.oracle.wire import QueryFailed, ServerMessage, SessionLost, Wire
 
 # The conf may have changed search_path. The second half is for what pg_settings leaves out.
 _SNAPSHOT = b"""

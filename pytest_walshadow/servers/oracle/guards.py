@@ -5,7 +5,7 @@ Its command line overrides these names. The server still checks the file's value
 
 from collections.abc import Collection, Iterable, Mapping
 
-from pytest_walshadow.oracle.answers import ServerCatalog
+from pytest_walshadow.servers.oracle.answers import ServerCatalog
 
 
 def names(text: str) -> frozenset[str]:

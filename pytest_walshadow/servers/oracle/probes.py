@@ -6,12 +6,12 @@ from functools import lru_cache
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.problems import Entry
 from pytest_walshadow.guc.text import fold
-from pytest_walshadow.oracle.answers import Reading, ServerSetting, Shown
-from pytest_walshadow.oracle.routes import AUTOMATIC, SHOWN_AFTER_A_START, ProbeLevel
-from pytest_walshadow.oracle.running import RunningProbe, with_unit
-from pytest_walshadow.oracle.startup import ProbeResult, StartupProbe
-from pytest_walshadow.oracle.tree import ConfTree
 from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.servers.oracle.answers import Reading, ServerSetting, Shown
+from pytest_walshadow.servers.oracle.routes import AUTOMATIC, SHOWN_AFTER_A_START, ProbeLevel
+from pytest_walshadow.servers.oracle.running import RunningProbe, with_unit
+from pytest_walshadow.servers.oracle.startup import ProbeResult, StartupProbe
+from pytest_walshadow.servers.oracle.tree import ConfTree
 
 _MAX_CACHED = 512
 _FROM_SIZES = ("num_os_semaphores", "shared_memory_size", "shared_memory_size_in_huge_pages")

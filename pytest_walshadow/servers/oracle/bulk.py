@@ -15,10 +15,10 @@ from typing import NamedTuple
 from pytest_walshadow.errors import ServerError
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.guc.text import decode
-from pytest_walshadow.oracle.tree import ScratchCluster
-from pytest_walshadow.oracle.wire import Wire
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
+from pytest_walshadow.servers.oracle.tree import ScratchCluster
+from pytest_walshadow.servers.oracle.wire import Wire
 
 # ParseConfigFp() abandons a file at its 100th syntax error.
 MAX_LINES = 99

@@ -12,8 +12,9 @@ from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.guc.traits import Traits
 from pytest_walshadow.masking import mask_problem
-from pytest_walshadow.oracle import guards
-from pytest_walshadow.oracle.answers import (
+from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.servers.oracle import guards
+from pytest_walshadow.servers.oracle.answers import (
     Answer,
     Reading,
     ReloadAnswer,
@@ -23,13 +24,12 @@ from pytest_walshadow.oracle.answers import (
     as_problem,
     blame,
 )
-from pytest_walshadow.oracle.probes import LazyValues, Probes
-from pytest_walshadow.oracle.routes import ProbeLevel, Routes
-from pytest_walshadow.oracle.running import FileSettings
-from pytest_walshadow.oracle.startup import ProbeResult
-from pytest_walshadow.oracle.tree import MAIN, ConfTree
-from pytest_walshadow.oracle.wire import ServerMessage
-from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.servers.oracle.probes import LazyValues, Probes
+from pytest_walshadow.servers.oracle.routes import ProbeLevel, Routes
+from pytest_walshadow.servers.oracle.running import FileSettings
+from pytest_walshadow.servers.oracle.startup import ProbeResult
+from pytest_walshadow.servers.oracle.tree import MAIN, ConfTree
+from pytest_walshadow.servers.oracle.wire import ServerMessage
 
 Files = Mapping[str, str | bytes]
 Pair = tuple[str, str]

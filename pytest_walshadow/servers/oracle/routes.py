@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 
-from pytest_walshadow.oracle import guards
-from pytest_walshadow.oracle.answers import ServerCatalog
-from pytest_walshadow.oracle.guards import SIZES, names
+from pytest_walshadow.servers.oracle import guards
+from pytest_walshadow.servers.oracle.answers import ServerCatalog
+from pytest_walshadow.servers.oracle.guards import SIZES, names
 
 
 class ProbeLevel(IntEnum):
