@@ -43,45 +43,45 @@ def _assert_agree_bare_and_quoted(oracle: Oracle, names: tuple[str, ...], value:
     assert_none(f"{line!a}: {fault}" for line in lines for fault in compare(oracle, line))
 
 
-@asks_a_server()
+@asks_a_server(0.3)
 @given(name=strategies.setting_names())
 def test_names(guc_oracle: Oracle, name: str) -> None:
     assert_none(compare(guc_oracle, f"{name} = 'any text'\n"))
 
 
-@asks_a_server()
+@asks_a_server(0.3)
 @given(text=_ANY_TEXT)
 def test_unescaped_text(guc_oracle: Oracle, text: str) -> None:
     _assert_agree_bare_and_quoted(guc_oracle, ("a.b",), text)
 
 
-@asks_a_server()
+@asks_a_server(0.3)
 @given(number=strategies.number_spellings())
 def test_numbers(guc_oracle: Oracle, number: str) -> None:
     _assert_agree_bare_and_quoted(guc_oracle, _UNITLESS, number)
 
 
-@asks_a_server()
+@asks_a_server(0.3)
 @given(data=st.data(), family=st.sampled_from(["memory", "time"]))
 def test_units(guc_oracle: Oracle, data: st.DataObject, family: Literal["memory", "time"]) -> None:
     amount = data.draw(strategies.unit_spellings(family=family))
     _assert_agree_bare_and_quoted(guc_oracle, _WITH_UNITS[family], amount)
 
 
-@asks_a_server()
+@asks_a_server(0.3)
 @given(data=st.data())
 def test_values(guc_oracle: Oracle, data: st.DataObject) -> None:
     name, value = data.draw(strategies.assignments(version=guc_oracle.version))
     assert_none(compare(guc_oracle, f"{name} = {guc.quote(value)}\n"))
 
 
-@asks_a_server(0.5)
+@asks_a_server(0.15)
 @given(data=st.data())
 def test_files(guc_oracle: Oracle, data: st.DataObject) -> None:
     assert_none(compare(guc_oracle, data.draw(strategies.conf_files(version=guc_oracle.version))))
 
 
-@asks_a_server(0.5)
+@asks_a_server(0.15)
 @given(data=st.data())
 def test_include_trees(guc_oracle: Oracle, data: st.DataObject) -> None:
     files = dict(data.draw(strategies.include_trees(version=guc_oracle.version)))

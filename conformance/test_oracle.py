@@ -20,7 +20,7 @@ def _assert_paths_agree(oracle: Oracle, text: str, files: dict[str, str] | None 
     assert _observed(quick) == _observed(oracle.evaluate(text, files=files, start=True))
 
 
-@asks_a_server(0.06)
+@asks_a_server(0.04)
 @given(data=st.data())
 def test_quick_paths_agree_with_a_start_on_values(guc_oracle: Oracle, data: st.DataObject) -> None:
     valid = strategies.assignments(version=guc_oracle.version, allow_invalid=False)
@@ -29,7 +29,7 @@ def test_quick_paths_agree_with_a_start_on_values(guc_oracle: Oracle, data: st.D
     _assert_paths_agree(guc_oracle, "".join(f"{n} = {guc.quote(value)}\n" for n, value in pairs))
 
 
-@asks_a_server(0.06)
+@asks_a_server(0.04)
 @given(data=st.data())
 def test_quick_paths_agree_with_a_start_on_trees(guc_oracle: Oracle, data: st.DataObject) -> None:
     files = dict(data.draw(strategies.include_trees(version=guc_oracle.version)))

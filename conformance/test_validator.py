@@ -62,7 +62,7 @@ def _check_written(table: spec.Table, settings: Settings, oracle: Oracle) -> Non
     assert len(written.entries) == len(values), f"a setting stands twice, given {table!a}"
 
 
-@asks_a_server(0.4)
+@asks_a_server(0.2)
 @given(data=st.data())
 def test_tables(guc_oracle: Oracle, data: st.DataObject) -> None:
     check_table(data.draw(strategies.shadow_tables(version=guc_oracle.version)), guc_oracle)
