@@ -11,9 +11,14 @@ from pytest_walshadow.conformance import test_shadow_table as shipped
 from pytest_walshadow.conformance.expectations import Expectations
 from pytest_walshadow.subjects import open_subject
 from tests.conform.narrow import Narrow
-from tests.seeded_faults.test_faults import CONFTEST as UNSHRUNK
 from tests.support import REPO, sampled
 
+UNSHRUNK = """
+    from hypothesis import Phase, settings
+
+    settings.register_profile("unshrunk", settings(), phases=[Phase.explicit, Phase.generate])
+    settings.load_profile("unshrunk")
+"""
 ONCE = "each_setting_is_written_exactly_once"
 PROPERTIES = ["setting_names", "quoted_values", "unit_spellings", ONCE]
 MISTAKES = {

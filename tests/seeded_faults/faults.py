@@ -8,16 +8,16 @@ class Fault(NamedTuple):
     """Code that stands exactly once in the product. `$name` matches any name, for use in `new`."""
     new: str
     test: str
-    """The test of the default conformance run that must fail."""
+    """The test of the default run that must fail. None rests on what Hypothesis draws."""
     evidence: str
     """A pattern for its complaint, so that a failure for another reason does not count."""
 
 
 EXHAUSTIVE = "test_exhaustive.py::test_every_short_text"
 DISAGREES = "the model accepts|the model reads|the server starts|model's setting and SHOW"
-MODEL = "test_model.py::test_"
 RECORDED = "test_cases.py::test_model_gives_the_recorded_answers"
 VALIDATOR = "test_validator.py::test_"
+AWKWARD = VALIDATOR + "awkward_entries"
 MATERIALIZER = "test_materializer.py::test_"
 MATERIALIZE_ROLE = "test_subject.py::test_subject"
 
@@ -50,8 +50,8 @@ LEXER = {
     "includes may nest one level deeper": Fault(
         "MAX_DEPTH = 10",
         "MAX_DEPTH = 11",
-        MODEL + "include_trees",
-        "depth",
+        RECORDED,
+        "the model says.*depth",
     ),
 }
 
@@ -59,7 +59,7 @@ UNITS = {
     "a digits-and-dots check that admits 1.2.3GB": Fault(
         "return $number, $text[$end:].strip(",
         "return $number, $text[max($end, len($text) - len($text.lstrip('0123456789.'))):].strip(",
-        VALIDATOR + "unit_spellings",
+        AWKWARD,
         r"accepts \{'\w+': '[0-9]*\.[0-9]*\.[0-9]*[A-Za-z]+'\}",
     ),
     "units ignore case": Fault(
@@ -78,8 +78,8 @@ UNITS = {
     "a fraction is rounded only once": Fault(
         "if smaller is None",
         "if True",
-        MODEL + "units",
-        r"\d[.e].*model's setting and SHOW",
+        RECORDED,
+        r"\d[.e].*the model gives",
     ),
     "fractions are cut off": Fault("$n = round($n)", "$n = int($n)", EXHAUSTIVE, DISAGREES),
     "halves round up": Fault("$n = round($n)", "$n = math.floor($n + 0.5)", EXHAUSTIVE, DISAGREES),
@@ -122,7 +122,7 @@ VALIDATION = {
     "strict takes upper case": Fault(
         'self.policy == "strict" and',
         "False and",
-        VALIDATOR + "names",
+        AWKWARD,
         "strict accepts .* is not lower case",
     ),
     "postgres wants a unit": Fault(
@@ -140,7 +140,7 @@ VALIDATION = {
     "unknown names pass": Fault(
         " and self.allow_unknown(name)",
         "",
-        VALIDATOR + "names",
+        AWKWARD,
         "accepts .*unrecognized configuration parameter",
     ),
     "a Boolean is written as Python spells it": Fault(
@@ -152,7 +152,7 @@ VALIDATION = {
     "strings are stripped": Fault(
         "str.__str__(value)",
         "value.strip()",
-        VALIDATOR + "text_values",
+        AWKWARD,
         "does not read back",
     ),
 }
@@ -161,10 +161,10 @@ MATERIALIZATION = {
     "a newline is not escaped": Fault(
         r'"\n": "\\n", ',
         "",
-        VALIDATOR + "text_values",
+        AWKWARD,
         r"refuses .*\\n(?s:.*)syntax error",
     ),
-    "a backslash is not escaped": Fault(r'"\\": "\\\\", ', "", VALIDATOR + "text_values", r"\\\\"),
+    "a backslash is not escaped": Fault(r'"\\": "\\\\", ', "", AWKWARD, r"\\\\"),
     "a backslash is not escaped in an owned path": Fault(
         "{guc.render(group)}",
         "{guc.render(group).replace(chr(92) * 2, chr(92))}",
@@ -182,7 +182,7 @@ MATERIALIZATION = {
     "a default wins over its override": Fault(
         "{**defaults, **given}",
         "{**given, **defaults}",
-        VALIDATOR + "tables",
+        AWKWARD,
         "does not read back",
     ),
     "a percent sign is not doubled in restore_command": Fault(

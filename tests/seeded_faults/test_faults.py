@@ -1,4 +1,4 @@
-"""The conformance suite can fail: it catches each seeded fault, at its default seeds and sizes."""
+"""The conformance suite can fail: it catches each seeded fault, whatever the seed."""
 
 import contextlib
 import importlib.util
@@ -14,14 +14,6 @@ from tests.seeded_faults.faults import FAULTS, Fault
 from tests.seeded_faults.planting import plant, read_sources
 from tests.support import REPO, Project, open_directory, sampled
 
-# The examples are those of a default run. Only the shrinking of the first failure is left out.
-CONFTEST = """
-    from hypothesis import Phase, settings
-
-    settings.register_profile("unshrunk", settings(), phases=[Phase.explicit, Phase.generate])
-    settings.load_profile("unshrunk")
-"""
-
 
 class Copy:
     """A copy of the product that runs its own conformance suite on one major."""
@@ -33,7 +25,6 @@ class Copy:
         for name in ("pytest_walshadow", "conformance", "versions"):
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(REPO / name, self.project.path / name, symlinks=True, ignore=ignore)
-        self.project.write("conftest.py", CONFTEST)
 
     @contextlib.contextmanager
     def mutated(self, fault):
