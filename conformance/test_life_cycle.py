@@ -150,7 +150,10 @@ class LifeCycle(RuleBasedStateMachine):
 
 
 def test_any_history(shadow_factory: ShadowFactory, guc_oracle: Oracle) -> None:
-    run_state_machine_as_test(  # type: ignore[no-untyped-call]
-        lambda: LifeCycle(shadow_factory, guc_oracle),
-        settings=settings(asks_a_server(0.03), stateful_step_count=10),
+    class History(LifeCycle):
+        def __init__(self) -> None:
+            super().__init__(shadow_factory, guc_oracle)
+
+    run_state_machine_as_test(
+        History, settings=settings(asks_a_server(0.03), stateful_step_count=10)
     )
