@@ -24,16 +24,6 @@ NO_SPACE_REMEDY = (
     "factory to put a test's nodes on a real disk, or point TMPDIR at a directory with more room"
 )
 
-FREE_SHARED_MEMORY = """
-    read -r options <postmaster.opts; program=${options%% \\"*}
-    rm -rf postgresql.auto.conf postmaster.pid
-    exec "${program:-postgres}" --check -c config_file=/dev/null -D .
-"""
-"""A script to run in a killed server's data directory, whose segments last until its next start.
-
-`--check` frees them (PGSharedMemoryCreate, dsm_cleanup_using_control_segment) and exits.
-"""
-
 
 class Completed(NamedTuple):
     """A finished program. A negative status is the signal that ended it."""
@@ -62,7 +52,7 @@ class Endpoint:
 
     @property
     def is_tcp(self) -> bool:
-        return "password" in self.client
+        return not self.client["host"].startswith("/")
 
 
 class Process(Protocol):
@@ -81,7 +71,7 @@ class Process(Protocol):
         """Signal this process alone. Does nothing once it has ended."""
 
     def kill_tree(self) -> None:
-        """SIGKILL it and its descendants, also those that it left behind, and wait for them."""
+        """SIGKILL it and its descendants, even orphaned ones, and free their shared memory."""
 
 
 class Runtime(Protocol):
@@ -103,10 +93,6 @@ class Runtime(Protocol):
         """The release, such as `18.6`, as `confirm_major` found it."""
 
     @property
-    def password(self) -> str:
-        """The superuser's password, in every cluster."""
-
-    @property
     def root(self) -> PurePosixPath:
         """The scratch directory, in memory if there is room. Other majors may share it."""
 
@@ -115,7 +101,7 @@ class Runtime(Protocol):
         """A scratch directory on a real disk."""
 
     def template(self, name: str, build: Callable[[PurePosixPath], None]) -> PurePosixPath:
-        """A directory to clone. `build(path)` creates it, unless a sound one exists already."""
+        """A directory to copy. `build(path)` creates it, unless a sound one exists already."""
 
     def run(
         self,
@@ -169,20 +155,20 @@ class Runtime(Protocol):
     def make_dir(self, directory: PurePosixPath) -> None: ...
 
     def copy_tree(self, source: PurePosixPath, target: PurePosixPath) -> None:
-        """Copy a directory to a new one that belongs to the server's account."""
+        """Copy a directory to a new one that belongs to the server's account.
 
-    def clone(self, original: PurePosixPath, target: PurePosixPath) -> None:
-        """Like `copy_tree`, for a directory that never changes: copies are made ahead of time."""
+        A template's copy is made one node ahead.
+        """
 
     def remove(self, path: PurePosixPath) -> None:
-        """Remove a file or a tree, if it exists."""
+        """Remove a file or a tree, if it exists, and the shared memory of servers killed there."""
 
     def open_endpoint(self, tcp: bool = False) -> Endpoint:
         """Reserve an address for one server; with `tcp`, also a port on the loopback."""
 
     def close_endpoint(self, endpoint: Endpoint) -> None: ...
 
-    def keep(self, directory: PurePosixPath, endpoint: Endpoint, process: Process | None) -> str:
+    def keep(self, directory: PurePosixPath, endpoint: Endpoint) -> str:
         """Let a server outlive the run. Returns the shell command that removes it."""
 
     def close(self) -> None:

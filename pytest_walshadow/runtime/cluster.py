@@ -14,13 +14,7 @@ from typing import Literal
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
 from pytest_walshadow.masking import mask_passwords, visible
-from pytest_walshadow.runtime.base import (
-    FREE_SHARED_MEMORY,
-    NO_SPACE_REMEDY,
-    Endpoint,
-    Process,
-    Runtime,
-)
+from pytest_walshadow.runtime.base import NO_SPACE_REMEDY, Endpoint, Process, Runtime
 from pytest_walshadow.runtime.identity import Identity
 from pytest_walshadow.runtime.template import Snapshot
 from pytest_walshadow.runtime.unpatched import System
@@ -261,14 +255,9 @@ class Cluster:
             return
         if self.keeper:
             self.is_closed = True
-            process = self._process if self.find_running() else None
-            self.keeper(self.runtime.keep(self.directory, self.endpoint, process))
+            self.keeper(self.runtime.keep(self.directory, self.endpoint))
             return
         self.halt()
-        if self._has_pid_file():
-            with contextlib.suppress(WalshadowError):
-                args = ["-c", FREE_SHARED_MEMORY]
-                self.runtime.run("sh", args, timeout=self.timeout, cwd=self.data_dir)
         self._remove()
         for callback in self.on_close:
             callback()

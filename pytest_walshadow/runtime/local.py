@@ -7,9 +7,10 @@ import contextlib
 import hashlib
 import itertools
 import os
-import secrets
 import shlex
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from os import getpid
 from pathlib import PurePosixPath
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
@@ -38,12 +39,7 @@ class LocalRuntime:
         self._supervisor = supervisor
         self._account = server_account()
         self._cache_dir = str(cache.cache_dir())
-        try:
-            self.password = cache.password()
-        except OSError:  # a full or read-only cache only costs time
-            self.password = secrets.token_hex(16)
-        program = (install.bindir / "postgres").stat()
-        self._build = (str(install.bindir), program.st_size, program.st_mtime_ns, self.password)
+        self._build = install.fingerprint
         self._entries: dict[str, str] = {}
         supervisor.begin("load_template", self._entry(template.name(())))
 
@@ -96,7 +92,7 @@ class LocalRuntime:
             status, *streams = self._supervisor.call("output", identity, timeout, timeout=timeout)
         except BaseException:  # such as Ctrl-C
             with contextlib.suppress(WalshadowError):
-                self._supervisor.call("end", identity)
+                self._supervisor.call("kill_tree", identity, None)
             raise
         done = Completed(status, *streams)
         if status is None:
@@ -172,7 +168,7 @@ class LocalRuntime:
         for name, content in files.items():
             path = directory / name
             self.make_dir(path.parent)
-            temporary = f"{path.parent}/.new-{System.getpid()}-{next(_serial)}"
+            temporary = f"{path.parent}/.new-{getpid()}-{next(_serial)}"
             try:
                 with _opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as file:
                     System.chmod(file, 0o600)
@@ -221,10 +217,6 @@ class LocalRuntime:
         self.make_dir(target.parent)
         self._supervisor.call("copy_tree", str(source), str(target), timeout=COPY_TIMEOUT)
 
-    def clone(self, original: PurePosixPath, target: PurePosixPath) -> None:
-        self.make_dir(target.parent)
-        self._supervisor.call("clone", str(original), str(target), timeout=COPY_TIMEOUT)
-
     def remove(self, path: PurePosixPath) -> None:
         self._supervisor.call("remove", str(path), timeout=COPY_TIMEOUT)
 
@@ -235,7 +227,7 @@ class LocalRuntime:
             client = {"host": str(socket_dir), "port": str(_SOCKET_PORT)}
             return Endpoint(socket_dir, _SOCKET_PORT, client)
         port = self._supervisor.call("reserve_port")
-        client = {"host": _LOOPBACK, "port": str(port), "password": self.password}
+        client = {"host": _LOOPBACK, "port": str(port)}
         return Endpoint(socket_dir, port, client, {"listen_addresses": _LOOPBACK})
 
     def close_endpoint(self, endpoint: Endpoint) -> None:
@@ -243,11 +235,13 @@ class LocalRuntime:
         if endpoint.is_tcp:
             self._supervisor.call("release_port", endpoint.port)
 
-    def keep(self, directory: PurePosixPath, endpoint: Endpoint, process: Process | None) -> str:
-        for kept in (directory, endpoint.socket_dir):
-            self.write(kept, {KEPT_MARK: b""})
-        removal = shlex.join(["rm", "-rf", str(directory), str(endpoint.socket_dir)])
-        return f"kill -QUIT {process.pid}; {removal}" if process else removal
+    def keep(self, directory: PurePosixPath, endpoint: Endpoint) -> str:
+        kept = [directory, endpoint.socket_dir]
+        kept += [PurePosixPath(self.install.private_dir)] if self.install.private_dir else []
+        for path in kept:
+            self.write(path, {KEPT_MARK: b""})
+        # Not `kill PID`: by the time that it is run, the id may be another process's.
+        return shlex.join([sys.executable, "-m", f"{__package__}.workspace", *map(str, kept)])
 
     def close(self) -> None:
         """The supervisor holds everything, and other majors share it."""

@@ -1,19 +1,27 @@
-"""The supervisor's view of this machine's processes: its children, and those that it must end."""
+"""The supervisor's view of this machine's processes: its children, and those that it must end.
+
+A process is ours if we started it, if it descends from one that is ours, or if it carries a run's
+mark. It is held with its start time from then on, so a signal never follows a reused id.
+"""
 
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import threading
 from collections.abc import Callable, Collection, Iterable
-from pathlib import PurePath
+from functools import partial
+from pathlib import Path, PurePath
 from typing import TypeVar
 
 import psutil
 
 from pytest_walshadow.errors import ServerError
+from pytest_walshadow.runtime import shared_memory
 from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.shared_memory import Origin
 from pytest_walshadow.runtime.waits import poll
 
 RUN_VARIABLE = "WALSHADOW_RUN"
@@ -23,7 +31,8 @@ Identity = tuple[int, float]
 """A process's id and its start time, since the id alone may be given to another."""
 
 _GRACE_SECONDS = 2.0
-_FIRST_GRACE_SECONDS = 0.25
+_AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
+_POSIX_SEGMENT = re.compile(rb"/dev/shm/PostgreSQL\.([0-9]+)$", re.MULTILINE)
 _PR_SET_CHILD_SUBREAPER = 36
 _LIBC = ctypes.CDLL(None)
 _T = TypeVar("_T")
@@ -104,11 +113,20 @@ def adopt_orphans() -> None:
         _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def require_own_proc() -> None:
+    """An id that is read from another namespace's /proc means another process to kill()."""
+    if psutil.LINUX and os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
+        raise SystemExit(
+            "/proc is not that of this PID namespace, so no process can be told from another; "
+            "mount it, as `unshare --mount-proc` does"
+        )
+
+
 def _inspect(read: Callable[[], _T]) -> _T:
     """Root without CAP_SYS_PTRACE, as in a container, can look at a server only as its account."""
     try:
         return read()
-    except psutil.AccessDenied:
+    except (psutil.AccessDenied, PermissionError):
         if not psutil.LINUX or (account := server_account()).is_caller:
             raise
     gid, uid = _LIBC.setfsgid(account.gid), _LIBC.setfsuid(account.uid)  # for this thread alone
@@ -124,6 +142,13 @@ def works_in(process: psutil.Process, directories: Collection[PurePath]) -> bool
         return bool(directories) and _is_under(_inspect(process.cwd), directories)
     except psutil.Error:
         return False
+
+
+def working_in(pid: int, directory: PurePath) -> psutil.Process | None:
+    with contextlib.suppress(psutil.Error, ValueError, OverflowError):
+        if works_in(process := psutil.Process(pid), [directory]):
+            return process
+    return None
 
 
 def _is_under(path: str, directories: Iterable[PurePath]) -> bool:
@@ -149,51 +174,83 @@ def servers_in(directory: PurePath) -> list[psutil.Process]:
     return [one for one in _all() if works_in(one, [directory]) and _is_server(one)]
 
 
-def started_in(run_directories: Collection[PurePath]) -> list[psutil.Process]:
-    """The servers of a run, and whatever inherited its environment, even with no parent left.
+def is_marked(process: psutil.Process, run_directories: Collection[PurePath]) -> bool:
+    """Whether it is a server of these runs, or has inherited their environment.
 
     Working in the directory is not enough: a user's shell may have gone there to look around.
     """
+    if works_in(process, run_directories) and _is_server(process):
+        return True
+    with contextlib.suppress(psutil.Error, OSError):
+        env = _inspect(process.environ)
+        return _is_under(env.get(RUN_VARIABLE, ""), run_directories)
+    return False
 
-    def belongs(process: psutil.Process) -> bool:
-        is_inside = works_in(process, run_directories)
-        if is_inside and _is_server(process):
-            return True
-        with contextlib.suppress(psutil.Error, OSError):
-            env = _inspect(process.environ)
-            # A server that the test started with pg_ctl passes on PGDATA, but not our variable.
-            marks = [env.get(RUN_VARIABLE, ""), env.get("PGDATA", "") if is_inside else ""]
-            return any(_is_under(mark, run_directories) for mark in marks)
-        return False
 
-    return list(filter(belongs, _all()))
+def marked(run_directories: Collection[PurePath]) -> list[psutil.Process]:
+    return [one for one in _all() if is_marked(one, run_directories)]
 
 
 def with_descendants(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
-    family = {process.pid: process for process in processes}
-    parents = {}
+    family = list(dict.fromkeys(processes))
+    children: dict[int, list[psutil.Process]] = {}
     for process in _all() if family else ():
         with contextlib.suppress(psutil.Error):
-            parents[process] = process.ppid()
-    while children := [one for one, pid in parents.items() if pid in family]:
-        for child in children:
-            del parents[child]
-            family[child.pid] = child
-    return list(family.values())
+            children.setdefault(process.ppid(), []).append(process)
+    for parent in family:  # which grows
+        if parent.pid in children and parent.is_running():  # or its id may be another's by now
+            family += [child for child in children.pop(parent.pid) if child not in family]
+    return family
 
 
-def send(processes: list[psutil.Process], number: int, grace: float = _GRACE_SECONDS) -> None:
-    """Signal them all, and give them a moment to end."""
+def send(processes: Iterable[psutil.Process], number: int) -> None:
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            process.send_signal(number)
-    poll(lambda: not any(map(is_alive, processes)), grace)
+            process.send_signal(number)  # unless its start time has changed
 
 
-def end(processes: list[psutil.Process]) -> None:
-    """Servers get SIGQUIT first, which lets them remove their shared memory."""
-    servers = list(filter(_is_server, processes))
-    send([one for one in processes if one not in servers], signal.SIGKILL, grace=0)
-    send(servers, signal.SIGQUIT, _FIRST_GRACE_SECONDS)
-    send(servers, signal.SIGQUIT)  # the startup process ignores it while restore_command runs
-    send(processes, signal.SIGKILL)
+def end(processes: list[psutil.Process], spared: Collection[psutil.Process] = ()) -> None:
+    """SIGKILL these and their descendants, wait for them, and free their shared memory."""
+    family = _freeze(processes, spared)
+    origins, handles = set(), set()
+    for server in filter(_is_server, family):
+        with contextlib.suppress(psutil.Error, OSError):
+            origin, held = _inspect(partial(_shared_memory_of, server))
+            origins |= {origin, origin._replace(pid=0)}
+            handles |= held
+    send(family, signal.SIGKILL)
+    poll(lambda: not any(map(is_alive, family)), _GRACE_SECONDS)
+    shared_memory.free(origins, handles)
+
+
+def _freeze(
+    processes: list[psutil.Process], spared: Collection[psutil.Process]
+) -> list[psutil.Process]:
+    """Stop a family, so that none of it forks or makes a segment while it is looked at."""
+
+    family: list[psutil.Process] = []
+    while new := [one for one in processes if one not in family and one not in spared]:
+        send(new, signal.SIGSTOP)
+        family += new
+        poll(partial(_are_at_rest, new), _GRACE_SECONDS)
+        processes = with_descendants(family)
+    return family
+
+
+def _are_at_rest(processes: list[psutil.Process]) -> bool:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            if process.status() not in _AT_REST:
+                return False
+    return True
+
+
+def _shared_memory_of(server: psutil.Process) -> tuple[Origin, set[int]]:
+    """Also the segments that it has only begun to make, which nothing else records yet."""
+    proc, handles = Path(f"/proc/{server.pid}"), set()
+    if psutil.LINUX:
+        files = [os.fsencode(link.readlink()) for link in (proc / "fd").iterdir()]
+        text = b"\n".join([*files, (proc / "maps").read_bytes()])
+        handles = set(map(int, _POSIX_SEGMENT.findall(text)))
+    directory = os.stat(proc / "cwd" if psutil.LINUX else server.cwd())
+    return Origin(directory.st_dev, directory.st_ino, server.pid), handles

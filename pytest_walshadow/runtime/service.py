@@ -26,7 +26,7 @@ from pytest_walshadow.runtime import cache, copies, processes, workspace
 from pytest_walshadow.runtime.account import server_account
 from pytest_walshadow.runtime.base import cannot_write
 from pytest_walshadow.runtime.processes import Identity
-from pytest_walshadow.runtime.supervisor import COPY_TIMEOUT, receive, send
+from pytest_walshadow.runtime.supervisor import AWAITED, COPY_TIMEOUT, receive, send
 from pytest_walshadow.runtime.trees import remove
 from pytest_walshadow.runtime.waits import sleep
 
@@ -38,7 +38,7 @@ _FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,70}")
 class Service:
     """Each public method is a request. Every connection has a thread of its own."""
 
-    def __init__(self, owner: psutil.Process, parent: Path | None, *, reuse: bool) -> None:
+    def __init__(self, owner: psutil.Process, parent: Path | None) -> None:
         self._owner = owner
         self._parent = parent
         self._callers_umask = os.umask(0o077)
@@ -46,8 +46,8 @@ class Service:
         self._template_lock = threading.Lock()
         self._directories: dict[str, Path] = {}
         self._children = processes.Children()
-        self._copies = copies.Copies(reuse=reuse)
-        self._templates: set[str] = set()
+        self._copies = copies.Copies()
+        self._adopted: list[psutil.Process] = []
         self._outputs: dict[Identity, list[IO[bytes]]] = {}
         self._ports: dict[int, socket.socket] = {}
 
@@ -66,14 +66,17 @@ class Service:
         workspace.remove_when_done(Path(self.root("clusters")).parent, path)
 
     def start(
-        self, command: Sequence[str], cwd: str | None, env: Mapping[str, str], *stdio: int
+        self, command: Sequence[str], cwd: str, env: Mapping[str, str], as_server: bool, *stdio: int
     ) -> Identity:
-        """Start a program as the caller, on the descriptors that came with the request."""
+        """Start a program on the descriptors that came with the request."""
+        if as_server:
+            return self._spawn(command, cwd, env, stdio)
+        variables = self.marked(env)
         return self._children.start(
             lambda: subprocess.Popen(
                 command,
                 cwd=cwd,
-                env=self._marked(env),
+                env=variables,
                 stdin=stdio[0],
                 stdout=stdio[1],
                 stderr=stdio[2],
@@ -90,7 +93,9 @@ class Service:
             raise cannot_write(log, error.strerror) from None
         with open(descriptor, "ab"):
             server_account().give(descriptor)
-            return self._spawn(command, cwd, env, [subprocess.DEVNULL, descriptor, descriptor])
+            identity = self._spawn(command, cwd, env, [subprocess.DEVNULL, descriptor, descriptor])
+        workspace.record_server(identity[0], Path(cwd))
+        return identity
 
     def run(
         self, command: Sequence[str], cwd: str, env: Mapping[str, str], input: bytes
@@ -110,7 +115,7 @@ class Service:
         """The status and both streams. A program that is late is ended, and has no status."""
         status = self.wait(identity, timeout)
         if status is None:
-            self.end(identity)
+            self.kill_tree(identity, None)
         stdout, stderr = self._outputs.pop(identity)
         with stdout, stderr:
             stdout.seek(0)
@@ -120,17 +125,24 @@ class Service:
     def _spawn(
         self, command: Sequence[str], cwd: str, env: Mapping[str, str], stdio: Sequence[int]
     ) -> Identity:
-        popen, env = server_account().popen, self._marked(env)
+        popen, env = server_account().popen, self.marked(env)
         return self._children.start(lambda: popen(command, cwd=Path(cwd), stdio=stdio, env=env))
 
-    def _marked(self, env: Mapping[str, str]) -> dict[str, str]:
+    def marked(self, env: Mapping[str, str]) -> dict[str, str]:
         return {**env, processes.RUN_VARIABLE: self.root("clusters")}
 
+    def adopt(self, pid: int) -> None:
+        with contextlib.suppress(psutil.Error):
+            if (process := psutil.Process(pid)).ppid() == self._owner.pid:
+                self._adopted.append(process)
+
     def find(self, pid: int, cwd: str) -> Identity | None:
-        with contextlib.suppress(psutil.Error, ValueError, OverflowError):
-            if processes.works_in(process := psutil.Process(pid), [Path(cwd)]):
-                return processes.identify(process)
-        return None
+        """An id from a file or a query proves nothing, and nor does a working directory alone."""
+        process = processes.working_in(pid, Path(cwd))
+        if not (process and processes.is_marked(process, list(self._directories.values()))):
+            return None
+        workspace.record_server(pid, Path(cwd))
+        return processes.identify(process)
 
     def wait(self, identity: Identity, timeout: float) -> int | None:
         return self._children.wait(identity, timeout)
@@ -138,15 +150,27 @@ class Service:
     def signal(self, identity: Identity, number: int) -> None:
         self._children.signal(identity, number)
 
-    def end(self, identity: Identity) -> None:
-        processes.end(processes.with_descendants(processes.find(identity)))
+    def signal_group(self, leader: int, number: int) -> int:
+        """Only our descendants count, since the id of a group that has ended is used again."""
+        members = []
+        for process in processes.with_descendants([psutil.Process()])[1:]:
+            with contextlib.suppress(ProcessLookupError):
+                if os.getpgid(process.pid) == leader and processes.is_alive(process):
+                    members.append(process)
+        processes.send(members if number else (), number)
+        return len(members)
 
     def kill_tree(self, identity: Identity, cwd: str | None) -> None:
-        processes.send(processes.with_descendants(processes.find(identity)), signal.SIGKILL)
-        if cwd:
-            servers = processes.servers_in(Path(cwd))
-            processes.send(processes.with_descendants(servers), signal.SIGKILL)
+        processes.end(processes.find(identity) + (processes.servers_in(Path(cwd)) if cwd else []))
         self.wait(identity, 1)
+        if cwd:
+            workspace.free_shared_memory(near=Path(cwd))
+
+    def end_all(self) -> None:
+        workspace.end_programs(list(self._directories.values()), self._family())
+
+    def _family(self) -> list[psutil.Process]:
+        return [psutil.Process(), *self._adopted]
 
     def signal_owner_after(self, pid: int, number: int) -> None:
         """Once the owner's parent, which has this id, has gone, send the owner this signal."""
@@ -156,15 +180,14 @@ class Service:
 
     def load_template(self, entry: str) -> bool:
         """Whether the cache has this template, exactly as it was stored."""
+        data, census = Path(entry, "data"), Path(entry, "census")
         with self._template_lock, contextlib.suppress(OSError):
-            data, census = Path(entry, "data"), Path(entry, "census")
-            if entry not in self._templates and cache.has(Path(entry)):
+            if data not in self._copies.templates and cache.has(Path(entry)):
                 tree = copies.load(data) if data.is_dir() and census.is_file() else None
                 if tree and census.read_bytes() == _census(tree):
-                    self._copies.add(data, tree)
+                    self._copies.templates[data] = tree
                     self._copies.prepare(data, Path(self.root("clusters")))
-                    self._templates.add(entry)
-        return entry in self._templates
+        return data in self._copies.templates
 
     def store_template(self, built: str, entry: str) -> bool:
         """Cache a new template, in place of a damaged one. A full cache only costs time."""
@@ -180,16 +203,13 @@ class Service:
                 cache.publish(Path(entry), copy)
         return self.load_template(entry)
 
-    def clone(self, original: str, target: str) -> None:
-        path = Path(target)
-        try:
-            is_cluster = path.parents[2] in self._directories.values()
-            if not (is_cluster and self._copies.lend(Path(original), path, path.parents[1])):
-                self.copy_tree(original, target)
-        except OSError as error:
-            raise cannot_write(target, error.strerror) from None
-
     def copy_tree(self, source: str, target: str) -> None:
+        if Path(source) in self._copies.templates and (work := self._work_around(Path(target))):
+            try:
+                self._copies.copy(Path(source), Path(target), work)
+            except OSError as error:
+                raise cannot_write(target, error.strerror) from None
+            return
         env = {"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}", "LC_ALL": "C"}
         copying = self.run(["cp", "-R", source, target], "/", env, b"")
         status, _, complaint = self.output(copying, COPY_TIMEOUT)
@@ -199,8 +219,15 @@ class Service:
             raise cannot_write(target, reason or f"cp took over {COPY_TIMEOUT:g} s")
 
     def remove(self, path: str) -> None:
-        self._copies.reclaim(Path(path))
-        remove(Path(path))
+        if (doomed := Path(path)).parent == self._work_around(doomed):
+            workspace.free_shared_memory(doomed, near=doomed)
+            self._copies.discard(doomed)
+        else:
+            remove(doomed)
+
+    def _work_around(self, path: Path) -> Path | None:
+        works = (directory / "work" for directory in list(self._directories.values()))
+        return next(filter(path.is_relative_to, works), None)
 
     def reserve_port(self) -> int:
         """A loopback port that no other run gets, even while its server is stopped."""
@@ -222,17 +249,17 @@ class Service:
     def serve(self) -> None:
         """Answer requests until the owner says to stop, or dies. Then clean up."""
         parents = [self._parent] if self._parent else []
-        sweeping = threading.Thread(target=workspace.sweep, args=parents)
-        sweeping.start()
+        clearing = threading.Thread(target=workspace.clear_dead_runs, args=parents)
+        clearing.start()
         try:
             self._accept_connections()
         finally:
             self._children.close()
             self._copies.close()
             with self._lock:
-                workspace.clear(list(self._directories.values()), is_own=True)
+                clearing.join()  # first, or its helper would be ended as our descendant
+                workspace.clear(list(self._directories.values()), self._family())
                 self._children.collect()
-                sweeping.join()
                 os._exit(0)  # with the lock held, so that no late request makes a directory
 
     def _accept_connections(self) -> None:
@@ -251,8 +278,11 @@ class Service:
                 return
             self._children.collect()
             if control in ready:
-                if not (descriptors := socket.recv_fds(control, 1, 1)[1]):
+                kind, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+                if not descriptors:
                     return
+                if kind == AWAITED:
+                    control.send(kind)
                 connection = socket.socket(fileno=descriptors[0])
                 threading.Thread(target=self._answer, args=[connection], daemon=True).start()
 
@@ -281,12 +311,13 @@ def _anonymous_file() -> IO[bytes]:
 
 
 if __name__ == "__main__":
+    processes.require_own_proc()
     processes.adopt_orphans()
-    pid, reuse, parent = sys.argv[1:]
+    pid, parent = sys.argv[1:]
     # Once the owner has died, our parent is whoever adopted us. So `serve` asks for the parent
     # after this, and only while the two agree is this process known to be the owner.
     try:
         owner = psutil.Process(int(pid))
     except psutil.NoSuchProcess:
         sys.exit()
-    Service(owner, Path(parent) if parent else None, reuse=reuse == "reuse").serve()
+    Service(owner, Path(parent) if parent else None).serve()

@@ -10,7 +10,9 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from os import getpid
 from pathlib import Path
+from pickle import dumps, loads
 from typing import Any
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
@@ -18,6 +20,8 @@ from pytest_walshadow.runtime.base import Process
 from pytest_walshadow.runtime.unpatched import System
 
 COPY_TIMEOUT = 600.0
+AWAITED = b"a"
+"""Comes with a connection whose arrival is to be acknowledged, and is that acknowledgement."""
 
 _ANSWER_TIMEOUT = 120.0  # beyond the time that the request itself may take
 _LENGTH = struct.Struct("Q")
@@ -31,7 +35,7 @@ _Socket = Any  # the C type under socket.socket, which plugins that forbid socke
 
 
 def send(connection: _Socket, message: object, descriptors: Sequence[int] = ()) -> None:
-    body = System.dumps(message)
+    body = dumps(message)
     data = _LENGTH.pack(len(body)) + body
     sent = connection.sendmsg([data], _rights(descriptors))
     if sent < len(data):
@@ -47,7 +51,7 @@ def receive(connection: _Socket) -> tuple[Any, list[int]]:
             raise ConnectionResetError
         data += more
     descriptors = [number for _, _, raw in extras for number in array.array("i", raw)]
-    return System.loads(data[_LENGTH.size :]), descriptors
+    return loads(data[_LENGTH.size :]), descriptors
 
 
 def _rights(descriptors: Sequence[int]) -> list[tuple[int, int, bytes]]:
@@ -62,9 +66,9 @@ class Supervisor:
     `parent` is where its directories go, if not in the usual place.
     """
 
-    def __init__(self, parent: Path | None = None, *, reuse: bool = True) -> None:
-        self._arguments = ["reuse" if reuse else "no-reuse", str(parent or "")]
-        self._owner = System.getpid()
+    def __init__(self, parent: Path | None = None) -> None:
+        self._parent = str(parent or "")
+        self._owner = getpid()
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._control: _Socket = None
@@ -100,22 +104,42 @@ class Supervisor:
         stdio: Sequence[int],
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
+        as_server: bool = False,
     ) -> Process:
-        """Start any program as the caller, with these three descriptors. Raises OSError."""
+        """Start any program, in a session of its own, on three descriptors. Raises OSError."""
         where, variables = os.path.abspath(cwd or "."), dict(os.environ if env is None else env)
-        identity = self.call("start", [*map(str, command)], where, variables, descriptors=stdio)
+        words = [*map(str, command)]
+        identity = self.call("start", words, where, variables, as_server, descriptors=stdio)
         return LocalProcess(self, identity, None)
+
+    def signal_group(self, process: Process, number: int) -> int:
+        """Signal what is left of a started program's group, and count it. 0 only counts."""
+        return int(self.call("signal_group", process.pid, int(number)))
+
+    def marked(self, env: Mapping[str, str]) -> dict[str, str]:
+        """This environment, with the mark by which a program is ended along with the rest."""
+        return dict(self.call("marked", dict(env)))
+
+    def adopt(self, pid: int) -> None:
+        """Have a child of this process, and its descendants, ended along with the rest."""
+        self.call("adopt", pid)
+
+    def end_all(self) -> None:
+        """End every program, as closing does. The directories stay, and more may be started."""
+        self.call("end_all", timeout=COPY_TIMEOUT)
 
     def call(
         self, name: str, *args: object, timeout: float = 0, descriptors: Sequence[int] = ()
     ) -> Any:
         """Run a method of `Service` that takes at most `timeout` seconds. Pass plain data only."""
-        connection = self._send(name, args, descriptors)
+        connection = None
         try:
+            connection = self._send(name, args, descriptors)
             connection.settimeout(timeout + _ANSWER_TIMEOUT)
             reply, _ = receive(connection)
         except BaseException as error:
-            connection.close()  # a late reply would be taken for the next request's
+            if connection:
+                connection.close()  # a late reply would be taken for the next request's
             if isinstance(error, TimeoutError):
                 raise WaitTimeout(
                     f"waited {timeout + _ANSWER_TIMEOUT:g} s for the supervisor process to "
@@ -124,17 +148,21 @@ class Supervisor:
             if isinstance(error, ConnectionError):
                 raise self._lost() from None
             raise
-        self._idle.setdefault(System.getpid(), []).append(connection)
+        self._idle.setdefault(getpid(), []).append(connection)
         if isinstance(reply, Exception):
             raise reply
         return reply
 
     def begin(self, name: str, *args: object) -> None:
         """Like `call`, without waiting for the outcome."""
-        self._unanswered.append(self._send(name, args, ()))
+        ours, theirs = System.socketpair()
+        with contextlib.suppress(ConnectionError):  # the next call says why
+            self._hand_over(theirs, b"-")
+        self._unanswered += [ours, theirs]
+        send(ours, (name, args))
 
     def _send(self, name: str, args: object, descriptors: Sequence[int]) -> _Socket:
-        idle = self._idle.setdefault(System.getpid(), [])
+        idle = self._idle.setdefault(getpid(), [])
         while True:
             try:
                 connection, is_new = idle.pop(), False
@@ -145,25 +173,34 @@ class Supervisor:
             except ConnectionError:
                 connection.close()
                 if is_new:
-                    raise self._lost() from None
+                    raise
             else:
                 return connection
 
     def _connect(self) -> _Socket:
         ours, theirs = System.socketpair()
-        with contextlib.closing(theirs), self._lock:
-            if self._process:
-                with contextlib.suppress(ConnectionError):
-                    self._control.sendmsg([b"c"], _rights([theirs.fileno()]))
-                    return ours
-            if System.getpid() == self._owner:
+        # macOS may lose a socket that is closed in transit, so its arrival is awaited.
+        with contextlib.closing(theirs), contextlib.suppress(ConnectionError):
+            self._hand_over(theirs, AWAITED)
+        return ours
+
+    def _hand_over(self, connection: _Socket, kind: bytes) -> None:
+        def try_once() -> bool:
+            self._control.sendmsg([kind], _rights([connection.fileno()]))
+            return kind != AWAITED or bool(self._control.recv(1))
+
+        with self._lock:
+            with contextlib.suppress(ConnectionError):
+                if self._process and try_once():
+                    return
+            if getpid() == self._owner:
                 self._forget_process()
                 self._start_process()
-                self._control.sendmsg([b"c"], _rights([theirs.fileno()]))
-        return ours
+                try_once()
 
     def _start_process(self) -> None:
         self._control, theirs = System.socketpair()
+        self._control.settimeout(_ANSWER_TIMEOUT)
         # Not subprocess's PIPE and DEVNULL, which a fake file system breaks.
         self._stderr, stderr = System.socketpair()
         null = System.open(os.devnull, os.O_WRONLY)
@@ -173,7 +210,7 @@ class Supervisor:
             stack.callback(stderr.close)
             stack.callback(System.close, null)
             self._process = System.Popen(
-                [sys.executable, "-S", "-m", module, str(self._owner), *self._arguments],
+                [sys.executable, "-S", "-m", module, str(self._owner), self._parent],
                 cwd="/",
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(_SEARCH_PATH)},
                 stdin=theirs.fileno(),
@@ -210,7 +247,7 @@ class Supervisor:
         )
 
     def _stop(self) -> str:
-        if not self._process or System.getpid() != self._owner:
+        if not self._process or getpid() != self._owner:
             return ""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)  # closing is not enough if a fork holds it

@@ -81,7 +81,7 @@ class Snapshot:
 
     def copy_to(self, target: PurePosixPath, identity: Identity | None) -> None:
         """With `identity`, a copy of a template is a cluster of its own."""
-        self.runtime.clone(self.path, target)
+        self.runtime.copy_tree(self.path, target)
         if identity is None:
             return
         if not self._writer:  # from the copy, since the cache may be emptied at any time

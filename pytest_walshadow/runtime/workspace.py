@@ -2,6 +2,7 @@
 
 walshadow-run-XXXX/    locked while its supervisor lives
     outside/N          a link to an empty directory elsewhere, a cgroup say, to remove last
+    servers/D-I-PID    the device and inode of a server's data directory, for its shared memory
     work/              the server account's: clusters and sockets
     work/NAME/KEPT     spares NAME from every clean-up
     pids/PID           only from 0.1.0: one empty file for each program that was running
@@ -10,23 +11,29 @@ walshadow-run-XXXX/    locked while its supervisor lives
 import contextlib
 import fcntl
 import os
+import re
 import shutil
+import stat
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
 
-from pytest_walshadow.errors import SetupError, WalshadowError
-from pytest_walshadow.runtime import processes
-from pytest_walshadow.runtime.account import finish, server_account
-from pytest_walshadow.runtime.base import FREE_SHARED_MEMORY, KEPT_MARK, cannot_write
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.runtime import processes, shared_memory
+from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.base import KEPT_MARK, cannot_write
+from pytest_walshadow.runtime.shared_memory import Origin
 from pytest_walshadow.runtime.trees import remove
 from pytest_walshadow.runtime.waits import poll
 
 SHORT_TMP = Path("/tmp")
 
 _PREFIX = "walshadow-run-"
+_NAME = re.compile(f"{_PREFIX}[a-z0-9_]{{8}}")  # as mkdtemp makes it
+_LAYOUT = {"outside", "servers", "work", "pids"}
 _MEMORY_DISK = Path("/dev/shm")
 _DISK_TMP = Path("/var/tmp")
 _CLEAN_UP_TIMEOUT = 30.0
@@ -86,7 +93,7 @@ def create(parent: Path) -> Path:
 
 
 def _create_locked(parent: Path) -> Path:
-    while True:  # another run's sweep may take the directory in the instant before it is locked
+    while True:  # another run may clear the directory in the instant before it is locked
         directory = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=os.path.realpath(parent)))
         with contextlib.suppress(FileNotFoundError, BlockingIOError), _locked(directory) as lock:
             if directory.exists():
@@ -111,56 +118,116 @@ def remove_when_done(directory: Path, outside: str) -> None:
     (directory / "outside" / os.urandom(8).hex()).symlink_to(outside)
 
 
-def sweep(*parents: Path) -> None:
+def record_server(pid: int, data_dir: Path) -> None:
+    """A test may remove or replace the directory, which is what names the shared memory."""
+    with contextlib.suppress(OSError):
+        for records in _records_for(data_dir):
+            status = data_dir.stat()
+            records.mkdir(exist_ok=True)
+            (records / f"{status.st_dev}-{status.st_ino}-{pid}").touch()
+
+
+def _records_for(path: Path) -> list[Path]:
+    return [one / "servers" for one in (path, *path.parents) if _NAME.fullmatch(one.name)][:1]
+
+
+def free_shared_memory(*doomed: Path, near: Path) -> None:
+    """That of the ended servers of the run at `near`, and of any in trees that are about to go."""
+    ended = {}
+    for record in (path for records in _records_for(near) for path in _entries(records)):
+        with contextlib.suppress(ValueError, TypeError):
+            origin = Origin(*map(int, record.name.split("-")))
+            if not processes.working_in(origin.pid, record.parents[1]):
+                ended[record] = origin
+    found = [origin for tree in doomed for origin in shared_memory.origins_in(tree)]
+    shared_memory.free([*ended.values(), *found])
+    for record, origin in ended.items():
+        if not origin.segments():  # or a child of the server is still there
+            record.unlink(missing_ok=True)
+
+
+def clear_dead_runs(*parents: Path) -> None:
     """Clear this user's run directories whose runs are over."""
+    inherited = Path(os.environ.get(processes.RUN_VARIABLE, "")).parent  # it would end our caller
     for parent in {*parents, *_chosen(), _MEMORY_DISK, SHORT_TMP, _DISK_TMP}:
         for directory in _entries(parent):
-            if directory.name.startswith(_PREFIX):
-                # However damaged a leftover is, it must not fail this run.
-                with contextlib.suppress(Exception), _locked(directory):
-                    clear([directory])
+            # However damaged a leftover is, it must not fail this run.
+            with contextlib.suppress(Exception):
+                if _is_run_directory(directory) and directory != inherited:
+                    with _locked(directory):
+                        clear([directory])
 
 
-def clear(directories: Sequence[Path], *, is_own: bool = False) -> None:
-    """End a run's programs and remove its directories, sparing what is marked as kept."""
-    contents = [path for directory in directories for path in _entries(directory / "work")]
-    kept = [path for path in contents if os.path.exists(path / KEPT_MARK)]
+def _is_run_directory(path: Path) -> bool:
+    """Its name, its mode and its layout are the label: a user's may have a name like it."""
+    return bool(
+        _NAME.fullmatch(path.name)
+        and path.lstat().st_mode & ~(0o011 | stat.S_ISGID) == stat.S_IFDIR | 0o700
+        and _LAYOUT.issuperset(os.listdir(path))
+    )
 
-    def end_programs() -> bool:
-        me = psutil.Process()
-        found = [*processes.started_in(directories), *_recorded(directories), *[me] * is_own]
-        family = processes.with_descendants(found)
-        spared = processes.with_descendants(one for one in family if processes.works_in(one, kept))
-        doomed = [one for one in family if one not in (me, *spared) and processes.is_alive(one)]
-        processes.end(doomed)
+
+def end_programs(directories: Sequence[Path], family: Sequence[psutil.Process] = ()) -> None:
+    """End what is marked as these runs' or descends from `family`, unless it is kept."""
+    kept = _contents(directories)[1]
+
+    def end_some() -> bool:
+        found = [*processes.marked(directories), *_recorded(directories), *family]
+        found = processes.with_descendants(found)
+        spared = processes.with_descendants(one for one in found if processes.works_in(one, kept))
+        spared.append(psutil.Process())
+        doomed = [one for one in found if one not in spared and processes.is_alive(one)]
+        processes.end(doomed, spared)
         return not doomed
 
-    poll(end_programs, _CLEAN_UP_TIMEOUT)  # again, for whatever was forked in the meantime
-    for path in set(contents) - set(kept):
-        if os.path.exists(path / "data" / "postmaster.pid"):
-            with contextlib.suppress(OSError, WalshadowError):
-                child = server_account().popen(["sh", "-c", FREE_SHARED_MEMORY], cwd=path / "data")
-                finish(child, what="postgres --check", timeout=_CLEAN_UP_TIMEOUT)
+    poll(end_some, _CLEAN_UP_TIMEOUT)  # again, for whatever was detached in the meantime
+
+
+def clear(directories: Sequence[Path], family: Sequence[psutil.Process] = ()) -> None:
+    """End a run's programs and remove its directories, sparing what is marked as kept."""
+    end_programs(directories, family)
     for directory in directories:
-        _remove_run_directory(directory, kept)
+        _remove_run_directory(directory, is_kept=bool(_contents(directories)[1]))
 
 
-def _remove_run_directory(directory: Path, kept: list[Path]) -> None:
-    contents = _entries(directory / "work")
-    unwanted = [path for path in contents if path not in kept]
+def _contents(directories: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+    """What is to go, and what is kept."""
+    contents = [path for directory in directories for path in _entries(directory / "work")]
+    kept = [path for path in contents if os.path.exists(path / KEPT_MARK)]
+    return [path for path in contents if path not in kept], kept
+
+
+def remove_kept(paths: Sequence[Path]) -> None:
+    """What the command does that a run prints for a kept server. No process id is trusted."""
+    for path in filter(Path.exists, paths):
+        if path.parent.name != "work" or not _is_run_directory(path.parents[1]):
+            raise SystemExit(f"{path} is not the directory of a kept server")
+        processes.end(processes.servers_in(path))
+        free_shared_memory(path, near=path)
+        remove(path)
+        clear_dead_runs(path.parents[2])
+
+
+def _remove_run_directory(directory: Path, *, is_kept: bool) -> None:
+    unwanted, kept = _contents([directory])
     links = filter(Path.is_symlink, _entries(directory / "outside"))
     outside = sorted(map(Path.readlink, links), reverse=True)
     # A killed process stays in its cgroup until its throttled write ends.
-    is_done = poll(lambda: all([*map(_remove_empty, outside)]), 0 if kept else _CLEAN_UP_TIMEOUT)
-    for path in [directory] if is_done and unwanted == contents else unwanted:
+    patience = 0 if is_kept else _CLEAN_UP_TIMEOUT
+    is_done = poll(lambda: all([*map(_remove_empty, outside)]), patience)
+    with contextlib.suppress(OSError):
+        free_shared_memory(*unwanted, near=directory)
+    for path in [directory] if is_done and not kept else unwanted:
         with contextlib.suppress(OSError):
             remove(path)
 
 
 def _recorded(directories: Sequence[Path]) -> Iterator[psutil.Process]:
     for record in (path for directory in directories for path in _entries(directory / "pids")):
-        with contextlib.suppress(psutil.Error, ValueError, OverflowError):
-            if processes.works_in(process := psutil.Process(int(record.name)), directories):
+        with contextlib.suppress(psutil.Error, OSError, ValueError):
+            process = processes.working_in(int(record.name), record.parents[1])
+            # One that is younger than the record has only the same id. Boot time is in seconds.
+            if process and process.create_time() <= record.stat().st_mtime + 1:
                 yield process
 
 
@@ -176,3 +243,8 @@ def _remove_empty(directory: Path) -> bool:
     with contextlib.suppress(OSError):
         directory.rmdir()
     return not os.path.isdir(directory)
+
+
+if __name__ == "__main__":
+    processes.require_own_proc()
+    remove_kept([Path(os.path.abspath(word)) for word in sys.argv[1:]])

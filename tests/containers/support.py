@@ -1,6 +1,6 @@
 import os
 
-from pytest_walshadow.runtime.container.leftovers import OWNER_LABEL
+from pytest_walshadow.runtime.container.leftovers import OWNER_LABEL, owner
 from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
 
 MAJOR = 18
@@ -11,9 +11,8 @@ QUICK = "def test_quick(shadow_source): assert shadow_source.sql('select 1') == 
 def containers_of(engine, pid=None):
     """The engine's summaries of a process's containers, newest first. Other runs may have some."""
     listed = engine.docker.api.containers(all=True, filters={"label": OWNER_LABEL})
-    return [
-        one for one in listed if one["Labels"][OWNER_LABEL].startswith(f"{pid or os.getpid()}@")
-    ]
+    label = f"{pid or os.getpid()}@{owner().partition('@')[2]}"  # ids repeat across namespaces
+    return [one for one in listed if one["Labels"][OWNER_LABEL] == label]
 
 
 def main_container(postgres):

@@ -48,7 +48,7 @@ FAILING = """
         pathlib.Path("pid").write_text(str(os.getpid()))
         assert False
 
-    test_fails_again = test_fails_in_an_annex = test_fails
+    test_fails_again = test_fails_in_a_second_container = test_fails
 
     def test_dies(shadow):
         os._exit(1)
@@ -80,22 +80,21 @@ def test_a_container_that_never_started_goes_too(engine, project, number):
     eventually(lambda: not containers_of(engine, run.pid))
 
 
-def test_the_sweep_takes_only_what_is_known_to_be_orphaned(engine, open_postgres):
+def test_only_what_is_known_to_be_our_orphan_is_removed(engine, open_postgres):
     with subprocess.Popen(["true"]) as dead:
         dead_owner = re.sub("^[0-9]+", str(dead.pid), leftovers.owner())
-    owners = {
-        "orphan": dead_owner,
-        "orphan-kept": dead_owner,
-        "live": leftovers.owner(),
-        "foreign": f"{dead.pid}@elsewhere",
+    kinds = {
+        "orphan": (leftovers.new_name(MAJOR), dead_owner),
+        "kept": (leftovers.new_name(MAJOR) + leftovers.KEPT_SUFFIX, dead_owner),
+        "of a committed image": (f"walshadow-test-{leftovers.new_name(MAJOR)}", dead_owner),
+        "live": (leftovers.new_name(MAJOR), leftovers.owner()),
+        "foreign": (leftovers.new_name(MAJOR), f"{dead.pid}@elsewhere"),
     }
     made = {
-        name: engine.docker.containers.create(
-            built_image(MAJOR),
-            name=f"walshadow-test-{dead.pid}-{name}",
-            labels={leftovers.OWNER_LABEL: owner},
+        kind: engine.docker.containers.create(
+            built_image(MAJOR), name=name, labels={leftovers.OWNER_LABEL: owner}
         ).id
-        for name, owner in owners.items()
+        for kind, (name, owner) in kinds.items()
     }
     try:
         with open_postgres():
@@ -117,7 +116,7 @@ def test_kept_servers_outlive_even_a_crash_and_others_do_not(engine, project):
         main = engine.docker.containers.get(removal.split()[-1])
         count = ["sh", "-c", "grep -la 'checkpointe[r]' /proc/[0-9]*/cmdline | wc -l"]
         eventually(lambda: int(main.exec_run(count, stderr=False).output) == len(dsns) == 6)
-        leftovers.sweep(engine)
+        leftovers.remove_orphans(engine)
         for dsn in dsns:
             with psycopg.connect(dsn) as connection:
                 assert connection.execute("select 1").fetchall() == [(1,)]

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -184,6 +185,53 @@ def test_a_crash_ends_a_busy_child_too(server):
         assert source.sql("select 1") == [(1,)]
 
 
+def shared_memory_of(runtime, pid):
+    """A postmaster's System V segments, and the POSIX ones that it or a child has mapped."""
+    script = """
+        for child in $(grep -ls "^PPid:.$1$" /proc/[0-9]*/status) /proc/$1/status; do
+            grep -s '/SYSV\\|/PostgreSQL[.]' "${child%/*}/maps"
+        done
+    """
+    rows = map(str.split, sh(runtime, script, pid).stdout.decode().splitlines())
+    return {row[4] if "SYSV" in row[5] else row[5] for row in rows}
+
+
+def all_shared_memory(runtime):
+    rows = sh(runtime, "cat /proc/sysvipc/shm").stdout.decode().splitlines()
+    files = sh(runtime, "echo /dev/shm/*").stdout.decode().split()
+    return {*(row.split()[1] for row in rows), *files}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("damage", "kind"),
+    [
+        ("echo 1 >data/PG_VERSION; rm data/global/pg_control data/postmaster.*", "posix"),
+        ("rm -r data; ln -s / data", "posix"),
+        ("mv data moved; mkdir data", "sysv"),
+    ],
+    ids=["damaged", "removed", "replaced"],
+)
+def test_a_killed_server_leaves_no_shared_memory(server, runtime, damage, kind):
+    with server.cluster("spared") as spared:
+        start(spared)
+        with server.cluster("a") as cluster:
+            runtime.write(cluster.data_dir, conf(cluster))
+            cluster.start({"dynamic_shared_memory_type": kind})
+            ask(cluster, "select 1")
+            pid = cluster.pid
+            its, others = shared_memory_of(runtime, pid), shared_memory_of(runtime, spared.pid)
+            assert len(its) >= 2
+            script = "kill -s STOP $1; c=$(grep -ls ^PPid:.$1$ /proc/[0-9]*/status | cut -d/ -f3)"
+            sh(runtime, f"{script}; kill -s KILL $1 $c", pid)
+            eventually(lambda: runtime.find_process(pid, cluster.directory) is None)
+            assert its <= all_shared_memory(runtime)
+            assert sh(runtime, damage, cwd=cluster.directory).status == 0
+        assert others <= all_shared_memory(runtime)
+        assert kind == "sysv" or not its & all_shared_memory(runtime)
+    assert not its & all_shared_memory(runtime)
+
+
 def test_a_pair(server):
     replay_one_row(server)
 
@@ -198,7 +246,8 @@ def test_a_pair(server):
     ids=["files", "names", "directories"],
 )
 def test_no_cluster_shows_what_an_earlier_one_did(server, damage):
-    describe = "find . -type f -perm 600 -links 1 ! -name pg_control ! -path './pg_wal/*'"
+    describe = "find . -type f -perm 600 -links 1 ! -path './pg_wal/*'"
+    describe += " ! -name pg_control ! -name 1260"  # the identifier and the password
     describe += " -exec cksum {} + | sort; find . -perm 700 | sort; find . | wc -l"
     with server.cluster("first") as cluster:
         before = sh(server.runtime, describe, cwd=cluster.data_dir)

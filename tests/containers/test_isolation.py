@@ -22,7 +22,7 @@ def sh(postgres, script):
 
 def test_ports_are_published_on_loopback_only(engine, contained):
     ports = [port for one in containers_of(engine) for port in one["Ports"]]
-    assert {port["IP"] for port in ports} == {"127.0.0.1"}
+    assert {port["IP"] for port in ports if "PublicPort" in port} == {"127.0.0.1"}
 
 
 def test_the_conf_says_nothing_of_the_container(contained):

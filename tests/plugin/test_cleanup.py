@@ -7,14 +7,11 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
-from pytest_walshadow.runtime import processes
 from pytest_walshadow.runtime.supervisor import Supervisor
-from pytest_walshadow.shadow.pair import start_source
 from tests.support import default_sigint, each_ending, eventually, finish, is_alive
 
 HANGING = """
@@ -100,7 +97,7 @@ def test_a_worker_has_cleaned_up_when_it_reports_its_end(project, pg):
     assert "left by the worker: []" in run.stdout.str()
 
 
-def test_the_next_run_sweeps_a_dead_run_but_not_a_live_one(project, pg, start_hanging):
+def test_the_next_run_clears_a_dead_run_but_not_a_live_one(project, pg, start_hanging):
     dead, pytest_pid, orphans = start_hanging(launch="")  # its environment gives it away
     [stale] = project.workspaces()
     (project.path / "started").unlink()
@@ -120,71 +117,6 @@ def test_the_next_run_sweeps_a_dead_run_but_not_a_live_one(project, pg, start_ha
     assert not project.workspaces()
 
 
-needs_proc = pytest.mark.skipif(not os.path.exists("/proc/sysvipc/shm"), reason="reads /proc")
-
-
-def shared_memory_of(pid):
-    """The System V segments that this process created."""
-    table = [line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()]
-    return [row[1] for row in table if row[4] == str(pid)]
-
-
-@needs_proc
-def test_a_killed_server_leaves_no_shared_memory_and_no_busy_child(one_postgres):
-    if one_postgres.runtime.kind != "local":
-        pytest.skip("looks at this machine's processes")
-    with start_source(one_postgres) as source:
-        pid = source.pid
-        connection = source.connect()
-        busy = connection.info.backend_pid
-        connection.pgconn.send_query(b"do $$ begin loop end loop; end $$")
-        mapped = [m.path for m in psutil.Process(pid).memory_maps() if "/PostgreSQL." in m.path]
-        assert mapped
-        assert shared_memory_of(pid)
-        os.kill(pid, signal.SIGKILL)
-    assert not is_alive(busy)
-    assert not shared_memory_of(pid)
-    assert not any(map(os.path.exists, mapped))
-
-
-@needs_proc
-def test_nor_does_one_whose_run_is_then_killed(project, pg):
-    project.write(
-        "test_it.py",
-        """
-        import os, signal
-        from pathlib import Path
-
-        def test_it(shadow_source):
-            Path("pid").write_text(str(shadow_source.pid))
-            os.kill(shadow_source.pid, signal.SIGKILL)
-            os.kill(os.getpid(), signal.SIGKILL)
-        """,
-    )
-    assert project.pytest(*pg).ret == -signal.SIGKILL
-    project.await_clean_up()
-    assert not shared_memory_of((project.path / "pid").read_text())
-
-
-def test_a_child_that_missed_the_first_request_to_quit_is_asked_again(monkeypatch):
-    """A standby's startup process ignores SIGQUIT while it runs restore_command."""
-    script = """
-import os, signal, time
-if os.fork():
-    signal.signal(signal.SIGQUIT, signal.SIG_IGN)
-    print(flush=True)
-    os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
-signal.signal(signal.SIGQUIT, lambda *_: os._exit(3))
-print(flush=True)
-time.sleep(60)
-"""
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
-        assert parent.stdout.read(2) == b"\n\n"
-        monkeypatch.setattr(processes, "_is_server", lambda _: True)
-        processes.end(processes.with_descendants([psutil.Process(parent.pid)]))
-    assert parent.returncode == 3
-
-
 def test_what_a_subject_detaches_ends_with_its_supervisor():
     reader, writer = os.pipe()
     with Supervisor() as supervisor, open(reader) as output, open(os.devnull) as nothing:
@@ -199,6 +131,25 @@ def test_what_a_subject_detaches_ends_with_its_supervisor():
     assert not is_alive(detached)
 
 
+def test_a_group_is_signalled_after_its_leader_and_all_can_be_ended():
+    script = "sleep 600 & echo $!; (trap '' TERM; echo deaf; exec sleep 600) &"
+    reader, writer = os.pipe()
+    with Supervisor() as supervisor, open(reader) as output, open(os.devnull) as nothing:
+        leader = supervisor.start(["sh", "-c", script], stdio=(nothing.fileno(), writer, writer))
+        os.close(writer)
+        member, _ = int(output.readline()), output.readline()
+        assert leader.wait(60) == 0
+        assert supervisor.signal_group(leader, signal.SIGTERM) == 2
+        eventually(lambda: not is_alive(member))
+        assert supervisor.signal_group(leader, 0) == 1
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as adopted:
+            supervisor.adopt(adopted.pid)
+            supervisor.end_all()
+            assert adopted.poll() == -signal.SIGKILL
+        assert supervisor.signal_group(leader, 0) == 0
+        assert supervisor.directory.exists()
+
+
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root, setpriv")
 def test_root_without_ptrace_keeps_what_it_should(project, pg):
     """That is root in a container with the default capabilities."""
@@ -206,7 +157,11 @@ def test_root_without_ptrace_keeps_what_it_should(project, pg):
     command = ["setpriv", "--bounding-set=-sys_ptrace", sys.executable, "-m", "pytest", *pg]
     where = {"cwd": project.path, "env": project.env}
     run = subprocess.Popen([*command, "--walshadow-keep"], stdout=-1, text=True, **where)
-    [(removal, pid)] = re.findall(r"remove: +(kill -QUIT ([0-9]+);.*)", finish(run).stdout.str())
-    was_kept = is_alive(int(pid))
-    subprocess.run(removal, shell=True, timeout=60)
+    [removal] = re.findall(r"remove: +(.*)", finish(run).stdout.str())
+    [pid_file] = project.tmp.glob("*/work/*/data/postmaster.pid")
+    pid = int(pid_file.read_text().split()[0])
+    was_kept = is_alive(pid)
+    subprocess.run(removal, shell=True, check=True, timeout=60)
     assert was_kept
+    assert not is_alive(pid)
+    assert not project.workspaces()

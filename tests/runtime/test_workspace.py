@@ -1,7 +1,10 @@
-"""Removing trees, and sweeping what dead runs have left."""
+"""Removing trees, and clearing what dead runs have left."""
 
 import os
 import stat
+import subprocess
+import sys
+import time
 
 import pytest
 
@@ -73,29 +76,67 @@ def test_an_ordinary_user_removes_directories_that_a_test_locked(reachable_dir):
     assert in_a_fork(lock_and_remove) == "([], '0o755')"
 
 
+def dead_run(parent, name="walshadow-run-old_1234", mode=0o711):
+    (parent / name).mkdir()
+    (parent / name).chmod(mode)
+    return parent / name
+
+
 @pytest.mark.parametrize(
     "file",
     [
         "pids/<MagicMock name='mock().pid'>",
         *("pids/-1", "pids/1", f"pids/{10**30}", f"pids/{os.getpid()}"),
         *("pids", "work", "outside", "outside/no-link", "work/a/data/postmaster.pid/in"),
-        "work/a/data/postmaster.pid",
+        *("work/a/data/postmaster.pid", "servers", "servers/junk", "servers/1-2-3-4"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
-def test_a_damaged_leftover_is_swept(reachable_dir, file):
-    path = reachable_dir / "walshadow-run-old" / file
-    path.parent.mkdir(parents=True)
+def test_a_damaged_leftover_is_cleared(reachable_dir, file):
+    path = dead_run(reachable_dir) / file
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(b"\xff junk")
-    workspace.sweep(reachable_dir)
+    workspace.clear_dead_runs(reachable_dir)
     assert not list(reachable_dir.iterdir())
 
 
-def test_the_sweep_follows_no_link(reachable_dir):
+def test_no_link_is_followed(reachable_dir):
     precious = fill(reachable_dir / "precious")
-    (reachable_dir / "walshadow-run-link").symlink_to(precious)
-    (reachable_dir / "walshadow-run-old").mkdir()
-    (reachable_dir / "walshadow-run-old/work").symlink_to(precious)
-    workspace.sweep(reachable_dir)
-    assert sorted(os.listdir(precious)) == ["a", "b", "c"]
-    assert not (reachable_dir / "walshadow-run-old").exists()
+    (reachable_dir / "walshadow-run-link1234").symlink_to(precious)
+    (dead_run(reachable_dir) / "work").symlink_to(precious)
+    node = dead_run(reachable_dir, "walshadow-run-old_5678") / "work/node"
+    node.mkdir(parents=True)
+    (node / "data").symlink_to(precious)
+    (precious / "postmaster.pid").touch()
+    workspace.clear_dead_runs(reachable_dir)
+    assert sorted(os.listdir(precious)) == ["a", "b", "c", "postmaster.pid"]
+    assert sorted(os.listdir(reachable_dir)) == ["precious", "walshadow-run-link1234"]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "entry"),
+    [
+        ("walshadow-run-logs", 0o700, "work"),
+        ("walshadow-run-20270102", 0o755, "work"),
+        ("walshadow-run-20270102", 0o700, "notes"),
+    ],
+)
+def test_a_users_directory_with_a_name_like_ours_stays(reachable_dir, name, mode, entry):
+    tree = fill(dead_run(reachable_dir, name, mode) / entry)
+    workspace.clear_dead_runs(reachable_dir)
+    command = [sys.executable, "-m", workspace.__name__, tree / "a"]
+    assert b"is not the directory of a kept" in subprocess.run(command, capture_output=True).stderr
+    assert sorted(os.listdir(tree)) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(("age", "status"), [(0, -9), (60, None)], ids=["same", "reused"])
+def test_a_process_that_0_1_0_recorded_is_ended_unless_its_id_was_reused(
+    reachable_dir, age, status
+):
+    records = dead_run(reachable_dir) / "pids"
+    records.mkdir()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=records) as process:
+        (record := records / str(process.pid)).touch()
+        os.utime(record, (time.time() - age,) * 2)
+        workspace.clear_dead_runs(reachable_dir)
+        assert process.poll() == status

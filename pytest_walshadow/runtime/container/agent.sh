@@ -3,9 +3,11 @@
 
 newline='
 '
+root= disk_root=
 
-prepare() { # ROOT DISK_ROOT
-    export LC_ALL=C
+prepare() { # ROOT DISK_ROOT MARK
+    root=$1 disk_root=$2
+    export LC_ALL=C WALSHADOW_RUN="$3"
     umask 077
     mkdir -p "$1/.jobs" "$1/.staging" "$2/.staging" && cd "$1"
 }
@@ -18,10 +20,6 @@ remove() { # PATH
     [ ! -e "$1" ] && [ ! -L "$1" ] || rm -rf -- "$1" || { chmod -R u+rwX -- "$1" && rm -rf -- "$1"; }
 }
 
-in_background() { # COMMAND...
-    ("$@" >/dev/null 2>&1 3>&- &)
-}
-
 is_roomy() { # PATH; whether its file system has a gigabyte free
     [ $(($(stat -f -c '%a * %S / 1073741824' -- "$1"))) -ge 1 ]
 }
@@ -31,41 +29,50 @@ sparse_copy() { # FROM TO
     cp -Rp --sparse=always -- "$1" "$2" || { remove "$2" && cp -Rp -- "$1" "$2"; }
 }
 
-is_held() { # DIRECTORY; whether a process works in it, or has something in it open or mapped
-    { ls -l /proc/[0-9]*/cwd /proc/[0-9]*/fd/; cat /proc/[0-9]*/maps; } 2>/dev/null | grep -qF "$1"
+is_copying() { # TEMPLATE
+    [ -e "$1.making" ]
 }
 
-# One line for each entry of the working directory: two words that describe it, then its name.
-# No time is trusted. WAL, and whatever is unusual, gets TAG, and so never matches another listing.
-describe() { # TAG
-    find . -name "*$newline*" -printf 'odd odd .\n' -o -type d -printf 'directory %m %p\n' \
-        -o -type f -perm 600 -links 1 ! -path './pg_wal/*' -exec cksum {} + \
-        -o -printf "$1 $1 %p\n"
+take_next() { # TEMPLATE TARGET; moves the copy that was made ahead, if any, and begins another
+    [ -d "$1.next" ] && mv -- "$1.next" "$2"
+    status=$?
+    if is_roomy "$1" && mkdir "$1.making"; then
+        ({
+            sparse_copy "$1" "$1.making/copy" && mv -- "$1.making/copy" "$1.next"
+            remove "$1.making"
+        } >/dev/null 2>&1 3>&- &)
+    fi
+    return $status
 }
 
-# Needs GNU's utilities. If it fails, for that or any other reason, a new copy is made.
-restore() ( # ORIGINAL WORK; makes WORK/copy, which a test has used, equal to ORIGINAL again
-    ! is_held "$2/copy" && cd "$1" || exit
-    [ -e "$1.list" ] || { describe original >"$2/list" && mv "$2/list" "$1.list"; } || exit
-    cd "$2/copy" && describe used >../list || exit
-    grep -vFxf ../list "$1.list" >../missing
-    [ $? -le 1 ] && ! grep -q ^directory ../missing || exit
-    grep -vFxf "$1.list" ../list >../stale
-    [ $? -le 1 ] && cut -d ' ' -f 3- ../stale | xargs -r -d '\n' rm -rf -- || exit
-    cd "$1" && cut -d ' ' -f 3- "$2/missing" |
-        xargs -r -d '\n' cp -p --sparse=always --parents -t "$2/copy" --
-)
-
-make_spare() { # ORIGINAL SPARE REUSE; SPARE.new lasts until this ends, and SPARE appears whole
-    copy=$2.new/copy
-    $3 && restore "$1" "$2.new" || { remove "$copy" && sparse_copy "$1" "$copy"; } && mv "$copy" "$2"
-    remove "$2.new"
-}
-
-recycle() { # USED ORIGINAL SPARE REUSE
-    [ -d "$1" ] && [ ! -L "$1" ] && is_roomy "$1" && mkdir "$3.new" || return
-    mv -- "$1" "$3.new/copy"
-    in_background make_spare "$2" "$3" "$4"
+# A container has its own System V segments and its own /dev/shm, so all that is there is ours.
+free_shared_memory() {
+    headers= others= is_any_running=false
+    while read -r _ segment _ size creator _ users _; do
+        case $users in
+        0) [ -e "/proc/$creator/cwd" ] ||
+            if [ "$size" -le 64 ]; then headers="$headers $segment"; else others="$others $segment"; fi ;;
+        [1-9]*) is_any_running=true ;;
+        esac
+    done </proc/sysvipc/shm
+    $is_any_running && others= # a running server's dynamic segment may have no user for a time
+    [ -n "$headers$others" ] || return 0
+    for segment in $headers $others; do
+        ipcrm -m "$segment" || /usr/bin/perl -e 'shmctl shift, 0, 0' "$segment"
+    done
+    # A POSIX segment is in use if it is open, mapped, or listed in a control segment that is.
+    set -- /dev/shm/PostgreSQL.*
+    held=$({ ls -l /proc/[0-9]*/fd/; cat /proc/[0-9]*/maps; } |
+        sed -n 's|.* /dev/shm/PostgreSQL\.\([0-9]*\)$|\1|p' | sort -u)
+    used=$held
+    for handle in $held; do
+        file=/dev/shm/PostgreSQL.$handle
+        case $(od -An -N4 -tx4 "$file") in *9a503d32) used="$used $(od -An -tu4 "$file")" ;; esac
+    done
+    used=$(printf ' %s ' $used)
+    for file; do
+        case $used in *" ${file##*.} "*) ;; *) rm -f -- "$file" ;; esac
+    done
 }
 
 read_file() { # FILE OFFSET [LIMIT]; status 3 if there is none
@@ -96,7 +103,7 @@ list_dir() { # DIRECTORY
     done
 }
 
-# Print the program's pid. A subshell stays to announce its end on descriptor 3.
+# Print the program's pid and start time. A subshell stays to announce its end on descriptor 3.
 start_job() { # JOB DIRECTORY STDIN STDOUT STDERR PROGRAM [ARGUMENT...]
     job=$1 directory=$2 in=$3 out=$4 err=$5
     shift 5
@@ -105,7 +112,8 @@ start_job() { # JOB DIRECTORY STDIN STDOUT STDERR PROGRAM [ARGUMENT...]
         {
             (trap - INT QUIT && cd "$directory" && HOME=$directory exec "$@") \
                 <"$in" >>"$out" 2>>"$err" 3>&- &
-            echo $!
+            find_start $!
+            echo "$! $start"
             exec >/dev/null 2>&1
             wait $!
             echo "ended $job $?" >&3
@@ -113,14 +121,44 @@ start_job() { # JOB DIRECTORY STDIN STDOUT STDERR PROGRAM [ARGUMENT...]
     )"
 }
 
-# Print each live process's stat line and working directory.
+# Sets `start`, which tells a process from a later one with its id, and `parent` and `name`.
+find_start() { # PID
+    start=ended
+    { read -r stat <"/proc/$1/stat"; } 2>/dev/null || return
+    name=${stat#*(} && name=${name%)*}
+    set -- ${stat##*) }
+    [ "$1" != Z ] && parent=$2 start=${20}
+}
+
+is_running() { # PID START
+    find_start "$1" && [ "$start" = "$2" ]
+}
+
+signal() { # NAME PID START
+    is_running "$2" "$3" && kill -s "$1" "$2"
+}
+
+# Print five fields for each live process: its id, start time, parent, name and working directory.
 processes() (
     for path in /proc/[0-9]*; do
-        if read -r stat <"$path/stat" && cd -P "$path/cwd"; then printf '%s\0%s\0' "$stat" "$PWD"; fi
+        if find_start "${path##*/}" && enter "$path"; then
+            printf '%s\0' "${path##*/}" "$start" "$parent" "$name" "$PWD"
+        fi
     done 2>/dev/null
 )
 
-# When the input ends, the container must stay, with nothing in it but what works in a kept directory.
+# Fails for another container's directory, whose name would mean a different one here.
+enter() { # /proc/PID
+    [ "$1/root$root" -ef "$root" ] && cd -P "$1/cwd"
+}
+
+is_ours() { # PID START; whether it is a server in our directories, or has inherited our mark
+    is_running "$1" "$2" && enter "/proc/$1" || return
+    case $name:$PWD in postgres:"$root"/* | postgres:"$disk_root"/*) return 0 ;; esac
+    tr '\0' '\n' <"/proc/$1/environ" | grep -qxF "WALSHADOW_RUN=$WALSHADOW_RUN"
+}
+
+# When the input ends, the container must stay, with nothing of ours but what is kept.
 keep() { # DIRECTORY
     true >"$1/KEPT" && cd "$1" && trap linger EXIT
 }
@@ -128,7 +166,9 @@ keep() { # DIRECTORY
 linger() {
     exec >/dev/null 2>&1
     for path in /proc/[0-9]*; do
-        [ -e "$path/cwd/KEPT" ] || [ -e "$path/cwd/../KEPT" ] || kill -s KILL "${path##*/}"
+        pid=${path##*/}
+        [ -n "$root" ] && [ ! -e "$path/cwd/KEPT" ] && [ ! -e "$path/cwd/../KEPT" ] &&
+            find_start "$pid" && (is_ours "$pid" "$start") && signal KILL "$pid" "$start"
     done
     while sleep 86400; do :; done
 }

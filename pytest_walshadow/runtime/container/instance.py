@@ -1,11 +1,10 @@
 """The containers of one runtime: each has an idle shell, and ports on the host's loopback.
 
 A container's ports are fixed when it is created, and the engine takes tens of milliseconds to
-withdraw each, one at a time. So a container has few, and an annex is added when all are taken.
+withdraw each, one at a time. So a container has few, and another is added when all are taken.
 """
 
 import contextlib
-import secrets
 import socket
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -22,7 +21,7 @@ from pytest_walshadow.runtime.container.shell import ContainerLost, Shell, comma
 from pytest_walshadow.runtime.waits import poll
 
 ROOT = PurePosixPath("/dev/shm/walshadow")  # in memory, and shared along with the IPC namespace
-DISK_ROOT = PurePosixPath("/var/tmp/walshadow")  # on a volume, which annexes can share
+DISK_ROOT = PurePosixPath("/var/tmp/walshadow")  # on a volume, which containers can share
 HOST = "127.0.0.1"
 
 _AGENT = Path(__file__).with_name("agent.sh").read_text(encoding="ascii")
@@ -32,7 +31,7 @@ _PUBLISH_TIMEOUT = 30.0
 
 
 class Instance:
-    """With `main`, an annex: it shares that one's files and processes, and ends with it."""
+    """With `main`, it shares that one's files and processes, and ends with it."""
 
     def __init__(
         self,
@@ -42,8 +41,9 @@ class Instance:
         ports: range,
         main: "Instance | None",
     ) -> None:
-        self.name = f"walshadow-{choice.major}-{secrets.token_hex(6)}"
+        self.name = leftovers.new_name(choice.major)
         self.ports = ports
+        self._mark: str = main._mark if main else self.name
         self._engine = engine
         self._is_kept = False
         self.host_ports: dict[int, str] = {}
@@ -111,18 +111,19 @@ class Instance:
         variables = [entry.partition("=")[0] for entry in entries]
         unwanted = [name for name in variables if name.startswith(NOT_INHERITED)]
         steps = [_AGENT, command("unset", "LANG", *filter(str.isidentifier, unwanted))]
-        reply = self.shell.ask("\n".join([*steps, command("prepare", ROOT, DISK_ROOT)]))
+        steps.append(command("prepare", ROOT, DISK_ROOT, self._mark))
+        reply = self.shell.ask("\n".join(steps))
         if reply.status:
             raise OSError(reply.output.decode(errors="replace"))
 
 
 class ContainerGroup:
-    """A runtime's main container, and its annexes."""
+    """A runtime's main container, and those that add ports to it."""
 
     def __init__(self, engine: Engine, choice: Choice) -> None:
         self._engine = engine
         self._choice = choice
-        # Found once: an annex is added in mid-test, perhaps on a fake file system.
+        # Found once: a container may be added in mid-test, perhaps on a fake file system.
         self._labels = _labels(choice)
         self._next_port = _FIRST_PORT  # never reused, so that a stale endpoint frees nothing
         self._taken: set[int] = set()
@@ -158,7 +159,7 @@ class ContainerGroup:
         return next((one for one in self._instances if port in one.ports), self.main)
 
     def keep(self, directory: PurePosixPath, port: int) -> str:
-        """Returns the command that removes all that is kept: annexes end with the main one."""
+        """Returns the command that removes all that is kept: the others end with the main one."""
         for instance in self._instances:
             if (instance is self.main or port in instance.ports) and instance.is_running():
                 instance.keep(directory)

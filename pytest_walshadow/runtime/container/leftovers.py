@@ -1,17 +1,17 @@
 """Removing the containers that cannot end by themselves.
 
 A running container ends with its owner's connection. One that was created but not yet started
-has a guard, which runs this module if the owner dies. The next run sweeps up whatever is left.
+has a guard, which runs this module if the owner dies. The next run removes whatever is left.
 """
 
 import contextlib
 import os
+import re
 import socket
 import sys
 from collections.abc import Iterator
+from os import urandom
 from pathlib import Path
-
-import psutil
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.runtime.container.engine import ENGINE_ERRORS, Engine
@@ -21,8 +21,14 @@ from pytest_walshadow.runtime.waits import poll
 OWNER_LABEL = "pytest-walshadow.owner"
 KEPT_SUFFIX = "-kept"  # of the name, since a label cannot be added later
 
+# The label alone proves nothing: `docker commit` passes it on to a user's own containers.
+_NAME = re.compile("/?walshadow-[0-9]+-[0-9a-f]{12}")
 _CREATION_SECONDS = 3.0
 _AT_END_OF_INPUT = 'read -r _ || exec "$@" >/dev/null 2>&1'
+
+
+def new_name(major: int) -> str:
+    return f"walshadow-{major}-{urandom(6).hex()}"
 
 
 def owner() -> str:
@@ -37,14 +43,23 @@ def _pid_space() -> str:
         return socket.gethostname()
 
 
-def sweep(engine: Engine) -> None:
-    """Remove the containers whose owner is known to be dead, unless they are kept."""
+def remove_orphans(engine: Engine) -> None:
+    """Remove our containers whose owner is known to be dead. A kept one has another name."""
     with contextlib.suppress(SetupError, *ENGINE_ERRORS):
         for container in engine.docker.api.containers(all=True, filters={"label": OWNER_LABEL}):
             pid, _, space = container["Labels"][OWNER_LABEL].partition("@")
-            is_orphan = space == _pid_space() and pid.isdigit() and not psutil.pid_exists(int(pid))
-            if is_orphan and not any(name.endswith(KEPT_SUFFIX) for name in container["Names"]):
+            is_ours = space == _pid_space() and any(map(_NAME.fullmatch, container["Names"]))
+            if is_ours and _has_ended(pid):
                 engine.remove(container["Id"])
+
+
+def _has_ended(pid: str) -> bool:
+    """The kernel is asked, since /proc may hide the processes of other users."""
+    try:
+        os.getpgid(int(pid))
+    except (OSError, ValueError, OverflowError) as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import signal
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
@@ -23,6 +24,7 @@ _serial = itertools.count(1)
 
 class _ProcessRow(NamedTuple):
     pid: int
+    start: str
     parent: int
     name: str
     cwd: PurePosixPath
@@ -31,8 +33,9 @@ class _ProcessRow(NamedTuple):
 class FoundProcess:
     """A program that someone else started in one of our directories."""
 
-    def __init__(self, shell: Shell, pid: int, cwd: PurePosixPath | None) -> None:
+    def __init__(self, shell: Shell, pid: int, start: str, cwd: PurePosixPath | None) -> None:
         self.pid = pid
+        self._start = start
         self._shell = shell
         self._cwd = cwd
         self._status: int | None = None
@@ -46,7 +49,7 @@ class FoundProcess:
         return self._status
 
     def _ask_status(self) -> int | None:
-        has_ended = self._shell.ask(f"[ -e /proc/{self.pid}/cwd ]").status
+        has_ended = self._shell.ask(command("is_running", self.pid, self._start)).status
         return 0 if has_ended else None  # only a parent learns the status
 
     def wait(self, timeout: float) -> int | None:
@@ -57,23 +60,25 @@ class FoundProcess:
         if self.poll() is None:
             with contextlib.suppress(ContainerLost):
                 # By name, since the numbers differ between macOS and the container's Linux.
-                self._shell.ask(command("kill", "-s", number.name.removeprefix("SIG"), self.pid))
+                name = number.name.removeprefix("SIG")
+                self._shell.ask(command("signal", name, self.pid, self._start))
 
     def kill_tree(self) -> None:
-        doomed = {self.pid} if self.poll() is None else set()
+        known = {(self.pid, self._start)}
 
         def kill_survivors() -> bool:
             table = _process_table(self._shell)
-            doomed.update(entry.pid for entry in table if self._is_our_server(entry))
-            while children := {entry.pid for entry in table if entry.parent in doomed} - doomed:
-                doomed.update(children)
-            doomed.intersection_update(entry.pid for entry in table)
+            doomed = [row for row in table if row[:2] in known or self._is_our_server(row)]
+            for parent in doomed:  # which grows
+                doomed += [row for row in table if row.parent == parent.pid and row not in doomed]
+            known.update(row[:2] for row in doomed)
             if doomed:
-                self._shell.ask(command("kill", "-s", "KILL", *sorted(doomed)))
+                self._shell.ask("\n".join(command("signal", "KILL", *row[:2]) for row in doomed))
             return not doomed and self.poll() is not None
 
         with contextlib.suppress(ContainerLost):
             poll(kill_survivors, _KILL_TIMEOUT)
+            self._shell.ask("free_shared_memory")
 
     def _is_our_server(self, entry: _ProcessRow) -> bool:
         return bool(self._cwd and entry.name == "postgres" and entry.cwd.is_relative_to(self._cwd))
@@ -103,10 +108,10 @@ class Job(FoundProcess):
         streams = [self._input if input else "/dev/null", *self._outputs]
         steps.append(command("start_job", self._job, cwd or ROOT, *streams, *prefix, *words))
         reply = shell.ask(" &&\n".join(steps))
-        if not reply.output.isdigit():
+        if not (started := re.fullmatch(r"([0-9]+) (\w+)", os.fsdecode(reply.output))):
             raise SetupError(f"cannot run {words[0]}: {reply.output.decode(errors='replace')}")
         # Ending a run must spare the server in whose directory it works.
-        super().__init__(shell, int(reply.output), cwd if log else None)
+        super().__init__(shell, int(started[1]), started[2], cwd if log else None)
 
     def _ask_status(self) -> int | None:
         status = self._shell.status_of(self._job)
@@ -131,16 +136,16 @@ class Job(FoundProcess):
 
 def find_process(shell: Shell, pid: int, cwd: PurePosixPath) -> Process | None:
     with contextlib.suppress(ContainerLost):
-        if any(one.pid == pid and one.cwd.is_relative_to(cwd) for one in _process_table(shell)):
-            return FoundProcess(shell, pid, cwd)
+        for row in _process_table(shell):
+            is_there = row.pid == pid and row.cwd.is_relative_to(cwd)
+            if is_there and not shell.ask(f"({command('is_ours', pid, row.start)})").status:
+                return FoundProcess(shell, pid, row.start, cwd)
     return None
 
 
 def _process_table(shell: Shell) -> list[_ProcessRow]:
-    fields = os.fsdecode(shell.ask("processes").output).split("\0")
-    table = []
-    for stat, cwd in zip(fields[0::2], fields[1::2], strict=False):
-        start, _, rest = stat.rpartition(") ")
-        pid, _, name = start.partition(" (")
-        table.append(_ProcessRow(int(pid), int(rest.split()[1]), name, PurePosixPath(cwd)))
-    return table
+    fields = iter(os.fsdecode(shell.ask("processes").output).split("\0"))
+    return [
+        _ProcessRow(int(pid), start, int(parent), name, PurePosixPath(cwd))
+        for pid, start, parent, name, cwd in zip(*[fields] * len(_ProcessRow._fields), strict=False)
+    ]

@@ -1,13 +1,11 @@
 """One major's servers, in a container that lasts for the run unless something ends it.
 
-The container's shell (`agent.sh`) does what the supervisor does for local servers. In the
-background, it turns each used data directory into a spare for a later node.
+The container's shell (`agent.sh`) does what the supervisor does for local servers.
 """
 
 import contextlib
 import itertools
 import os
-import secrets
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
@@ -32,8 +30,6 @@ _STAGING = ROOT / ".staging"
 _NO_SUCH_FILE = 3  # the status of read_file and peek_file
 _VERSION_TIMEOUT = 60.0
 _COPY_TIMEOUT = 600.0
-_MAX_SPARES_EACH, _MAX_SPARES = 3, 6
-_MAX_SPARE_KILOBYTES = 128 * 1024
 
 
 class ContainerRuntime:
@@ -41,16 +37,12 @@ class ContainerRuntime:
     root = ROOT
     disk_root = DISK_ROOT
 
-    def __init__(self, engine: Engine, choice: Choice, reuse: bool) -> None:
-        self._reuse = "true" if reuse else "false"
+    def __init__(self, engine: Engine, choice: Choice) -> None:
         self.origin = choice.origin
-        self.password = secrets.token_hex(16)
         self._engine = engine
         self._lock = threading.RLock()
         self._serial = itertools.count(1)
-        self._is_small: dict[PurePosixPath, bool] = {}  # of each template and cloned directory
-        self._spares: dict[PurePosixPath, PurePosixPath] = {}  # and the original of each
-        self._clones: dict[PurePosixPath, PurePosixPath] = {}  # likewise
+        self._templates: set[PurePosixPath] = set()
         self.containers = ContainerGroup(engine, choice)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.containers.close)
@@ -69,7 +61,7 @@ class ContainerRuntime:
 
     def template(self, name: str, build: Callable[[PurePosixPath], None]) -> PurePosixPath:
         path = ROOT / f"{name}-{self.containers.main.name.removesuffix(KEPT_SUFFIX)}"
-        if path not in self._is_small:
+        if path not in self._templates:
             built = ROOT / f"{name}-{next(self._serial)}"
             try:
                 build(built)
@@ -77,7 +69,7 @@ class ContainerRuntime:
                     self._ask(f"{command('remove', path)} && {command('mv', built, path)}")
             finally:
                 self.remove(built)
-            self._is_small[path] = True
+            self._templates.add(path)
         return path
 
     def run(
@@ -167,73 +159,35 @@ class ContainerRuntime:
 
     def copy_tree(self, source: PurePosixPath, target: PurePosixPath) -> None:
         self.make_dir(target.parent)
+        if source in self._templates and target.is_relative_to(ROOT):
+            poll(lambda: self._ask(command("is_copying", source)).status, _COPY_TIMEOUT)
+            if not self._ask(command("take_next", source, target)).status:
+                return
         copied = self.run("cp", ["-Rp", str(source), str(target)], timeout=_COPY_TIMEOUT)
         if copied.status:
             self.remove(target)
             raise _cannot_write(target, copied.stderr)
 
-    def clone(self, original: PurePosixPath, target: PurePosixPath) -> None:
-        self.make_dir(target.parent)
-        spare = self._take_spare(original, target) if target.is_relative_to(ROOT) else None
-        if not spare or self._ask(command("mv", self._when_made(spare), target)).status:
-            self.copy_tree(original, target)
-
-    def _take_spare(self, original: PurePosixPath, target: PurePosixPath) -> PurePosixPath | None:
-        """None if the only spare is unfinished: a second copy then keeps one ahead of tests."""
-        with self._lock:
-            if original not in self._is_small:
-                size = self._ask(command("du", "-sk", original)).output.split()[0]
-                self._is_small[original] = size.isdigit() and int(size) <= _MAX_SPARE_KILOBYTES
-            self._clones[target] = original
-            spares = self._spares_of(original)
-            if not spares or (len(spares) == 1 and not self._is_made(spares[0])):
-                return None
-            del self._spares[spares[0]]
-            return spares[0]
-
-    def _spares_of(self, original: PurePosixPath) -> list[PurePosixPath]:
-        return [spare for spare, source in self._spares.items() if source == original]
-
-    def _is_made(self, spare: PurePosixPath) -> bool:
-        return bool(self._ask(f"[ -e {spare}.new ]").status)
-
-    def _when_made(self, spare: PurePosixPath) -> PurePosixPath:
-        poll(lambda: self._is_made(spare), _COPY_TIMEOUT)
-        return spare
-
     def remove(self, path: PurePosixPath) -> None:
-        with contextlib.suppress(ContainerLost), self._lock:
-            original = self._clones.pop(path / "data", None)
-            is_wanted = original and len(self._spares_of(original)) < _MAX_SPARES_EACH
-            if original and is_wanted and self._is_small.get(original):
-                spare = ROOT / f".spare{next(self._serial)}"
-                recycling = command("recycle", path / "data", original, spare, self._reuse)
-                if not self._ask(recycling).status:
-                    self._spares[spare] = original
-            for spare in {*self._spares_of(path), *list(self._spares)[:-_MAX_SPARES]}:
-                del self._spares[spare]
-                self._ask(command("remove", self._when_made(spare)))
-            if self._is_small.pop(path, False):
-                self._ask(command("remove", f"{path}.list"))
-            self._ask(command("remove", path))
+        with contextlib.suppress(ContainerLost):
+            self._ask(f"free_shared_memory; {command('remove', path)}")
 
     def open_endpoint(self, tcp: bool = False) -> Endpoint:
         with self._lock:
             if not self.containers.main.is_running():
                 self.containers.restart()
-                self._spares.clear()
             instance, port = self.containers.take_port()
         return Endpoint(
             socket_dir=ROOT,  # sockets are named after their ports, so they can share a directory
             port=port,
-            client={"host": HOST, "port": instance.host_ports[port], "password": self.password},
+            client={"host": HOST, "port": instance.host_ports[port]},
             server_options={"listen_addresses": "0.0.0.0"},
         )
 
     def close_endpoint(self, endpoint: Endpoint) -> None:
         self.containers.release_port(endpoint.port)
 
-    def keep(self, directory: PurePosixPath, endpoint: Endpoint, process: Process | None) -> str:
+    def keep(self, directory: PurePosixPath, endpoint: Endpoint) -> str:
         with self._lock:
             return self.containers.keep(directory, endpoint.port)
 

@@ -14,10 +14,10 @@ import struct
 import threading
 import weakref
 from collections.abc import Iterator
+from os import urandom
 from typing import NamedTuple
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
-from pytest_walshadow.runtime.unpatched import System
 from pytest_walshadow.runtime.waits import now
 
 _FRAME_HEADER = struct.Struct(">B3xI")  # the engine's: a stream's number, then a length
@@ -72,7 +72,7 @@ class Shell:
 
     def ask(self, script: str) -> ShellReply:
         """Run a script that does not wait for anything."""
-        mark = System.urandom(16).hex()
+        mark = urandom(16).hex()
         request = f"{{\n{script}\n}} </dev/null 2>&1; printf '%03d{mark}' $?\n"
         with self._turn():
             if self._is_in_request:  # a caller was interrupted: skip what is left of its reply

@@ -1,0 +1,70 @@
+"""Shared memory is freed even if the run dies too, or the server has only begun to make it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pytest_walshadow.runtime import processes
+from tests.support import finish
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+DIES = """
+    import os, shutil, psutil
+    from pathlib import Path
+
+    def test_it(shadow_source):
+        shadow_source.sql("select 1")
+        postmaster = psutil.Process(shadow_source.pid)
+        postmaster.suspend()
+        family = [*postmaster.children(), postmaster]
+        Path("pid").write_text(str(postmaster.pid))
+        Path("key").write_text(str(os.stat(shadow_source.data_dir).st_ino))
+        for process in family:
+            process.kill()
+        shutil.rmtree(shadow_source.data_dir)
+        if os.environ["DEAD"] == "supervisor":
+            psutil.Process().children()[0].kill()
+        os.kill(os.getpid(), 9)
+"""
+# As in a container with the default capabilities.
+WEAK_ROOT = ["setpriv", "--bounding-set=-sys_ptrace,-sys_admin,-ipc_owner"]
+
+
+@pytest.mark.parametrize("dead", ["run", "supervisor"])
+def test_a_server_that_was_killed_along_with_its_run(project, one_postgres, dead):
+    if one_postgres.runtime.kind != "local":
+        pytest.skip("looks at this machine's shared memory")
+    project.write("test_it.py", DIES)
+    prefix = WEAK_ROOT if os.geteuid() == 0 and shutil.which("setpriv") else []
+
+    def python(*args):
+        env = project.env | {"DEAD": dead}
+        command = [*prefix, sys.executable, *args]
+        return finish(subprocess.Popen(command, cwd=project.path, env=env, stdout=-1, text=True))
+
+    assert python("-m", "pytest", f"--walshadow-pg={one_postgres.major}").ret == -9
+    if dead == "supervisor":
+        module = "pytest_walshadow.runtime.supervisor"
+        python("-c", f"import {module} as m\nwith m.Supervisor() as s: s.directory")
+    project.await_clean_up()
+    key, pid = ((project.path / name).read_text() for name in ("key", "pid"))
+    rows = map(str.split, Path("/proc/sysvipc/shm").read_text().splitlines()[1:])
+    assert not [row for row in rows if row[4] == pid and 0 <= int(row[0]) - int(key) < 16]
+
+
+def test_a_segment_that_is_only_open_so_far(tmp_path):
+    """A server is between shm_open and mmap for too short a time to be caught there."""
+    segment = Path(f"/dev/shm/PostgreSQL.{int.from_bytes(os.urandom(4), 'big')}")
+    program = shutil.copy("/bin/sh", tmp_path / "postgres")
+    command = [program, "-c", 'set -C; exec 3>"$0"; echo; read -r _', segment]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        server.stdout.readline()
+        assert segment.exists()
+        processes.end([psutil.Process(server.pid)])
+    assert not segment.exists()
