@@ -62,6 +62,12 @@ _TABLES = f"""
         union all select tgrelid from pg_trigger where tgenabled in ('A', 'R')
         union all select ev_class from pg_rewrite where ev_enabled in ('A', 'R'))
 """
+# Autovacuum would count the rows that earlier tests changed. An unlogged table writes no WAL, so
+# only in one that began empty can a change be seen.
+_CAN_PUT_BACK = """
+    select current_setting('autovacuum') = 'off' and count(*) = %s
+    from pg_class where relpersistence = 'u' and relkind = 'r'
+"""
 _FILES = """
     with heaps (owner, oid) as (
         select oid, oid from pg_class union all select oid, reltoastrelid from pg_class)
@@ -130,10 +136,9 @@ class Template:
         self._unlogged_tables: set[_Table] = set()
         self.session.rows(_SETTINGS)
         self._block_size = int(self.session.value("show block_size"))
-        # Its counters of changed rows would go from one test to the next.
-        self._has_autovacuum = self.session.value("show autovacuum") == "on"
         self._settle_sequences()
         self._settle_tables()
+        self._can_put_back = self.session.value(_CAN_PUT_BACK, [len(self._unlogged_tables)])
 
     def _settle_sequences(self) -> None:
         """After setval, the first nextval always writes WAL. Otherwise only one in 32 does."""
@@ -174,14 +179,14 @@ class Template:
 
         It is 0 if there was nothing to do, and None if the copy is not sure to be equal now.
         """
+        if not self._can_put_back:
+            return None
         sequences = self._unlogged_sequences | (changes.keys() & self._sequences.keys())
         tables = set()
         for file in changes.keys() - sequences:
             if not ((part := self._parts.get(file)) and part.can_undo(changes[file])):
                 return None
             tables.add(part.table)
-        if self._has_autovacuum:
-            return None
         if not (tables or sequences or self._unlogged_tables):
             return 0
         with (
