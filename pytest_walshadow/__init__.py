@@ -11,8 +11,10 @@ from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, Walsha
 
 if TYPE_CHECKING:
     from pytest_walshadow import guc
+    from pytest_walshadow.harness.databases import DatabaseFactory
     from pytest_walshadow.harness.factory import NodeFactory, ShadowFactory
     from pytest_walshadow.nodes.backups import Backup
+    from pytest_walshadow.nodes.database import Database
     from pytest_walshadow.nodes.links import Link
     from pytest_walshadow.nodes.node import Node
     from pytest_walshadow.nodes.server import ProgramError
@@ -35,6 +37,8 @@ __all__ = [
     "LSN",
     "Backup",
     "Bridge",
+    "Database",
+    "DatabaseFactory",
     "Floor",
     "Layout",
     "Link",
@@ -70,6 +74,8 @@ if not TYPE_CHECKING:  # or a type checker would accept any misspelled name
                 import pytest_walshadow.harness.factory as home
             case "Shadow" | "Source":
                 import pytest_walshadow.shadow.shadow as home
+            case "Database" | "DatabaseFactory":
+                import pytest_walshadow.harness.databases as home
             case "Oracle":
                 import pytest_walshadow.servers.oracle as home
             case "Node" | "Backup" | "Link" | "Subscription" | "LSN":

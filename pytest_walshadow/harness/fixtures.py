@@ -13,9 +13,11 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import DEFAULT_MAJORS, label
 
 if TYPE_CHECKING:
+    from pytest_walshadow.harness.databases import DatabaseFactory
     from pytest_walshadow.harness.factory import NodeFactory, ShadowFactory
     from pytest_walshadow.harness.marker import Marker
     from pytest_walshadow.harness.run import Run
+    from pytest_walshadow.nodes.database import Database
     from pytest_walshadow.runtime.factory import ClusterFactory
     from pytest_walshadow.servers.oracle import Oracle
     from pytest_walshadow.shadow.shadow import Shadow, Source
@@ -146,3 +148,27 @@ def conf_subject(pytestconfig: pytest.Config) -> Subject:
     from pytest_walshadow.harness.suite import subject
 
     return subject(pytestconfig)
+
+
+@pytest.fixture(scope="session")
+def database_factory(
+    _walshadow_run: Run, _walshadow_postgres: ClusterFactory
+) -> Iterator[DatabaseFactory]:
+    """`with database_factory(backup=...) as db:` gives a clean database. Usable under `@given`."""
+    from contextlib import closing
+
+    from pytest_walshadow.harness.databases import DatabaseFactory
+
+    with closing(DatabaseFactory(_walshadow_run, _walshadow_postgres)) as factory:
+        yield factory
+
+
+@pytest.fixture
+def shadow_db(
+    request: pytest.FixtureRequest, database_factory: DatabaseFactory
+) -> Iterator[Database]:
+    """A database of this test's own, equal to the one in the `shadow` marker's backup."""
+    from pytest_walshadow.harness.databases import open_database
+
+    with open_database(database_factory, _marker_for(request), request) as database:
+        yield database
