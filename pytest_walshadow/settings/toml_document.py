@@ -1,4 +1,4 @@
-"""Read the [shadow] table out of one TOML file, and name the cause when TOML refuses a line."""
+"""Read the [shadow] table out of one TOML file."""
 
 import re
 from collections.abc import Iterator
@@ -8,63 +8,15 @@ from typing import Any
 import tomli
 
 from pytest_walshadow import guc
+from pytest_walshadow.guc.advice.refusals import stray_character
 from pytest_walshadow.majors import DEFAULT_MAJORS
 from pytest_walshadow.masking import MASK
 from pytest_walshadow.settings.owned import ownership
 from pytest_walshadow.settings.table import Origin, SettingsError, Table, flatten
 from pytest_walshadow.settings.toml_outline import Keys, OutlineLimitError, places
 
-# tomli stops at its first error, so each further one costs a pass over the text.
-_MAX_PASSES, _MAX_REPARSED_BYTES = 100, 1024 * 1024
 _MAX_SHOWN_LINE = 2000
-
-_PAIR = r"^\s*[^=\s][^=]*=\s*"
-_PLAIN_VALUE = rf"{_PAIR}([^\s\"'\[{{#][^#]*)"
-
-# The first pattern that matches the refused line names the cause. \1 is the value.
-_CAUSES = [
-    (r"\r", "lines end in a bare carriage return (CR)", "save it with LF or CRLF line endings"),
-    (r"\ufeff", "a byte order mark (BOM) stands in the middle of the file", "remove it"),
-    (r"[\x00-\x08\x0b-\x1f\x7f]", "the line holds a control character", "remove it"),
-    (
-        r"^[^\"'#]*[‘’‚“”„«»]|^[^#=]*=\s*[\"'][^\"']*[‘’“”]\s*$",
-        "curly quotes are not quotes in TOML",
-        'type straight ones: "',
-    ),
-    (
-        r"""^(?:[^"'#]|"[^"]*"|'[^']*')*?[\xa0\u2000-\u200f\u202f\u2060\u3000]""",
-        "the line holds a no-break or invisible space",
-        "type a plain space",
-    ),
-    (r"^\s*(?:```|~~~)", "this is a Markdown code fence", "remove the line"),
-    (r"^(?:<{7}|={7}|>{7})", "this is a merge conflict marker", "finish the merge"),
-    (r"^\s*(?:;|//|--)", "a comment in TOML starts with #", "write # instead"),
-    (rf"{_PAIR}(?:#|$)", "the key has no value", 'give it one, or write "" for an empty text'),
-    (
-        rf"{_PAIR}[-+]?[1-9]\d{{0,2}}(?:,\d{{3}})+(?!\d)",
-        "neither a thousands separator nor a decimal comma is TOML",
-        "leave the comma out, or write a point if a fraction is meant",
-    ),
-    (rf"{_PAIR}([-+]?\d+),(\d+)\s*(?:#|$)", "a decimal comma is not TOML", r"write \1.\2"),
-    (
-        rf"{_PAIR}([-+]?\d+),(\d+ ?[A-Za-z]+)\s*(?:#|$)",
-        "a decimal comma is not TOML, and a number with a unit needs quotes",
-        r'write "\1.\2"',
-    ),
-    (r"""["'\d]\s*([;,])\s*$""", r'a line of TOML does not end with "\1"', "remove it"),
-    (rf"{_PAIR}[-+]?0\d+\s*(?:#|$)", "a number in TOML has no leading zero", "put it in quotes"),
-    (
-        rf"{_PAIR}\"[^\"]*\\[^btnfr\"\\]",
-        "a backslash in double quotes starts an escape",
-        "use single quotes, in which a backslash stands for itself",
-    ),
-    (
-        rf"{_PAIR}'[^']*''",
-        "TOML has no doubled quote",
-        "put a text that holds ' in double quotes",
-    ),
-    (r"^\s*[\w.]+(?:\s*:|\s+[^\s=])[^=]*$", "TOML needs = after a key", "write key = value"),
-]
+_BARE_VALUE = re.compile(r"[^=]*=\s*([^\s\"'\[{#][^#]*)")
 
 
 class _Document:
@@ -103,8 +55,11 @@ def read_document(content: bytes, file: str) -> Table | None:
     if "\0" in text:  # valid UTF-8, yet no text: one message is better than one for every line
         return _not_utf8(content, content.index(0), file)
     document = _Document(text, file)
-    parsed, problems = _parse(document, passes=_MAX_REPARSED_BYTES // (len(content) + 1) + 1)
-    problems += _misplaced(parsed, document)
+    try:
+        parsed = tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
+        return Table(problems=(_refused(error, document),))
+    problems = list(_misplaced(parsed, document))
     shadow = parsed.get("shadow")
     if not isinstance(shadow, dict):
         return Table(problems=tuple(problems)) if problems else None
@@ -120,33 +75,30 @@ def _not_utf8(content: bytes, offset: int, file: str) -> Table:
     return Table(problems=(origin.error("encoding", None, message, hint),))
 
 
-def _parse(document: _Document, passes: int) -> tuple[dict[str, Any], list[guc.Problem]]:
-    """Parse, leaving out each line that TOML refuses, so that one run reports them all."""
-    lines = list(document.lines)
-    problems: list[guc.Problem] = []
-    for _ in range(min(passes, _MAX_PASSES)):
-        try:
-            return tomli.loads("\n".join(lines)), problems
-        except tomli.TOMLDecodeError as error:
-            line, complaint = error.lineno, error.msg
-        keys = document.key_on.get(line, ())
-        key = ".".join(keys[1:] if keys[:1] == ("shadow",) else keys) or None
-        code, message, hint = _syntax_cause(lines[line - 1], complaint)
-        origin = document.at(line)
-        if "=" in lines[line - 1] and len(keys) > 1 and keys[0] != "shadow":
-            # The daemon's other tables hold credentials, under names that we do not know.
-            origin = origin._replace(text=f"{lines[line - 1].partition('=')[0]}= {MASK}")
-            hint = "put it in quotes" if hint.startswith(("put it in quotes", "write ")) else hint
-        problems.append(origin.error(code, key, message, hint))
-        if not lines[line - 1] or not _stands_alone(lines[line - 1]):
-            break
-        lines[line - 1] = ""
-    return {}, problems
-
-
-def _stands_alone(line: str) -> bool:
-    """Whether the lines that follow mean the same without this one."""
-    return not re.search(r"""^\s*[\[\]}]|=\s*(?:[\[{]|\"\"\"|''')|,\s*$""", line)
+def _refused(error: tomli.TOMLDecodeError, document: _Document) -> guc.Problem:
+    """tomli's complaint, with its place and what stands there."""
+    line, origin = document.lines[error.lineno - 1], document.at(error.lineno)
+    keys = document.key_on.get(error.lineno, ())
+    key = ".".join(keys[1:] if keys[:1] == ("shadow",) else keys) or None
+    # The daemon's other tables hold credentials, under names that we do not know.
+    is_secret = "=" in line and len(keys) > 1 and keys[0] != "shadow"
+    if is_secret:
+        origin = origin._replace(text=f"{line.partition('=')[0]}= {MASK}")
+    message = f"this is not valid TOML: {error.msg}, at column {error.colno}"
+    if re.search("overwrite|twice|Duplicate", error.msg):
+        return origin.error("duplicate", key, message, "keep one of them")
+    hint = 'write key = "value"; a text with a backslash goes in single quotes'
+    if "\r" in line:
+        hint = "a carriage return does not end a line: save the file with LF or CRLF line endings"
+    elif stray := stray_character(line.partition("#")[0]):
+        message, hint = f"{message}; {stray[0]}", stray[1]
+    elif bare := _BARE_VALUE.match(line[:_MAX_SHOWN_LINE]):
+        value = bare[1].rstrip()
+        is_shown = not is_secret and re.fullmatch(r"[\w .,%/+*-]+", value)
+        hint = f'put it in quotes: "{value}"' if is_shown else "put it in quotes"
+        if re.match("[-+]?[0-9]+,[0-9]", value):
+            hint = "TOML has no decimal comma or thousands separator: write a point, or nothing"
+    return origin.error("toml", key, message, hint)
 
 
 def _misplaced(parsed: dict[str, Any], document: _Document) -> Iterator[guc.Problem]:
@@ -188,19 +140,3 @@ def _windows_paths(table: Table) -> Iterator[guc.Problem]:
             message = "TOML read a backslash in this path as the start of a control character"
             hint = "use single quotes, in which a backslash stands for itself"
             yield origin.warning("escape", key, message, hint)
-
-
-def _syntax_cause(line: str, complaint: str) -> tuple[str, str, str]:
-    """The code, the cause and the fix for a line of which tomli made this complaint."""
-    if re.search("overwrite|twice|Duplicate", complaint):
-        return "duplicate", "TOML allows a key or a table only once in a file", "keep one of them"
-    line = line[:1000]  # enough to tell, and it keeps the patterns quick
-    for pattern, message, hint in _CAUSES:
-        if match := re.search(pattern, line):
-            return "toml", match.expand(message), match.expand(hint)
-    if match := re.search(_PLAIN_VALUE, line):
-        message = "an unquoted value in TOML must be a plain number, true or false"
-        value = match[1].rstrip()
-        is_simple = re.fullmatch(r"[\w .,%/+*-]+", value)
-        return "toml", message, f'put it in quotes: "{value}"' if is_simple else "put it in quotes"
-    return "toml", f"this is not valid TOML: {complaint}", "check its quotes and brackets"
