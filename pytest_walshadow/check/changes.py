@@ -48,7 +48,7 @@ def compare(old: guc.Result, new: guc.Result, version: Version) -> Transition:
 
 def _changes(old: guc.Result, new: guc.Result) -> Iterator[ValueChange]:
     # A reload reads the files again, but the command line only changes with a restart.
-    known = new.state.catalog
+    known = new.catalog
     arguments = {
         known.key(entry.name.replace("-", "_"))
         for result in (old, new)

@@ -89,7 +89,7 @@ def _connect(dsn: str) -> psycopg.Connection[tuple[object, ...]]:
 def _read_settings(
     connection: psycopg.Connection[tuple[object, ...]], wanted: guc.Result, is_privileged: bool
 ) -> dict[str, _Row]:
-    known = wanted.state.catalog
+    known = wanted.catalog
     cursor = connection.cursor(row_factory=class_row(_Row))
     rows = {known.key(_text(row.name)): row for row in cursor.execute(_SETTINGS)}
     names = {known.key(entry.name) for entry in wanted.entries} - rows.keys()
@@ -108,7 +108,7 @@ def _compare(
     rows: Mapping[str, _Row], wanted: guc.Result, version: Version, *, is_whole: bool
 ) -> Transition:
     """Without `is_whole`, a tool adds settings of its own, so those that are missing stay."""
-    known = wanted.state.catalog
+    known = wanted.catalog
     keys = {known.key(entry.name) for entry in wanted.entries}
     in_auto_file = {known.key(entry.name) for entry in wanted.config.auto_entries}
     can_replace = in_auto_file | {known.key(entry.name) for entry in wanted.config.arguments}
@@ -138,7 +138,7 @@ def _with_the_servers_facts(
     transition: Transition, rows: Mapping[str, _Row], wanted: guc.Result
 ) -> Iterator[ValueChange]:
     """Of an extension that has no catalog, only the server knows the units and the context."""
-    known = wanted.state.catalog
+    known = wanted.catalog
     for change in transition.changes:
         row, entry = rows.get(known.key(change.name)), wanted.entry(change.name)
         if row and entry and entry.value in (row.value, row.shown) and not row.pinned_by:
@@ -152,7 +152,7 @@ def _overridden(
     kept: list[guc.Entry], rows: Mapping[str, _Row], wanted: guc.Result, new: guc.Result
 ) -> Iterator[ValueChange]:
     for name, value, *_ in kept:
-        entry, row = wanted.entry(name), rows[wanted.state.catalog.key(name)]
+        entry, row = wanted.entry(name), rows[wanted.catalog.key(name)]
         if entry and (wanted.show(name) or entry.value) != (new.show(name) or value):
             old, note = mask_value(name, row.shown), f"{row.pinned_by} sets it"
             value = mask_value(name, wanted.show(name) or entry.value)
@@ -161,7 +161,7 @@ def _overridden(
 
 def _hidden(keys: set[str], rows: Mapping[str, _Row], wanted: guc.Result) -> Iterator[ValueChange]:
     for key in keys:
-        entry, setting = wanted.entry(key), wanted.state.catalog.with_extensions().find(key)
+        entry, setting = wanted.entry(key), wanted.catalog.with_extensions().find(key)
         assert entry
         if key in rows:
             note = f"this session has its value from the {rows[key].source}"

@@ -1,6 +1,5 @@
 """What changes from one major to another, in general or for one configuration."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -8,8 +7,10 @@ from pytest_walshadow import guc
 from pytest_walshadow.check.configuration import Configuration
 from pytest_walshadow.check.explanation import default_of, range_of
 from pytest_walshadow.check.shadow import read_tables
-from pytest_walshadow.check.values import ProblemsError
+from pytest_walshadow.check.values import ProblemsError, evaluate_entries
 from pytest_walshadow.guc.outcome import UNREADABLE
+from pytest_walshadow.guc.problems import Diagnostic
+from pytest_walshadow.majors import Version
 from pytest_walshadow.masking import mask_problem
 from pytest_walshadow.settings.owned import ownership
 
@@ -122,14 +123,16 @@ def _refusals(entries: Mapping[str, guc.Entry], old: int, new: int) -> Iterator[
         was_known, is_known = (guc.catalog(major).find(key) for major in (old, new))
         if was_known and not is_known:
             continue
-        kind = "refused" if guc.check_value(key, value, version=old).ok else "refused-earlier"
-        for problem in guc.check_value(key, value, version=new).problems:
-            if problem.severity == "error":
-                safe = mask_problem(problem._replace(text=f"{name} = {value}"))
-                message = safe.message.removesuffix("; the server would not start")
-                message = re.sub(r'^PostgreSQL \d+ has no setting "[^"]*"(?=;)', "unknown", message)
-                message = re.sub(r'^(PostgreSQL \d+ has no setting "[^"]*": )', "", message)
-                yield MajorChange(kind, name, None, message, safe.hint, file, line)
+        for found in _errors(key, value, new):
+            kind = "refused-earlier" if _errors(key, value, old) else "refused"
+            safe = mask_problem(found.problem._replace(text=f"{name} = {value}"))
+            message = safe.message.removesuffix(found.consequence)
+            yield MajorChange(kind, name, None, message, safe.hint, file, line)
+
+
+def _errors(key: str, value: str, major: int) -> list[Diagnostic]:
+    result = evaluate_entries([guc.Entry(key, value)], Version(major))
+    return [found for found in result.diagnostics if found.problem.severity == "error"]
 
 
 def _sorted(found: list[MajorChange]) -> list[MajorChange]:

@@ -115,7 +115,7 @@ def without_errors(result: guc.Result, version: Version) -> guc.Result:
 
 def values_in_force(result: guc.Result, names: Sequence[str]) -> list[ValueInForce]:
     """The named settings, or else all that the configuration sets."""
-    known = result.state.catalog
+    known = result.catalog
     values = []
     for key in dict.fromkeys(map(known.key, names)) or sorted(
         {known.key(entry.name) for entry in result.entries}
@@ -182,7 +182,7 @@ def _new_errors(
     before: guc.Result, own: guc.Config, values: Mapping[str, str], unset: Sequence[str]
 ) -> list[guc.Problem]:
     """What the edit would break, and the lines outside `own` that would defeat it."""
-    known, config = before.state.catalog, copy.copy(before.config)
+    known, config = before.catalog, copy.copy(before.config)
     keys = set(map(known.key, [*values, *unset]))
     config.conf_entries, config.auto_entries = (
         [entry for entry in entries if known.key(entry.name) not in keys]

@@ -4,43 +4,34 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from pytest_walshadow.guc import advice, lint, startup
+from pytest_walshadow.guc import advice, startup
 from pytest_walshadow.guc.catalogs import Catalog, Setting, catalog
 from pytest_walshadow.guc.extensions import extension_of, load_libraries
 from pytest_walshadow.guc.hooks import check_hook
-from pytest_walshadow.guc.lexer import is_valid_name, match_statement
+from pytest_walshadow.guc.lexer import is_valid_name
 from pytest_walshadow.guc.outcome import StartOutcome
 from pytest_walshadow.guc.problems import (
-    Change,
     ConfError,
     Diagnostic,
     Entry,
     Fault,
     InvalidValue,
     Problem,
-    Span,
     Undecided,
-    problem_at,
     removal,
 )
 from pytest_walshadow.guc.reader import Config, unwritable_name
+from pytest_walshadow.guc.removed import REMOVED
 from pytest_walshadow.guc.state import State, settle, spell, visible_value
-from pytest_walshadow.guc.syntax_advice import explain_syntax, one_fault_for_each_wide_file
-from pytest_walshadow.guc.text import decode, encode, excerpt, fold
+from pytest_walshadow.guc.text import encode, excerpt, fold, misspelt
 from pytest_walshadow.guc.traits import DEBIAN_SETTINGS, DEVELOPER_SETTINGS, Traits
-from pytest_walshadow.guc.values import Value, parse
-from pytest_walshadow.guc.writer import require_writable, rewrite_line
+from pytest_walshadow.guc.values import Value, parse, refusal_fault
+from pytest_walshadow.guc.writer import require_writable
+from pytest_walshadow.majors import MAJORS
 
-# Finding the best hint costs up to a millisecond, and nobody reads this many.
-_MAX_HINTS = 300
-_NO_START = "; the server would not start"
 _NOT_ALTERED = "; ALTER SYSTEM would fail"
-_ABOUT_THE_NAME = (
-    *("unknown-setting", "read-only", "overridden", "no-effect"),
-    *("extension-setting", "not-preloaded"),
-)
 
 
 class Verdict(NamedTuple):
@@ -72,6 +63,11 @@ class Result(StartOutcome):
         return self.state.catalog.major
 
     @property
+    def catalog(self) -> Catalog:
+        """The settings that the server has, those of its preloaded extensions included."""
+        return self.state.catalog
+
+    @property
     def ok(self) -> bool:
         """False only when the server is certain to refuse to start."""
         return not self.state.faults
@@ -89,7 +85,7 @@ class Result(StartOutcome):
     @cached_property
     def diagnostics(self) -> Sequence[Diagnostic]:
         """For each of `problems`, the columns at fault and the remedy."""
-        return tuple(_diagnose(*finding, self.config) for finding in self._findings.items())
+        return tuple(advice.diagnose(*finding, self.config) for finding in self._findings.items())
 
     @cached_property
     def entries(self) -> Sequence[Entry]:
@@ -98,20 +94,9 @@ class Result(StartOutcome):
 
     @cached_property
     def _findings(self) -> dict[Problem, Fault]:
-        config, state = self.config, self.state
-        warnings = [
-            *state.warnings,
-            *lint.value_warnings(config, state, every_bare_number=self._plain),
-            *lint.behaviour_warnings(config, state),
-            *lint.file_warnings(config, self._entries, state),
-        ]
-        found = _problems(one_fault_for_each_wide_file(state.faults, config), warnings, state)
-        rank = {config.shown(path): index for index, path in enumerate(config.files)}
-
-        def place(problem: Problem) -> tuple[int, int]:
-            return rank.get(problem.file or "", len(rank)), problem.line or 0
-
-        return {problem: found[problem] for problem in sorted(found, key=place)}
+        return advice.on_start(
+            self.config, self._entries, self.state, every_bare_number=self._plain
+        )
 
     def _key(self, name: str) -> str:
         return self.state.catalog.key(name.replace("-", "_") if self.config.arguments else name)
@@ -179,7 +164,7 @@ def evaluate_config(
     if state.values:  # the defaults break no rule and ask nothing of the host
         startup.check_rules(state, partial=config.partial)
         startup.note_host_demands(state)
-        load_libraries(config, state, define=not plain)
+        load_libraries(state, define=not plain)
     settle(state)
     return Result(config, state, in_files + config.arguments, plain=plain)
 
@@ -205,8 +190,7 @@ def evaluate_value(name: str, value: str, catalog: Catalog, traits: Traits | Non
     apply_entry(entry, state)
     _doubt_the_newest_settings(state)
     key = state.key(entry)
-    warnings = list(lint.value_warnings(Config(), state, every_bare_number=True))
-    problems = tuple(_problems(state.faults, warnings, state))
+    problems = tuple(advice.on_values(Config(), state, every_bare_number=True))
     if state.faults or state.undecided:
         return Verdict(not state.faults, state.undecided.get(key), None, None, problems)
     return Verdict(True, None, *spell(key, state.catalog.settings.get(key), state[key]), problems)
@@ -282,9 +266,7 @@ def _checked_value(key: str, setting: Setting, entry: Entry, state: State) -> Va
         state.undecided[key] = str(doubt)
         return value
     except InvalidValue as refusal:
-        message = f"{setting.name} cannot be {excerpt(entry.value)}: {refusal.reason}"
-        remedy = removal(entry, certain=False) if refusal.code == "conflict" else None
-        state.faults.append(Fault(refusal.code, entry, message, refusal.hint, remedy))
+        state.faults.append(refusal_fault(setting, entry, refusal))
         state.refused.add(key)
         return None
 
@@ -299,11 +281,17 @@ def _refuse_name(key: str, entry: Entry, state: State) -> None:
         state.undecided[key] = "it exists only in Debian's builds"
     elif key in known.back_patched:
         state.undecided[key] = f"{newer}, as {known.back_patched[key]} does"
-    elif known.is_past_the_record and advice.may_be_new(key, known):
+    elif known.is_past_the_record and _may_be_new(key, known):
         state.undecided[key] = newer
     else:
         message = f"PostgreSQL {known.major} has no setting {excerpt(entry.name)}"
         state.faults.append(Fault("unknown-setting", entry, message))
+
+
+def _may_be_new(key: str, known: Catalog) -> bool:
+    """Whether an unknown name is neither a slip nor the name of a setting of another major."""
+    is_elsewhere = key in REMOVED or any(catalog(major).find(key) for major in MAJORS)
+    return key.isascii() and not is_elsewhere and not misspelt(key, known.settings)
 
 
 def _doubt_the_newest_settings(state: State) -> None:
@@ -337,7 +325,7 @@ def _altered_auto_file(config: Config, state: State) -> list[Entry]:
         elif _passes_alter_system(statement, config, running, state):
             kept.discard(fold(statement.name))
             if replaced := written.pop(fold(statement.name), None):
-                state.warnings += lint.overridden(config, [replaced, statement], state)
+                state.replaced.append((replaced, statement))
             written[fold(statement.name)] = statement
     older = [entry for entry in config.auto_entries if fold(entry.name) in kept]
     return [*older, *written.values()]
@@ -370,54 +358,3 @@ def _passes_alter_system(entry: Entry, config: Config, running: State, state: St
         state.warnings.append(Fault("alter-system", entry, message, "SET it first"))
     state.faults += (fault._replace(consequence=_NOT_ALTERED) for fault in faults)
     return not faults
-
-
-def _problems(errors: list[Fault], warnings: list[Fault], state: State) -> dict[Problem, Fault]:
-    found: dict[Problem, Fault] = {}
-    groups: dict[Literal["error", "warning"], list[Fault]] = {"error": errors, "warning": warnings}
-    for severity, faults in groups.items():
-        for count, bare in enumerate(dict.fromkeys(faults)):
-            fault = _explained(bare, state) if count < _MAX_HINTS else bare
-            message = fault.message + (bare.consequence or (_NO_START if faults is errors else ""))
-            found[problem_at(fault.entry, fault.code, message, fault.hint, severity)] = fault
-    return found
-
-
-def _explained(fault: Fault, state: State) -> Fault:
-    if fault.code == "syntax" and not fault.hint:
-        return explain_syntax(fault, state)
-    if fault.code == "unknown-setting":
-        return advice.explain_name(fault, state)
-    if fault.code in ("invalid-value", "out-of-range", "extension-value"):
-        return advice.explain_value(fault, state)
-    return fault
-
-
-def _diagnose(problem: Problem, fault: Fault, config: Config) -> Diagnostic:
-    entry, remedy = fault.entry, fault.remedy
-    part: Literal["name", "value", "line"] = "name" if fault.code in _ABOUT_THE_NAME else "value"
-    if fault.code == "syntax" or not entry.name:
-        part = "line" if config.is_conf_line(entry) or not entry.name else "name"
-    if remedy:
-        remedy = remedy._replace(changes=tuple(_with_text(each, config) for each in remedy.changes))
-    span = _span(entry.text, part) if entry.text and config.is_conf_line(entry) else None
-    return Diagnostic(problem, entry, part, span, remedy)
-
-
-def _span(text: str, part: str) -> Span:
-    line = encode(text)
-    if part == "line" or not (match := match_statement(line)):
-        return len(text) - len(text.lstrip(" \t")) + 1, len(text.rstrip(" \t")) + 1
-    start, end = (len(decode(line[:offset])) + 1 for offset in match.span(part))
-    return start, end
-
-
-def _with_text(change: Change, config: Config) -> Change:
-    entry, name, value, text = change
-    if text is not None or entry.text is None or not config.is_conf_line(entry):
-        return change
-    if name is None:
-        code = entry.text.lstrip(" \t")
-        return change._replace(text=f"{entry.text.removesuffix(code)}#{code}")
-    text = rewrite_line(entry.text, name, None if value == entry.value else value)
-    return change._replace(text=text)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from pytest_walshadow.guc.problems import ConfError
-from pytest_walshadow.guc.text import encode, fold
+from pytest_walshadow.guc.problems import ConfError, Span
+from pytest_walshadow.guc.text import decode, encode, fold
 
 INCLUDES = ("include", "include_if_exists", "include_dir")
 
@@ -52,6 +52,15 @@ def content_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
 def match_statement(line: bytes) -> re.Match[bytes] | None:
     """Find a line's `name` and `value`. Use the spans: the match is made on a masked copy."""
     return _STATEMENT.fullmatch(mask_inner_quotes(line))
+
+
+def span_of(text: str, part: str) -> Span:
+    """The columns of a line's `name` or `value`, or else of all that stands on it."""
+    line = encode(text)
+    if part == "line" or not (match := match_statement(line)):
+        return len(text) - len(text.lstrip(" \t")) + 1, len(text.rstrip(" \t")) + 1
+    start, end = (len(decode(line[:offset])) + 1 for offset in match.span(part))
+    return start, end
 
 
 def mask_inner_quotes(line: bytes) -> bytes:

@@ -83,10 +83,14 @@ class Diagnostic(NamedTuple):
     part: Literal["name", "value", "line"]
     span: Span | None
     remedy: Remedy | None
+    consequence: str = ""
+    """The end of the problem's message, which says what the fault leads to."""
+    is_missing: bool = False
+    """Whether the fault is that an included file or directory does not exist."""
 
 
 class Fault(NamedTuple):
-    """A problem as a rule finds it. Hints are slow to work out, so most are added on demand."""
+    """A problem as a rule finds it. Advice adds what takes guessing: a cause, a hint, a remedy."""
 
     code: str
     entry: Entry
@@ -95,6 +99,7 @@ class Fault(NamedTuple):
     remedy: Remedy | None = None
     consequence: str = ""
     """The end of the message, unless it is that the server would not start."""
+    is_missing: bool = False
 
 
 def no_entry(file: str | None = None, line: int | None = None, text: str | None = None) -> Entry:
@@ -119,12 +124,20 @@ class LimitError(ConfError):
 
 
 class InvalidValue(Exception):
-    """The server is certain to refuse this value."""
+    """The server is certain to refuse this value. `bound` is the nearest one in range."""
 
-    def __init__(self, reason: str, hint: str | None = None, code: str = "invalid-value") -> None:
-        self.reason = reason
-        self.hint = hint
-        self.code = code
+    def __init__(
+        self,
+        reason: str,
+        hint: str | None = None,
+        code: str = "invalid-value",
+        bound: str | None = None,
+    ) -> None:
+        self.reason, self.hint, self.code, self.bound = reason, hint, code, bound
+
+
+class Unwanted(InvalidValue):
+    """No other value would do what the line asks for."""
 
 
 class UnknownKeyword(InvalidValue):

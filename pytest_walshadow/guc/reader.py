@@ -364,7 +364,9 @@ class Config:
                 self.skipped.append((entry, error))
 
     def _unreadable(self, entry: Entry, path: str, error: OSError, hint: str) -> None:
-        self._refuse(entry, f"cannot read {excerpt(self.shown(path))}: {error.strerror}", hint)
+        message = f"cannot read {excerpt(self.shown(path))}: {error.strerror}"
+        is_missing = isinstance(error, FileNotFoundError)
+        self.faults.append(Fault("include", entry, message, hint, is_missing=is_missing))
 
     def _not_followed(self, entry: Entry) -> None:
         self.undecided[fold(entry.name)] = (

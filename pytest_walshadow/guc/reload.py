@@ -280,6 +280,7 @@ class Reload:
         remains = restarted.defines(key) or (entry is not None and setting is None)
         can_start = key not in self._new.state.refused
         if remains and can_start and after.value(key) != restarted.value(key):
+            reason = self._new.reasons.get(key)  # what was in doubt about the old value is past
             yield SettingChange(name, "restart", live, restarted.spelled(key), entry, reason)
 
 

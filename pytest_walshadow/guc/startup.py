@@ -20,8 +20,11 @@ from pytest_walshadow.guc.state import (
     process_counts,
     require_room_for_processes,
 )
+from pytest_walshadow.guc.text import excerpt
 
 _EVERY_HOST_HAS = ("*", "localhost", "127.0.0.1", "0.0.0.0")
+# A list's punctuation in a file's own name, or a comma before a second path.
+_NO_LIBRARY = r"""[,;'"\[\]{}][^/,;'"\[\]{}]*$|,\s*[/$]"""
 _PLAIN_FILE_NAME = r"(?!\.)(?:[A-Za-z0-9_.-]|%[aAbBdFHjmMSuwyY]){1,50}"
 _PATHS = {
     "config_file": "the server shows the file that it was started with",
@@ -43,13 +46,15 @@ _BYTES_PER_PROCESS = 16_000
 _MAX_ASSUMED_MEMORY = 16 * 2**30
 
 
-class _Conflict(NamedTuple):
+class Clash(NamedTuple):
+    """Settings that do not go together."""
+
     keys: tuple[str, ...]
     message: str
     hint: str | None
     code: str = "conflict"
     cures: Mapping[str, str] = MappingProxyType({})
-    """Settings with a value that would end the conflict, the best first."""
+    """Settings with a value that would end the clash, the best first."""
 
 
 def check_rules(state: State, *, partial: bool = False) -> None:
@@ -61,20 +66,20 @@ def check_rules(state: State, *, partial: bool = False) -> None:
         for keys, message, hint, code, cures in rule(state):
             if any(map(state.is_unknown, keys)):
                 continue
-            culprit = state.last_entry(*keys)
+            fault = Fault(code, state.last_entry(*keys), message, hint, state.guess(cures))
             if partial and not state.origins.keys() >= set(keys):
-                message += "; the server would not start unless that is set elsewhere"
-                state.warnings.append(Fault(code, culprit, message, hint, state.guess(cures)))
+                unless = "; the server would not start unless that is set elsewhere"
+                state.warnings.append(fault._replace(consequence=unless))
             else:
-                state.faults.append(Fault(code, culprit, message, hint, state.guess(cures)))
+                state.faults.append(fault)
 
 
-def _connections(state: State) -> Iterator[_Conflict]:
+def _connections(state: State) -> Iterator[Clash]:
     """Mirrors PostmasterMain and InitializeMaxBackends."""
     keys = ("superuser_reserved_connections", "reserved_connections", "max_connections")
     superuser, reserved, connections = map(state.number, keys)
     if superuser + reserved >= connections:
-        yield _Conflict(
+        yield Clash(
             keys,
             f"max_connections ({connections}) must exceed superuser_reserved_connections "
             f"({superuser}) plus reserved_connections ({reserved})",
@@ -84,19 +89,20 @@ def _connections(state: State) -> Iterator[_Conflict]:
     try:
         require_room_for_processes(state)
     except InvalidValue as refusal:
-        yield _Conflict(tuple(process_counts(state)), refusal.reason, refusal.hint)
+        yield Clash(tuple(process_counts(state)), refusal.reason, refusal.hint)
 
 
-def _wal_sizes(state: State) -> Iterator[_Conflict]:
+def _wal_sizes(state: State) -> Iterator[Clash]:
     """Mirrors ReadControlFile."""
     least = 2 * WAL_SEGMENT_MB
     for key in ("min_wal_size", "max_wal_size"):
         if state.number(key) < least:
             message = f"{key} ({state[key]}MB) must hold at least two WAL segments"
-            yield _Conflict((key,), message, f"use at least {least}MB", "out-of-range")
+            hint = f"use at least {least}MB"
+            yield Clash((key,), message, hint, "out-of-range", {key: f"{least}MB"})
 
 
-def _minimal_wal(state: State) -> Iterator[_Conflict]:
+def _minimal_wal(state: State) -> Iterator[Clash]:
     """Mirrors PostmasterMain."""
     if state["wal_level"] != "minimal":
         return
@@ -105,7 +111,7 @@ def _minimal_wal(state: State) -> Iterator[_Conflict]:
         needs_more_wal["sync_replication_slots"] = "off"
     for key, off in needs_more_wal.items():
         if state.is_on(key):
-            yield _Conflict(
+            yield Clash(
                 ("wal_level", key),
                 f"wal_level = minimal needs {key} = {off}",
                 f"set {key} = {off}, or wal_level = replica",
@@ -113,10 +119,10 @@ def _minimal_wal(state: State) -> Iterator[_Conflict]:
             )
 
 
-def _huge_pages(state: State) -> Iterator[_Conflict]:
+def _huge_pages(state: State) -> Iterator[Clash]:
     """Mirrors PGSharedMemoryCreate."""
     if state["huge_pages"] == "on" and state["shared_memory_type"] == "sysv":
-        yield _Conflict(
+        yield Clash(
             ("huge_pages", "shared_memory_type"),
             "huge_pages = on does not work with shared_memory_type = sysv",
             "set huge_pages = try, or shared_memory_type = mmap",
@@ -124,17 +130,17 @@ def _huge_pages(state: State) -> Iterator[_Conflict]:
         )
 
 
-def _tls_versions(state: State) -> Iterator[_Conflict]:
+def _tls_versions(state: State) -> Iterator[Clash]:
     """Mirrors be_tls_init."""
     keys = ("ssl_min_protocol_version", "ssl_max_protocol_version")
     low, high = map(state.text, keys)
     if state["ssl"] and high and low > high:
         message = f"{keys[0]} ({low}) is above {keys[1]} ({high})"
         hint = f"set {keys[1]} = '' for no upper bound"
-        yield _Conflict(("ssl", *keys), message, hint, cures={keys[1]: ""})
+        yield Clash(("ssl", *keys), message, hint, cures={keys[1]: ""})
 
 
-def _consistency_checking(state: State) -> Iterator[_Conflict]:
+def _consistency_checking(state: State) -> Iterator[Clash]:
     """Mirrors InitializeWalConsistencyChecking: with no library, only built-in names pass."""
     key = "wal_consistency_checking"
     if key in state.values and key in state.undecided and not state["shared_preload_libraries"]:
@@ -142,10 +148,10 @@ def _consistency_checking(state: State) -> Iterator[_Conflict]:
         try:
             require_keywords(split_words(state.text(key), state), MASKABLE_RESOURCES)
         except InvalidValue as refusal:
-            yield _Conflict((key,), f"{key}: {refusal.reason}", refusal.hint, refusal.code)
+            yield Clash((key,), f"{key}: {refusal.reason}", refusal.hint, refusal.code)
 
 
-def _sockets(state: State) -> Iterator[_Conflict]:
+def _sockets(state: State) -> Iterator[Clash]:
     """Mirrors PostmasterMain."""
     splitters = {"listen_addresses": split_words, "unix_socket_directories": split_paths}
     empty = []
@@ -153,23 +159,35 @@ def _sockets(state: State) -> Iterator[_Conflict]:
         try:
             empty.append(key in state.values and not split(state.text(key), state))
         except InvalidValue as refusal:
-            yield _Conflict((key,), f"{key}: {refusal.reason}", refusal.hint, refusal.code)
+            yield Clash((key,), f"{key}: {refusal.reason}", refusal.hint, refusal.code)
     if empty == [True, True]:
-        yield _Conflict(
+        yield Clash(
             tuple(splitters),
             "listen_addresses and unix_socket_directories are both empty, which leaves no socket",
             "fill in one of them",
         )
 
 
-def _libraries(state: State) -> Iterator[_Conflict]:
+def _libraries(state: State) -> Iterator[Clash]:
     """Mirrors load_libraries."""
     key = "shared_preload_libraries"
-    if "" in items_if_well_formed(key, split_paths, state):
-        yield _Conflict((key,), f"{key} names a library with no name", "write ''", "invalid-value")
+    paths = items_if_well_formed(key, split_paths, state)
+    if "" in paths:
+        yield Clash((key,), f"{key} names a library with no name", "write ''", "invalid-value")
+    elif lists := [path for path in paths if re.search(_NO_LIBRARY, path)]:
+        yield garbled_library(key, lists[0])
 
 
-_RULES: tuple[Callable[[State], Iterator[_Conflict]], ...] = (
+def garbled_library(key: str, path: str) -> Clash:
+    if "," in path:
+        message = f"{excerpt(path)} is the name of one library, comma and all"
+        return Clash((key,), message, "remove the double quotes", "quoted-list")
+    message = f"{excerpt(path)} is read as the name of one library"
+    hint = "write the names with nothing but commas between them"
+    return Clash((key,), message, hint, "library-name")
+
+
+_RULES: tuple[Callable[[State], Iterator[Clash]], ...] = (
     _connections,
     _wal_sizes,
     _minimal_wal,

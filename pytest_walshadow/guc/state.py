@@ -63,7 +63,13 @@ class State:
         """The settings whose lines were refused, and which therefore stand at their defaults."""
         self.undecided: dict[str, str] = {}
         self.faults: list[Fault] = []
+        """What stops the start."""
         self.warnings: list[Fault] = []
+        """What is refused, or may be, without stopping it."""
+        self.replaced: list[tuple[Entry, Entry]] = []
+        """Each ALTER SYSTEM that a later one undid, with that one."""
+        self.libraries: set[str] = set()
+        """The known extensions that are loaded."""
 
     def __getitem__(self, key: str) -> Value:
         return self.values[key] if key in self.values else _default(self.catalog, key)

@@ -76,6 +76,8 @@ class Traits(NamedTuple):
     """It was compiled with assertions or another debugging switch."""
     time_zones: frozenset[str] | None = None
     """The names in its time zone database, as pg_timezone_names spells them."""
+    glibc: bool | None = None
+    """Its C library is glibc, which refuses a locale that is not installed. musl takes any name."""
 
     @classmethod
     def probe(
@@ -86,6 +88,9 @@ class Traits(NamedTuple):
             trait: any(accepts(line + "\n") for line in lines) for trait, lines in _PROBES.items()
         }
         return cls(**found, time_zones=None if time_zones is None else frozenset(time_zones))
+
+
+LINUX = Traits(windows=False, fsync_writethrough=False)
 
 
 def is_macos(traits: Traits) -> bool:

@@ -6,7 +6,15 @@ import sys
 
 from pytest_walshadow.guc import units
 from pytest_walshadow.guc.catalogs import Setting
-from pytest_walshadow.guc.problems import InvalidValue, Undecided
+from pytest_walshadow.guc.problems import (
+    Entry,
+    Fault,
+    InvalidValue,
+    Undecided,
+    Unwanted,
+    new_value,
+    removal,
+)
 from pytest_walshadow.guc.text import BLANKS, cut_to_name, excerpt, fold
 from pytest_walshadow.guc.traits import Traits
 
@@ -55,6 +63,14 @@ def parse(setting: Setting, text: str, traits: Traits) -> Value:
     return number
 
 
+def refusal_fault(setting: Setting, entry: Entry, refusal: InvalidValue) -> Fault:
+    message = f"{setting.name} cannot be {excerpt(entry.value)}: {refusal.reason}"
+    remedy = new_value(entry, refusal.bound, certain=False) if refusal.bound else None
+    if isinstance(refusal, Unwanted):
+        remedy = removal(entry, certain=False)
+    return Fault(refusal.code, entry, message, refusal.hint, remedy)
+
+
 def split_number(setting: Setting, text: str, traits: Traits) -> tuple[float, str]:
     """The number at the start of `text` and what follows it, as in parse_int and parse_real."""
     if setting.type == "integer":
@@ -84,9 +100,10 @@ def _require_in_range(setting: Setting, number: float) -> None:
     assert setting.max is not None
     if not setting.min <= number <= setting.max:
         low, high = (display(setting, bound) for bound in (setting.min, setting.max))
-        hint = f"use at least {low}" if number < setting.min else f"use at most {high}"
+        side, bound = ("least", low) if number < setting.min else ("most", high)
         meaning = display(setting, number) if abs(number) < _LONG.stop else "it"
-        raise InvalidValue(f"{meaning} is outside the range {low} to {high}", hint, "out-of-range")
+        reason = f"{meaning} is outside the range {low} to {high}"
+        raise InvalidValue(reason, f"use at {side} {bound}", "out-of-range", bound)
 
 
 def _parse_enum(setting: Setting, text: str, traits: Traits) -> str:

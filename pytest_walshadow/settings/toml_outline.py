@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import tomli
 
+from pytest_walshadow.guc.problems import Span
 from pytest_walshadow.settings.table import MAX_NESTING
 
 MAX_TOKENS = 600_000
@@ -57,6 +58,16 @@ def places(text: str) -> Iterator[Place]:
         raise OutlineLimitError(
             scanner.line, f"the TOML has more than the limit of {MAX_TOKENS:,} tokens"
         )
+
+
+def span_of(line: str, part: str) -> Span | None:
+    """The columns of the `name` or the `value` on a line that holds one key and one plain value."""
+    tokens = [token for token in islice(_TOKEN.finditer(line), 99) if not token["newline"]]
+    marks = [n for n, token in enumerate(tokens) if token[0] == "="]
+    if len(marks) != 1:
+        return None
+    side = tokens[: marks[0]] if part == "name" else tokens[marks[0] + 1 :]
+    return (side[0].start() + 1, side[-1].end() + 1) if side else None
 
 
 class _Scanner:

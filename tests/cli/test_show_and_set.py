@@ -1,7 +1,12 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
+from pytest_walshadow.check.values import ProblemsError, change_settings
+from pytest_walshadow.majors import Version
 
 MAIN = "# tuned\nwork_mem = 8MB  # why\ninclude_dir 'conf.d'\nlog_statement = all\n"
 
@@ -102,3 +107,24 @@ def test_set_prints_no_secret(cli, conf):
     for name in ("app.api_key", "work_mem", "archive_comand"):
         outcome = cli("set", conf, f"{name}=TOKEN=hunter2")
         assert "hunter" not in outcome.out + outcome.err
+
+
+def test_set_gives_the_note_of_the_new_value_only(cli):
+    conf = cli.write("postgresql.conf", "listen_addresses = '192.0.2.1'\n")
+    assert cli.json("set", conf, "listen_addresses=*").json["changes"][0]["note"] is None
+    [change] = cli.json("set", conf, "listen_addresses=192.0.2.2").json["changes"]
+    assert "must have" in change["note"]
+
+
+def test_of_two_sets_at_once_that_conflict_one_is_refused(cli):
+    conf = cli.write("postgresql.conf", "# line\n" * 900)
+
+    def succeeds(values):
+        with suppress(ProblemsError):
+            return bool(change_settings(conf, values, [], Version(18)))
+        return False
+
+    with ThreadPoolExecutor() as pool:
+        done = pool.map(succeeds, [{"max_connections": "10"}, {"reserved_connections": "20"}])
+    assert sorted(done) == [False, True]
+    assert cli("show", conf).status == 0

@@ -80,6 +80,7 @@ def test_a_refused_line_does_not_cause_a_second_error(senders):
         ("port = 1\rjit = on\r", "lone CR", "line endings"),
         ("port = 1\x1a", "control character", "remove"),
         ("port = ${PORT}", "placeholder", "variables"),
+        ("synchronous_standby_names = 'a, first'", "keywords", 'a, "first"'),
         ("recovery_target_time = '2024-01-02T03:04:05Z'", "abbreviations", "+00"),
     ],
 )
@@ -90,32 +91,32 @@ def test_an_error_names_its_cause_and_its_fix(text, cause, hint):
     assert hint in problem.hint
 
 
-@pytest.mark.parametrize(
-    ("text", "code", "words"),
-    [
-        ("shared_buffers = 4096", "bare-number", "4096 × 8kB = 32MB"),
-        ("lock_timeout = 5000", "bare-number", "5000ms = 5s"),
-        ("max_stack_depth = 4096", "bare-number", "4MB"),
-        ("work_mem = 0100MB", "octal", "64MB"),
-        ("log_file_mode = 400", "octal", "0620"),
-        ("statement_timeout = 500us", "rounded-to-zero", "rounded to 0"),
-        ("a.b = 'C:\\temp'", "escape", "\\t becomes a tab"),
-        ("log_directory = 'logs\\new'", "escape", "a newline"),
-        ("a.b = 'x\\dy'", "escape", "dropped"),
-        ("a.b = 'x\\0y'", "truncated", "NUL"),
-        (f"cluster_name = {'a' * 64}", "truncated", "63 bytes"),
-        ("work_mem = 1MB\nSORT_MEM = 2MB", "overridden", "line 2"),
-        ("# note\rwork_mem = 1MB\r", "one-long-comment", "the whole file"),
-        ("# note\\nwork_mem = 1MB\\n\n", "one-long-comment", "the whole file"),
-        ("jit = on # note\u2028port = 1\n\n", "one-long-comment", "the rest of the line"),
-        ("\ufeffa.b = 1", "stray-character", "byte order mark"),
-        ("cluster_name = “main”", "stray-character", "curly quotes"),
-        ("shared_preload_libraries = '\"a,b\"'", "quoted-list", "one library"),
-        ("transaction_read_only = on", "no-effect", "no effect"),
-        ("DATA_DIRECTORY = x", "no-effect", "lower case only"),
-        ("shared_preload_libraries = 'a,,b'", "no-effect", "no library is loaded"),
-    ],
-)
+SURPRISES = [
+    ("shared_buffers = 4096", "bare-number", "4096 × 8kB = 32MB"),
+    ("lock_timeout = 5000", "bare-number", "5000ms = 5s"),
+    ("max_stack_depth = 4096", "bare-number", "4MB"),
+    ("work_mem = 0100MB", "octal", "64MB"),
+    ("log_file_mode = 400", "octal", "0620"),
+    ("statement_timeout = 500us", "rounded-to-zero", "rounded to 0"),
+    ("a.b = 'C:\\temp'", "escape", "\\t becomes a tab"),
+    ("log_directory = 'logs\\new'", "escape", "a newline"),
+    ("a.b = 'x\\dy'", "escape", "dropped"),
+    ("a.b = 'x\\0y'", "truncated", "NUL"),
+    (f"cluster_name = {'a' * 64}", "truncated", "63 bytes"),
+    ("work_mem = 1MB\nSORT_MEM = 2MB", "overridden", "line 2"),
+    ("# note\rwork_mem = 1MB\r", "one-long-comment", "the whole file"),
+    ("# note\\nwork_mem = 1MB\\n\n", "one-long-comment", "the whole file"),
+    ("jit = on # note\u2028port = 1\n\n", "one-long-comment", "the rest of the line"),
+    ("\ufeffa.b = 1", "stray-character", "byte order mark"),
+    ("cluster_name = “main”", "stray-character", "curly quotes"),
+    ("session_preload_libraries = '\"a,b\"'", "quoted-list", "one library"),
+    ("transaction_read_only = on", "no-effect", "no effect"),
+    ("DATA_DIRECTORY = x", "no-effect", "lower case only"),
+    ("shared_preload_libraries = 'a,,b'", "no-effect", "no library is loaded"),
+]
+
+
+@pytest.mark.parametrize(("text", "code", "words"), SURPRISES)
 def test_a_surprise_is_a_warning(text, code, words):
     result = guc.evaluate(text, version=18)
     [problem] = result.problems
@@ -173,3 +174,10 @@ def test_one_value_is_judged_without_the_rules_between_settings():
     for name, value, code in [("a.b.c", "1", "invalid-name"), ("a.b", "\0", "unwritable")]:
         verdict = guc.check_value(name, value, version=18)
         assert (verdict.ok, verdict.problems[0].code) == (False, code)
+
+
+def test_a_diagnostic_has_the_facts_that_its_message_rests_on():
+    files = {"d/": ""}
+    missing, directory = guc.evaluate("include x\ninclude d", version=18, files=files).diagnostics
+    assert (missing.is_missing, directory.is_missing) == (True, False)
+    assert missing.problem.message.removesuffix(missing.consequence).endswith("or directory")

@@ -1,13 +1,16 @@
 """Warnings about extensions, and about what starts and then misbehaves, held to real starts."""
 
+import platform
 import re
 
+import psycopg
 import pytest
 
 from pytest_walshadow import ServerError, guc
 from pytest_walshadow.runtime.waits import poll
 from pytest_walshadow.versions.probing import running
 from tests.guc.support import checked, codes, thorough
+from tests.guc.test_problems import SURPRISES
 
 LOUD = "log_min_messages = warning\n"
 LOGGED = ("server-warning", "extension-setting", "extension-value")
@@ -75,6 +78,38 @@ def test_extension_settings_are_judged_as_their_libraries_judge_them(postgres):
     assert warned == [name for name in names if f'"{name}"' in log]
     assert len(warned) == 5
     assert {name: result.show(name) for name in names} == shown
+
+
+def test_a_server_starts_with_every_kind_of_warning(postgres):
+    """A library that only sessions load is left out: it would keep this test's session out."""
+    lines = [text for text, _, _ in SURPRISES if not text.startswith("session_preload")]
+    lines += ["log_destination = csvlog", "archive_mode = on", "pg_stat_statements.trak = all"]
+    with running(postgres, "\n".join(lines)) as server:
+        assert server.session.execute("select 1").fetchone() == (1,)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ['"pg_trgm,auto_explain"', '"$libdir/pg_trgm, $libdir/hstore"', "[pg_trgm]", "pg_trgm;hstore"],
+)
+def test_a_list_that_is_read_as_one_library_stops_the_server(one_postgres, names):
+    text = guc.render({"shared_preload_libraries": names})
+    [found] = checked(text, one_postgres.major).diagnostics
+    assert found.problem.severity == "error"
+    with pytest.raises(ServerError, match="could not access file"), running(one_postgres, text):
+        pass
+    with running(one_postgres, found.remedy.changes[0].text):
+        pass
+
+
+def test_glibc_has_no_locale_of_windows(one_server):
+    name = "English_United States.1252"
+    assert not guc.check_value("lc_time", name, version=18, traits=guc.Traits(glibc=True)).ok
+    assert guc.check_value("lc_time", name, version=18).undecided
+    if platform.libc_ver()[0] != "glibc":
+        pytest.skip("needs a server that runs on glibc")
+    with pytest.raises(psycopg.errors.InvalidParameterValue):
+        one_server.execute("select set_config('lc_time', %s, false)", [name])
 
 
 def test_a_recovery_target_promotes_a_standby(one_postgres):

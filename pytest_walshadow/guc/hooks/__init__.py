@@ -13,7 +13,7 @@ from typing import Any
 from pytest_walshadow.guc.catalogs import Setting
 from pytest_walshadow.guc.hooks import lists, replication, timestamps, zones
 from pytest_walshadow.guc.hooks.replication import RECOVERY_TARGETS as RECOVERY_TARGETS
-from pytest_walshadow.guc.problems import InvalidValue, Undecided
+from pytest_walshadow.guc.problems import InvalidValue, Undecided, Unwanted
 from pytest_walshadow.guc.state import (
     AUTOMATIC_SLRU_BUFFERS,
     IO_CONCURRENCY,
@@ -58,10 +58,10 @@ def check_hook(setting: Setting, value: Value, state: State) -> Value:
     return value
 
 
-def _only_if(accepts: Callable[[Any], object], reason: str, hint: str) -> Hook:
+def _only_if(accepts: Callable[[Any], object], reason: str, hint: str | None = None) -> Hook:
     def check(value: Value, state: State) -> Value:
         if not accepts(value):
-            raise InvalidValue(reason, hint)
+            raise InvalidValue(reason, hint) if hint else Unwanted(reason, "remove the line")
         return value
 
     return check
@@ -94,6 +94,8 @@ def _check_client_encoding(text: str, state: State) -> str:
 
 
 def _check_locale(text: str, state: State) -> str:
+    if state.traits.glibc and re.fullmatch(r"[A-Z][\w ()]{3,}_[A-Z][\w ()]{3,}\.[0-9]+", text):
+        raise InvalidValue("only Windows names a locale in this way", "write it like 'en_US.UTF-8'")
     if text not in ("", "C", "POSIX"):
         raise Undecided(f"the locale {excerpt(text)} must be installed on the host")
     return text
@@ -102,7 +104,7 @@ def _check_locale(text: str, state: State) -> str:
 def _check_message_locale(text: str, state: State) -> str:
     """Mirrors check_locale_messages."""
     if not text:
-        raise InvalidValue("only its default may be empty", "remove the line, or write 'C'")
+        raise Unwanted("only its default may be empty", "remove the line, or write 'C'")
     return _check_locale(text, state)
 
 
@@ -114,7 +116,7 @@ def _check_stack_depth(kilobytes: int, state: State) -> int:
 
 def _check_conforming_strings(value: bool, state: State) -> bool:
     if not value and "strings_always_conform" in state.catalog.rules:
-        raise InvalidValue("it can no longer be turned off", "remove the line")
+        raise Unwanted("it can no longer be turned off", "remove the line")
     return value
 
 
@@ -122,9 +124,7 @@ def _check_stats(rivals: tuple[str, ...], value: bool, state: State) -> bool:
     """Mirrors check_log_stats and check_stage_log_stats."""
     for rival in rivals:
         if value and state[rival]:
-            raise InvalidValue(
-                f"it cannot be on while {rival} is", "turn one of them off", "conflict"
-            )
+            raise Unwanted(f"it cannot be on while {rival} is", "turn one of them off", "conflict")
     return value
 
 
@@ -184,9 +184,7 @@ HOOKS: dict[str, Hook] = {
     "datestyle": lists.check_date_style,
     "debug_io_direct": lists.keyword_list("data", "wal", "wal_init"),
     "default_table_access_method": _only_if(bool, "it cannot be empty", "write heap"),
-    "default_with_oids": _only_if(
-        lambda on: not on, "tables WITH OIDS are no longer supported", "remove the line"
-    ),
+    "default_with_oids": _only_if(lambda on: not on, "tables WITH OIDS are no longer supported"),
     "external_pid_file": _tidy_path,
     "huge_page_size": _needs("huge_page_size"),
     "io_max_concurrency": _only_if(bool, "it cannot be 0", "write -1 for an automatic value"),
@@ -207,7 +205,7 @@ HOOKS: dict[str, Hook] = {
     "restrict_nonsystem_relation_kind": lists.keyword_list("view", "foreign-table"),
     "role": _only_if("none".__eq__, "a file cannot name a role", "use ALTER ROLE ... SET role"),
     "search_path": lists.check_list,
-    "session_authorization": _only_if(lambda _: False, "a file cannot set it", "remove the line"),
+    "session_authorization": _only_if(lambda _: False, "a file cannot set it"),
     "ssl": _needs("ssl"),
     "ssl_sni": _needs("ssl"),
     "standard_conforming_strings": _check_conforming_strings,

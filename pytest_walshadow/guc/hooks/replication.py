@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from pytest_walshadow.guc.hooks.lists import split_identifiers
-from pytest_walshadow.guc.problems import InvalidValue
+from pytest_walshadow.guc.problems import InvalidValue, Unwanted
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import BLANKS, NAME_BYTES, encode, excerpt, fold
 from pytest_walshadow.guc.values import TOO_BIG, decimal_digits, strtol
@@ -35,8 +35,11 @@ def check_standby_names(text: str, state: State) -> str:
     # Each list is cut to its first name, since a regex needs memory for every repetition.
     match = re.fullmatch(_STANDBY_GRAMMAR, re.sub(r"(?<=[n0]),[n0](?![(])", "", kinds))
     if not match:
+        is_keyword_a_name = re.search(r"k(?:[,)]|$)", kinds)
         raise InvalidValue(
-            "it is not a list of standbys",
+            "FIRST and ANY are keywords, so a standby of that name needs double quotes"
+            if is_keyword_a_name
+            else "it is not a list of standbys",
             "write 'a, b' or 'ANY 1 (a, b)', with \"double quotes\" around a name such as a-b",
         )
     if match["counted"]:
@@ -140,7 +143,7 @@ def recovery_target(key: str, check: Callable[[str, State], str]) -> Callable[[s
     def check_target(text: str, state: State) -> str:
         for other in RECOVERY_TARGETS:
             if other != key and state[other]:
-                raise InvalidValue(
+                raise Unwanted(
                     f"{other} is already set, and there can be only one recovery target",
                     "remove one of the two lines; even an empty one counts if it comes later",
                     "conflict",

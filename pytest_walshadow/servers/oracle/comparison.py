@@ -35,12 +35,12 @@ def _is_foreseen(problem: guc.Problem, result: guc.Result) -> bool:
     if problem.code not in _OF_ONE_LINE:
         return bool(result.undecided)
     is_named = any(f'parameter "{name}"' in problem.message for name in result.undecided)
-    return is_named or result.state.catalog.key(problem.name or "") in result.undecided
+    return is_named or result.catalog.key(problem.name or "") in result.undecided
 
 
 def _is_held_back(problem: guc.Problem, result: guc.Result, answer: Answer) -> bool:
     """Whether the error comes from a rule of the start, about a value that it was not given."""
-    catalog = result.state.catalog
+    catalog = result.catalog
     key = catalog.key(problem.name or "")
     entry = result.entry(key)
     is_held = key in answer.undecided or (key.startswith("ssl") and "ssl" in answer.undecided)

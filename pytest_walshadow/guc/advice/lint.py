@@ -2,12 +2,18 @@
 
 import io
 import re
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import chain
 
-from pytest_walshadow.guc.advice import is_usual_mode, nearest_zone, stray_character, without_strays
+from pytest_walshadow.guc.advice.libraries import list_warnings
+from pytest_walshadow.guc.advice.refusals import (
+    is_usual_mode,
+    nearest_zone,
+    stray_character,
+    without_strays,
+)
 from pytest_walshadow.guc.catalogs import Setting
-from pytest_walshadow.guc.extensions import PRELOADS, library_name, library_warnings
+from pytest_walshadow.guc.extensions import PRELOADS, library_name
 from pytest_walshadow.guc.hooks import ORDER_MATTERS, RECOVERY_TARGETS
 from pytest_walshadow.guc.hooks.lists import items_if_well_formed, split_paths, split_words
 from pytest_walshadow.guc.lexer import match_statement
@@ -23,6 +29,7 @@ from pytest_walshadow.guc.problems import (
     rename,
 )
 from pytest_walshadow.guc.reader import Config
+from pytest_walshadow.guc.startup import Clash
 from pytest_walshadow.guc.state import OCTAL, State, spell
 from pytest_walshadow.guc.text import NAME_BYTES, decode, encode, excerpt, fold
 from pytest_walshadow.guc.values import Value, display, parse, split_number
@@ -74,7 +81,7 @@ def value_warnings(config: Config, state: State, *, every_bare_number: bool) -> 
         if setting is None:
             continue
         if key in PRELOADS:
-            yield from library_warnings(key, entry, state)
+            yield from list_warnings(key, entry, state)
         elif key in ("timezone", "log_timezone"):
             yield from _time_zone(key, entry, state)
         elif key in (*_WITHOUT_EFFECT, "data_directory"):
@@ -204,92 +211,55 @@ def _meaning(setting: Setting, value: Value) -> str:
     return plain if plain == shown else f"{plain} = {shown}"
 
 
-class _Misbehaviour(NamedTuple):
-    code: str
-    keys: tuple[str, ...]
-    """The settings that take part, the one to blame first."""
-    message: str
-    hint: str
-    cures: Mapping[str, str]
-
-
-def behaviour_warnings(config: Config, state: State) -> Iterator[Fault]:
-    """Settings that start together and then misbehave."""
+def behaviour_warnings(config: Config, state: State, *, is_whole: bool) -> Iterator[Fault]:
+    """Settings that start together and then misbehave. The first of each clash is blamed."""
     if not state.origins and not config.standby:
         return
-    is_whole = not config.partial and not config.undecided
     main_file = no_entry(next(map(config.shown, config.files), None))
-    found = [*_archiver(state, config.standby), *_autovacuum(state), *_log_formats(state)]
     if config.standby:
-        found += _wal_source(state)
         yield from _recovery_target(state)
-    for code, keys, message, hint, cures in found:
+    for keys, message, hint, code, cures in _misbehaviour(state, config.standby):
         given = [state.origins[key] for key in keys if key in state.origins]
         if not any(map(state.is_unknown, keys)) and (is_whole or len(given) == len(keys)):
             yield Fault(code, given[0] if given else main_file, message, hint, state.guess(cures))
 
 
-def _archiver(state: State, is_standby: bool) -> Iterator[_Misbehaviour]:
-    """Mirrors pgarch_ArchiverCopyLoop and LoadArchiveLibrary."""
-    if state["archive_mode"] == "off" or (is_standby and state["archive_mode"] != "always"):
-        return
+def _misbehaviour(state: State, is_standby: bool) -> Iterator[Clash]:
+    logged = "server-warning"
+    # pgarch_ArchiverCopyLoop and LoadArchiveLibrary
     ways = ("archive_command", "archive_library")
-    if not any(map(state.text, ways)):
-        yield _Misbehaviour(
-            "server-warning",
-            ("archive_mode", *ways),
-            "archive_mode is on, yet archiving is not configured, so WAL piles up",
-            "set archive_command or archive_library, or archive_mode = off",
-            {"archive_mode": "off"},
-        )
-    elif all(map(state.text, ways)):
-        message = "archive_command and archive_library are both set, so the archiver fails"
-        yield _Misbehaviour("server-warning", ways, message, "remove one of them", {ways[0]: ""})
+    if state["archive_mode"] == "always" or (state["archive_mode"] == "on" and not is_standby):
+        if not any(map(state.text, ways)):
+            message = "archive_mode is on, yet archiving is not configured, so WAL piles up"
+            hint = "set archive_command or archive_library, or archive_mode = off"
+            yield Clash(("archive_mode", *ways), message, hint, logged, {"archive_mode": "off"})
+        elif all(map(state.text, ways)):
+            message = "archive_command and archive_library are both set, so the archiver fails"
+            yield Clash(ways, message, "remove one of them", logged, {ways[0]: ""})
 
-
-def _autovacuum(state: State) -> Iterator[_Misbehaviour]:
-    """Mirrors autovac_init and check_av_worker_gucs."""
+    # autovac_init and check_av_worker_gucs
     workers, slots = "autovacuum_max_workers", "autovacuum_worker_slots"
-    if not state["autovacuum"]:
-        return
-    if not state["track_counts"]:
-        yield _Misbehaviour(
-            "server-warning",
-            ("track_counts",),
-            "autovacuum does not run while track_counts is off",
-            "set track_counts = on",
-            {"track_counts": "on"},
-        )
-    elif slots in state.catalog.settings and state.number(workers) > state.number(slots):
-        yield _Misbehaviour(
-            "server-warning",
-            (workers, slots),
-            f"{workers} ({state[workers]}) is capped by {slots} ({state[slots]})",
-            f"set {slots} = {state[workers]}",
-            {slots: state.text(workers), workers: state.text(slots)},
-        )
+    has_slots = state["autovacuum"] and slots in state.catalog.settings
+    if state["autovacuum"] and not state["track_counts"]:
+        message, hint = "autovacuum does not run while track_counts is off", "set track_counts = on"
+        yield Clash(("track_counts",), message, hint, logged, {"track_counts": "on"})
+    elif has_slots and state.number(workers) > state.number(slots):
+        message = f"{workers} ({state[workers]}) is capped by {slots} ({state[slots]})"
+        cures = {slots: state.text(workers), workers: state.text(slots)}
+        yield Clash((workers, slots), message, f"set {slots} = {state[workers]}", logged, cures)
 
+    # send_message_to_server_log falls back to stderr.
+    keys = destination, collector = "log_destination", "logging_collector"
+    destinations = map(fold, items_if_well_formed(destination, split_words, state))
+    if (formats := {"csvlog", "jsonlog"}.intersection(destinations)) and not state[collector]:
+        message = f"no {min(formats)} is written while {collector} is off"
+        yield Clash(keys, message, f"set {collector} = on", "no-collector", {collector: "on"})
 
-def _log_formats(state: State) -> Iterator[_Misbehaviour]:
-    """send_message_to_server_log falls back to stderr."""
-    destinations = map(fold, items_if_well_formed("log_destination", split_words, state))
-    formats = sorted({"csvlog", "jsonlog"}.intersection(destinations))
-    if formats and not state["logging_collector"]:
-        yield _Misbehaviour(
-            "no-collector",
-            ("log_destination", "logging_collector"),
-            f"no {formats[0]} is written while logging_collector is off",
-            "set logging_collector = on",
-            {"logging_collector": "on"},
-        )
-
-
-def _wal_source(state: State) -> Iterator[_Misbehaviour]:
-    """validateRecoveryParameters."""
-    keys = ("primary_conninfo", "restore_command")
-    if not any(map(state.text, keys)):
+    # validateRecoveryParameters
+    sources = ("primary_conninfo", "restore_command")
+    if is_standby and not any(map(state.text, sources)):
         message = "the standby has no source of WAL, and only polls its own pg_wal"
-        yield _Misbehaviour("server-warning", keys, message, f"set {' or '.join(keys)}", {})
+        yield Clash(sources, message, f"set {' or '.join(sources)}", logged)
 
 
 def _recovery_target(state: State) -> Iterator[Fault]:
@@ -307,7 +277,7 @@ def _recovery_target(state: State) -> Iterator[Fault]:
 
 def file_warnings(config: Config, entries: list[Entry], state: State) -> Iterator[Fault]:
     """What the way in which the files are written gives cause for."""
-    yield from overridden(config, entries, state)
+    yield from _overridden(config, entries, state)
     for entry in state.origins.values():
         if entry.text and ("\\" in entry.text or "\0" in entry.text) and config.is_conf_line(entry):
             yield from _in_string(entry, entry.text)
@@ -319,15 +289,16 @@ def file_warnings(config: Config, entries: list[Entry], state: State) -> Iterato
             yield Fault("skipped-include", entry, message, "let the server's account read it")
 
 
-def overridden(config: Config, entries: list[Entry], state: State) -> Iterator[Fault]:
+def _overridden(config: Config, entries: list[Entry], state: State) -> Iterator[Fault]:
     """A warning for each entry that a later one beats."""
     keys = list(map(state.key, entries))
     winners = dict(zip(keys, entries, strict=True))
     arguments = set(config.arguments)
-    for key, entry in zip(keys, entries, strict=True):
-        winner = winners[key]
+    pairs = ((entry, winners[key]) for key, entry in zip(keys, entries, strict=True))
+    for entry, winner in chain(state.replaced, pairs):
         if winner == entry:
             continue
+        key = state.key(entry)
         place = "line " if winner.file == entry.file else f"{winner.file}:"
         by = "the command line" if winner in arguments else "a later line"
         message = f"{entry.name} is overridden by {by}"

@@ -19,6 +19,7 @@ from pytest_walshadow.guc.problems import (
     removal,
     rename,
 )
+from pytest_walshadow.guc.removed import REMOVED
 from pytest_walshadow.guc.state import OCTAL, State
 from pytest_walshadow.guc.text import close_matches, excerpt, fold, misspelt, nearest
 from pytest_walshadow.guc.values import parse
@@ -38,45 +39,18 @@ _UNIT_SPELLINGS = {
     "h": "h|hrs?|hours?",
     "d": "d|days?",
 }
+_STANDBY_TO_QUOTE = r'(?i)"[^"]*"|[\w$]+(?:[-.][\w$]+)+|(?<![\w$])(?:any|first)(?=\s*(?:[,)]|$))'
 _SWITCH_WORDS = {"on": "on|enabled?|t|y|true|yes", "off": "disabled?|none|f|n|of|false|no"}
 
 # Characters that editors and web pages put in, and that the server takes for letters.
 _STRAYS = (
-    (
-        "\ufeff",
-        "it has a UTF-8 byte order mark (BOM), which PostgreSQL takes for part of a name",
-        "save the file as UTF-8 without a BOM",
-    ),
-    (
-        "[\u00a0\u2007\u202f]|\udca0",
-        "it has a no-break space, which PostgreSQL takes for a letter",
-        "replace it with an ordinary space",
-    ),
-    (
-        "[\u2000-\u200d\u2060\u3000\u00ad]",
-        "it has an invisible or unusual space character, which PostgreSQL takes for a letter",
-        "retype the line",
-    ),
-    (
-        "[\u2018\u2019\u201c\u201d\u201e\u00b4\udc91-\udc94]",
-        "it has curly quotes, which PostgreSQL takes for letters",
-        "use straight single quotes (')",
-    ),
-    (
-        "[\u2010-\u2015\u2212]",
-        "it has a typographic dash, which PostgreSQL takes for a letter",
-        "use the ASCII minus sign (-)",
-    ),
-    (
-        "[\uff01-\uff5e]",
-        "it has full-width characters, which PostgreSQL takes for letters",
-        "retype them in ASCII",
-    ),
-    (
-        "[\x85\u2028\u2029]",
-        "it has a Unicode line separator, and only a line feed ends a line",
-        "save the file with LF or CRLF line endings",
-    ),
+    ("\ufeff", "a UTF-8 byte order mark (BOM)", "save the file as UTF-8 without a BOM"),
+    ("[\u00a0\u2007\u202f\udca0]", "a no-break space", "replace it with an ordinary space"),
+    ("[\u2000-\u200d\u2060\u3000\u00ad]", "an invisible or unusual space", "retype the line"),
+    ("[‘’“”„´\udc91-\udc94]", "curly quotes", "use straight single quotes (')"),
+    ("[\u2010-\u2015\u2212]", "a typographic dash", "use the ASCII minus sign (-)"),
+    ("[\uff01-\uff5e]", "full-width characters", "retype them in ASCII"),
+    ("[\x85\u2028\u2029]", "a Unicode line separator", "save it with LF or CRLF line endings"),
 )
 _PLAIN_CHARACTERS = str.maketrans(
     {
@@ -86,46 +60,6 @@ _PLAIN_CHARACTERS = str.maketrans(
         **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"),
     }
 )
-
-# From the release notes: the major that removed a setting, and what to do instead.
-_REMOVED = {
-    "add_missing_from": ("9.0", None),
-    "regex_flavor": ("9.0", None),
-    "custom_variable_classes": ("9.2", None),
-    "silent_mode": ("9.2", None),
-    "wal_sender_delay": ("9.2", None),
-    "max_fsm_pages": ("8.4", None),
-    "max_fsm_relations": ("8.4", None),
-    "replication_timeout": ("9.3", "use wal_sender_timeout"),
-    "unix_socket_directory": ("9.3", "use unix_socket_directories"),
-    "krb_srvname": ("9.4", None),
-    "checkpoint_segments": ("9.5", "use max_wal_size, at about 48MB for each segment"),
-    "min_parallel_relation_size": ("10", "use min_parallel_table_scan_size"),
-    "sql_inheritance": ("10", None),
-    "replacement_sort_tuples": ("11", None),
-    "standby_mode": ("12", "create the file standby.signal in the data directory"),
-    "trigger_file": ("12", "promote with pg_ctl promote or pg_promote()"),
-    "wal_keep_segments": ("13", "use wal_keep_size, at 16MB for each segment"),
-    "operator_precedence_warning": ("14", None),
-    "vacuum_cleanup_index_scale_factor": ("14", None),
-    "stats_temp_directory": ("15", None),
-    "force_parallel_mode": ("16", "use debug_parallel_query"),
-    "lc_collate": ("16", "choose it with initdb or CREATE DATABASE"),
-    "lc_ctype": ("16", "choose it with initdb or CREATE DATABASE"),
-    "promote_trigger_file": ("16", "promote with pg_ctl promote or pg_promote()"),
-    "vacuum_defer_cleanup_age": ("16", "use hot_standby_feedback or a replication slot"),
-    "trace_recovery_messages": ("17", "use log_min_messages"),
-    "io_workers": ("19", "use io_min_workers and io_max_workers"),
-}
-# The successors that mean the same, and how many MB stand for each one of the old unit.
-_SUCCESSORS = {
-    "force_parallel_mode": ("debug_parallel_query", None),
-    "min_parallel_relation_size": ("min_parallel_table_scan_size", None),
-    "replication_timeout": ("wal_sender_timeout", None),
-    "unix_socket_directory": ("unix_socket_directories", None),
-    "wal_keep_segments": ("wal_keep_size", 16),
-    "checkpoint_segments": ("max_wal_size", 48),
-}
 
 
 class Repair(NamedTuple):
@@ -137,9 +71,10 @@ class Repair(NamedTuple):
 
 def stray_character(text: str) -> tuple[str, str] | None:
     """The cause and the fix, if `text` holds such a character."""
-    if text.isascii():
-        return None
-    return next(((cause, fix) for pattern, cause, fix in _STRAYS if re.search(pattern, text)), None)
+    for pattern, what, fix in () if text.isascii() else _STRAYS:
+        if re.search(pattern, text):
+            return f"it has {what}", fix
+    return None
 
 
 def without_strays(text: str) -> str:
@@ -153,42 +88,30 @@ def explain_name(fault: Fault, state: State) -> Fault:
     return fault._replace(message=message, hint=hint, remedy=remedy)
 
 
-def may_be_new(key: str, known: Catalog) -> bool:
-    """Whether an unknown name is neither a slip nor the name of a setting of another major."""
-    is_elsewhere = key in _REMOVED or any(catalog(major).find(key) for major in MAJORS)
-    return key.isascii() and not is_elsewhere and not misspelt(key, known.settings)
-
-
 def _study_name(entry: Entry, state: State) -> tuple[str | None, str, Remedy | None]:
     key, known = state.key(entry), state.catalog.with_extensions()
     same = same_letters(key, known)
     respelt = _renamed(entry, same, entry.value, state) if same else None
     if stray := stray_character(key):
         return *stray, respelt
-    if key in _REMOVED and float(_REMOVED[key][0]) <= known.major:
-        major, instead = _REMOVED[key]
-        remedy = _to_successor(entry, key, state) or removal(entry, certain=not instead)
-        return f"it was removed in {major}", instead or "remove the line", remedy
+    drop = removal(entry, certain=False)
+    if key in REMOVED and float(REMOVED[key].major) <= known.major:
+        return f"it was removed in {REMOVED[key].major}", *_replacement(entry, key, state)
     if key in known.arrivals:
         last, first = (f"{known.major}.{minor}" for minor in known.arrivals[key])
-        hint = f"upgrade to {first} or later, or remove the line"
-        return f"it arrived after {last}", hint, removal(entry, certain=False)
+        return f"it arrived after {last}", f"upgrade to {first} or later, or remove the line", drop
     if key in catalog(known.major).back_patched:
-        detail = f"a minor newer than {known.release} may have it"
-        return detail, "upgrade, or remove the line", removal(entry, certain=False)
+        return f"a minor newer than {known.release} may have it", "upgrade, or remove it", drop
     having = [major for major in MAJORS if catalog(major).find(key)]
     if having and having[-1] < known.major:
-        return (
-            f"it was removed in {having[-1] + 1}",
-            "remove the line",
-            removal(entry, certain=True),
-        )
+        detail = f"it was removed in {having[-1] + 1}"
+        return detail, "remove the line", removal(entry, certain=True)
     if having:
         detail = f"PostgreSQL {having[0]} is the first to have it"
         for old, new in catalog(having[0]).old_names.items():
             if new == key and known.find(old):
                 return detail, f"use {old}", rename(entry, old, certain=False)
-        return detail, "remove it on this major", removal(entry, certain=False)
+        return detail, "remove it on this major", drop
     close = same or nearest(key, [*state.catalog.settings, *INCLUDES])
     if not same and not (close and misspelt(key, [close])):
         close = misspelt(key, known.settings) or close
@@ -196,7 +119,7 @@ def _study_name(entry: Entry, state: State) -> tuple[str | None, str, Remedy | N
         name = known.settings[close].name if close in known.settings else close
         return None, f'did you mean "{name}"?', respelt or rename(entry, name, certain=False)
     hint = "remove the line, unless a newer minor adds it; a name of your own needs a dot: app.name"
-    return None, hint, removal(entry, certain=False)
+    return None, hint, drop
 
 
 def same_letters(name: str, known: Catalog) -> str | None:
@@ -212,17 +135,20 @@ def _renamed(entry: Entry, key: str, value: str, state: State) -> Remedy:
     return rename(entry, setting.name, value, certain=certain)
 
 
-def _to_successor(entry: Entry, key: str, state: State) -> Remedy | None:
-    successor, megabytes = _SUCCESSORS.get(key, ("", None))
-    if not successor or successor in state.origins:
-        return None
+def _replacement(entry: Entry, key: str, state: State) -> tuple[str, Remedy]:
+    _, successor, megabytes, instead = REMOVED[key]
+    if not successor:
+        return instead or "remove the line", removal(entry, certain=not instead)
+    hint = f"use {successor}" + (f", at {megabytes}MB for each segment" if megabytes else "")
+    if successor in state.origins:
+        return hint, removal(entry, certain=False)
     if megabytes is None:
-        return _renamed(entry, successor, entry.value, state)
+        return hint, _renamed(entry, successor, entry.value, state)
     if not re.fullmatch("0|[1-9][0-9]{0,8}", entry.value):
-        return rename(entry, successor, certain=False)
+        return hint, rename(entry, successor, certain=False)
     remedy = _renamed(entry, successor, f"{int(entry.value) * megabytes}MB", state)
     # The release notes call their formula for max_wal_size approximate.
-    return remedy._replace(certain=False) if key == "checkpoint_segments" else remedy
+    return hint, remedy._replace(certain=False) if key == "checkpoint_segments" else remedy
 
 
 def explain_value(fault: Fault, state: State) -> Fault:
@@ -235,16 +161,12 @@ def explain_value(fault: Fault, state: State) -> Fault:
     cause, hint = (
         stray_character(entry.value) or _numeric_cause(setting, entry.value) or (None, fault.hint)
     )
-    remedy = None
+    remedy = fault.remedy
     if better := repair(setting, entry.value, state):
         hint = f"did you mean {excerpt(better.value)}?"
         remedy = new_value(entry, better.value, certain=better.certain)
     elif hint is None or key in OCTAL:
-        hint = _how_to_write(setting)
-    elif hint.startswith("remove the line"):
-        remedy = removal(entry, certain=False)
-    elif bound := re.fullmatch(r"use at (?:least|most) (\S+)", hint):
-        remedy = new_value(entry, bound[1], certain=False)
+        hint, remedy = _how_to_write(setting), None
     message = f"{fault.message} ({cause})" if cause else fault.message
     return fault._replace(message=message, hint=hint, remedy=remedy)
 
@@ -317,7 +239,7 @@ def _guesses(setting: Setting, value: str, state: State) -> Iterator[Repair]:
         elif re.fullmatch(forms, fold(value)) and key != "timezone":
             yield Repair(word, setting.type != "string" or key == "log_connections")
     if key == "synchronous_standby_names":
-        yield Repair(re.sub(r'"[^"]*"|[\w$]+(?:[-.][\w$]+)+', _in_double_quotes, value), True)
+        yield Repair(re.sub(_STANDBY_TO_QUOTE, _in_double_quotes, value), True)
     elif key in ("timezone", "log_timezone"):
         if zone := nearest_zone(value, state.catalog):
             yield Repair(zone, False)

@@ -1,9 +1,9 @@
 """Name the cause of a syntax error, and rewrite the line where its intent is plain."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from pytest_walshadow.guc.advice import (
+from pytest_walshadow.guc.advice.refusals import (
     accepts,
     repair,
     same_letters,
@@ -24,6 +24,8 @@ from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import decode, encode, excerpt, fold
 from pytest_walshadow.guc.writer import quote, rewrite_line
 
+_Cause = tuple[str, str | None]
+
 _MAX_LINE = 2000
 _PLACEHOLDER = r"\$[{(A-Z]|\{\{|<%|^<[\w -]+>$|^@\w+@$|%\(\w+\)s"
 _FORM = "write name = 'value', one to a line"
@@ -35,6 +37,29 @@ _FOREIGN_LINES = (
     (r"(?i)(alter\s+system|set)\s+\w", "it is SQL", _FORM),
     (r"(local|host\w*)\s+[^\s=]+\s+\S+\s+\S", "it is an access rule", "move it to pg_hba.conf"),
     (r"\{[{%#]|<%", "it is a template that was not rendered", "render the template first"),
+)
+# These see a value without its comment, and each closed string as ''. No hint means: quote it.
+_VALUES = (
+    (r"$", "the name has no value", "write '' for an empty one, or remove the line"),
+    (r"'(?!')", "the quote is not closed on its line", "close it; write a line break as \\n"),
+    (r"''\s*,|\[.*'.*\]$", "a list is one string", "put the whole list in one pair of quotes"),
+    (r"''\s*(--|//|;.)", "a comment starts with #", "start the comment with #"),
+    (r"''.*'", "a quote inside the value ends it early", "double each inner quote ('')"),
+    (r'"', "double quotes do not quote a value", None),
+    (r".*;$", "the line ends with a semicolon", "remove the semicolon"),
+    (r"''", "text follows the closing quote", "move it inside the quotes, or behind a #"),
+    (r".*,$", "the line ends with a comma", "remove the comma"),
+    (rf".*(?:{_PLACEHOLDER})", "a placeholder was not filled in", "a conf has no variables"),
+    (r"=", "there is more than one equals sign", _FORM),
+    (r"[+-]?[0-9]{1,3}(,[0-9]{3})+ ?[A-Za-z]*$", "a number cannot hold commas", None),
+    (r"[+-]?[0-9]+,[0-9]+ ?[A-Za-z]*$", "a decimal comma is not a decimal point", None),
+    (r"[+-]?[0-9.]+[ \t]+[A-Za-z]+$", "a blank before the unit needs quotes", None),
+    (r"[+-]?[0-9]*\.[0-9]*[A-Za-z]+$", "a fraction with a unit needs quotes", None),
+    (r"[/~]|\.\.?/|[A-Za-z]:\\|\$libdir", "an unquoted path is not a value", None),
+    (r"[^\W\d]\w*\.[^\W\d]\w*$", "two words joined by a dot read as a name unless quoted", None),
+    (r".*,", "a list needs quotes", None),
+    (r".*[ \t]", "a value with a blank in it needs quotes", None),
+    (r"", "only a simple word or a number can go without quotes", None),
 )
 
 
@@ -61,6 +86,8 @@ def _wide_encoding(data: bytes) -> str | None:
 
 def explain_syntax(fault: Fault, state: State) -> Fault:
     """The fault with its cause, a hint and perhaps a remedy."""
+    if fault.hint:
+        return fault
     if fault.entry.name:  # given by a tool, so there is no line to study
         return _explain_name(fault, state)
     text = fault.entry.text or ""
@@ -69,14 +96,16 @@ def explain_syntax(fault: Fault, state: State) -> Fault:
     assert match
     name, _, rest = match.groups()
     named = is_valid_name(name) or fold(name) in INCLUDES
-    cause, hint = (
-        _odd_bytes(line)
-        or _foreign_line(line)
-        or (_bad_value(name, rest, state) if named else _bad_name(name, state))
-    )
     entry = fault.entry._replace(name=name if named else "")
     remedies = (_rewrite(entry, *attempt, state) for attempt in _rewritten_lines(text, state))
     remedy = next(filter(None, remedies), None) if len(text) <= _MAX_LINE else None
+    cause, hint = (
+        _odd_bytes(line)
+        or _first_cause(_FOREIGN_LINES, line)
+        or (named and _bad_value(rest))
+        or _bad_name(name, state)
+    )
+    hint = hint or _how_to_quote(name, rest, remedy, state)
     return Fault(fault.code, entry, f"syntax error: {cause}", hint, remedy)
 
 
@@ -160,9 +189,8 @@ def _odd_bytes(line: str) -> tuple[str, str] | None:
     return None
 
 
-def _foreign_line(line: str) -> tuple[str, str] | None:
-    matches = ((cause, fix) for start, cause, fix in _FOREIGN_LINES if re.match(start, line))
-    return next(matches, None)
+def _first_cause(causes: Iterable[tuple[str, str, str | None]], text: str) -> _Cause | None:
+    return next(((cause, fix) for start, cause, fix in causes if re.match(start, text)), None)
 
 
 def _bad_name(name: str, state: State) -> tuple[str, str]:
@@ -177,65 +205,17 @@ def _bad_name(name: str, state: State) -> tuple[str, str]:
     return f"{excerpt(name)} is not a name", f"{_FORM}, or start a comment with #"
 
 
-def _bad_value(name: str, rest: str, state: State) -> tuple[str, str]:
-    if rest.startswith("'"):
-        return _bad_string(rest)
-    double_quoted = re.match(r'"([^"]*)"[ \t;]*(?:#|$)', rest)
-    value = double_quoted[1] if double_quoted else rest.partition("#")[0].rstrip(" \t\r")
-    if double_quoted:
-        cause = "double quotes do not quote a value"
-    elif not value:
-        return f"{name} has no value", "write '' for an empty one, or remove the line"
-    elif value.endswith((";", ",")):
-        mark = "semicolon" if value[-1] == ";" else "comma"
-        return f"the line ends with a {mark}", f"remove the {mark}"
-    elif re.search(_PLACEHOLDER, value):
-        return "a placeholder was not filled in", "PostgreSQL expands no variables or templates"
-    elif re.fullmatch(r"\[.*'.*\]", value):
-        return "a list is one string", "put one pair of quotes around the whole list"
-    elif value.startswith("="):
-        return "there is more than one equals sign", _FORM
-    else:
-        cause = _why_quotes_are_needed(value)
-    setting = state.catalog.find(name)
-    if better := setting and repair(setting, value, state):
-        value = better.value
-    elif hint := setting and value_hint(setting, value[:_MAX_LINE], state):
-        return cause, hint
-    if "=" in value or "@" in value or not value.isprintable():  # it may hold a password
-        return cause, "put the value in single quotes"
-    return cause, f"write {name} = {quote(value)}"
-
-
-def _bad_string(rest: str) -> tuple[str, str]:
-    masked = decode(mask_inner_quotes(encode(rest)))
-    end = masked.find("'", 1)
-    if end < 0 and "\\'" in rest:
+def _bad_value(rest: str) -> _Cause | None:
+    code = _outside_strings(rest).strip(" \t\r")
+    if re.match("'(?!')", code) and "\\'" in rest:
         return "a backslash escapes the closing quote", "double each backslash"
-    if end < 0:
-        return "the quote is not closed on its line", "close it; write a line break as \\n"
-    after = masked[end + 1 :].partition("#")[0].strip(" \t\r")
-    if after == ";":
-        return "the line ends with a semicolon", "remove the semicolon"
-    if after.startswith(","):
-        return "a list is one string", "put one pair of quotes around the whole list"
-    if after.startswith(("--", "//", ";")):
-        return "a comment starts with #", "start the comment with #"
-    if "'" in after:
-        return "a quote inside the value ends it early", "double each inner quote ('')"
-    return "text follows the closing quote", "move it inside the quotes, or behind a #"
+    return _first_cause(_VALUES, code)
 
 
-def _why_quotes_are_needed(value: str) -> str:
-    causes = (
-        (r"[+-]?[0-9]{1,3}(,[0-9]{3})+ ?[A-Za-z]*$", "a number cannot hold commas"),
-        (r"[+-]?[0-9]+,[0-9]+ ?[A-Za-z]*$", "a decimal comma is not a decimal point"),
-        (r"[+-]?[0-9.]+[ \t]+[A-Za-z]+$", "a blank before the unit needs quotes"),
-        (r"[+-]?[0-9]*\.[0-9]*[A-Za-z]+$", "a fraction with a unit needs quotes"),
-        (r"[/~]|\.\.?/|[A-Za-z]:\\|\$libdir", "an unquoted path is not a value"),
-        (r"[^\W\d]\w*\.[^\W\d]\w*$", "two words joined by a dot read as a name unless quoted"),
-        (r".*,", "a list needs quotes"),
-        (r".*[ \t]", "a value with a blank in it needs quotes"),
-    )
-    found = (cause for pattern, cause in causes if re.match(pattern, value))
-    return next(found, "only a simple word or a number can go without quotes")
+def _how_to_quote(name: str, rest: str, remedy: Remedy | None, state: State) -> str:
+    value = remedy.changes[0].value if remedy else None
+    if value is not None and value.isprintable() and not re.search("[=@]", value):  # no password
+        return f"write {name} = {quote(value)}"
+    setting = None if remedy else state.catalog.find(name)
+    hint = setting and value_hint(setting, rest.partition("#")[0].strip(' \t\r";'), state)
+    return hint or "put the value in single quotes"
