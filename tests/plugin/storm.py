@@ -79,7 +79,9 @@ def work(line, major, rng, last_step):
                 line.recv(1)
                 rng.choice(acts)()
                 cluster.kill()
+                # PostgreSQL would take the bystander that these name for a running server.
                 Path(cluster.data_dir, "postmaster.pid").unlink(missing_ok=True)
+                Path(cluster.endpoint.socket_dir, ".s.PGSQL.5432.lock").unlink(missing_ok=True)
             announce("spawn")
             with contextlib.suppress(WalshadowError):
                 cluster.start(options)
