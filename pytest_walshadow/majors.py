@@ -25,6 +25,8 @@ class Release(NamedTuple):
     image: str
     conda: str | None = None
     debian: tuple[str, ...] = ()
+    prerelease_image: str | None = None
+    """The official images have no tag for the bare major before its first release."""
 
 
 class Version(NamedTuple):
@@ -50,7 +52,7 @@ def data_file(major: int, name: str) -> str:
 def release(major: int) -> Release:
     with open(data_file(major, "release.json"), encoding="utf-8") as file:
         fields = json.load(file)
-    return Release(fields["image"], fields.get("conda"), tuple(fields.get("debian", ())))
+    return Release(**fields | {"debian": tuple(fields.get("debian", ()))})
 
 
 def require_supported(major: int) -> int:

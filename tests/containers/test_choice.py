@@ -1,5 +1,6 @@
 """Which engine and image a run gets, and what it says when there is none."""
 
+import contextlib
 import os
 import socket
 
@@ -87,6 +88,17 @@ def test_the_official_image_is_pulled_and_then_found(engine, monkeypatch, capsys
             open_backend(MAJOR, download=False)
     finally:
         engine.docker.images.remove(official)
+
+
+def test_a_release_candidates_tag_serves_until_the_majors_own_exists(engine, monkeypatch):
+    prefix = f"walshadow-test-{os.urandom(6).hex()}/"
+    monkeypatch.setattr(images.testcontainers_config, "hub_image_name_prefix", prefix)
+    monkeypatch.delenv("WALSHADOW_PG19_IMAGE", raising=False)
+    with contextlib.ExitStack() as stack:
+        for name in (f"{prefix}postgres:19rc1", f"{prefix}postgres:19"):
+            engine.find(built_image(19)).tag(name)
+            stack.callback(engine.docker.images.remove, name)
+            assert choose_image(engine, 19, download=False).name == name
 
 
 def test_the_built_image_stands_in_for_one_that_cannot_be_pulled(engine, dead_registry):

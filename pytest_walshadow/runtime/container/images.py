@@ -44,23 +44,27 @@ def choose_image(
         except SetupError as error:
             raise _unfit(major, error) from None
 
-    tag = _EXTENSION_IMAGES[extensions[0]].format(major) if extensions else release(major).image
-    official = testcontainers_config.hub_image_name_prefix + tag
-    try:
-        return Choice(major, _obtain(engine, official, download), official, official)
-    except SetupError as error:
-        built = built_image(major)
-        if stand_in := engine.find(built):
-            present = stand_in.labels.get(EXTENSIONS_LABEL, "").split()
-            if missing := [name for name in extensions if name not in present]:
-                raise UnavailableError(
-                    f"{error}, and {built} lacks {missing[0]}; set {variable} to an image with it"
-                ) from None
-            return Choice(major, stand_in, built, f"{built}, in place of {official}")
+    public = [release(major).image, release(major).prerelease_image]
+    tags = [_EXTENSION_IMAGES[extensions[0]].format(major)] if extensions else filter(None, public)
+    names, reasons = [testcontainers_config.hub_image_name_prefix + tag for tag in tags], []
+    for name in names:
+        try:
+            return Choice(major, _obtain(engine, name, download), name, name)
+        except SetupError as error:
+            reasons.append(str(error))
+
+    built, failure = built_image(major), "; ".join(reasons)
+    if not (stand_in := engine.find(built)):
         command = f"{shlex.quote(sys.executable)} -m pytest_walshadow.versions.images {major}"
         raise UnavailableError(
-            f"{error}; build {built} with versions/build-images (`{command}`), or set {variable}"
-        ) from None
+            f"{failure}; build {built} with versions/build-images (`{command}`), or set {variable}"
+        )
+    present = stand_in.labels.get(EXTENSIONS_LABEL, "").split()
+    if missing := [name for name in extensions if name not in present]:
+        raise UnavailableError(
+            f"{failure}, and {built} lacks {missing[0]}; set {variable} to an image with it"
+        )
+    return Choice(major, stand_in, built, f"{built}, in place of {names[0]}")
 
 
 def _unfit(major: int, problem: object) -> SetupError:
