@@ -23,7 +23,10 @@ SHARES = (0.8, 0.5, 0.2)
 HELD_ROLES = (processes.CLIENT, "autovacuum worker", "parallel worker")
 
 # Workers may live for one query, so new processes are looked for far more often than INTERVAL.
-_SWEEP_INTERVAL = 0.1
+_SCAN_INTERVAL = 0.1
+# Not wal_init: once wal_init_zero is off, XLogFileInitInternal writes one byte, which O_DIRECT
+# refuses, and the server panics. A new segment is charged to the process that makes it anyway.
+_DIRECT_IO = "data, wal"
 _TICKS_PER_SECOND = 20
 # The allowance is read at every tick, so a new rate also holds for the segment under way.
 _ARCHIVE_SCRIPT = f"""
@@ -298,7 +301,7 @@ class Backpressure:
 
     def _run(self, interval: float) -> None:
         try:
-            while not self._stopping.wait(min(interval, _SWEEP_INTERVAL)):
+            while not self._stopping.wait(min(interval, _SCAN_INTERVAL)):
                 last = self._history[-1]
                 if now() - self._started >= last.seconds + interval:
                     self.step()
@@ -322,12 +325,8 @@ def charge_each_process(source: Node, throttler: Throttler) -> None:
     v2 charges buffered writes to the cgroup that owns the file, so the checkpointer would wait for
     the clients' cap and their commits would not. Only direct I/O is charged to the writer.
     """
-    if throttler.version != 2:
-        return
-    # Without zero-filling, XLogFileInitInternal writes one byte, which O_DIRECT refuses.
-    direct = "data, wal, wal_init" if source.show("wal_init_zero") == "on" else "data, wal"
-    if source.show("debug_io_direct") != direct:
-        source.apply({"debug_io_direct": direct})
+    if throttler.version == 2 and source.show("debug_io_direct") != _DIRECT_IO:
+        source.apply({"debug_io_direct": _DIRECT_IO})
 
 
 def cap_at(tier: int, baseline: int) -> int | None:

@@ -1,10 +1,12 @@
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from pytest_walshadow import SetupError, WaitTimeout
 from pytest_walshadow.lab import Backpressure, SlowArchiver
+from pytest_walshadow.lab.faults import charge_each_process
 from pytest_walshadow.lab.processes import children, role
 from pytest_walshadow.shadow.pair import start_source
 from tests.lab.support import MB, charged, finish_segments, is_in, limits, write_wal
@@ -133,6 +135,27 @@ def test_workers_are_held_soon_after_they_start(shadow_source, at_top_tier):
     wanted = {"client backend", "parallel worker", "autovacuum worker"}
     eventually(lambda: held_types() == wanted, timeout=shadow_source.timeout)
     assert len(controller.history) == 1
+
+
+def test_wal_init_zero_may_be_turned_off_under_the_settings_for_v2(disk_postgres):
+    with start_source(disk_postgres) as source:
+        charge_each_process(source, SimpleNamespace(version=2))
+        assert source.show("debug_io_direct")
+        source.sql("alter system set wal_init_zero = off")
+        source.reload()
+        finish_segments(source, 3)
+        assert "PANIC" not in source.log
+
+
+@pytest.mark.shadow(source={"wal_init_zero": "on"})
+def test_filling_a_new_segment_is_charged_to_the_client(shadow_source, at_top_tier):
+    client = shadow_source.connect(autocommit=True)
+    controller = at_top_tier(interval=None)
+    before = charged(controller.cgroup)
+    for _ in range(3):  # the WAL writer may get to make one of them
+        client.execute("select pg_switch_wal()")
+        write_wal(client, 1)
+    assert charged(controller.cgroup) - before >= 16 * MB
 
 
 def test_bad_options_are_refused(disk_postgres, wal_backpressure):

@@ -69,4 +69,4 @@ def test_the_lab_on_a_kernel_with_v2(major, tmp_path):
     shared = [sys.base_prefix, sys.prefix, REPO, installs.cache_entry(major)]
     console = vm.run_in_guest(machine, tmp_path, script, shared)
     print(console)
-    pytest.RunResult(0, console.splitlines(), [], 0).assert_outcomes(passed=6)
+    pytest.RunResult(0, console.splitlines(), [], 0).assert_outcomes(passed=7)

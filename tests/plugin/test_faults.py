@@ -171,7 +171,8 @@ def test_an_ordinary_user(project, pg, one_postgres):
 
 @needs_root
 def test_a_uid_with_no_passwd_entry_and_no_home_gets_the_remedy(project, pg, one_postgres):
-    uid = next(n for n in range(54321, 60000) if all(n != one.pw_uid for one in pwd.getpwall()))
+    taken, cache = {one.pw_uid for one in pwd.getpwall()}, "/var/tmp/pytest-walshadow-{}".format
+    uid = next(n for n in range(54321, 60000) if n not in taken and not os.path.lexists(cache(n)))
     user = {"user": uid, "group": uid, "extra_groups": ()}
     require_usable_by(user)
     project.write("test_it.py", HEALTHY)
@@ -184,6 +185,6 @@ def test_a_uid_with_no_passwd_entry_and_no_home_gets_the_remedy(project, pg, one
     try:
         result = project.pytest(*pg, env=env, **user)
     finally:
-        shutil.rmtree(f"/var/tmp/pytest-walshadow-{uid}", ignore_errors=True)
+        shutil.rmtree(cache(uid), ignore_errors=True)
     result.stdout.fnmatch_lines([f"SetupError: initdb refuses to run as uid {uid}*/etc/passwd*"])
     assert not (project.path / "~").exists()
