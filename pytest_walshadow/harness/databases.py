@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator, Mapping
+from os import getpid
 from typing import final
 
 import pytest
@@ -18,7 +19,6 @@ from pytest_walshadow.nodes.database import AttachedDatabase, Database
 from pytest_walshadow.nodes.database_server import Copy, DatabaseServer
 from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.runtime.unpatched import System
 
 _MAX_IDLE_SERVERS = 4
 _MARKER_ARGUMENTS = ("source", "backup", "tcp", "disk", "versions")
@@ -31,7 +31,7 @@ class DatabaseFactory:
     def __init__(self, run: Run, clusters: ClusterFactory) -> None:
         self._failures = run.failures
         self._clusters = clusters
-        self._owner = System.getpid()
+        self._owner = getpid()
         self._lock = threading.RLock()
         self._servers: dict[DatabaseServer, object] = {}  # what each is for, the last used last
         self._attached = contextlib.ExitStack()
@@ -52,7 +52,7 @@ class DatabaseFactory:
 
         The arguments are `node_factory`'s. Blocks with equal arguments share a server.
         """
-        if System.getpid() != self._owner:
+        if getpid() != self._owner:
             raise SetupError("a forked process cannot take a database; take it before the fork")
         with self._failures.block() as stack:
             server, copy = self._lend(settings, backup, tcp, disk)
@@ -95,7 +95,7 @@ class DatabaseFactory:
             return server, copy
 
     def _take_back(self, server: DatabaseServer, copy: Copy, database: Database) -> None:
-        if System.getpid() != self._owner:  # a fork that leaves by an exception comes here too
+        if getpid() != self._owner:  # a fork that leaves by an exception comes here too
             return
         with self._lock:
             if server.node.is_kept:
@@ -115,7 +115,7 @@ class DatabaseFactory:
 
     def close(self) -> None:
         """For the plugin: end the servers."""
-        if System.getpid() == self._owner:
+        if getpid() == self._owner:
             with self._attached as stack:
                 for server in self._servers:
                     stack.callback(server.close)

@@ -9,6 +9,7 @@ import itertools
 import signal
 import threading
 from collections.abc import Callable, Mapping
+from os import getpid
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -17,7 +18,6 @@ from pytest_walshadow.masking import mask_passwords, visible
 from pytest_walshadow.runtime.base import NO_SPACE_REMEDY, Endpoint, Process, Runtime
 from pytest_walshadow.runtime.identity import Identity
 from pytest_walshadow.runtime.template import Snapshot
-from pytest_walshadow.runtime.unpatched import System
 from pytest_walshadow.runtime.waits import wait_until
 
 StopMode = Literal["smart", "fast", "immediate"]
@@ -74,7 +74,7 @@ class Cluster:
         self.on_close: list[Callable[[], None]] = []
         self.keeper: Callable[[str], None] | None = None
         """If set, closing leaves the cluster be, and hands this the command that removes it."""
-        self._owner = System.getpid()
+        self._owner = getpid()
         self.log_path = directory / "server.log"
         self._log = _Log(runtime, self.log_path, self.data_dir)
         self._log_start = 0
@@ -251,7 +251,7 @@ class Cluster:
 
     def close(self) -> None:
         # A fork that leaves by an exception runs the fixtures' teardown too.
-        if self.is_closed or System.getpid() != self._owner:
+        if self.is_closed or getpid() != self._owner:
             return
         if self.keeper:
             self.is_closed = True

@@ -6,6 +6,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from os import getpid
 from pathlib import PurePosixPath
 
 from pytest_walshadow.errors import SetupError
@@ -15,7 +16,6 @@ from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.identity import Identity
 from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.runtime.template import Snapshot
-from pytest_walshadow.runtime.unpatched import System
 
 
 class ClusterFactory:
@@ -26,7 +26,7 @@ class ClusterFactory:
         self.runtime = runtime
         self.supervisor = supervisor
         self.timeout = timeout
-        self._owner = System.getpid()
+        self._owner = getpid()
         self._serial = itertools.count(1)
         self._lock = threading.RLock()
         self._templates: dict[PurePosixPath, Snapshot] = {}
@@ -38,7 +38,7 @@ class ClusterFactory:
 
     def new_path(self, role: str, *, disk: bool = False) -> PurePosixPath:
         """An unused path in the scratch directory."""
-        if System.getpid() != self._owner:  # it would pick the same paths as its parent
+        if getpid() != self._owner:  # it would pick the same paths as its parent
             raise SetupError(
                 "a forked process cannot make a node; make it before the fork, or use a thread"
             )
@@ -57,7 +57,7 @@ class ClusterFactory:
         try:
             yield path
         finally:
-            if System.getpid() == self._owner:
+            if getpid() == self._owner:
                 self.runtime.remove(path)
 
     def snapshot(self, fill: Callable[[PurePosixPath], object], *, disk: bool = False) -> Snapshot:

@@ -7,6 +7,7 @@ import itertools
 import re
 import sys
 from collections.abc import Sequence
+from os import urandom
 from pathlib import PurePosixPath
 from time import CLOCK_REALTIME
 from typing import NamedTuple
@@ -29,7 +30,7 @@ _LANES = """
 """
 _FNV_PRIME = 16777619
 
-_serial = itertools.count(int.from_bytes(System.urandom(4), sys.byteorder))
+_serial = itertools.count(int.from_bytes(urandom(4), sys.byteorder))
 
 
 def _scram_secret(salt: bytes, stored_key: bytes, server_key: bytes) -> str:
@@ -43,7 +44,7 @@ NO_PASSWORD = _scram_secret(bytes(16), bytes(32), bytes(32))
 
 
 def new_password() -> str:
-    return System.urandom(16).hex()
+    return urandom(16).hex()
 
 
 def secret_of(password: str) -> str:

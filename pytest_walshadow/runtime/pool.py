@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from os import getpid
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,6 @@ from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.installs import find_install
 from pytest_walshadow.runtime.local import LocalRuntime
 from pytest_walshadow.runtime.supervisor import Supervisor
-from pytest_walshadow.runtime.unpatched import System
 from pytest_walshadow.runtime.waits import DEFAULT_TIMEOUT
 
 BackendChoice = Literal["auto", "local", "container"]
@@ -38,7 +38,7 @@ class ServerPool:
         scratch: Path | None = None,
         extensions: tuple[str, ...] = (),
     ) -> None:
-        self._owner = System.getpid()
+        self._owner = getpid()
         self._choice = backend
         self._download = download and downloads_allowed()
         self._timeout = timeout
@@ -55,7 +55,7 @@ class ServerPool:
         self.close()
 
     def close(self) -> None:
-        if System.getpid() == self._owner:  # and not a fork of it
+        if getpid() == self._owner:  # and not a fork of it
             self._exit_stack.close()
 
     def get(self, major: int) -> ClusterFactory:
