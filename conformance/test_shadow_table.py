@@ -8,7 +8,7 @@ start properties of your own.
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, assume, event, given, settings
+from hypothesis import HealthCheck, Phase, assume, event, given, settings
 from hypothesis import strategies as st
 
 from pytest_walshadow import Layout, Oracle, strategies
@@ -16,7 +16,11 @@ from pytest_walshadow.conformance.expectations import PLAIN_LAYOUT, Expectations
 from pytest_walshadow.subjects import Refused, Subject, Unsupported
 
 # A server may be slow to answer, and a narrow tool leaves many examples unsupported.
-asks_a_server = settings(deadline=None, suppress_health_check=list(HealthCheck))
+asks_a_server = settings(
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    phases=set(settings().phases) - {Phase.explain},  # it traces this process, not the subject
+)
 
 
 @pytest.fixture(scope="session")

@@ -88,6 +88,11 @@ class ShippedSuite:
     def _has_known_mistakes(self) -> bool:
         return bool(baseline(self._config).of_role("materialize"))
 
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        """The test that met the breakdown has failed with its cause. The rest would repeat it."""
+        if (started := item.config.stash.get(_SUBJECT, None)) and started.why_broken:
+            item.session.shouldfail = f"walshadow: the subject {started.name} has broken down"
+
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         if collection_path.parent == SUITE_DIR and collection_path.match("test_*.py"):
             return None if collection_path in self._modules else True

@@ -81,7 +81,8 @@ class Subject:
         self._channel: Channel | None = None
         self._answered: _Answered | None = None
         self._hangs = 0
-        self._why_broken: str | None = None
+        self.why_broken: str | None = None
+        """The cause, once it has broken down."""
         self.timeout = timeout
         self.slowest = 0.0
         """The seconds that its slowest answer took."""
@@ -165,15 +166,15 @@ class Subject:
     def ask(self, request: Mapping[str, Any], timeout: float | None = None) -> dict[str, Any]:
         """Send a request of the protocol. Unlike the roles' methods, this returns a refusal."""
         __tracebackhide__ = True
-        if not self._why_broken:
+        if not self.why_broken:
             try:
                 return self._ask(request, timeout or self.timeout)
             except ProtocolError as error:
-                self._why_broken = self._breakdown(request, error) if self._is_process else None
-                if not self._why_broken:
+                self.why_broken = self._breakdown(request, error) if self._is_process else None
+                if not self.why_broken:
                     raise
         # From one place, or Hypothesis would take the first and the later ones for two failures.
-        raise SubjectBroken(f"the subject {shown(self.name)} has broken down: {self._why_broken}")
+        raise SubjectBroken(f"the subject {shown(self.name)} has broken down: {self.why_broken}")
 
     def close(self) -> None:
         """End its process and all that it has started."""

@@ -19,6 +19,16 @@ UNSHRUNK = """
     settings.register_profile("unshrunk", settings(), phases=[Phase.explicit, Phase.generate])
     settings.load_profile("unshrunk")
 """
+BREAKS_DOWN = """
+    import os, sys
+
+    class Tool:
+        def materialize(self, shadow, layout, *, version):
+            if os.path.exists("mark"):
+                sys.exit("my back end has gone")
+            open("mark", "w").close()
+            return ""
+"""
 ONCE = "each_setting_is_written_exactly_once"
 PROPERTIES = ["setting_names", "quoted_values", "unit_spellings", ONCE]
 MISTAKES = {
@@ -76,6 +86,13 @@ def test_claims_are_learnt_without_rules(run):
 def test_unsupported_is_no_pass(run, name, mistake):
     with pytest.raises(AssertionError, match=r"nothing is judged|stopped answering"):
         run(name, Narrow(mistake))
+
+
+def test_a_breakdown_ends_the_run_with_its_cause(project, oracle):
+    project.write("tool.py", BREAKS_DOWN)
+    result = project.pytest("--walshadow-subject=tool:Tool", f"--walshadow-pg={oracle.version}")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*my back end has gone*", "*the subject Tool has broken down !*"])
 
 
 def test_a_copy_judges_a_users_tool(project, oracle):
