@@ -3,8 +3,6 @@
 import contextlib
 import fcntl
 import os
-import re
-import secrets
 import stat
 import sys
 from collections.abc import Callable, Iterator
@@ -60,22 +58,6 @@ def _secure(directory: Path) -> None:
             directory.chmod(stat.S_IMODE(status.st_mode) & ~_WRITABLE_BY_OTHERS)
     elif status.st_uid != 0 or is_open:
         raise SetupError(f"another account can plant programs in the cache {directory}; {REMEDY}")
-
-
-def password() -> str:
-    """The superuser's password in the cached templates. Only the cache's owner can read it."""
-    path = cache_dir() / "password"
-    with _locked(path):
-        with contextlib.suppress(OSError):
-            status = path.lstat()
-            is_private = (status.st_mode, status.st_uid) == (stat.S_IFREG | 0o600, os.geteuid())
-            if is_private and re.fullmatch(b"[0-9a-f]{32}", stored := path.read_bytes()):
-                return stored.decode()
-        remove(path)
-        path.touch(0o600)
-        path.chmod(0o600)
-        path.write_text(new := secrets.token_hex(16))
-        return new
 
 
 def has(entry: Path) -> bool:

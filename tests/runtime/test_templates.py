@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from pytest_walshadow.runtime import cache
 from pytest_walshadow.runtime.installs import find_install
 from pytest_walshadow.runtime.pool import ServerPool
 from tests.support import open_directory, sampled
@@ -72,20 +71,3 @@ def test_a_damaged_template_is_rebuilt(sound, one_postgres, damage):
     assert (entry / "data/global/pg_control").stat().st_size == 8192
     assert not (entry / "data/base/4/1255").read_bytes().startswith(b"damage")
     assert (entry / "data/pg_twophase").is_dir()
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        pytest.param(lambda path: path.write_bytes(b"\xff\n"), id="garbled"),
-        pytest.param(lambda path: path.chmod(0o644), id="readable"),
-        pytest.param(lambda path: (path.unlink(), path.mkdir()), id="directory"),
-    ],
-)
-def test_the_password_lasts_while_it_is_whole_and_private(reachable_dir, monkeypatch, damage):
-    monkeypatch.setenv("WALSHADOW_CACHE_DIR", str(reachable_dir))
-    first = cache.password()
-    assert cache.password() == first
-    damage(reachable_dir / "v1/password")
-    assert first != cache.password() == cache.password()
-    assert (reachable_dir / "v1/password").stat().st_mode & 0o777 == 0o600
