@@ -11,9 +11,11 @@ from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, Walsha
 
 if TYPE_CHECKING:
     from pytest_walshadow import guc
+    from pytest_walshadow.harness.daemons import DaemonFactory
     from pytest_walshadow.harness.databases import DatabaseFactory
     from pytest_walshadow.harness.factory import NodeFactory, ShadowFactory
     from pytest_walshadow.nodes.backups import Backup
+    from pytest_walshadow.nodes.daemons import Daemon
     from pytest_walshadow.nodes.database import Database
     from pytest_walshadow.nodes.links import Link
     from pytest_walshadow.nodes.node import Node
@@ -37,6 +39,8 @@ __all__ = [
     "LSN",
     "Backup",
     "Bridge",
+    "Daemon",
+    "DaemonFactory",
     "Database",
     "DatabaseFactory",
     "Floor",
@@ -72,6 +76,8 @@ if not TYPE_CHECKING:  # or a type checker would accept any misspelled name
                 return home
             case "NodeFactory" | "ShadowFactory":
                 import pytest_walshadow.harness.factory as home
+            case "Daemon" | "DaemonFactory":
+                import pytest_walshadow.harness.daemons as home
             case "Shadow" | "Source":
                 import pytest_walshadow.shadow.shadow as home
             case "Database" | "DatabaseFactory":

@@ -1,4 +1,4 @@
-"""What a failed test's report says about its nodes, and keeping them if that was asked."""
+"""What a failed test's report says about its nodes and daemons, and keeping nodes on request."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeVar
 import pytest
 
 from pytest_walshadow.masking import mask_line, visible
+from pytest_walshadow.nodes.daemons import Daemon
 from pytest_walshadow.nodes.node import Node, NodeGroup
 
 NodeT = TypeVar("NodeT", bound=Node)
@@ -21,9 +22,9 @@ NodeT = TypeVar("NodeT", bound=Node)
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?")
 
 
-class _NodeState(NamedTuple):
+class _State(NamedTuple):
     summary: str
-    conf: str
+    conf: str | None
     log_tail: str
 
 
@@ -31,13 +32,15 @@ class Failures:
     def __init__(self, *, keep: bool) -> None:
         self.group = NodeGroup()
         """The current test's nodes."""
+        self.daemons: list[Daemon] = []
+        """Those whose `with` blocks are open."""
         self._keep = keep
         self._watched: list[Node] = []
         self._kept_notes: list[str] = []
         # A factory's nodes are gone before their test is reported, unless they are held for
         # keeping. Under Hypothesis many blocks fail, and the last one is the minimal example.
         self._last_error: BaseException | None = None
-        self._states_at_error: dict[Node, _NodeState] = {}
+        self._states_at_error: dict[Node | Daemon, _State] = {}
         self._held = contextlib.ExitStack()
 
     def pytest_runtest_logfinish(self) -> None:
@@ -63,7 +66,7 @@ class Failures:
                 if error is not self._last_error:  # else an inner block has seen more nodes
                     self.forget_failed_pair()
                     self._last_error = error
-                    self._states_at_error = {} if self._keep else _states(self._living())
+                    self._states_at_error = {} if self._keep else self._states()
                 if self._keep:
                     self._held.enter_context(stack.pop_all())
                 raise
@@ -75,11 +78,19 @@ class Failures:
     def _living(self) -> list[Node]:
         return [*{node: None for watched in self._watched for node in watched.group.nodes}]
 
+    def _states(self) -> dict[Node | Daemon, _State]:
+        states = {}
+        everything: list[Node | Daemon] = [*self._living(), *self.daemons]
+        for one in everything:
+            # The test's mocks may still be active, and an error in a report hook ends the run.
+            with contextlib.suppress(Exception):
+                states[one] = _state(one)
+        return states
+
     def explain(self, report: pytest.TestReport) -> None:
         """Add the topology, confs and logs to a report, and have its nodes kept if asked."""
-        living = self._living()
-        report.sections += _sections(self._states_at_error | _states(living))
-        for node in living if self._keep else ():
+        report.sections += _sections(self._states_at_error | self._states())
+        for node in self._living() if self._keep else ():
             node.cluster.keeper = partial(self._note_kept, report.nodeid, node)
 
     def _note_kept(self, test: str, node: Node, removal: str) -> None:
@@ -100,19 +111,14 @@ class Failures:
             print(f"walshadow kept {note}", file=sys.stderr)
 
 
-def _states(nodes: list[Node]) -> dict[Node, _NodeState]:
-    states = {}
-    for node in nodes:
-        # The test's mocks may still be active, and an error in a report hook ends the whole run.
-        with contextlib.suppress(Exception):
-            conf = "\n".join(
-                visible(mask_line(line.expandtabs())) for line in node.conf.split("\n")
-            )
-            states[node] = _NodeState(node.describe(), conf, node.cluster.log_tail())
-    return states
+def _state(one: Node | Daemon) -> _State:
+    if isinstance(one, Daemon):
+        return _State(one.describe(), None, one.log_tail())
+    conf = "\n".join(visible(mask_line(line.expandtabs())) for line in one.conf.split("\n"))
+    return _State(one.describe(), conf, one.cluster.log_tail())
 
 
-def _sections(states: dict[Node, _NodeState]) -> list[tuple[str, str]]:
+def _sections(states: dict[Node | Daemon, _State]) -> list[tuple[str, str]]:
     if not states:
         return []
     labels: list[str] = []
@@ -125,7 +131,11 @@ def _sections(states: dict[Node, _NodeState]) -> list[tuple[str, str]]:
     merged = heapq.merge(*logs, key=lambda entry: entry[0])
     return [
         ("topology", "\n".join(topology)),
-        *((f"{label} postgresql.conf", state.conf) for label, _, state in labelled),
+        *(
+            (f"{label} postgresql.conf", state.conf)
+            for label, _, state in labelled
+            if state.conf is not None
+        ),
         ("logs (tails, in time order)", "\n".join(line for _, line in merged)),
     ]
 

@@ -13,6 +13,7 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import DEFAULT_MAJORS, label
 
 if TYPE_CHECKING:
+    from pytest_walshadow.harness.daemons import DaemonFactory
     from pytest_walshadow.harness.databases import DatabaseFactory
     from pytest_walshadow.harness.factory import NodeFactory, ShadowFactory
     from pytest_walshadow.harness.marker import Marker
@@ -129,6 +130,16 @@ def shadow_factory(_walshadow_run: Run, _walshadow_postgres: ClusterFactory) -> 
     from pytest_walshadow.harness.factory import ShadowFactory
 
     return ShadowFactory(_walshadow_run, _walshadow_postgres)
+
+
+@pytest.fixture(scope="session")
+def daemon_factory(_walshadow_run: Run, pytestconfig: pytest.Config) -> DaemonFactory:
+    """`with daemon_factory(argv) as daemon:` runs a program beside the nodes."""
+    from pytest_walshadow.harness.daemons import DaemonFactory
+
+    factory = DaemonFactory(_walshadow_run.failures, _walshadow_run.pool.timeout)
+    pytestconfig.pluginmanager.register(factory)
+    return factory
 
 
 @pytest.fixture(scope="session")

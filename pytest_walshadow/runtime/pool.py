@@ -10,8 +10,9 @@ from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.majors import MAJORS, require_supported
 from pytest_walshadow.runtime.base import Runtime
 from pytest_walshadow.runtime.container import open_backend
+from pytest_walshadow.runtime.extensions import private_install
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.runtime.installs import find_install
+from pytest_walshadow.runtime.installs import EXTENSIONS, find_install
 from pytest_walshadow.runtime.local import LocalRuntime
 from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.runtime.waits import DEFAULT_TIMEOUT
@@ -26,7 +27,9 @@ def downloads_allowed() -> bool:
 class ServerPool:
     """Starts nothing until asked, and leaves nothing once closed.
 
-    `scratch` is the directory under which local clusters go, if not the usual one.
+    `scratch` is the directory under which local clusters go, if not the usual one. `extensions` are
+    from `parse_extensions`. With a directory among them, or with `private`, local servers run from
+    a copy of their programs that nobody else uses, where one can be made.
     """
 
     def __init__(
@@ -37,12 +40,15 @@ class ServerPool:
         timeout: float = DEFAULT_TIMEOUT,
         scratch: Path | None = None,
         extensions: tuple[str, ...] = (),
+        private: bool = False,
     ) -> None:
         self._owner = getpid()
         self._choice = backend
         self._download = download and downloads_allowed()
-        self._timeout = timeout
-        self._extensions = extensions
+        self.timeout = timeout
+        self._extensions = tuple(name for name in extensions if name in EXTENSIONS)
+        self._sources = [Path(name) for name in extensions if name not in EXTENSIONS]
+        self._is_private = private
         self.supervisor = Supervisor(scratch)
         self._outcomes: dict[int, ClusterFactory | SetupError] = {}
         self._exit_stack = contextlib.ExitStack()
@@ -67,7 +73,7 @@ class ServerPool:
                 self._outcomes[major] = error
             else:
                 self._exit_stack.callback(runtime.close)
-                factory = ClusterFactory(major, runtime, self.supervisor, self._timeout)
+                factory = ClusterFactory(major, runtime, self.supervisor, self.timeout)
                 self._outcomes[major] = factory
         outcome = self._outcomes[major]
         if isinstance(outcome, SetupError):
@@ -93,10 +99,13 @@ class ServerPool:
         if self._choice == "container":
             return self._open_container(major)
         try:
-            return LocalRuntime(
-                find_install(major, download=self._download, extensions=self._extensions),
-                self.supervisor,
-            )
+            install = find_install(major, download=self._download, extensions=self._extensions)
+            if self._sources:
+                install = private_install(install, self.supervisor, self._sources)
+            elif self._is_private:
+                with contextlib.suppress(UnavailableError):  # most commands install nothing
+                    install = private_install(install, self.supervisor, ())
+            return LocalRuntime(install, self.supervisor)
         except UnavailableError as no_programs:
             if self._choice == "local":
                 raise
@@ -107,5 +116,16 @@ class ServerPool:
                     f"{no_programs}. No container either: {no_container}"
                 ) from None
 
+    @property
+    def why_no_container(self) -> str | None:
+        if not self._sources:
+            return None
+        return (
+            f"the extension in {self._sources[0]} is built for local servers only; "
+            "for containers, leave it out and use an image that has it"
+        )
+
     def _open_container(self, major: int) -> Runtime:
+        if self.why_no_container:
+            raise UnavailableError(self.why_no_container)
         return open_backend(major, download=self._download, extensions=self._extensions)

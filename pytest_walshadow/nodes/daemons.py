@@ -1,0 +1,374 @@
+"""A program that runs beside the nodes, on this machine."""
+
+import contextlib
+import inspect
+import os
+import re
+import shlex
+import shutil
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import final
+
+from psycopg import pq
+
+from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
+from pytest_walshadow.masking import mask_passwords, visible
+from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.base import Process, cannot_write
+from pytest_walshadow.runtime.supervisor import Supervisor
+from pytest_walshadow.runtime.waits import poll, time_limit, wait_until
+
+Word = str | int | os.PathLike[str]
+Ready = str | re.Pattern[str] | Callable[[], object] | Callable[["Daemon"], object]
+
+_GRACE_SECONDS = 2.0
+_TAIL_BYTES, _TAIL_LINES, _MAX_LINE_LENGTH = 256 * 1024, 20, 1000
+_HARMLESS_VARIABLES = {"PGAPPNAME", "PGCLIENTENCODING", "PGCONNECT_TIMEOUT", "PGOPTIONS"}
+
+
+def environment_with(added: Mapping[str, str]) -> dict[str, str]:
+    """This process's variables and `added`.
+
+    If those name a server, none is inherited that could lead elsewhere, as PGSERVICE does.
+    """
+    libpq = {option.envvar.decode() for option in pq.Conninfo.get_defaults() if option.envvar}
+    dropped = {*libpq, "PGCLUSTER", "PGDATA"} - _HARMLESS_VARIABLES if "PGHOST" in added else ()
+    return {name: text for name, text in os.environ.items() if name not in dropped} | dict(added)
+
+
+def describe_status(status: int) -> str:
+    if status >= 0:
+        return f"exited with {status}"
+    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+@final
+class Daemon:
+    """A running program. Get one from the `daemon_factory` fixture."""
+
+    def __init__(
+        self,
+        argv: Sequence[Word],
+        *,
+        env: Mapping[str, Word] | None,
+        files: Mapping[str, str | bytes] | None,
+        cwd: str | os.PathLike[str] | None,
+        ready: Ready | None,
+        as_server: bool,
+        name: str | None,
+        timeout: float,
+    ) -> None:
+        _check_arguments(argv, env or {}, files or {}, cwd, ready)
+        self._argv = [*map(str, argv)]
+        self.name = name or os.path.basename(self._argv[0])
+        """What reports call it."""
+        self.timeout = timeout
+        """The seconds that a wait may take, unless it is given its own limit."""
+        self._title = f"the daemon {self.name!r}"
+        self._ready = ready
+        self._as_server = as_server and not server_account().is_caller
+        self._owner = os.getpid()
+        self._process: Process | None = None
+        self._is_end_expected = False
+        self._log_start = 0
+        self._last_log: str | None = None
+        with contextlib.ExitStack() as stack:
+            # All that the program starts stays below a supervisor of its own, even if it detaches.
+            self._supervisor = stack.enter_context(Supervisor())
+            root = Path(self._supervisor.call("root", "sockets"))
+            self.directory = Path(os.path.abspath(cwd)) if cwd else root / "daemon"
+            """Where it works, and where its `files` are."""
+            self._log = stack.enter_context(open(root / "daemon.log", "ab+", buffering=0))
+            if self._as_server:
+                server_account().give(self._log.fileno())  # a program may open /dev/stdout anew
+            self._write(files or {}, stack)
+            own = {"HOME": str(self.directory)} if self._as_server else {}
+            added = {key: str(value) for key, value in (env or {}).items()}
+            self._env = environment_with({"PYTHONUNBUFFERED": "1", **own, **added})
+            self._stack = stack.pop_all()
+
+    def __repr__(self) -> str:
+        return f"<Daemon {self.describe()}>"
+
+    def _write(self, files: Mapping[str, str | bytes], undo: contextlib.ExitStack) -> None:
+        """A `cwd` is the user's: nothing in it is overwritten, and what is added is taken back."""
+
+        def create(path: Path, content: bytes | None) -> None:
+            if not path.parent.exists():
+                create(path.parent, None)
+            if content is None:
+                path.mkdir(0o700)
+                undo.callback(shutil.rmtree, path, ignore_errors=True)
+            else:
+                path.touch(0o700 if content.startswith(b"#!") else 0o600, exist_ok=False)
+                undo.callback(path.unlink, missing_ok=True)
+                path.write_bytes(content)
+            if self._as_server:
+                server_account().give(path)
+
+        try:
+            if not self.directory.exists():
+                create(self.directory, None)
+            for name, text in files.items():
+                content = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+                create(self.directory / name, content)
+        except OSError as error:
+            raise cannot_write(error.filename or self.directory, error.strerror) from None
+
+    @property
+    def pid(self) -> int | None:
+        """The program's id; None once it has ended."""
+        return self._process.pid if self._process and self.returncode is None else None
+
+    @property
+    def returncode(self) -> int | None:
+        """The exit status, or minus the signal that ended it; None while it runs."""
+        return self._process.poll() if self._process else None
+
+    @property
+    def log(self) -> str:
+        """All that it has printed, on both streams and across restarts."""
+        return self._read(0) if self._last_log is None else self._last_log
+
+    def _log_size(self) -> int:
+        return os.fstat(self._log.fileno()).st_size
+
+    def _read(self, start: int) -> str:
+        size = max(self._log_size() - start, 0)
+        return os.pread(self._log.fileno(), size, start).decode(errors="replace")
+
+    def log_tail(self, start: int = 0) -> str:
+        """For the plugin: the last lines, safe to show."""
+        text = self._read(cut := max(start, self._log_size() - _TAIL_BYTES))
+        if cut > start:  # the cut may have parted a password from the word that marks it
+            text = text.partition("\n")[2]
+        lines = mask_passwords(text).splitlines()[-_TAIL_LINES:]
+        shown = "\n".join(visible(line[:_MAX_LINE_LENGTH].expandtabs()) for line in lines)
+        return shown or "(the log is empty)"
+
+    def describe(self) -> str:
+        """One line: its name, its state and its command."""
+        status = self.returncode
+        state = f"pid {self.pid}" if status is None else describe_status(status)
+        return f"{self.name}: {state}, {visible(mask_passwords(shlex.join(self._argv)))}"
+
+    def _diagnosis(self) -> str:
+        return f"--- log of {self._title} ---\n{self.log_tail(self._log_start)}"
+
+    def wait_for_log(
+        self, pattern: str | re.Pattern[str], offset: int = 0, *, timeout: float | None = None
+    ) -> int:
+        """Wait for a regular expression to match `log[offset:]`, and return where it ends."""
+        wanted = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
+        found: re.Match[str] | None = None
+        searched_size = -1
+
+        def has_matched() -> bool:
+            nonlocal found, searched_size
+            if (size := self._log_size()) != searched_size:
+                found, searched_size = wanted.search(self.log, offset), size
+            return found is not None
+
+        self._await(has_matched, f"to log {wanted.pattern!r}", timeout, self._diagnosis)
+        assert found
+        return found.end()
+
+    def _await(
+        self, test: Callable[[], object], what: str, timeout: float | None, why: Callable[[], str]
+    ) -> None:
+        def is_done() -> bool:
+            status = self.returncode  # first, so that its last words are still seen
+            if test():
+                return True
+            if status is not None:
+                self._is_end_expected = True
+                raise ServerError(
+                    f"waited for {self._title} {what}, but it {describe_status(status)}"
+                    f"{self._hint(status)}\n{why()}"
+                )
+            return False
+
+        self._require_open()
+        limit = time_limit(timeout, self.timeout)
+        wait_until(is_done, timeout=limit, what=f"{self._title} {what}", diagnose=why)
+
+    def _hint(self, status: int) -> str:
+        if status == 126 and self._as_server:
+            return f"; can the account {server_account().name} run it, and its interpreter?"
+        return "; a program that detaches must be told to stay in the foreground" * (status == 0)
+
+    def start(self) -> None:
+        """Start it again after it has ended, and wait until it is ready."""
+        self.check()
+        self._require_open()
+        if self.pid:
+            return
+        command, offset = [self._find_program(), *self._argv[1:]], len(self.log)
+        self._log_start = self._log_size()
+        with open(os.devnull) as null:
+            try:
+                self._process = self._supervisor.start(
+                    command,
+                    stdio=[null.fileno(), self._log.fileno(), self._log.fileno()],
+                    cwd=self.directory,
+                    env=self._env,
+                    as_server=self._as_server,
+                )
+            except (OSError, ValueError) as error:
+                raise SetupError(f"cannot start {self._title}: {error}") from None
+        self._is_end_expected = False
+        if callable(self._ready):
+            self._poll_until_ready(self._ready)
+        elif self._ready is not None:
+            self.wait_for_log(self._ready, offset)
+
+    def _find_program(self) -> str:
+        program, path = self._argv[0], self._env.get("PATH", os.defpath)
+        found = shutil.which(str(self.directory / program)) if os.sep in program else None
+        if not (found := found or shutil.which(program, path=path)):
+            where = "that can be run" if os.sep in program else f"on the PATH {path}"
+            raise SetupError(
+                f"there is no program {program!r} {where}; install it, or give its full path"
+            )
+        found, account = os.path.abspath(found), server_account()
+        for needed in (Path(found), self.directory) if self._as_server else ():
+            if not account.can_reach(needed):
+                raise SetupError(
+                    f"with as_server, {self._title} runs as {account.name}, and that account "
+                    f"cannot use {needed}; move it out of any private directory"
+                )
+        return found
+
+    def _poll_until_ready(self, ready: Callable[..., object]) -> None:
+        try:
+            inspect.signature(ready).bind()
+        except TypeError:
+            arguments = [self]
+        else:
+            arguments = []
+        last_seen = ""
+
+        def is_ready() -> object:
+            nonlocal last_seen
+            try:
+                answer = ready(*arguments)
+            except Exception as error:  # such as a refused connection
+                last_seen = f"`ready` raised {type(error).__name__}: {error}"
+                return False
+            last_seen = f"`ready` returned {answer!r:.200}"
+            return answer
+
+        self._await(
+            is_ready,
+            "to be ready",
+            None,
+            lambda: f"{mask_passwords(last_seen)}\n{self._diagnosis()}",
+        )
+
+    def wait(self, timeout: float | None = None) -> int:
+        """Wait for it to end by itself, which then fails no test. Returns `returncode`."""
+        assert self._process
+        if (status := self._process.wait(limit := time_limit(timeout, self.timeout))) is None:
+            raise WaitTimeout(f"waited {limit:g} s for {self._title} to end\n{self._diagnosis()}")
+        self._is_end_expected = True
+        return status
+
+    def stop(self, timeout: float | None = None) -> None:
+        """Send SIGTERM to its process group, and wait for that to end.
+
+        What it has detached, like a server from pg_ctl, runs on for the next start to find.
+        """
+        self._require_open()
+        if not self._try_stop(limit := time_limit(timeout, self.timeout)):
+            self.kill()
+            raise WaitTimeout(
+                f"waited {limit:g} s for {self._title} to stop on SIGTERM, and then killed it\n"
+                + self._diagnosis()
+            )
+
+    def _try_stop(self, timeout: float) -> bool:
+        self.check()
+        if not (process := self._process):
+            return True
+        was_running, self._is_end_expected = self.returncode is None, True
+        self._supervisor.signal_group(process, signal.SIGTERM)
+        has_stopped = poll(
+            lambda: self.returncode is not None and not self._supervisor.signal_group(process, 0),
+            timeout,
+        )
+        # Another signal got there first, or it crashed on its way out.
+        if was_running and (self.returncode or 0) < 0 and self.returncode != -signal.SIGTERM:
+            self._is_end_expected = False
+            self.check()
+        return has_stopped
+
+    def kill(self) -> None:
+        """Crash: end it at once with all that it started, as the loss of its machine would."""
+        self._require_open()
+        self.check()
+        self._end_all()
+
+    def _end_all(self) -> None:
+        self._is_end_expected = True
+        self._supervisor.end_all()
+        if self._process:
+            self.wait()
+
+    def restart(self) -> None:
+        """`stop`, then `start`."""
+        self.stop()
+        self.start()
+
+    def check(self) -> None:
+        """For the plugin: raise, once, if it has ended without being asked to."""
+        if not self._is_end_expected and (status := self.returncode) is not None:
+            self._is_end_expected = True
+            raise ServerError(
+                f"{self._title} {describe_status(status)}, though nothing stopped it"
+                f"{self._hint(status)}. If it is meant to end, call its wait()\n{self._diagnosis()}"
+            )
+
+    def finish(self) -> None:
+        """For the plugin: give it a moment to stop in good order, and to write its coverage."""
+        if os.getpid() == self._owner:
+            self._try_stop(_GRACE_SECONDS)
+
+    def _require_open(self) -> None:
+        if self._last_log is not None:
+            raise ServerError(f"{self._title} was removed when its `with` block ended")
+
+    def close(self) -> None:
+        """For the plugin: end all that it started, and remove its files."""
+        if self._last_log is None and os.getpid() == self._owner:  # and not a fork of it
+            with self._stack:
+                self._end_all()
+                self._last_log = self.log
+
+
+def _check_arguments(argv: object, env: object, files: object, cwd: object, ready: object) -> None:
+    def are_words(values: object) -> bool:
+        return isinstance(values, list | tuple) and all(
+            isinstance(value, str | int | os.PathLike) for value in values
+        )
+
+    if not (argv and are_words(argv)):
+        shown = mask_passwords(repr(argv))
+        raise SetupError(f'argv is a list of words, like ["pgbouncer", "my.ini"], not {shown}')
+    if not (isinstance(env, Mapping) and are_words([*env, *env.values()])):
+        raise SetupError("env maps the names of variables to text, like node.env")
+    if not isinstance(files, Mapping):
+        raise SetupError('files maps names to text or bytes, like {"my.ini": "..."}')
+    for name, content in files.items():
+        if os.path.isabs(name) or ".." in Path(name).parts or not isinstance(content, str | bytes):
+            raise SetupError(f"files: {name!r} must be inside the directory, and be text or bytes")
+    if cwd is not None and not (isinstance(cwd, str | os.PathLike) and os.path.isdir(cwd)):
+        raise SetupError(f"cwd must be a directory that exists, not {cwd!r}")
+    if not (ready is None or callable(ready)):
+        try:
+            re.compile(ready)  # type: ignore[call-overload]
+        except (re.error, TypeError) as error:
+            raise SetupError(
+                f"ready is a regular expression or a function, not {ready!r}: {error}"
+            ) from None
