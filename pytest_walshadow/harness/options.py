@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
@@ -20,7 +21,7 @@ _VALUES = {
     "timeout": ("SECONDS", "the time limit of each wait and query (default: 60)"),
     "subject": ("COMMAND", "the implementation that the conformance suite judges"),
     "baseline": ("FILE", "the subject's known findings"),
-    "with": ("NAMES", "extensions that the servers must have, fetched if need be: pgvector"),
+    "with": ("NAMES", "extensions that the servers must have: pgvector, or a PGXS directory"),
 }
 _SWITCHES = {
     "conformance": "also run the shipped conformance suite",
@@ -76,7 +77,7 @@ def read(config: pytest.Config) -> Options:
         keep=_value(config, "keep"),
         no_download=_value(config, "no_download"),
         no_junit_properties=_value(config, "no_junit_properties"),
-        extensions=_extensions(_value(config, "with")),
+        extensions=_extensions(config),
     )
 
 
@@ -103,13 +104,15 @@ def _value(config: pytest.Config, name: str) -> Any:
 
 
 def _path(config: pytest.Config, name: str) -> str | None:
+    path = _value(config, name)
+    return str(_start(config, name) / os.path.expanduser(path)) if path else None
+
+
+def _start(config: pytest.Config, name: str) -> Path:
     """A flag's path starts from the working directory; an ini key's, from the ini file."""
-    if not (path := _value(config, name)):
-        return None
-    start = config.invocation_params.dir
     if config.getoption(f"walshadow_{name}") is None and config.inipath:
-        start = config.inipath.parent
-    return str(start / os.path.expanduser(path))
+        return config.inipath.parent
+    return config.invocation_params.dir
 
 
 def _majors(text: object) -> tuple[int, ...] | None:
@@ -119,13 +122,13 @@ def _majors(text: object) -> tuple[int, ...] | None:
         raise _bad("pg", error) from None
 
 
-def _extensions(text: str) -> tuple[str, ...]:
-    if not text:
+def _extensions(config: pytest.Config) -> tuple[str, ...]:
+    if not (text := _value(config, "with")):
         return ()
     from pytest_walshadow.runtime.installs import parse_extensions
 
     try:
-        return parse_extensions(text)
+        return parse_extensions(text, _start(config, "with"))
     except SetupError as error:
         raise _bad("with", error) from None
 

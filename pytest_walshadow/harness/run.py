@@ -93,7 +93,7 @@ class Run:
         try:
             return self.pool.get(major)
         except UnavailableError as error:
-            if self._options.majors:
+            if self._options.majors and not self._can_only_skip:
                 raise
             pytest.skip(str(error))
 
@@ -110,7 +110,7 @@ class Run:
         try:
             self._require_config()
             found = [self._find_server(major, by_major[major]) for major in sorted(by_major)]
-            if found and not any(found):
+            if found and not any(found) and not self._can_only_skip:
                 self.pool.select(None)  # raises, unless some other major is available
         except SetupError as error:
             self._fatal_error = f"walshadow: {error}"
@@ -126,6 +126,10 @@ class Run:
         for major in filter(None, self._servers):
             catalog(major).shipped_libraries  # noqa: B018
 
+    @property
+    def _can_only_skip(self) -> bool:
+        return self._options.backend == "container" and bool(self.pool.why_no_container)
+
     def _require_config(self) -> None:
         """A mistyped option is one error, not one for each test."""
         if self.config_path and not config_exists(self.config_path):
@@ -138,7 +142,7 @@ class Run:
         try:
             postgres = self.pool.get(major)
         except UnavailableError as error:
-            if self._options.majors:
+            if self._options.majors and not self._can_only_skip:
                 raise
             self._header[label(major)] = f"skipped: {error}"
             for item in items:

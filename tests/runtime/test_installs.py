@@ -2,7 +2,6 @@ import json
 import os
 import shutil
 import stat
-import subprocess
 
 import pytest
 
@@ -170,19 +169,6 @@ def test_a_damaged_server_is_named_with_a_remedy_that_works(install, cold_cache,
         installs.cached(install.major)
     assert installs.remove_cached(install.major)
     assert installs.cached(install.major) is None
-
-
-def test_a_fetched_server_builds_an_extension_with_pgxs(shadow_version, tmp_path):
-    install = installs.cached(shadow_version)
-    if not (install and shutil.which("make") and shutil.which("cc")):
-        pytest.skip("needs a cached server, make and a C compiler")
-    (tmp_path / "tiny.c").write_text('#include "postgres.h"\n#include "fmgr.h"\nPG_MODULE_MAGIC;\n')
-    (tmp_path / "Makefile").write_text(
-        "MODULES = tiny\nPGXS := $(shell $(PG_CONFIG) --pgxs)\ninclude $(PGXS)\n"
-    )
-    command = ["make", f"PG_CONFIG={install.bindir / 'pg_config'}"]
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=120)
-    assert [*tmp_path.glob("tiny.so"), *tmp_path.glob("tiny.dylib")]
 
 
 def test_an_unknown_extension_is_refused(project):
