@@ -22,6 +22,7 @@ COMMANDS = {
     "explain": "say what a setting, a value or a problem code means",
     "render": "print or write the shadow's postgresql.conf",
     "install": "fetch, list or remove cached servers",
+    "run": "run a command with a server of each major in its environment",
     "conform": "judge a tool that writes, reads, checks or edits configuration",
     "fuzz": "search for inputs on which the model and a real server disagree",
     "bench": "measure what the shadow's settings do",

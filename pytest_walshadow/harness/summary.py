@@ -43,6 +43,7 @@ class RunSummary:
         self._counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._servers: dict[int, str] = {}
         self._majors_of_tests: dict[str, int] = {}
+        self._passes: defaultdict[tuple[str, str], dict[int, bool]] = defaultdict(dict)
         self._kept: list[str] = []
         self._remarks: set[str] = set()
 
@@ -66,6 +67,9 @@ class RunSummary:
             self._counts[major]["errors"] += 1
         elif report.when == "call" or not report.passed:
             self._counts[major][report.outcome] += 1
+        if report.failed or (report.passed and report.when == "call"):
+            test = report.nodeid.replace(label(major), "*")
+            self._passes[getattr(report, "worker_id", ""), test][major] = report.passed
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._kept:
@@ -80,6 +84,15 @@ class RunSummary:
             terminalreporter.line(row, red=bool(counts["failed"] or counts["errors"]))
         for remark in sorted(self._remarks):
             terminalreporter.line(remark)
+        for (_, test), passes in self._passes.items():
+            first, *later = passes
+            if later and passes[first] and not any(passes[major] for major in later):
+                terminalreporter.line(
+                    f"{test} passed only the first time that it ran in its process. To tell a "
+                    "difference between majors from global state that it left, run it with "
+                    f"--walshadow-pg={later[0]} alone."
+                )
+                break
 
 
 def _row(major: str, server: str, *counts: object) -> str:
