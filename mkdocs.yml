@@ -35,7 +35,12 @@ nav:
       - how-to/change-capture.md
       - how-to/migrations.md
       - how-to/django.md
+      - how-to/existing-suite.md
       - how-to/extensions.md
+      - how-to/tls.md
+      - how-to/pgbouncer.md
+      - how-to/patroni.md
+      - how-to/downstream-project.md
       - how-to/version-matrix.md
       - how-to/upgrade.md
   - Reference:
@@ -43,6 +48,7 @@ nav:
       - reference/plugin.md
       - reference/nodes.md
       - reference/shadow.md
+      - reference/daemons.md
       - reference/isolation.md
       - reference/servers.md
       - reference/containers.md

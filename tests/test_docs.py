@@ -14,23 +14,38 @@ import doctest
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from pytest_walshadow.cli import build_parser
-from tests.support import REPO, RUN_TIMEOUT
+from pytest_walshadow.errors import UnavailableError
+from pytest_walshadow.majors import DEFAULT_MAJORS
+from pytest_walshadow.runtime.pool import ServerPool
+from tests.support import IS_THOROUGH, REPO, RUN_TIMEOUT
 
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/**/*.md"))]
 FENCE = re.compile(r'^```(\w*)(?: title="?([^\s"]+)"?)?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 STATUS = re.compile(r"^\[exit status (\d+)\]\n+\Z", re.MULTILINE)
+# What a page needs on the PATH. .ci/programs fetches those that a machine usually lacks.
+PROGRAMS = {
+    "downstream-project": ("cargo",),
+    "extensions": ("make", "cc"),
+    "patroni": ("patroni", "etcd"),
+    "pgbouncer": ("pgbouncer",),
+    "tls": ("openssl",),
+}
+SLOW = ("downstream-project", "patroni")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
 def run(project, command):
-    path = os.pathsep.join([os.path.dirname(sys.executable), project.env["PATH"]])
+    # The environment's own patroni may be out of the server account's reach.
+    fetched = [one for one in project.env["PATH"].split(os.pathsep) if one.endswith("/programs")]
+    path = os.pathsep.join([*fetched, os.path.dirname(sys.executable), project.env["PATH"]])
     return subprocess.run(
         ["sh", "-c", command],
         cwd=project.path,
@@ -59,7 +74,7 @@ def check_console(project, text):
 
 def check_arguments(text):
     for line in text.replace("\\\n", " ").splitlines():
-        if call := re.match(r"(?:\S*/)?walshadow-conf ([^|>&;]*)", line):
+        if call := re.match(r"(?:\S*/)?walshadow-conf ((?:'.*'|[^|>&;])*)", line):
             words = shlex.split(call[1], comments=True)
             build_parser(words[0]).parse_args(words)
 
@@ -74,7 +89,7 @@ def check_page(page, project, major):
             project.write(title, text)
         elif kind == "console":
             check_console(project, text)
-            for call in re.findall(r"(?m)^\$ (?:\S+=\S+ )*(?:python -m )?pytest\b.*", text):
+            for call in re.findall(r"(?m)^\$ (?:\S+=\S+ )*(?:python -m |.* -- )?pytest\b.*", text):
                 named = re.findall(r"\S+\.py", call)
                 tests_to_run = [name for name in tests_to_run if named and name not in named]
         elif kind == "sh":
@@ -89,8 +104,27 @@ def check_page(page, project, major):
         assert done.returncode == 0, done.stdout
 
 
+@pytest.fixture
+def example_project(project):
+    with ServerPool("container", download=False) as pool:
+        try:
+            pool.select(DEFAULT_MAJORS)
+        except UnavailableError as error:
+            pytest.skip(str(error))
+    project.env["WALSHADOW_NO_DOWNLOAD"] = "1"
+    example, built = REPO / "examples/shadowd", shutil.ignore_patterns("target")
+    shutil.copytree(example, project.path, ignore=built, dirs_exist_ok=True)
+
+
 @each_page
-def test_examples(page, project, one_postgres):
+def test_examples(page, project, one_postgres, request):
+    if page.stem in SLOW and not IS_THOROUGH:
+        pytest.skip("takes minutes, so needs WALSHADOW_THOROUGH=1")
+    for program in PROGRAMS.get(page.stem, ()):
+        if not shutil.which(program):
+            pytest.skip(f"needs {program} on the PATH; see .ci/programs")
+    if page.stem == "downstream-project":
+        request.getfixturevalue("example_project")
     check_page(page.read_text(encoding="utf-8"), project, one_postgres.major)
 
 
