@@ -54,6 +54,7 @@ class Account(NamedTuple):
         cwd: PurePath,
         stdio: Sequence[int] = _CAPTURED,
         env: Mapping[str, str] | None = None,
+        umask: int = 0o077,
     ) -> "subprocess.Popen[bytes]":
         """Start a program in a session of its own, so that Ctrl-C reaches only the caller."""
         env = plain_environment(cwd) if env is None else env
@@ -68,11 +69,15 @@ class Account(NamedTuple):
             stdout=stdio[1],
             stderr=stdio[2],
             start_new_session=True,
-            umask=0o077,
+            umask=umask,
             user=None if stays else self.uid,
             group=None if stays else self.gid,
             extra_groups=None if stays else (),
         )
+
+
+def caller() -> Account:
+    return Account(f"uid {os.geteuid()}", os.geteuid(), os.getegid(), is_caller=True)
 
 
 def plain_environment(home: PurePath, *bindirs: str) -> dict[str, str]:
@@ -108,7 +113,7 @@ def finish(child: "subprocess.Popen[bytes]", *, what: str, timeout: float) -> Co
 @cache
 def server_account() -> Account:
     if os.geteuid() != 0:
-        return Account(f"uid {os.geteuid()}", os.geteuid(), os.getegid(), is_caller=True)
+        return caller()
     chosen = os.environ.get("WALSHADOW_USER")
     names = (chosen,) if chosen else _ACCOUNTS_FOR_ROOT
     for name in names:

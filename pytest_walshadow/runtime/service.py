@@ -17,13 +17,14 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import psutil
 
 from pytest_walshadow.runtime import cache, copies, processes, workspace
-from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.account import caller, server_account
 from pytest_walshadow.runtime.base import cannot_write
 from pytest_walshadow.runtime.processes import Identity
 from pytest_walshadow.runtime.supervisor import AWAITED, COPY_TIMEOUT, receive, send
@@ -69,21 +70,10 @@ class Service:
         self, command: Sequence[str], cwd: str, env: Mapping[str, str], as_server: bool, *stdio: int
     ) -> Identity:
         """Start a program on the descriptors that came with the request."""
-        if as_server:
-            return self._spawn(command, cwd, env, stdio)
-        variables = self.marked(env)
-        return self._children.start(
-            lambda: subprocess.Popen(
-                command,
-                cwd=cwd,
-                env=variables,
-                stdin=stdio[0],
-                stdout=stdio[1],
-                stderr=stdio[2],
-                start_new_session=True,
-                umask=self._callers_umask,
-            )
-        )
+        account = server_account() if as_server else caller()
+        umask = 0o077 if as_server else self._callers_umask
+        popen = partial(account.popen, cwd=Path(cwd), stdio=stdio, env=self.marked(env))
+        return self._children.start(partial(popen, command, umask=umask))
 
     def spawn(self, command: Sequence[str], cwd: str, env: Mapping[str, str], log: str) -> Identity:
         """Start a program as the server's account."""
@@ -93,7 +83,7 @@ class Service:
             raise cannot_write(log, error.strerror) from None
         with open(descriptor, "ab"):
             server_account().give(descriptor)
-            identity = self._spawn(command, cwd, env, [subprocess.DEVNULL, descriptor, descriptor])
+            identity = self.start(command, cwd, env, True, subprocess.DEVNULL, *[descriptor] * 2)
         workspace.record_server(identity[0], Path(cwd))
         return identity
 
@@ -107,7 +97,7 @@ class Service:
         with files[0] as stdin:
             stdin.write(input)
             stdin.seek(0)
-            identity = self._spawn(command, cwd, env, [file.fileno() for file in files])
+            identity = self.start(command, cwd, env, True, *(file.fileno() for file in files))
         self._outputs[identity] = files[1:]
         return identity
 
@@ -121,12 +111,6 @@ class Service:
             stdout.seek(0)
             stderr.seek(0)
             return status, stdout.read(), stderr.read()
-
-    def _spawn(
-        self, command: Sequence[str], cwd: str, env: Mapping[str, str], stdio: Sequence[int]
-    ) -> Identity:
-        popen, env = server_account().popen, self.marked(env)
-        return self._children.start(lambda: popen(command, cwd=Path(cwd), stdio=stdio, env=env))
 
     def marked(self, env: Mapping[str, str]) -> dict[str, str]:
         return {**env, processes.RUN_VARIABLE: self.root("clusters")}
@@ -161,7 +145,8 @@ class Service:
         return len(members)
 
     def kill_tree(self, identity: Identity, cwd: str | None) -> None:
-        processes.end(processes.find(identity) + (processes.servers_in(Path(cwd)) if cwd else []))
+        servers = processes.servers_in(Path(cwd)) if cwd and self._work_around(Path(cwd)) else []
+        processes.end(processes.find(identity) + servers)
         self.wait(identity, 1)
         if cwd:
             workspace.free_shared_memory(near=Path(cwd))

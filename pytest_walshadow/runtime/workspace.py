@@ -5,6 +5,7 @@ walshadow-run-XXXX/    locked while its supervisor lives
     servers/D-I-PID    the device and inode of a server's data directory, for its shared memory
     work/              the server account's: clusters and sockets
     work/NAME/KEPT     spares NAME from every clean-up
+    ...                the caller's own, such as a subject's files
     pids/PID           only from 0.1.0: one empty file for each program that was running
 """
 
@@ -160,11 +161,14 @@ def clear_dead_runs(*parents: Path) -> None:
 
 def _is_run_directory(path: Path) -> bool:
     """Its name, its mode and its layout are the label: a user's may have a name like it."""
-    return bool(
-        _NAME.fullmatch(path.name)
-        and path.lstat().st_mode & ~(0o011 | stat.S_ISGID) == stat.S_IFDIR | 0o700
-        and _LAYOUT.issuperset(os.listdir(path))
-    )
+    if not (_NAME.fullmatch(path.name) and _is_private(path)):
+        return False
+    return _LAYOUT.issuperset(os.listdir(path)) or _is_private(path / "work")
+
+
+def _is_private(directory: Path) -> bool:
+    mode = directory.lstat().st_mode if os.path.lexists(directory) else 0
+    return mode & ~(0o011 | stat.S_ISGID) == stat.S_IFDIR | 0o700
 
 
 def end_programs(directories: Sequence[Path], family: Sequence[psutil.Process] = ()) -> None:

@@ -100,6 +100,14 @@ def test_a_damaged_leftover_is_cleared(reachable_dir, file):
     assert not list(reachable_dir.iterdir())
 
 
+def test_so_is_one_in_which_the_caller_has_put_files(reachable_dir):
+    directory = dead_run(reachable_dir)
+    (directory / "work").mkdir(mode=0o700)
+    fill(directory / "subject")
+    workspace.clear_dead_runs(reachable_dir)
+    assert not directory.exists()
+
+
 def test_no_link_is_followed(reachable_dir):
     precious = fill(reachable_dir / "precious")
     (reachable_dir / "walshadow-run-link1234").symlink_to(precious)
