@@ -8,38 +8,36 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pytest_walshadow import guc
+from pytest_walshadow.atomic import update_files
 from pytest_walshadow.check import fixes
-from pytest_walshadow.check.configuration import (
-    FILLER,
-    NOT_CHECKED,
-    UNREADABLE,
-    Configuration,
-    Files,
-    LocatedProblem,
-    not_checked,
-)
+from pytest_walshadow.check.configuration import Configuration
 from pytest_walshadow.check.discovery import STDIN, Finder
 from pytest_walshadow.check.primary import Primary, data_directory_problems, read_primary
+from pytest_walshadow.check.problems import NOT_CHECKED, ReportedProblem, located, not_checked
 from pytest_walshadow.check.project import Projects, ignored_by_line, parse_codes
 from pytest_walshadow.check.readers.arguments import COMMAND_LINE, add_options
 from pytest_walshadow.check.report import Assessment, CheckReport
+from pytest_walshadow.check.source import Files, has_placeholder, restore
+from pytest_walshadow.check.statements import statement_diagnostics
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc.lexer import INCLUDES
+from pytest_walshadow.guc.lexer import span_of
 from pytest_walshadow.guc.problems import Diagnostic
 from pytest_walshadow.guc.reader import MAX_BYTES, NotAFile
 from pytest_walshadow.majors import DEFAULT_MAJORS, MAJORS, Version, parse_versions
-from pytest_walshadow.output import shown, span
+from pytest_walshadow.output import shown, span, without_major
 
 if TYPE_CHECKING:
     from pytest_walshadow.check.live import LiveServers
 
+OWN_RULES = "what an image or an operator validates by itself, beyond the settings that it fixes"
+
 _Path = str | os.PathLike[str]
-_TEMPLATED = "a template fills in this line"
 # Ignoring one of these would pass a file that was never read.
-_NO_VERDICT = (*UNREADABLE, "toml", "file")
+_NO_VERDICT = ("limit", "yaml", "sql", "encoding", "toml", "file")
 _OF_THE_LINE = ("syntax", "include", "unknown-setting")
 
 
@@ -67,7 +65,7 @@ def check_paths(
     The keywords are the command's options: `arguments` is `-c` and `kind` is `--type`. `fix`
     writes the certain fixes, and `diff` only puts them in the report. With `skip_others`, a named
     file such as conf.d/a.conf is passed over if it is another program's. Raises SetupError if a
-    path is missing, or if there is nothing that can be checked.
+    path is missing, or if all that was named is something else than a configuration.
     """
     names = [
         os.fspath(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)
@@ -90,22 +88,18 @@ def check_paths(
         projects=Projects(),
     )
 
-    def run(files: Files, servers: "LiveServers | None" = None) -> CheckReport:
+    def run(
+        files: Files, servers: "LiveServers | None" = None
+    ) -> tuple[list[Assessment], list[str], list[ReportedProblem]]:
         where = None if root is None else os.fspath(root)
         finder = Finder(
-            files,
-            checker.projects,
-            at=at,
-            root=where,
-            kind=kind,
-            lenient=skip_others,
-            in_service=True,
+            files, checker.projects, at=at, root=where, kind=kind, is_lenient=skip_others
         )
         found = finder.find(names) if names else [Configuration(COMMAND_LINE, "arguments")]
-        assessments, refusals = [], finder.refusals
+        assessments, refusals, skipped = [], finder.refusals, finder.skipped
         for configuration in found:
             if reason := checker.why_unsupported(configuration):
-                refusals.append(reason)
+                skipped.append(located(not_checked(guc.Entry("", "", configuration.path), reason)))
             elif arguments and configuration.kind == "toml":
                 refusals.append(f"{shown(configuration.path)}: -c does not apply to [shadow]")
             else:
@@ -113,18 +107,22 @@ def check_paths(
                 assessments.append(checker.assess(configuration, files, servers))
         if refusals and not assessments:
             raise SetupError("\n".join(refusals))
-        return CheckReport(assessments, refusals, finder.skipped)
+        behind_a_tool = (each.configuration for each in assessments if each.configuration.traits)
+        for first in islice(behind_a_tool, 1):
+            skipped.append(located(not_checked(guc.Entry("", "", first.path), OWN_RULES)))
+        return assessments, refusals, skipped
 
-    plan = fixes.plan(lambda files: run(files).assessments) if fix or diff else None
-    if plan and not diff:
-        plan.write()
+    def make_plan() -> fixes.FixPlan:
+        return fixes.plan(lambda files: run(files)[0])
+
+    plan = make_plan() if diff else update_files(make_plan) if fix else None
     with ExitStack() as stack:
         servers = None
         if live:
             from pytest_walshadow.check.live import LiveServers  # noqa: PLC0415 (slow)
 
             servers = stack.enter_context(closing(LiveServers(backend, required=bool(listed))))
-        report = run(Files(), servers)
+        report = CheckReport(*run(Files(), servers))
         report.servers = servers.releases() if servers else []
     if plan:
         report.diff, report.fixed = plan.diff(), 0 if diff else plan.count
@@ -141,11 +139,15 @@ class _Checker(NamedTuple):
     projects: Projects
 
     def why_unsupported(self, configuration: Configuration) -> str | None:
-        if self.versions or configuration.major in (None, *MAJORS):
+        """A major that is only likely does not keep a named file from being judged."""
+        likely = set() if configuration.is_named else configuration.likely_versions
+        majors = {v.major for v in ([configuration.version] if configuration.version else likely)}
+        if self.versions or not majors or majors.intersection(MAJORS):
             return None
+        part = configuration.label[len(configuration.path) + 2 : -1] or "it"
         return (
-            f"{shown(configuration.label)} is for PostgreSQL {configuration.major}, which is not "
-            f"supported; --pg checks it for any of {span(MAJORS)}"
+            f"{part} is for PostgreSQL {span(majors)}, which is not supported; "
+            f"--pg checks it for any of {span(MAJORS)}"
         )
 
     def assess(
@@ -154,76 +156,69 @@ class _Checker(NamedTuple):
         is_file = configuration.content is None and configuration.path != COMMAND_LINE
         project = self.projects.of(configuration.path if is_file else os.curdir)
         primary = self.primary.conf if self.primary else None
-        stated = configuration.version or (primary.version if primary else None)
-        versions = (
-            self.versions
-            or ((stated,) if stated and stated.major in MAJORS else ())
-            or project.versions
-            or tuple(map(Version, DEFAULT_MAJORS))
-        )
-        found: dict[Version, list[LocatedProblem]]
-        try:
-            if configuration.kind == "toml":
-                found = dict(self._tables(configuration, versions, servers))
+        own = configuration.version or (primary.version if primary else None)
+        stated = [v for v in ([own] if own else configuration.likely_versions) if v.major in MAJORS]
+        known = self.versions or sorted(stated, key=str) or project.versions
+        versions: Sequence[Version] = known or tuple(map(Version, DEFAULT_MAJORS))
+        comments, ignored = _Comments(configuration, files), set()
+        found: dict[ReportedProblem, set[Version]] = {}
+        for version, each in self._problems(configuration, versions, servers):
+            each = _presentable(each, configuration, version.major)
+            is_waived = each.code in self.ignore | project.ignore or comments.ignore(each)
+            if is_waived and each.code not in _NO_VERDICT:
+                ignored.add((each.code, each.file, each.line))
             else:
-                found = {each: self._settings(configuration, each, servers) for each in versions}
-            for version in versions if self.primary else ():
-                assert self.primary
-                found[version] += map(LocatedProblem, self.primary.problems(version.major))
-        except guc.ConfError as error:  # the file could not be read, which no major changes
-            last = [note for note in configuration.notes if note.problem == error.problem]
-            found = {each: last or [LocatedProblem(error.problem)] for each in versions}
+                found.setdefault(each, set()).add(version)
+        problems = fixes.agreed_between_majors(found, len(versions))
+        if not known and not configuration.is_named and configuration.kind != "toml":
+            versions, problems = _on_suitable_majors(versions, problems)
+        strict = self.strict or project.strict
+        return Assessment(configuration, versions, problems, strict, len(ignored))
 
-        comments = _Comments(configuration, files)
-        ignored = set()
-        for version, problems in found.items():
-            found[version] = []
-            for each in (_presentable(each, configuration) for each in problems):
-                code = each.problem.code
-                is_waived = code in self.ignore | project.ignore or comments.ignore(each.problem)
-                if is_waived and code not in _NO_VERDICT:
-                    ignored.add((code, each.problem.file, each.problem.line))
-                else:
-                    found[version].append(each)
-        found = fixes.agreed_between_majors(found)
-        return Assessment(configuration, found, self.strict or project.strict, len(ignored))
-
-    def _tables(
+    def _problems(
         self, source: Configuration, versions: Sequence[Version], servers: "LiveServers | None"
-    ) -> Iterator[tuple[Version, list[LocatedProblem]]]:
-        from pytest_walshadow.check.shadow import check_tables, read_tables  # noqa: PLC0415 (slow)
+    ) -> Iterator[tuple[Version, ReportedProblem]]:
+        if source.kind == "toml":
+            from pytest_walshadow.check import shadow  # noqa: PLC0415 (slow)
 
-        tables = read_tables(source)
+            tables = shadow.read_tables(source)
         for version in versions:
-            problems, entries = check_tables(
-                source.path,
-                tables,
-                version.major,
-                policy=self.policy,
-                allow_unknown=self.allow_unknown,
-                floor=self.primary.floor(version.major) if self.primary else None,
-                with_conf=servers is not None,
-            )
-            if servers and entries is not None:
-                problems = servers.confirm(version.major, entries, problems)
-            yield version, [LocatedProblem(each, _guess_span(each)) for each in problems]
+            try:
+                of_primary = self.primary.problems(version.major) if self.primary else []
+            except guc.ConfError as error:
+                yield version, located(error.problem)
+                continue
+            if source.failure:
+                found = [source.failure]
+            elif source.kind == "toml":
+                problems, entries = shadow.check_tables(
+                    source.path,
+                    tables,
+                    version.major,
+                    policy=self.policy,
+                    allow_unknown=self.allow_unknown,
+                    floor=self.primary.floor(version.major) if self.primary else None,
+                    with_conf=servers is not None,
+                )
+                if servers and entries is not None:
+                    problems = servers.confirm(version.major, entries, problems)
+                found = list(map(shadow.located_in_table, problems))
+            else:
+                found = self._settings(source, version, servers)
+            yield from ((version, each) for each in (*found, *map(located, of_primary)))
 
     def _settings(
         self, configuration: Configuration, version: Version, servers: "LiveServers | None"
-    ) -> list[LocatedProblem]:
+    ) -> list[ReportedProblem]:
         config = configuration.config
         has_signal = config.standby
         config.standby |= self.primary is not None
         result = configuration.evaluate(*version)
-        located = {
-            each.problem: each
-            for each in (self._located(each, configuration) for each in result.diagnostics)
-            if each
-        }
+        placed = dict(self._placed(result.diagnostics, configuration))
         if config.standby != has_signal:  # pg_basebackup -R will add the connection to the primary
             config.standby = has_signal
-            located = {p: each for p, each in located.items() if p.line or p.severity == "error"}
-        problems = [*located, *_undecided(result, configuration)]
+            placed = {p: each for p, each in placed.items() if p.line or p.severity == "error"}
+        problems = [*placed, *_undecided(result, configuration)]
         if configuration.data_dir:
             problems += data_directory_problems(configuration.data_dir, result)
         if self.primary:
@@ -238,70 +233,98 @@ class _Checker(NamedTuple):
                 is_complete=not config.partial and not config.placeholders,
             )
         entries = {(e.file, e.line, e.name.lower()): e for e in configuration.positions}
-        found = list(configuration.notes)
+        found = configuration.notes_on(version.major)
         for problem in problems:
             place = (problem.file, problem.line, (problem.name or "").lower())
-            if problem in located:
-                found.append(located[problem])
+            if problem in placed:
+                found.append(placed[problem])
             elif place in entries:
                 found.append(configuration.locate(problem, entries[place], "value"))
             else:
-                found.append(LocatedProblem(problem, _guess_span(problem)))
-        return found
+                found.append(
+                    located(problem, span_of(problem.text, "value") if problem.text else None)
+                )
+        alone = statement_diagnostics(configuration, version)
+        return found + [each for _, each in self._placed(alone, configuration)]
 
-    def _located(self, found: Diagnostic, configuration: Configuration) -> LocatedProblem | None:
-        problem, entry = found.problem, found.entry
-        if entry in configuration.implied and problem.severity == "warning":
-            return None
-        if self.allow_unknown and problem.code == "unknown-setting":
-            reason = "PostgreSQL has no such setting, but a fork may"
-            problem = not_checked(problem.file, problem.line, problem.name, reason, problem.text)
-        elif problem.code in _OF_THE_LINE and FILLER in (problem.text or ""):
-            if problem.code != "unknown-setting" or FILLER in entry.name:
-                problem = not_checked(problem.file, problem.line, None, _TEMPLATED, problem.text)
-        elif problem.code == "include" and entry.value[:1] == "/" and "No such" in problem.message:
-            hint = "if only the real host has it, use --root DIR or # walshadow: ignore[include]"
-            problem = problem._replace(hint=hint)
-        elif configuration.reword:
-            problem = configuration.reword(problem)
-        if position := configuration.positions.get(entry):
-            located = configuration.locate(problem, entry, found.part)
-            start = (position.value or position.name)[0] - position.text_column
-            if problem.code == "octal" and (entry.text or "")[start:][:1] == "0" != entry.value[0]:
-                return None  # YAML has turned 0777 into 511, which is the same mode
-        else:
-            located = LocatedProblem(problem, found.span or _guess_span(problem))
-        is_open = problem.code == NOT_CHECKED
-        return located if is_open else located._replace(fix=fixes.fix_for(found, configuration))
+    def _placed(
+        self, diagnostics: Iterable[Diagnostic], configuration: Configuration
+    ) -> Iterator[tuple[guc.Problem, ReportedProblem]]:
+        """Each of the model's problems that holds for this kind of file, with columns and fix."""
+        for found in diagnostics:
+            problem, entry = found.problem, found.entry
+            if entry in configuration.implied and problem.severity == "warning":
+                continue
+            is_open = has_placeholder(
+                entry.name if problem.code == "unknown-setting" else entry.text or ""
+            )
+            if self.allow_unknown and problem.code == "unknown-setting":
+                problem = not_checked(entry, "PostgreSQL has no such setting, but a fork may")
+            elif problem.code in _OF_THE_LINE and is_open:
+                problem = not_checked(entry._replace(name=""), "a template fills in this line")
+            elif found.is_missing and entry.value.startswith("/"):
+                hint = (
+                    "if only the real host has it, use --root DIR or # walshadow: ignore[include]"
+                )
+                problem = problem._replace(hint=hint)
+            elif configuration.reword:
+                problem = configuration.reword(found)
+            if position := configuration.positions.get(entry):
+                placed = configuration.locate(problem, entry, found.part)
+                start = (position.value or position.name)[0] - position.text_column
+                if (
+                    problem.code == "octal"
+                    and (entry.text or "")[start:][:1] == "0" != entry.value[0]
+                ):
+                    continue  # YAML has turned 0777 into 511, which is the same mode
+            else:
+                placed = located(problem, found.span)
+            fix = None if problem.code == NOT_CHECKED else fixes.fix_for(found, configuration)
+            yield problem, placed._replace(fix=fix)
+
+
+def _on_suitable_majors(
+    versions: Sequence[Version], problems: list[ReportedProblem]
+) -> tuple[Sequence[Version], list[ReportedProblem]]:
+    """A file that nobody named, and whose major nothing tells, is taken to be for one it suits.
+
+    What only the other majors refuse is then a warning.
+    """
+    refusing: dict[tuple[str | None, int | None], set[int]] = {}
+    for each in problems:
+        if each.severity == "error":
+            refusing.setdefault((each.file, each.line), set()).update(each.majors)
+    some = {place: majors for place, majors in refusing.items() if len(majors) < len(versions)}
+    if not (suitable := [v for v in versions if all(v.major not in m for m in some.values())]):
+        return versions, problems
+    return suitable, [
+        each._replace(severity="warning") if (each.file, each.line) in some else each
+        for each in problems
+    ]
 
 
 def _undecided(result: guc.Result, configuration: Configuration) -> Iterator[guc.Problem]:
     for name, reason in result.reasons.items():
         entry = result.entry(name) or guc.Entry(name, "")
         if entry not in configuration.implied:
-            reason = _TEMPLATED if name in INCLUDES and "<U+E000>" in reason else reason
-            yield not_checked(entry.file, entry.line, entry.name, reason, entry.text)
+            yield not_checked(entry, reason)
 
 
-def _guess_span(problem: guc.Problem) -> tuple[int, int] | None:
-    """For a line of the form name = value: the name, or the value if the problem is about that."""
-    match = re.match(r"\s*([^\s=]+)\s*(?:=\s*)?('[^']*'|\"[^\"]*\"|[^\s#]+)?", problem.text or "")
-    if not match or match[1].strip("\"'").lower() != (problem.name or "").lower():
-        return None
-    is_about_name = problem.code in ("unknown-setting", "owned", "upper-case", "duplicate", "name")
-    start, end = match.span(2 if match[2] and not is_about_name else 1)
-    return start + 1, end + 1
-
-
-def _presentable(located: LocatedProblem, configuration: Configuration) -> LocatedProblem:
-    """`located` with a file that exists, and with the marks of a placeholder put back."""
-    problem = located.problem
-    if problem.text and FILLER in problem.text:
-        text = re.sub(f"{FILLER}+", lambda run: f"${{{'.' * (len(run[0]) - 3)}}}", problem.text)
-        problem = problem._replace(text=text)
-    if place := configuration.pinned.get(problem.file or ""):
-        return LocatedProblem(problem._replace(file=place[0], line=place[1]))
-    return located._replace(problem=problem._replace(file=problem.file or configuration.path))
+def _presentable(
+    found: ReportedProblem, configuration: Configuration, major: int
+) -> ReportedProblem:
+    """`found` in words that majors can share, in a file that exists, and as the user typed it."""
+    found = found._replace(
+        file=found.file or configuration.path,
+        name=found.name and restore(found.name),
+        message=restore(without_major(found.message, major)),
+        hint=found.hint and restore(found.hint),
+        text=found.text and restore(found.text),
+        majors=(),
+    )
+    if place := configuration.pinned.get(found.file or ""):
+        return located(guc.Problem(*found[:8])._replace(file=place[0], line=place[1]))
+    return found
 
 
 class _Comments:
@@ -313,7 +336,7 @@ class _Comments:
         if configuration.content is not None:
             self._by_file[configuration.path] = ignored_by_line(configuration.content)
 
-    def ignore(self, problem: guc.Problem) -> bool:
+    def ignore(self, problem: ReportedProblem) -> bool:
         if not problem.file or not problem.line:
             return False
         if problem.file not in self._by_file:

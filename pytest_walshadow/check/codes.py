@@ -62,6 +62,11 @@ _TABLE = {
         "It does not parse, stands in a transaction block, gives several values to a setting that "
         "takes one, or names a setting that ALTER SYSTEM cannot change.",
     ),
+    "set": (
+        "a SET, ALTER ROLE or ALTER DATABASE statement would fail",
+        "It does not parse, or names a setting that a session cannot change, such as "
+        "max_connections. Those belong in ALTER SYSTEM or in the conf.",
+    ),
     "data-directory": (
         "a file in the data directory stops the server",
         "recovery.conf is refused since PostgreSQL 12. recovery.signal needs a restore_command.",
@@ -81,13 +86,13 @@ _TABLE = {
     "forbidden": (
         "the operator refuses this setting",
         "CloudNativePG and Crunchy's PGO manage some settings themselves, and Kubernetes rejects "
-        "a cluster that sets one of them.",
+        "a cluster that sets one of them. It is a warning if only some releases refuse it.",
     ),
     "ignored": (
         "the setting never reaches the server",
         "Patroni takes max_connections and its like from the dynamic configuration only, and sets "
         "addresses and recovery itself. A conf that is mounted into a container counts only if "
-        "config_file names it.",
+        "config_file names it. Compose drops a command from an unquoted |, ;, &, < or > on.",
     ),
     "value-type": (
         "the value has a type that cannot be handed on",
@@ -138,7 +143,7 @@ _TABLE = {
     "quoted-list": (
         "a whole list is quoted as one item",
         "'\"a,b\"' names one library, comma and all. ALTER SYSTEM does that to 'a,b': give it each "
-        "item as a value of its own, as in 'a', 'b'.",
+        "item as a value of its own, as in 'a', 'b'. Where that stops the server, it is an error.",
     ),
     "skipped-include": (
         "include_if_exists passes over a file that exists",

@@ -1,62 +1,64 @@
-"""What a reader makes of a file: one server's settings, and where each of them is written."""
+"""What a reader is given, and what it makes of a file: one server's settings, with their places."""
 
 import os
 import re
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from pytest_walshadow import guc
+from pytest_walshadow.check.problems import (
+    Fix,
+    ReportedProblem,
+    Severity,
+    TextEdit,
+    located,
+    not_checked,
+)
+from pytest_walshadow.check.source import Files, SourceText, has_placeholder, restore
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc.problems import Span
-from pytest_walshadow.guc.reader import Config, Disk
+from pytest_walshadow.guc.problems import Diagnostic, Span
 from pytest_walshadow.majors import Version
 from pytest_walshadow.masking import MASK, mask_problem, mask_value
 
-NOT_CHECKED = "not-checked"
-UNREADABLE = ("limit", "yaml", "sql", "encoding")
-"""The codes of a file that gets no verdict."""
+MAX_SETTINGS = 5000
+NO_START = "; the server would not start"
 _MAX_QUOTED_LINE = 2000
-
-FILLER = "\ue000"
-"""Replaces each character of a template's placeholder, so that the text around it still parses."""
-PLACEHOLDER = r"\$\{[^{}\n]{1,200}\}|\{\{[^{}\n]{1,200}\}\}|<%=[^%\n]{1,200}%>"
 
 
 class NotAConfiguration(SetupError):
     """A file holds nothing that the checker can read. The message says what the file is not."""
 
 
-class UnknownLayout(NotAConfiguration):
-    """A file may well hold settings, so a search says that it passed over it."""
+class Unreadable(Exception):
+    """A file does not parse, or with the code "limit" is more than will be read."""
+
+    def __init__(self, code: str, reason: str, hint: str = "", offset: int | None = None) -> None:
+        super().__init__(reason)
+        self.code = code
+        self.hint = hint
+        self.offset = offset
 
 
-class TextEdit(NamedTuple):
-    """Replace the columns from `column` up to `end_column` of one line with `text`."""
+class Reading(NamedTuple):
+    """What the readers of one file share with the search."""
 
-    file: str
-    line: int
-    column: int
-    end_column: int
-    text: str
+    files: Files
+    root: str | None
+    at: str | None
+    is_named: bool
+    skipped: list[ReportedProblem]
+    """What seems to hold settings, but was passed over."""
+    deployed: dict[str, set[Version | None]]
+    """By real path: the files and directories that images are given, and the images' versions."""
 
+    def versions_for(self, path: str) -> set[Version | None]:
+        """Those of the images that are given a file, or a directory above it."""
+        real = f"{os.path.realpath(path)}/" if self.deployed else ""
+        above = (real[: slash.start()] for slash in re.finditer("/", real))
+        return {version for each in above for version in self.deployed.get(each, ())}
 
-class Fix(NamedTuple):
-    """Edits that remove a problem. `--fix` applies them only if they are `certain`."""
-
-    certain: bool
-    edits: tuple[TextEdit, ...]
-
-
-class LocatedProblem(NamedTuple):
-    """A problem, its place in its line, and its fix."""
-
-    problem: guc.Problem
-    span: Span | None = None
-    text_column: int = 1
-    """The column at which `problem.text` starts. Of a crowded line, only a part is quoted."""
-    fix: Fix | None = None
+    def skip(self, place: guc.Entry, reason: str) -> None:
+        self.skipped.append(located(not_checked(place, reason)))
 
 
 class Position(NamedTuple):
@@ -71,51 +73,32 @@ class Position(NamedTuple):
     """What comments the line out, if the entry has the line to itself."""
 
 
-class Files(Disk):
-    """The disk, under the changes that `--fix` has not yet written, which are by real path."""
+class Statement(NamedTuple):
+    """A setting that is judged by itself."""
 
-    def __init__(self, changed: Mapping[str, bytes] | None = None) -> None:
-        self._changed = changed
-
-    def read(self, path: str, limit: int) -> bytes:
-        if self._changed and (real := os.path.realpath(path)) in self._changed:
-            return self._changed[real]
-        return super().read(path, limit)
-
-
-class SourceText:
-    """A file's text, with the line and column of each offset."""
-
-    def __init__(self, path: str, text: str) -> None:
-        self.path = path
-        self.text = text
-
-    @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *(match.end() for match in re.finditer("\n", self.text)), len(self.text) + 1]
-
-    def place(self, offset: int) -> tuple[int, int]:
-        line = bisect_right(self._starts, min(offset, len(self.text)))
-        return line, offset - self._starts[line - 1] + 1
-
-    def bounds(self, line: int) -> tuple[int, int]:
-        """The offsets of a line's start and of its end, before any CR or LF."""
-        start, end = self._starts[line - 1], self._starts[line] - 1
-        return start, end - self.text.endswith("\r", start, end)
+    entry: guc.Entry
+    verb: str
+    """SET, ALTER ROLE, ALTER DATABASE, ALTER SYSTEM, or nothing for a line of a conf."""
+    is_conditional: bool
 
 
 class Configuration:
     """The settings of one server. A file may hold several, and one may span several files."""
 
     def __init__(
-        self, path: str, kind: str, config: Config | None = None, *, name: str | None = None
+        self, path: str, kind: str, config: guc.Config | None = None, *, name: str | None = None
     ) -> None:
         self.path = path
         self.kind = kind
-        self.label = f"{path} ({name})" if name else path
-        self.config = config or Config()
+        self.label = f"{path} ({restore(name)})" if name else path
+        self.config = config or guc.Config()
+        self.statements: list[Statement] = []
         self.version: Version | None = None
         """What the file says that it runs on, supported or not."""
+        self.likely_versions: set[Version] = set()
+        """Failing that: those of the images that are given the file, or what its paths suggest."""
+        self.traits: guc.Traits | None = None
+        self.is_named = False
         self.content: bytes | None = None
         """What came from standard input or another pipe."""
         self.is_on_disk = False
@@ -123,14 +106,16 @@ class Configuration:
         self.data_dir: str | None = None
         self.positions: dict[guc.Entry, Position] = {}
         self.implied: set[guc.Entry] = set()
-        self.notes: list[LocatedProblem] = []
-        """What the reader itself found: all that the tool in front of the server objects to."""
-        self.reword: Callable[[guc.Problem], guc.Problem] | None = None
-        """Adapts a problem of the model to what that tool does with the setting."""
+        self.notes: list[ReportedProblem] = []
+        """What the reader itself found. A note without majors holds on all of them."""
+        self.failure: ReportedProblem | None = None
+        """Why the file gets no verdict: it is past a limit, or does not parse."""
+        self.reword: Callable[[Diagnostic], guc.Problem] | None = None
+        """Adapts a problem of the model to what the tool in front of the server does."""
         self.reads: set[str] = set()
-        """The real paths of the confs that are part of it."""
+        """The real paths of the confs that are part of it, and the identities of other parts."""
         self.identity: str | None = None
-        """If it is a conf that may be part of another configuration, its name in their `reads`."""
+        """If it may be a part of another configuration, its name in their `reads`."""
         self.pinned: dict[str, tuple[str, int]] = {}
         """The file and line of each conf text whose own lines are not lines of that file."""
 
@@ -141,17 +126,15 @@ class Configuration:
     def major(self) -> int | None:
         return self.version.major if self.version else None
 
-    @property
-    def is_readable(self) -> bool:
-        """False if the file was past a limit or did not parse. The last note then says why."""
-        return not self.notes or self.notes[-1].problem.code not in UNREADABLE
+    def notes_on(self, major: int) -> list[ReportedProblem]:
+        return [note for note in self.notes if major in (note.majors or [major])]
 
     def evaluate(self, major: int, minor: int | None = None) -> guc.Result:
         """What the model makes of it. Raises ConfError if the file could not be read."""
-        if not self.is_readable:
-            problem = self.notes[-1].problem
-            raise (guc.LimitError if problem.code == "limit" else guc.ConfError)(problem)
-        return guc.evaluate_config(self.config, guc.catalog(major).at_minor(minor))
+        if self.failure:
+            error = guc.LimitError if self.failure.code == "limit" else guc.ConfError
+            raise error(guc.Problem(*self.failure[:8]))
+        return guc.evaluate_config(self.config, guc.catalog(major).at_minor(minor), self.traits)
 
     def entry_at(
         self,
@@ -170,7 +153,7 @@ class Configuration:
         and the language's comment sign. Of any other line just the entry is quoted, since the
         rest may be long or secret.
         """
-        line, _ = source.place(name_range[0])
+        line = source.line(name_range[0])
         start, end = source.bounds(line)
         if value_range and not name_range[1] <= value_range[0] <= value_range[1] <= end:
             value_range = None
@@ -191,22 +174,20 @@ class Configuration:
         def columns(offsets: tuple[int, int]) -> Span:
             return offsets[0] - start + 1, min(offsets[1], end) - start + 1
 
-        entry = guc.Entry(_unfilled(name), _unfilled(value), source.path, line)
-        entry = entry._replace(text=source.text[first:last])
+        entry = guc.Entry(restore(name), restore(value), source.path, line, source.text[first:last])
         value_span = columns(value_range) if value_range else None
         self.positions[entry] = Position(
             first - start + 1, columns(name_range), value_span, spell, comment
         )
-        if FILLER in value:
+        if has_placeholder(value):
             self.config.placeholders.add(entry)
         return entry
 
     def imply(self, settings: Mapping[str, str]) -> None:
         """Add what the tool sets by itself, which stands on no line."""
-        for name, value in settings.items():
-            entry = guc.Entry(name, value, self.path)
-            self.config.add([entry])
-            self.implied.add(entry)
+        entries = [guc.Entry(name, value, self.path) for name, value in settings.items()]
+        self.config.add(entries)
+        self.implied.update(entries)
 
     def note(
         self,
@@ -215,18 +196,19 @@ class Configuration:
         message: str,
         hint: str | None = None,
         *,
-        severity: Literal["error", "warning"] = "warning",
+        severity: Severity = "warning",
         part: str = "name",
         fix: Fix | None = None,
+        majors: tuple[int, ...] = (),
     ) -> None:
         name, _, file, line, text = entry
         problem = guc.Problem(code, severity, file, line, name or None, message, hint, text)
-        self.notes.append(self.locate(problem, entry, part)._replace(fix=fix))
+        self.notes.append(self.locate(problem, entry, part)._replace(fix=fix, majors=majors))
 
-    def locate(self, problem: guc.Problem, entry: guc.Entry, part: str) -> LocatedProblem:
+    def locate(self, problem: guc.Problem, entry: guc.Entry, part: str) -> ReportedProblem:
         """`problem`, placed at the name or at the value of an entry from `entry_at`."""
         if not (position := self.positions.get(entry)):
-            return LocatedProblem(problem)
+            return located(problem)
         span = (position.value if part == "value" else None) or position.name
         if mask_value(entry.name, entry.value) != entry.value:
             # The line may not show that the value is a secret: it may be folded, or an alias.
@@ -234,7 +216,7 @@ class Configuration:
             kept = position.value[0] if position.value else position.name[1]
             text = problem.text and problem.text[: kept - position.text_column] + MASK
             problem = masked._replace(text=text)
-        return LocatedProblem(problem, span, position.text_column)
+        return located(problem, span)._replace(text_column=position.text_column)
 
     def edits(self, entry: guc.Entry, name: str | None, value: str | None) -> list[TextEdit] | None:
         """How an entry from `entry_at` becomes `name` and `value`, or goes if `name` is None."""
@@ -261,38 +243,17 @@ class Configuration:
         return edits
 
 
-def unreadable(
-    path: str, kind: str, code: str, message: str, hint: str, place: tuple[int, int] | None = None
-) -> Configuration:
+def without_verdict(source: SourceText, kind: str, error: Unreadable) -> Configuration:
     """A configuration that has one error and no settings. No text is quoted: it may be secret."""
-    configuration = Configuration(path, kind)
-    line, span = (place[0], (place[1], place[1] + 1)) if place else (None, None)
-    problem = guc.Problem(code, "error", path, line, None, message, hint)
-    configuration.notes.append(LocatedProblem(problem, span))
+    message, hint, line, span = str(error), error.hint, None, None
+    if error.code == "limit":
+        message = f"not checked: {message} (a limit of this checker, not of PostgreSQL)"
+        hint = "check that it is the file you meant"
+    if error.offset is not None:
+        line = source.line(error.offset)
+        column = error.offset - source.bounds(line)[0] + 1
+        span = column, column + 1
+    configuration = Configuration(source.path, kind)
+    problem = guc.Problem(error.code, "error", source.path, line, None, message, hint)
+    configuration.failure = located(problem, span)
     return configuration
-
-
-def past_limit(path: str, kind: str, reason: str) -> Configuration:
-    message = f"not checked: {reason} (a limit of this checker, not of PostgreSQL)"
-    return unreadable(path, kind, "limit", message, "check that it is the file you meant")
-
-
-def not_checked(
-    file: str | None, line: int | None, name: str | None, reason: str, text: str | None = None
-) -> guc.Problem:
-    return guc.Problem(NOT_CHECKED, "warning", file, line, name, reason, None, text)
-
-
-def fill(text: str, pattern: str = PLACEHOLDER) -> str:
-    """`text` with its placeholders blotted out. Every offset stays as it is."""
-    return re.sub(pattern, lambda match: FILLER * len(match[0]), text)
-
-
-def _unfilled(text: str) -> str:
-    return re.sub(f"{FILLER}+", "${...}", text) if FILLER in text else text
-
-
-def find_setting(name: str, majors: Iterable[int]) -> guc.Setting | None:
-    """A built-in setting, from the newest of these majors that has it."""
-    found = (guc.catalog(major).find(name) for major in sorted(majors, reverse=True))
-    return next(filter(None, found), None)

@@ -3,17 +3,12 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from os.path import commonprefix
 
-from pytest_walshadow.atomic import rewrite_files
-from pytest_walshadow.check.configuration import (
-    FILLER,
-    Configuration,
-    Files,
-    Fix,
-    LocatedProblem,
-    TextEdit,
-)
+from pytest_walshadow.check.configuration import Configuration
+from pytest_walshadow.check.problems import Fix, ReportedProblem, TextEdit
 from pytest_walshadow.check.report import Assessment
+from pytest_walshadow.check.source import Files, has_placeholder
 from pytest_walshadow.guc.problems import Change, Diagnostic
 from pytest_walshadow.guc.reader import MAX_BYTES
 from pytest_walshadow.guc.text import decode, encode
@@ -45,34 +40,37 @@ def _edits(change: Change, configuration: Configuration) -> list[TextEdit] | Non
     if change.text is None:
         return configuration.edits(entry, change.name, change.value)
     old, new = entry.text or "", change.text
-    if not entry.file or not entry.line or entry.file in configuration.pinned or FILLER in old:
+    if (
+        not entry.file
+        or not entry.line
+        or entry.file in configuration.pinned
+        or has_placeholder(old)
+    ):
         return None
     if configuration.kind != "conf":  # a block in YAML ends at a line that is indented less
         indent = old[: len(old) - len(old.lstrip(" "))]
         new = indent + (f"#{new[1:].lstrip(' ')}" if new.startswith("#") else new.lstrip(" "))
-    same = _shared_length(old, new)
-    tail = _shared_length(old[same:][::-1], new[same:][::-1])
+    same = len(commonprefix([old, new]))  # noqa: RUF071 (these are no paths)
+    tail = len(commonprefix([old[same:][::-1], new[same:][::-1]]))  # noqa: RUF071
     text = new[same : len(new) - tail]
     return [TextEdit(entry.file, entry.line, same + 1, len(old) - tail + 1, text)]
 
 
-def _shared_length(first: str, second: str) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
-
-
 def agreed_between_majors(
-    found: dict[Version, list[LocatedProblem]],
-) -> dict[Version, list[LocatedProblem]]:
-    """A fix is certain only if every major that is checked asks for it."""
-    votes = Counter(fix for problems in found.values() for fix in {each.fix for each in problems})
-
-    def settled(each: LocatedProblem) -> LocatedProblem:
-        if each.fix and votes[each.fix] < len(found):
-            return each._replace(fix=each.fix._replace(certain=False))
-        return each
-
-    return {version: list(map(settled, problems)) for version, problems in found.items()}
+    found: dict[ReportedProblem, set[Version]], count: int
+) -> list[ReportedProblem]:
+    """Each problem with its majors. A fix is certain only if all `count` versions ask for it."""
+    votes: dict[Fix | None, set[Version]] = {}
+    for each, versions in found.items():
+        votes.setdefault(each.fix, set()).update(versions)
+    return [
+        each._replace(
+            majors=tuple(sorted({major for major, _ in versions})),
+            fix=each.fix
+            and Fix(each.fix.certain and len(votes[each.fix]) == count, each.fix.edits),
+        )
+        for each, versions in found.items()
+    ]
 
 
 class FixPlan:
@@ -83,9 +81,6 @@ class FixPlan:
         self.before: dict[str, bytes] = {}
         self.names: dict[str, str] = {}
         self.count = 0
-
-    def write(self) -> None:
-        rewrite_files({self.names[real]: content for real, content in self.changed.items()})
 
     def diff(self) -> str:
         """A unified diff without secrets, and so without lines of context, which may hold some."""
@@ -116,28 +111,30 @@ def plan(assess: Callable[[Files], Sequence[Assessment]]) -> FixPlan:
     One fix can uncover another, and of two on one line only the first is applied in a pass.
     """
     done = FixPlan()
-    assessments = assess(Files())
+    disk: dict[str, bytes] = {}
+    assessments = assess(Files({}, disk))
     for _ in range(MAX_PASSES):
         if not (chosen := _choose(assessments)):
             break
-        files, changed = Files(done.changed), dict(done.changed)
+        files, changed = Files(done.changed, disk), dict(done.changed)
         by_file: dict[str, list[TextEdit]] = {}
         for edit in (edit for fix in chosen for edit in fix.edits):
             by_file.setdefault(os.path.realpath(edit.file), []).append(edit)
         contents = {real: files.read(real, MAX_BYTES) for real in by_file}
         changed |= {real: _edited(contents[real], edits) for real, edits in by_file.items()}
-        before, assessments = assessments, assess(Files(changed))
+        before, assessments = assessments, assess(Files(changed, disk))
         if _readable(assessments) < _readable(before):
             break
         for real, edits in by_file.items():
             done.names.setdefault(real, edits[0].file)
-            done.before.setdefault(real, contents[real])
         done.changed, done.count = changed, done.count + len(chosen)
+    parts = {real for each in assessments for real in each.configuration.reads}
+    done.before = {real: disk[real] for real in disk.keys() & {*parts, *done.changed}}
     return done
 
 
 def _readable(assessments: Sequence[Assessment]) -> int:
-    return sum(each.configuration.is_readable for each in assessments)
+    return sum(not each.configuration.failure for each in assessments)
 
 
 def _choose(assessments: Sequence[Assessment]) -> list[Fix]:
@@ -146,8 +143,7 @@ def _choose(assessments: Sequence[Assessment]) -> list[Fix]:
     votes: Counter[frozenset[TextEdit]] = Counter()
     fixes = {}
     for assessment in assessments:
-        problems = next(iter(assessment.problems.values()))
-        own = {_real(each.fix): each.fix for each in problems if each.fix and each.fix.certain}
+        own = {_real(p.fix): p.fix for p in assessment.problems if p.fix and p.fix.certain}
         votes.update(own.keys())
         fixes.update(own)
     chosen, taken = [], set[tuple[str, int]]()

@@ -3,11 +3,12 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from pytest_walshadow.check.checker import OWN_RULES
 from pytest_walshadow.check.codes import CODES
-from pytest_walshadow.check.configuration import NOT_CHECKED, Fix
-from pytest_walshadow.check.report import CheckedInput, CheckReport, ReportedProblem
+from pytest_walshadow.check.problems import NOT_CHECKED, Fix, ReportedProblem
+from pytest_walshadow.check.report import CheckReport, in_order
 from pytest_walshadow.masking import visible
 from pytest_walshadow.output import JSON_FORMAT, as_json, counted, shown, span
 
@@ -21,18 +22,37 @@ _SARIF_LEVELS = {"error": "error", "warning": "warning", "not checked": "note"}
 
 def format_report(
     report: CheckReport, style: str, *, show_unchecked: bool = False, colour: bool = False
-) -> str:
-    problems = report.everything if show_unchecked else report.problems
-    if style == "json":
-        return as_json(_json(report)) + "\n"
-    if style == "sarif":
-        return as_json(_sarif(report, problems)) + "\n"
-    if style == "github":
-        lines = list(map(_annotation, problems))
-    else:
-        checked = {major for each in report.inputs for major in each.majors}
-        lines = [line for each in problems for line in _paragraph(each, checked, colour)]
-    return "".join(f"{line}\n" for line in [*lines, *_summary(report, show_unchecked)])
+) -> Iterator[str]:
+    """The report piece by piece, so that a long one is never whole in memory."""
+    problems = in_order(report.problems + report.not_checked) if show_unchecked else report.problems
+    if style in ("json", "sarif"):
+        yield from _streamed(_json(report) if style == "json" else _sarif(report, problems))
+        yield "\n"
+        return
+    checked = {major for each in report.inputs for major in each.majors}
+    for each in problems:
+        lines = [_annotation(each)] if style == "github" else _paragraph(each, checked, colour)
+        yield from (f"{line}\n" for line in lines)
+    yield from (f"{line}\n" for line in _summary(report, show_unchecked))
+
+
+def _streamed(document: Mapping[str, object], margin: str = "\n") -> Iterator[str]:
+    """What `as_json` gives, for a document in which a long list is an iterator."""
+    if not any(isinstance(value, Iterator) for value in document.values()):
+        yield as_json(document).replace("\n", margin)
+        return
+    for index, (key, value) in enumerate(document.items()):
+        yield "," if index else "{"
+        if not isinstance(value, Iterator):
+            yield as_json({key: value})[1:-2].replace("\n", margin)
+            continue
+        yield f'{margin}  "{key}": ['
+        count = 0
+        for count, item in enumerate(value, 1):
+            yield f"{',' * (count > 1)}{margin}    "
+            yield from _streamed(item, f"{margin}    ")
+        yield f"{margin}  ]" if count else "]"
+    yield f"{margin}}}"
 
 
 def _level(problem: ReportedProblem) -> str:
@@ -126,10 +146,21 @@ def _summary(report: CheckReport, show_unchecked: bool) -> Iterator[str]:
     if len(listed) > MAX_LISTED_INPUTS:
         listed = [each for each in listed if not each.ok]
     for each in listed:
-        yield f"Checked {shown(each.label)}: {_outcome(each)}"
+        yield f"Checked {shown(each.label)}: {each.outcome}"
     if others := len(report.inputs) - len(listed):
         yield f"Checked {counted(others, 'other configuration' if listed else 'configuration')}: ok"
-    if report.inputs:
+    passed_over: dict[tuple[str | None, str], list[str]] = {}
+    for problem in () if show_unchecked else report.not_checked:
+        if not problem.majors:
+            passed_over.setdefault((problem.file, problem.message), []).append(
+                str(problem.line or "")
+            )
+    for (file, reason), lines in passed_over.items():
+        place = f"{file}:{','.join(filter(None, lines))}".removesuffix(":")
+        yield f"Not checked: {reason if reason == OWN_RULES else shown(f'{place}: {reason}')}"
+    if not report.inputs:
+        yield "Nothing to check: no PostgreSQL configuration that can be judged was found"
+    else:
         yield f"The rules are those of PostgreSQL {', '.join(report.releases)}"
     if report.servers:
         yield f"Asked real servers: {', '.join(report.servers)}"
@@ -142,28 +173,8 @@ def _summary(report: CheckReport, show_unchecked: bool) -> Iterator[str]:
         yield counts + (f"; --fix puts {fixable} right" if fixable and not report.fixed else "")
     if report.ignored:
         yield f"{report.ignored} ignored"
-    if unchecked := len(report.not_checked):
-        files = [each.file for each in report.not_checked if not each.majors and not each.line]
-        whole = f", including {counted(len(files), 'whole file')}" if files else ""
-        yield f"{unchecked} not checked{whole}" + (
-            "" if show_unchecked else " (see --show-unchecked)"
-        )
-
-
-def _outcome(checked: CheckedInput) -> str:
-    if "limit" in checked.codes:
-        return "no verdict, as it is past a limit"
-    if checked.codes & {"yaml", "sql"}:
-        return "no verdict, as it cannot be read"
-    if checked.kind == "empty":
-        return "it gives PostgreSQL no settings"
-    fine = [major for major in checked.majors if major not in checked.refused_on]
-    if not checked.refused_on:
-        outcome = "ok" if checked.ok else "fails --strict, but starts"
-        caveat = ", as far as it could be checked" if NOT_CHECKED in checked.codes else ""
-        return f"{outcome} on PostgreSQL {span(fine)}{caveat}"
-    refused = f"refused on PostgreSQL {span(checked.refused_on)}"
-    return f"{refused} but not on {span(fine)} (choose majors with --pg)" if fine else refused
+    if unchecked := sum(each.message != OWN_RULES for each in report.not_checked):
+        yield f"{unchecked} not checked" + ("" if show_unchecked else " (see --show-unchecked)")
 
 
 def _annotation(problem: ReportedProblem) -> str:
@@ -201,8 +212,8 @@ def _json(report: CheckReport) -> dict[str, object]:
         "ok": report.ok,
         "inputs": [{key: getattr(each, key) for key in input_keys} for each in report.inputs],
         "servers": report.servers,
-        "problems": [{**each._asdict(), "fix": fix(each.fix)} for each in report.problems],
-        "not_checked": [
+        "problems": ({**each._asdict(), "fix": fix(each.fix)} for each in report.problems),
+        "not_checked": (
             {
                 "file": each.file,
                 "line": each.line,
@@ -212,7 +223,7 @@ def _json(report: CheckReport) -> dict[str, object]:
                 "column": each.column,
             }
             for each in report.not_checked
-        ],
+        ),
         "releases": report.releases,
         "unreadable": report.unreadable,
         "ignored": report.ignored,
@@ -239,11 +250,11 @@ def _sarif(report: CheckReport, problems: list[ReportedProblem]) -> dict[str, ob
             {"executionSuccessful": not notices, "toolExecutionNotifications": notices}
         ],
         "columnKind": "unicodeCodePoints",
-        "results": [_sarif_result(each, codes.index(each.code)) for each in problems],
+        "results": (_sarif_result(each, codes.index(each.code)) for each in problems),
         "properties": {"releases": report.releases, "notChecked": len(report.not_checked)},
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
-    return {"$schema": schema, "version": "2.1.0", "runs": [run]}
+    return {"$schema": schema, "version": "2.1.0", "runs": iter([run])}
 
 
 def _sarif_result(problem: ReportedProblem, rule: int) -> dict[str, object]:

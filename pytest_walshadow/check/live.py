@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import NOT_CHECKED, not_checked
+from pytest_walshadow.check.problems import NOT_CHECKED, not_checked
 from pytest_walshadow.errors import SetupError, UnavailableError
 from pytest_walshadow.guc.hooks.lists import split_paths
 from pytest_walshadow.guc.problems import InvalidValue
@@ -57,7 +57,7 @@ class LiveServers:
         """
         if not (oracle := self._oracle(major)):
             reason = f"no server was asked: {self._missing[major]}"
-            return [*found, not_checked(None, None, None, reason)]
+            return [*found, not_checked(guc.Entry("", ""), reason)]
         winners = {guc.canonical_name(entry.name, version=major): entry for entry in entries}
         if path:
             answer = oracle.evaluate_file(path, start=True)

@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import Configuration, not_checked
+from pytest_walshadow.check.configuration import Configuration
+from pytest_walshadow.check.problems import ReportedProblem, located, not_checked
 from pytest_walshadow.settings import Floor, Layout, SettingsError, materialize
 from pytest_walshadow.settings.layout import LAYOUT
 from pytest_walshadow.settings.loading import layout_errors, make_rules, review
 from pytest_walshadow.settings.table import Origin, Table, TableEntry
 from pytest_walshadow.settings.toml_files import read_config, read_contents
+from pytest_walshadow.settings.toml_outline import span_of
 from pytest_walshadow.settings.validation import most_permissive_layout
+
+_ABOUT_THE_KEY = ("unknown-setting", "owned", "upper-case", "duplicate", "name")
 
 
 class TableVerdict(NamedTuple):
@@ -42,8 +46,8 @@ def check_tables(
     rules = make_rules(major, policy, allow_unknown, None)
     settings, entries, problems = review(tables, rules)
     for name, reason in settings.undecided.items():
-        key, _, (file, line, text) = entries.get(name) or TableEntry(name, None, Origin(path))
-        problems.append(not_checked(file, line, key, reason, text))
+        key, _, origin = entries.get(name) or TableEntry(name, None, Origin(path))
+        problems.append(not_checked(guc.Entry(key, "", *origin), reason))
     if floor is not None:
         problems += [
             problem._replace(code="floor", file=path)
@@ -58,3 +62,8 @@ def check_tables(
         entry = entries.get(guc.canonical_name(name, version=major))
         lines.append(guc.Entry(name, value, *(entry.origin if entry else Origin(path))))
     return TableVerdict(problems, lines)
+
+
+def located_in_table(problem: guc.Problem) -> ReportedProblem:
+    part = "name" if problem.code in _ABOUT_THE_KEY else "value"
+    return located(problem, span_of(problem.text, part) if problem.text and problem.name else None)

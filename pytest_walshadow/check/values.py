@@ -78,7 +78,8 @@ def evaluate(configuration: Configuration, version: Version) -> guc.Result:
     """The model's verdict. A ch-config.toml stands for the conf that walshadow makes of it."""
     if configuration.kind != "toml":
         result = configuration.evaluate(*version)
-        if refusals := [n.problem for n in configuration.notes if n.problem.severity == "error"]:
+        notes = configuration.notes_on(version.major)
+        if refusals := [guc.Problem(*each[:8]) for each in notes if each.severity == "error"]:
             raise ProblemsError(f"{shown(configuration.label)} never reaches a server:", refusals)
         return result
     problems, entries = check_tables(

@@ -5,8 +5,9 @@ import os
 import sys
 
 from pytest_walshadow.check import check_paths
-from pytest_walshadow.check.discovery import KINDS
+from pytest_walshadow.check.classifier import KINDS
 from pytest_walshadow.check.formats import format_report
+from pytest_walshadow.check.report import EMPTY_PIPE
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, SETUP_AT_FAULT, arguments
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import parse_versions
@@ -21,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="PATH",
-        help="a conf, a ch-config.toml, a Patroni, Compose or Kubernetes file, an ALTER SYSTEM "
-        "script, a data directory, a directory to search, or - for standard input",
+        help="a conf, a ch-config.toml, a Patroni, Compose, Kubernetes, Helm or Ansible file, "
+        "an SQL script, a data directory, a directory to search, or - for standard input",
     )
     add(
         "--pg",
@@ -86,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
         allow_unknown=args.allow_unknown,
         skip_others=os.environ.get("PRE_COMMIT") == "1",  # it picks files by name alone
     )
-    if is_implicit and not report.assessments[0].configuration.content:
+    if is_implicit and any(each.outcome == EMPTY_PIPE for each in report.inputs):
         raise SetupError(_NOTHING)  # a pattern that matched no file must not pass
     if args.diff and args.format == "text":
         sys.stdout.write(report.diff or "")
@@ -95,7 +96,7 @@ def run(args: argparse.Namespace) -> int:
             print(f"--fix cannot put {counted(left, 'problem')} right", file=sys.stderr)
     else:
         colour = _wants_colour()
-        sys.stdout.write(
+        sys.stdout.writelines(
             format_report(report, args.format, show_unchecked=args.show_unchecked, colour=colour)
         )
     sys.stdout.flush()

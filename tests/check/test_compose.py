@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -73,6 +74,25 @@ PROJECTS = {
         },
         17,
         TWO,
+    ),
+    "include lets the parent's variables win": (
+        {
+            ".env": "PG=16",
+            "lib/.env": "PG=17\nJIT=off",
+            "lib/base.yaml": tagged("${PG:-18}").replace("=off", "=$JIT"),
+            MAIN: "include: [lib/base.yaml]",
+        },
+        16,
+        {"cluster_name": "lib", "jit": "off"},
+    ),
+    "include starts every path from its first file": (
+        {
+            "lib/base.yaml": BASE.replace("./one", "./gone"),
+            "b.yaml": db("volumes: ['./one:/etc/pg']"),
+            MAIN: "include: [{path: [lib/base.yaml, b.yaml]}]",
+        },
+        17,
+        {"cluster_name": "lib", "jit": "off"},
     ),
     "include within an include": (
         {
@@ -209,7 +229,7 @@ def test_a_named_conf_is_checked_with_the_service_that_mounts_it(cli):
 def test_a_missing_parent_is_not_checked(cli, extends):
     report = check_paths(cli.write(MAIN, db(f"extends: {extends}", "command: postgres -c jit=x")))
     assert [each.code for each in report.problems] == ["invalid-value"]
-    assert [each.line for each in report.not_checked] == [2]
+    assert [each.line for each in report.not_checked] == [None, 2]
 
 
 def test_a_circle_of_extends_gets_no_verdict(cli):
@@ -226,7 +246,7 @@ def test_a_command_that_runs_no_program(cli, line):
 def test_a_variable_named_like_a_setting_is_not_checked(cli):
     text = db("image: postgres:17", "environment: {POSTGRES_WORK_MEM: 8MB, POSTGRES_DB: a}")
     report = check_paths(cli.write(MAIN, text))
-    assert [each.name for each in report.not_checked] == ["POSTGRES_WORK_MEM"]
+    assert [each.name for each in report.not_checked] == ["work_mem"]
 
 
 @pytest.mark.parametrize(
@@ -252,3 +272,89 @@ def test_each_server_command_of_a_script_is_checked(cli):
         file.writelines(f"      {line}\n" for line in script)
     assert [each.ok for each in check_paths(MAIN).inputs] == [False, True]
     assert [each.line for each in check_paths(MAIN).problems] == [8]
+
+
+ENV = "A=one two # a comment\nB=\"x $A\"\nC='$A'\nD=a#b\nEMPTY=\n"
+# A command, and the value that it gives application_name. None if Compose refuses the file.
+COMMANDS = {
+    "-c application_name=%m|%u -c jit=x": "%m",
+    "-c application_name=a > /var/log/pg.log": "a",
+    "-c application_name=a 2>log": "a",
+    "-c application_name=2(a,b)": None,
+    "-c 'application_name=a": None,
+    "-c application_name='2(a;b)\\t'": "2(a;b)\\t",
+    '-c "application_name=a\\tb\\"\\z"': 'a\tb"z',
+    "-capplication_name=a\\ b": "a b",
+    "-c application_name=$$(a b)": "$(a b)",
+    "-c application_name=${U:-${V:-d}}${A:+p}${EMPTY:+q}${EMPTY-r}${EMPTY:-s}": "dps",
+    "-c 'application_name=$A,$B,$C,${D:?},$$A'": "one two,x one two,$A,a#b,$A",
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_string_is_filled_in_and_split(cli, command):
+    write(cli, {".env": ENV, MAIN: db("image: postgres:17", f"command: {json.dumps(command)}")})
+    assert check_paths(MAIN).ok == (COMMANDS[command] is not None)
+    assert server_of(MAIN)[1].get("application_name") == COMMANDS[command]
+
+
+def test_compose_fills_in_and_splits_in_the_same_way(cli):
+    if compose("version", "--short").startswith("1."):
+        pytest.skip("Compose 1 splits commands in another way")
+    for command, expected in COMMANDS.items():
+        write(cli, {".env": ENV, MAIN: db("image: postgres:17", f"command: {json.dumps(command)}")})
+        try:
+            last = yaml.safe_load(compose("-p", "test", "config"))["services"]["db"]["command"][-1]
+        except subprocess.CalledProcessError:
+            last = None
+        assert (last and last.partition("=")[2].replace("$$", "$")) == expected
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["command: -c log_line_prefix=%m|%u -c max_connections=300"], ["ignored"]),
+        (["command: -c max_connections=300 > /var/log/pg.log"], []),
+        (["command: |", "  postgres \\", "    -c max_connections=300"], ["argument"]),
+        (["command: >", "  postgres \\", "  -c max_connections=300"], ["argument"]),
+        (["command: -cwork_mem=${SIZE:-8M}"], ["invalid-value"]),
+        (["environment: {POSTGRES_INITDB_ARGS: --set work_mem=4gb}"], ["invalid-value"]),
+        (["environment: {POSTGRES_INITDB_ARGS: -E UTF8 -c 'log_line_prefix=%m '}"], []),
+        (["environment: {POSTGRESQL_EXTRA_FLAGS: -c jit=off}"], ["ignored"]),
+        (["environment: [PG_ARGS=-S 1]", "command: sh -c 'postgres $$PG_ARGS'"], ["out-of-range"]),
+        (["command: -c dynamic_shared_memory_type=windows"], ["invalid-value"]),
+        (["command: -c lc_time=German_Germany.1252"], ["invalid-value"]),
+        (["command: sh -c 'initdb -c work_mem=8MB --auth=trust; postgres -c jit=off'"], []),
+    ],
+)
+def test_what_reaches_the_official_image(cli, lines, expected):
+    cli.write(MAIN, db("image: postgres:17", *lines))
+    assert [each.code for each in check_paths(".").problems] == expected
+
+
+@pytest.mark.parametrize("tag", ["17", "17-alpine"])
+@pytest.mark.parametrize("directory", ["", "local/"])
+def test_each_image_has_one_place_for_the_sample(cli, tag, directory):
+    mount = f"volumes: ['./one/a.conf:/usr/{directory}share/postgresql/postgresql.conf.sample']"
+    write(cli, {MAIN: db(f"image: postgres:{tag}", mount)})
+    is_read = bool(directory) == tag.endswith("alpine")
+    assert [each.code for each in check_paths(MAIN).problems] == ([] if is_read else ["ignored"])
+
+
+def test_a_default_is_fixed_in_its_place(cli):
+    cli.write(MAIN, db("image: postgres:17", "command: -c work_mem=${A:-4gb}"))
+    cli("check", "--fix", MAIN)
+    assert "work_mem=${A:-4GB}" in Path(MAIN).read_text()
+
+
+def test_an_included_file_is_not_also_judged_without_its_parent(cli):
+    service = db("image: postgres:${PG:-16}", "command: -c io_method=sync")
+    write(cli, {".env": "PG=18", "db/compose.yaml": service, MAIN: "include: [db/compose.yaml]"})
+    assert [each for each in summary(".") if "(db)" in each[0]] == [
+        ("db/compose.yaml (db)", (18,), True)
+    ]
+
+
+def test_the_report_says_once_what_it_leaves_to_the_images(cli):
+    write(cli, {MAIN: BASE, "lib/compose.yaml": BASE})
+    assert cli("check", ".").out.count("an image or an operator") == 1

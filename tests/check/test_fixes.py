@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_walshadow.check import check_paths
+from pytest_walshadow import guc
+from pytest_walshadow.check import check_paths, fixes
 from pytest_walshadow.strategies import conf_files
 from tests.check.test_yaml import CNPG, COMPOSE
 from tests.support import IS_THOROUGH
@@ -166,3 +167,18 @@ def test_a_fix_keeps_the_mode_and_the_link(cli):
     assert (outcome.status, outcome.out.splitlines()[-1]) == (0, "Fixed 1 problem")
     assert (os.path.islink("link.conf"), os.stat("real.conf").st_mode & 0o777) == (True, 0o640)
     assert cli("check", "--fix", stdin="work_mem = 4gb").status == 2
+
+
+def test_an_edit_that_lands_while_the_fixes_are_worked_out_is_kept(cli, monkeypatch):
+    path, plan, edits = cli.write("a.conf", "work_mem = 4gb\n"), fixes.plan, [{"jit": "off"}]
+
+    def interrupted(assess):
+        made = plan(assess)
+        if edits:
+            guc.edit(path, version=18, set=edits.pop())
+        return made
+
+    monkeypatch.setattr(fixes, "plan", interrupted)
+    assert check_paths(path, fix=True).fixed == 1
+    result = guc.evaluate_file(path, version=18)
+    assert (result.show("work_mem"), result.show("jit")) == ("4GB", "off")

@@ -165,3 +165,11 @@ def test_a_dynamic_configuration_and_the_major_in_bin_dir(cli):
     report = check_paths(["a.yml", "b.yml"], strict=True)
     assert report.ok
     assert report.inputs[1].majors == (16,)
+
+
+@pytest.mark.parametrize("line", ["wal_level: replica", "synchronous_standby_names: a"])
+def test_citus_takes_over_more_settings(cli, line):
+    text = LOCAL.format(dynamic=line, local="")
+    assert check_paths(cli.write("a.yml", text)).problems == []
+    text += "citus: {group: 0, database: app}"
+    assert [each.code for each in check_paths(cli.write("a.yml", text)).problems] == ["ignored"]

@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from pytest_walshadow import SetupError
 from pytest_walshadow.check import check_paths
 from pytest_walshadow.check.primary import FLOOR_NAMES
 
@@ -17,7 +16,6 @@ STRANGERS = {
     "tuned.conf": "{% if big %}\nwork_mem = 1GB\n{% endif %}\n",
     "nginx.conf": "user nginx;\nevents {\n}\nhttp {\n  include conf.d/*.conf;\n}\n",
     "pgbouncer.ini": "[databases]\n* = host=db\n[pgbouncer]\nlisten_addr = *\n",
-    "schema.sql": "create table t ();\n-- no ALTER SYSTEM here\n",
     "package.json": '{"name": "postgres", "parameters": 1}',
     "chart.yaml": "{{- if .Values.on }}\nkind: postgres\nparameters: 1\n{{- end }}\n",
 }
@@ -48,14 +46,13 @@ def test_the_other_files_are_still_checked(cli):
 def test_a_search_lists_a_file_that_has_settings_and_no_reader(cli, name):
     write(cli, {"postgresql.conf": "", name: "work_mem: 1x", f"other/{name}": "timezone: UTC"})
     assert [each.file for each in check_paths(".").not_checked] == [name]
-    assert "1 not checked, including 1 whole file" in cli("check", ".").out
+    assert f"Not checked: {name}" in cli("check", ".").out
 
 
 def test_a_search(cli):
     write(cli, {f"other/{name}": text for name, text in STRANGERS.items()})
     write(cli, {"other/sysctl.conf": "vm.swappiness = 1", "other/redis.conf": "port 6379\nsave 1"})
-    with pytest.raises(SetupError, match="holds no PostgreSQL configuration"):
-        check_paths(".")
+    assert check_paths(".").inputs == []
     files = {
         "a/postgresql.conf": "include_dir 'conf.d'",
         "a/conf.d/1.conf": "work_mem = 8MB",
@@ -113,8 +110,8 @@ def test_an_unsupported_major_gets_no_verdict(cli, files):
     write(cli, files)
     for path in (".", list(files)[-1]):
         outcome = cli("check", path)
-        assert (outcome.status, outcome.out) == (2, "")
-        assert "PostgreSQL 14, which is not supported" in outcome.err
+        assert (outcome.status, outcome.err) == (0, "")
+        assert "PostgreSQL 14, which is not supported" in outcome.out
     assert cli("check", ".", "--pg=18").status == 1
 
 

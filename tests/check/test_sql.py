@@ -1,8 +1,12 @@
-"""The reader of ALTER SYSTEM scripts, held to a real server."""
+"""The reader of scripts, held to a real server and to psql."""
+
+import shutil
+import subprocess
 
 import psycopg
 import pytest
 
+from pytest_walshadow import guc
 from pytest_walshadow.check import check_paths
 from pytest_walshadow.check.discovery import find_configurations
 
@@ -31,6 +35,8 @@ SET random_page_cost = 1.10
 SET jit = ON
 SET jit = TRUE
 SET jit = null
+SET search_path TO NULL
+SET search_path = null, a
 SET jit = ('on')
 SET log_statement = all
 SET log_statement = 'all'
@@ -99,7 +105,7 @@ def test_the_reader_agrees_with_the_server(cli, shadow_source):
             (script,) = find_configurations([cli.write("a.sql", statement)])
             result = script.evaluate(major)
             ours = {entry.name.lower(): entry.value for entry in result.entries}
-            if script.notes or not result.ok:
+            if script.notes_on(major) or any(each.code != "quoted-list" for each in result.errors):
                 ours = "fails"
             if ours != theirs:
                 differences.append((tail[:80], ours, theirs))
@@ -135,3 +141,95 @@ def test_scripts(cli, script, expected):
 def test_a_variable_is_not_checked(cli, value):
     report = check_paths(cli.write("a.sql", f"ALTER SYSTEM SET work_mem = {value};"))
     assert (report.problems, [each.name for each in report.not_checked]) == ([], ["work_mem"])
+
+
+SET = "ALTER SYSTEM SET work_mem = '8MB';"
+BAD = "ALTER SYSTEM SET work_mem = '8mb';"
+SCRIPTS = [
+    f"select 1; \\c postgres\n{SET}",
+    f"create temp table t (s text);\n\\copy t from stdin\nO'Brien\n\\.\n{SET}",
+    f"create temp table t (s text);\n  COPY t FROM stdin;\r\nO'Brien\r\n\\.\r\n{BAD}",
+    "DO $$ BEGIN RAISE NOTICE 'now run\nALTER SYSTEM SET jit = on'; END $$;",
+    "DO $$ BEGIN EXECUTE format('ALTER SYSTEM SET jit = %s', 'on'); END $$;",
+    f"DO $$ BEGIN {SET} EXCEPTION WHEN others THEN NULL; END $$;",
+    f"\\echo x \\\\ {BAD}",
+    f"\\echo 'x \\\\ ALTER SYSTEM SET jit = x;'\n{SET}",
+    f"\\if false\n{BAD}\n\\elif true\n{SET}\n\\else\n{BAD}\n\\endif",
+    f"select true as is_set \\gset\n\\if :is_set\n{BAD}\n\\endif",
+    "select current_setting('server_version_num')::int >= 180000 as is_new \\gset\n"
+    "\\if :is_new\nALTER SYSTEM SET io_method = sync;\n\\endif",
+    f"\\q\n{BAD}",
+    f"\\set AUTOCOMMIT off\n{SET}",
+    f"\\set AUTOCOMMIT off\nselect 1;\n{SET}",
+    f"\\set AUTOCOMMIT off\nselect 1; commit;\n{SET}",
+    f"begin; commit and chain; {SET}",
+    f"begin; savepoint a; rollback to a; {SET}",
+    f"begin; \\c postgres\n{SET}",
+    f"select 1 \\; {SET}",
+    f"select 1 as a$$, E'\\'', '\\', (1, 'it''s;'); /* /* ' */ */ {BAD}",
+    "SET work_mem = '8mb';",
+    "SET LOCAL statement_timeout = 5s;",
+    "SET SESSION work_mem TO DEFAULT; SET TIME ZONE 'UTC'; SET NAMES 'UTF8'; SET ROLE NONE;",
+    "SET SESSION AUTHORIZATION DEFAULT; SET CONSTRAINTS ALL DEFERRED; SET SCHEMA 'a';",
+    "SET max_connections TO DEFAULT;",
+    "SET no_such_setting = 1;",
+    "SET app.a.b = 1; create temp table t (jit text); update t\nset jit = 'x';",
+    "ALTER ROLE ALL IN DATABASE postgres SET work_mem = '8mb';",
+    "ALTER USER CURRENT_USER SET work_mem FROM CURRENT;",
+    "ALTER DATABASE template1 SET wal_level = logical;",
+    "ALTER DATABASE template1 SET search_path = app, public;",
+    "create function pg_temp.f() returns int set work_mem = '8MB' return 1;",
+]
+
+
+def test_a_script_fails_as_it_does_in_psql(cli, shadow_source):
+    if not (psql := shutil.which("psql")):
+        pytest.skip("psql is not installed")
+    differences = []
+    for script in SCRIPTS:
+        command = [psql, "-X", "-v", "ON_ERROR_STOP=1", "-f", cli.write("a.sql", script)]
+        done = subprocess.run([*command, shadow_source.dsn], capture_output=True, timeout=60)
+        if check_paths("a.sql", pg=shadow_source.version).ok != (done.returncode == 0):
+            differences.append((script, done.stderr))
+    assert differences == []
+
+
+@pytest.mark.parametrize("verb", ["SET", "ALTER ROLE ALL SET", "ALTER DATABASE template1 SET"])
+def test_each_setting_can_be_set_where_the_server_says(cli, shadow_source, verb):
+    """Each is set to the value that it has, in a transaction that is rolled back."""
+    known, lines, refused = guc.catalog(shadow_source.version), [], set()
+    with shadow_source.connect(autocommit=True) as connection:
+        rows = connection.execute("select name, quote_literal(setting) from pg_settings").fetchall()
+        for name, value in rows:
+            if not known.find(name) or name == "transaction_deferrable":  # too late, after a query
+                continue
+            lines.append(f"{verb} {name} = {value};\n")
+            try:
+                with connection.transaction(force_rollback=True):
+                    connection.execute(lines[-1].encode())
+            except psycopg.Error:
+                refused.add(name.lower())
+    report = check_paths(cli.write("a.sql", "".join(lines)), pg=shadow_source.version)
+    assert {each.name for each in report.problems if each.severity == "error"} == refused
+
+
+@pytest.mark.parametrize(
+    ("between", "codes"), [("", ["overridden"]), ("select pg_reload_conf();", [])]
+)
+def test_a_value_may_serve_until_the_next_one(cli, between, codes):
+    script = f"{SET} {between} {SET.replace('8', '9')}"
+    assert [each.code for each in check_paths(cli.write("a.sql", script)).problems] == codes
+
+
+def test_16_may_not_know_an_extensions_setting_yet(cli):
+    path = cli.write("a.sql", "ALTER SYSTEM SET pg_stat_statements.track = 'all';")
+    assert [each.majors for each in check_paths(path).not_checked] == [(16,)]
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["shared_preload_libraries = 'auto_explain,pg_prewarm'", "unix_socket_directories = '/a, /b'"],
+)
+def test_a_list_in_one_string_stops_the_next_start(cli, value):
+    (problem,) = check_paths(cli.write("a.sql", f"ALTER SYSTEM SET {value};")).problems
+    assert (problem.code, problem.severity) == ("quoted-list", "error")

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_walshadow.check import check_paths
 from pytest_walshadow.check.discovery import find_configurations
-from pytest_walshadow.check.readers.containers import image_version
+from pytest_walshadow.check.readers.images import image_version
 
 CNPG = """\
 apiVersion: postgresql.cnpg.io/v1
@@ -96,6 +96,13 @@ def found(*paths, **options):
         (CNPG, "auto_explain.log_min_duration: 1s", []),
         (CNPG, "auto_explain.log_min_duraton: 1s", ["extension-setting"]),
         (CNPG, "work_mem: {{ .Values.size | quote }}", []),
+        (CNPG, "ssl_max_protocol_version: TLSv1.2", ["conflict"]),
+        (CNPG, "archive_mode: 'on'", []),
+        (CNPG, "archive_mode: 'off'", ["ignored"]),
+        (CNPG, "allow_alter_system: 'on'", ["ignored"]),
+        (CRUNCHY_DYNAMIC, "wal_level: logical", []),
+        (CRUNCHY_DYNAMIC, "wal_level: replica", ["ignored"]),
+        (CRUNCHY_DYNAMIC, "archive_command: cp %p /backup/%f", ["ignored"]),
         (ZALANDO, "max_connections: '200'", []),
         (ZALANDO, "max_connections: '10'", ["ignored"]),
         (ZALANDO, "max_connections: 200", ["value-type"]),
@@ -208,7 +215,8 @@ def test_compose_fills_in_the_content_of_a_config(cli):
 
 
 def test_bitnamis_flags(cli):
-    cli.write("compose.yaml", COMPOSE % "environment: [POSTGRESQL_EXTRA_FLAGS=-c jit=x]")
+    text = COMPOSE % "environment: [POSTGRESQL_EXTRA_FLAGS=-c jit=x]"
+    cli.write("compose.yaml", text.replace("postgres:17", "bitnami/postgresql:17"))
     assert found(".") == [("invalid-value", "compose.yaml", 5, 49)]
 
 
@@ -272,6 +280,11 @@ def test_config_maps_alone(cli):
         ("postgres:9.6", "9.6"),
         ("postgis/postgis:17-3.5", "17"),
         ("timescale/timescaledb:2.17.2-pg16", "16"),
+        ("ghcr.io/zalando/spilo-16:3.3-p2", "16"),
+        ("bitnami/postgresql-repmgr:17.6.0-debian-12-r2", "17.6"),
+        ("quay.io/sclorg/postgresql-16-c9s", "16"),
+        ("apache/age:release_PG16_1.5.0", "16"),
+        ("citusdata/citus:12.1", "None"),
         ("postgres:latest", "None"),
         ("ankane/pgvector:v0.5.1", "None"),
         ("mine:17", "None"),
@@ -298,23 +311,10 @@ def test_at(cli, text, at, place):
     assert found(cli.write("a.yaml", text), at=at) == [("invalid-value", "a.yaml", *place)]
 
 
-def test_without_at_the_key_is_suggested(cli):
-    path = cli.write("values.yaml", "db:\n  pgParameters:\n    workMem: 8MB\n")
-    for arguments in ([], ["--at=db.parameters"]):
-        outcome = cli("check", path, *arguments)
-        assert (outcome.status, outcome.out) == (2, "")
-        assert outcome.err.endswith("--at db.pgParameters\n")
-
-
-@pytest.mark.parametrize(
-    "text", ["|\n    work_mem = 1x", ">\n    work_mem = 1x\n", '"work_mem = 1x\\n"']
-)
-def test_a_search_names_conf_text_that_it_cannot_read(cli, text):
-    cli.write("chart/values.yaml", f"db:\n  conf: {text}")
-    outcome = cli("check", ".")
-    assert outcome.status == 2
-    assert "chart/values.yaml: " in outcome.err
-    assert "--at db.conf" in outcome.err
+def test_a_key_that_is_not_there(cli):
+    outcome = cli("check", cli.write("values.yaml", "db: {a: 1}"), "--at=db.parameters")
+    assert (outcome.status, outcome.out) == (2, "")
+    assert outcome.err.endswith("has no key db.parameters\n")
 
 
 @pytest.mark.parametrize(
@@ -336,9 +336,7 @@ def test_a_misspelt_section_is_a_warning(cli):
 
 def test_an_unknown_resource_with_settings_does_not_pass(cli):
     path = cli.write("a.yaml", CNPG.replace("Cluster", "Klaster") % "work_mem: 8mb")
-    assert cli("check", path).err.endswith("--at spec.postgresql.parameters\n")
-    cli.write("postgresql.conf", "")
-    assert [each.file for each in check_paths(".").not_checked] == [path]
+    assert found(".") == [("invalid-value", path, 9, 17)]
 
 
 def test_another_programs_script_may_be_long(cli):
@@ -386,3 +384,14 @@ def laughs():
 def test_a_file_that_cannot_be_read_cannot_pass(cli, name, text, code):
     outcome = cli.json("check", cli.write(name, text()), "--ignore", code)
     assert (outcome.status, outcome.problems("code")) == (1, [(code,)])
+
+
+def test_a_rule_that_differs_between_releases_is_a_warning(cli):
+    report = check_paths(cli.write("a.yaml", CNPG % "ssl_ecdh_curve: X25519"))
+    assert [(each.code, each.severity) for each in report.problems] == [("forbidden", "warning")]
+
+
+def test_a_label_has_the_templates_own_text(cli):
+    text = (CNPG % "work_mem: 8MB").replace("{name: main}", "\n  name: {{ .Release.Name }}-db")
+    (checked,) = check_paths(cli.write("a.yaml", text)).inputs
+    assert checked.label == "a.yaml ({{ .Release.Name }}-db)"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import FILLER, Configuration
+from pytest_walshadow.check.configuration import Configuration
+from pytest_walshadow.check.source import SourceText, has_placeholder
 from pytest_walshadow.errors import SetupError
 
 COMMAND_LINE = "<command line>"
@@ -54,10 +54,21 @@ def parse_arguments(words: Sequence[str]) -> list[Argument]:
                 found.append(Argument(index - 1, word[:2], "", "", error.msg))
                 continue
             found += filter(None, (_option(index - 1, *option) for option in options))
-        elif FILLER in word:
+        elif has_placeholder(word):
             found.append(Argument(index - 1, word, word, word))
         elif not found or found[-1].name or not found[-1].fault:  # once for a run of words
             found.append(Argument(index - 1, word, "", "", "this argument is not an option"))
+    return found
+
+
+def parse_initdb_arguments(words: Sequence[str]) -> list[Argument]:
+    """What initdb's `-c` and `--set` write to postgresql.conf."""
+    found = []
+    for index, word in enumerate(words):
+        if index and words[index - 1] in ("-c", "--set"):
+            found.append(_assignment(index, word))
+        elif match := re.fullmatch("(?s)(?:-c|--set=)(.+)", word):
+            found.append(_assignment(index, match[1]))
     return found
 
 
@@ -75,7 +86,7 @@ def _assignment(word: int, text: str) -> Argument:
     """ParseLongOption."""
     typed, equals, value = text.partition("=")
     fault = None
-    if FILLER in typed:
+    if has_placeholder(typed):
         pass
     elif typed != typed.strip():
         fault = "a blank beside the name becomes part of it"
@@ -90,4 +101,6 @@ def add_options(configuration: Configuration, options: Sequence[str]) -> None:
         _, _, name, value, fault = _assignment(0, text)
         if fault:
             raise SetupError(f"write each -c as NAME=VALUE; in number {number}, {fault}")
-        configuration.config.add_arguments([guc.Entry(name, value, COMMAND_LINE, number, text)])
+        source, start = SourceText(COMMAND_LINE, "\n" * (number - 1) + text), number - 1
+        ranges = (start, start + len(name)), (start + len(name) + 1, start + len(text))
+        configuration.config.add_arguments([configuration.entry_at(source, name, value, *ranges)])

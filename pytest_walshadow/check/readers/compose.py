@@ -2,31 +2,27 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import FILLER, NOT_CHECKED, Configuration, Files, fill
-from pytest_walshadow.check.readers.conf import COMPOSE_FILE, InlineConf
-from pytest_walshadow.check.readers.containers import (
-    VARIABLE,
-    Container,
-    Word,
-    read_container,
-    split_command,
-)
+from pytest_walshadow.check.classifier import COMPOSE_FILE, SAMPLE_BYTES
+from pytest_walshadow.check.configuration import Configuration, Reading, Unreadable
+from pytest_walshadow.check.readers.commands import Word, split_as_compose
+from pytest_walshadow.check.readers.conf import InlineConf
+from pytest_walshadow.check.readers.containers import Container, read_container, server_commands
 from pytest_walshadow.check.readers.documents import (
-    MAX_BYTES,
     MAX_NODES,
     MISSING,
-    DocumentError,
     YamlFile,
     YamlNode,
     read_neighbour,
 )
+from pytest_walshadow.check.readers.images import base_image
+from pytest_walshadow.check.readers.interpolation import interpolate, read_variables
+from pytest_walshadow.check.source import VARIABLE, has_placeholder, hide_placeholders
 from pytest_walshadow.guc.text import decode
 
 MAX_EXTENDS = 20
@@ -38,8 +34,7 @@ _OVERRIDE_NAME = r"(docker-)?compose[._-].+\.ya?ml"
 _AUTOMATIC_NAME = r"(docker-)?compose\.override\.ya?ml"
 _OWN_IMAGE = ("image", "build", "extends")
 _COMMAND = ("entrypoint", "command")
-_ASSIGNMENT = r"""(?m)^[ \t\ufeff]*(?:export[ \t]+)?(\w+)[ \t]*[=:][ \t]*["']?([^\s"']*)"""
-_REFERENCE = r"\$(?:(\w+)|\{(\w+)(?:(:?[-?])([^{}]*))?\})"
+_USE_A_LIST = "quote the value, or write the command as a list"
 
 
 class _Layer(NamedTuple):
@@ -49,6 +44,8 @@ class _Layer(NamedTuple):
     document: YamlNode
     key: YamlNode
     service: YamlNode
+    directory: str | None = None
+    """What its paths start from, if it is extended and so does not share the project's."""
 
 
 def is_compose(file: YamlFile, document: YamlNode) -> bool:
@@ -58,20 +55,27 @@ def is_compose(file: YamlFile, document: YamlNode) -> bool:
     return any(service[key] for service in services for key in (*_OWN_IMAGE, "command"))
 
 
-class ComposeProject:
+def read_compose(file: YamlFile, document: YamlNode, reading: Reading) -> Iterator[Configuration]:
+    if is_compose(file, document):
+        yield from _Project(file, reading, {"PWD": os.curdir}).read(document)
+
+
+class _Project:
     """A Compose file, and those beside it that it overrides or that override it."""
 
-    def __init__(self, file: YamlFile, files: Files, root: str | None) -> None:
+    def __init__(self, file: YamlFile, reading: Reading, variables: Mapping[str, str]) -> None:
         self._file = file
-        self._files = files
-        self._root = root
+        self._reading = reading
         self._directory, self._name = os.path.split(file.path)
         self._loaded: dict[str, YamlFile | None] = {os.path.normpath(file.path): file}
+        self._variables = read_variables(self._text_of(".env"), variables)
 
     def read(self, document: YamlNode) -> Iterator[Configuration]:
         for key, service in document["services"].pairs:
             for layers in self._combinations(_Layer(self._file, document, key, service)):
-                yield from self._service(layers)
+                for found in self._service(layers):
+                    found.identity = _identity(layers[-1])
+                    yield found
         yield from self._included(self._file, document, {(os.path.normpath(self._file.path),)})
 
     def _included(
@@ -80,24 +84,23 @@ class ComposeProject:
         """The services of each `include`: a file, or a list of files that override one another."""
         for item in document["include"].items:
             nodes = item["path"].items or [item["path"] or item]
-            self._file.count("included files", len(nodes), MAX_INCLUDES)
-            directory = os.path.dirname(file.path)
-            loaded = [self._load(directory, self._interpolated(file, node)) for node in nodes]
-            parts = list(filter(None, loaded))
+            if len(seen) + len(nodes) > MAX_INCLUDES:
+                raise Unreadable("limit", f"it has more than {MAX_INCLUDES} included files")
+            parts = list(filter(None, (self._load(self._directory, self._text(n)) for n in nodes)))
             if len(parts) < len(nodes) or item["project_directory"] or item["env_file"]:
-                unread = Configuration(file.path, "compose", name="include")
-                place = guc.Entry("", "", file.path, file.place(item.start)[0])
-                unread.note(place, NOT_CHECKED, "this include was not followed")
-                yield unread
+                self._reading.skip(file.place(item.start), "this include was not followed")
             elif (paths := tuple(os.path.normpath(part.path) for part in parts)) not in seen:
                 seen.add(paths)
-                project = ComposeProject(parts[0], self._files, self._root)
+                project = _Project(parts[0], self._reading, self._variables)
                 documents = [(part, each) for part in parts for each in part.documents]
                 names = (key.text for _, each in documents for key, _ in each["services"].pairs)
                 for name in dict.fromkeys(names):
-                    yield from project._service([x for part in parts if (x := _layer(part, name))])
+                    layers = [layer for part in parts if (layer := _layer(part, name))]
+                    for found in project._service(layers):
+                        found.reads.update(map(_identity, layers))
+                        yield found
                 for part, each in documents:
-                    yield from self._included(part, each, seen)
+                    yield from project._included(part, each, seen)
 
     def _combinations(self, own: _Layer) -> Iterator[list[_Layer]]:
         """The ways in which a service can be run."""
@@ -129,20 +132,22 @@ class ComposeProject:
         found = (self._load(self._directory, name) for name in sorted(names)[:_MAX_OVERRIDES])
         return [file for file in found if file and _is_override(file, self._file)]
 
-    @cached_property
-    def _variables(self) -> dict[str, str]:
-        variables = {"PWD": os.curdir}
-        path = os.path.join(self._directory, ".env")
+    def _text(self, node: YamlNode) -> str:
+        return interpolate(node.text, self._variables)
+
+    def _text_of(self, name: str) -> str:
+        """A file of the project, or nothing if it is not there."""
+        path = os.path.join(self._directory, name)
         with suppress(OSError):
             if os.path.isfile(path) and os.path.isfile(self._file.path):
-                variables.update(re.findall(_ASSIGNMENT, decode(self._files.read(path, MAX_BYTES))))
-        return variables
+                return decode(self._reading.files.read(path, SAMPLE_BYTES))
+        return ""
 
     def _load(self, directory: str, name: str) -> YamlFile | None:
         path = os.path.normpath(os.path.join(directory, name))
         if path not in self._loaded:
             is_piped = not os.path.isfile(self._file.path)
-            self._loaded[path] = None if is_piped else read_neighbour(path, self._files)
+            self._loaded[path] = None if is_piped else read_neighbour(path, self._reading.files)
         return self._loaded[path]
 
     def _extended(self, layer: _Layer) -> list[_Layer]:
@@ -150,88 +155,113 @@ class ComposeProject:
         layers = [layer]
         while extends := layer.service["extends"]:
             if len(layers) > MAX_EXTENDS:
-                raise DocumentError("limit", f"a service extends more than {MAX_EXTENDS} others")
+                raise Unreadable("limit", f"a service extends more than {MAX_EXTENDS} others")
             file: YamlFile | None = layer.file
+            directory = layer.directory
             if extends["file"]:
-                path = self._interpolated(layer.file, extends["file"])
-                file = self._load(os.path.dirname(layer.file.path), path)
+                file = self._load(self._start(layer), self._text(extends["file"]))
+                directory = os.path.dirname(file.path) if file else None
             if not (parent := _layer(file, extends.text or extends["service"].text)):
                 break
-            layers.insert(0, layer := parent)
+            layers.insert(0, layer := parent._replace(directory=directory))
         return layers
+
+    def _start(self, layer: _Layer) -> str:
+        return self._directory if layer.directory is None else layer.directory
 
     def _service(self, own: list[_Layer]) -> list[Configuration]:
         chains = [self._extended(layer) for layer in own]
         layers = [layer for chain in chains for layer in chain]
         size = sum(layer.service.size for layer in layers)
         self._file.count("keys and values, once its services are merged", size, MAX_NODES)
-        file, _, key, _ = own[-1]
-        entrypoint, command = (_words(*_last(layers, name)) for name in _COMMAND)
+        is_complete = not any(chain[0].service["extends"] for chain in chains)
+        (entrypoint, _), (command, cut) = (self._words(*_last(layers, key)) for key in _COMMAND)
+        build = _last(layers, "build")[1]
         container = Container(
             kind="compose",
-            name=key.text,
-            image=self._interpolated(*_last(layers, "image")),
+            name=own[-1].key.text,
+            image=self._built_on(build) or self._text(_last(layers, "image")[1]),
             entrypoint=entrypoint,
             arguments=command,
-            environment=dict(
-                pair for each in _merged(layers, "environment") for pair in _env(each)
-            ),
+            environment=dict(self._environment(layers)),
             mounts=dict(self._mounts(layers)),
-            place=guc.Entry("", "", file.path, file.place(key.start)[0]),
-            is_complete=not any(chain[0].service["extends"] for chain in chains),
+            place=own[-1].file.place(own[-1].key.start),
+            is_changed=bool(build) or not is_complete,
             has_more_variables=any(layer.service["env_file"] for layer in layers),
         )
-        found = list(read_container(container, self._files, self._root))
-        if not container.is_complete:
-            found = found or [Configuration(file.path, "compose", name=key.text)]
-            if found[0].is_readable:
-                reason = "the service that this one extends was not found"
-                found[0].note(container.place, NOT_CHECKED, reason)
+        cut = cut if cut and server_commands(container) else None
+        if cut and cut.text[0] in "()'\"`\\":
+            found, place = [container.configuration()], cut.file.place(cut.node.start)
+            message = f"Compose cannot split this command at {cut.text[0]}; it refuses the file"
+            found[0].note(place, "argument", message, _USE_A_LIST, severity="error")
+            return found
+        found = list(read_container(container, self._reading))
+        if cut and not re.fullmatch(r"([0-9]?>>?\s*[^\s-]\S*\s*)+|;\s*", cut.text):
+            found, place = found or [container.configuration()], cut.file.place(cut.node.start)
+            message = f"Compose drops the rest of this command from {cut.text[0]} on"
+            found[0].note(place, "ignored", message, _USE_A_LIST)
+        if not is_complete:
+            self._reading.skip(container.place, "the service that this one extends was not found")
         return found
 
-    def _interpolated(self, file: YamlFile, node: YamlNode) -> str:
-        """An image or a path, with what `.env` or a default gives for each variable."""
+    def _built_on(self, build: YamlNode) -> str:
+        context = self._text(build["context"] or build)
+        path = os.path.join(context, self._text(build["dockerfile"]) or "Dockerfile")
+        arguments = {name: word.text for name, word in self._pairs(self._file, build["args"])}
+        return base_image(self._text_of(path), arguments) if build else ""
 
-        def value(match: re.Match[str]) -> str:
-            found = self._variables.get(match[1] or match[2])
-            if (match[3] == "-" and found is None) or (match[3] == ":-" and not found):
-                found = match[4]
-            return FILLER if found is None or "$" in found else found
+    def _words(self, file: YamlFile, command: YamlNode) -> tuple[list[Word], Word | None]:
+        """A command's words, and what Compose leaves of a string without reading it."""
+        if command.type != "str":
+            return [Word(self._text(item), file, item) for item in command.items], None
+        words, rest = split_as_compose(Word(self._text(command), file, command))
+        return words, Word(rest, file, command) if rest else None
 
-        # The node's text has its placeholders blotted out, so they are read from the source.
-        if "$" not in (written := file.text[node.start : node.end]) or node.kind != "scalar":
-            return node.text
-        return fill(re.sub(_REFERENCE, value, re.sub(r"^&\S+\s+", "", written).strip("\"'")))
+    def _environment(self, layers: list[_Layer]) -> Iterator[tuple[str, Word]]:
+        for layer in _merged(layers, "environment"):
+            yield from self._pairs(layer.file, layer.service["environment"])
+
+    def _pairs(self, file: YamlFile, variables: YamlNode) -> Iterator[tuple[str, Word]]:
+        for key, value in variables.pairs:
+            yield key.text, Word(self._text(value), file, value)
+        for item in variables.items:
+            name, _, text = self._text(item).partition("=")
+            yield name, Word(text, file, item)
 
     def _mounts(self, layers: list[_Layer]) -> Iterator[tuple[str, str | InlineConf]]:
         bound: dict[str, str | None] = {}
-        for file, _, _, service in _merged(layers, "volumes"):
-            for volume in service["volumes"].items:
-                source, target = self._interpolated(file, volume["source"]), volume["target"].text
+        for layer in _merged(layers, "volumes"):
+            for volume in layer.service["volumes"].items:
+                source, target = self._text(volume["source"]), self._text(volume["target"])
                 if volume.kind == "scalar":
-                    source, target, *_ = *self._interpolated(file, volume).split(":"), ""
+                    source, target, *_ = *self._text(volume).split(":"), ""
                 is_named_volume = volume["type"].text != "bind" and source[:1] not in (".", "/")
-                bound[target] = None if is_named_volume else _local(file, source)
+                bound[target] = None if is_named_volume else _local(self._start(layer), source)
         yield from ((target, path) for target, path in bound.items() if target and path)
         for layer in _merged(layers, "configs"):
             for use in layer.service["configs"].items:
                 name = use.text or use["source"].text
                 target = use["target"].text or f"/{name}"
-                for file, document, _, _ in layers:
-                    config = document["configs"][name]
+                for other in layers:
+                    config = other.document["configs"][name]
                     if config["content"]:
-                        conf = file.inline_conf(config["content"])
-                        yield target, conf._replace(text=fill(conf.text, rf"\$\$\w*|{VARIABLE}"))
-                    elif path := _local(file, self._interpolated(file, config["file"])):
+                        conf = other.file.inline_conf(config["content"])
+                        text = hide_placeholders(conf.text, rf"\$\$\w*|{VARIABLE}")
+                        yield target, conf._replace(text=text)
+                    elif path := _local(self._start(other), self._text(config["file"])):
                         yield target, path
 
 
-def _local(file: YamlFile, source: str) -> str | None:
+def _identity(layer: _Layer) -> str:
+    """Names a service, so that one which is included is not also judged without its parent."""
+    return f"{os.path.realpath(layer.file.path)}#{layer.key.text}"
+
+
+def _local(directory: str, source: str) -> str | None:
     """Where a mount's source is, unless it is a path of the host that runs the service."""
-    directory = os.path.dirname(file.path)
     if PurePosixPath(source).is_relative_to(os.path.abspath(directory)):
         source = os.path.relpath(source, directory or os.curdir)  # as `compose config` prints it
-    if source[:1] in ("", "/", "~") or FILLER in source:
+    if source[:1] in ("", "/", "~") or has_placeholder(source):
         return None
     return os.path.normpath(os.path.join(directory, source))
 
@@ -265,8 +295,8 @@ def _needs_base(service: YamlNode, base: _Layer | None) -> bool:
         return True
     if not base or any(service[key] for key in _COMMAND):
         return False
-    words = [word.text for key in _COMMAND for word in _words(base.file, base.service[key])]
-    confs = [word.partition("file=")[2] for word in words if re.search("config[_-]file=", word)]
+    nodes = (node for key in _COMMAND for node in (base.service[key], *base.service[key].items))
+    confs = re.findall(r"config[_-]file=['\"]?([^\s'\"]+)", " ".join(node.text for node in nodes))
     targets = [
         volume["target"].text or "".join(volume.text.split(":")[1:2])
         for volume in service["volumes"].items
@@ -293,21 +323,3 @@ def _merged(layers: list[_Layer], key: str) -> list[_Layer]:
         tag = layer.service[key].own_tag
         kept = [] if tag == "!reset" else [layer] if tag == "!override" else [*kept, layer]
     return kept
-
-
-def _env(layer: _Layer) -> Iterator[tuple[str, Word]]:
-    variables = layer.service["environment"]
-    for name, value in variables.pairs:
-        yield name.text, Word(value.text, layer.file, value)
-    for item in variables.items:
-        variable, _, text = item.text.partition("=")
-        yield variable, Word(text, layer.file, item)
-
-
-def _words(file: YamlFile, command: YamlNode) -> list[Word]:
-    def word(node: YamlNode) -> Word:
-        return Word("$".join(fill(part, VARIABLE) for part in node.text.split("$$")), file, node)
-
-    if command.type == "str":
-        return split_command(word(command), is_shell=False)
-    return list(map(word, command.items))

@@ -2,39 +2,22 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Mapping
-from functools import cache, lru_cache
-from itertools import islice
 from typing import NamedTuple
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import (
-    FILLER,
-    Configuration,
-    Files,
-    LocatedProblem,
-    fill,
-)
-from pytest_walshadow.guc.lexer import INCLUDES, content_lines, match_statement
+from pytest_walshadow.check.classifier import TEMPLATE_SUFFIXES, plain_name
+from pytest_walshadow.check.configuration import Configuration, Reading
+from pytest_walshadow.check.names import version_in
+from pytest_walshadow.check.problems import located
+from pytest_walshadow.check.source import PLACEHOLDER, Files, has_placeholder, hide_placeholders
 from pytest_walshadow.guc.problems import Undecided
 from pytest_walshadow.guc.reader import AUTO_FILE, MAIN_FILE, Config
 from pytest_walshadow.guc.text import decode, encode
-from pytest_walshadow.majors import MAJORS, Version
+from pytest_walshadow.majors import Version
 
-TEMPLATE_SUFFIXES = (".template", ".tmpl", ".tpl", ".in", ".envsubst")
-COMPOSE_FILE = r"(?i).*compose.*\.ya?ml"
-
-_SAMPLED_LINES = 200
-_COMMON_WORDS = ("port", "ssl", "timezone", "role", "seed", *INCLUDES)
-# Names that other programs have too, and settings that clients make for their own sessions.
-_NOT_TELLING = (
-    r"[a-z]+|max_connections|(config|data|log)_(file|directory)|log_filename|ssl_.*|tcp_.*|lc_.*"
-    r"|(application|cluster)_name|(client|server)_.*|search_path|(lock|statement)_timeout|block_size"
-)
-_WORDS_ALONE = bytes(
-    byte if chr(byte) in "_abcdefghijklmnopqrstuvwxyz" else 32 for byte in range(256)
-)
+# What envsubst, sed or configure fill in. The server's own $user and $libdir are lower case.
+_IN_A_CONF = rf"{PLACEHOLDER}|\$[A-Z_][A-Z0-9_]*|(?<!\w)(@|__|%%)[A-Z][A-Z0-9_]*\1|(?<!\w)@\w+@"
 
 
 class InlineConf(NamedTuple):
@@ -55,30 +38,37 @@ Mounts = Mapping[str, str | InlineConf]
 """For each path in a container, the local file, directory or text that is mounted there."""
 
 
-def read_conf(path: str, files: Files, root: str | None) -> Configuration:
+def read_conf(path: str, reading: Reading) -> Configuration:
     """A conf with its includes and postgresql.auto.conf, and what its data directory says."""
     directory, name = os.path.split(path)
-    source = _Template(files) if name.endswith(TEMPLATE_SUFFIXES) else files
-    configuration = Configuration(path, "conf", Config(source=source, root=root))
-    # A fragment whose parent was not found is not all that the server reads.
-    configuration.config.partial = name == AUTO_FILE or (
-        name != MAIN_FILE and directory.endswith(".d")
+    version = data_version(directory)
+    # What a search finds outside a data directory is deployed elsewhere, perhaps by a script.
+    is_source = not reading.is_named and not version
+    source = (
+        _Source(reading, path, is_source) if is_source or name.endswith(TEMPLATE_SUFFIXES) else None
     )
+    configuration = Configuration(path, "conf", Config(source or reading.files, root=reading.root))
+    config = configuration.config
     _read(configuration, path, auto=True)
-    configuration.is_on_disk = root is None
+    # A fragment whose parent was not found is not all that the server reads.
+    is_fragment = is_source or name == AUTO_FILE or directory.endswith(".d")
+    config.partial = (is_fragment and plain_name(path) != MAIN_FILE) or bool(config.undecided)
+    configuration.is_on_disk = reading.root is None and not config.undecided
     configuration.identity = os.path.realpath(path)
-    configuration.reads.update(map(os.path.realpath, [path, *configuration.config.files]))
-    if version := data_version(directory):
+    configuration.reads.update(map(os.path.realpath, [path, *config.files]))
+    if version:
         configuration.version, configuration.data_dir = version, directory or os.curdir
+    elif is_source:
+        paths = [e.value for e in config.entries if e.name in ("data_directory", "hba_file")]
+        likely = version_in(" ".join([*paths, os.path.relpath(path)]))
+        configuration.likely_versions = {likely} if likely else set()
     return configuration
 
 
 def read_piped(path: str, content: bytes) -> Configuration:
     """A conf that comes alone, so that its includes are not checked."""
-    conf = InlineConf(path, 1, decode(content), is_literal=True)
-    configuration = read_mounted(path, "conf", {f"/{MAIN_FILE}": conf}, f"/{MAIN_FILE}", Files())
-    configuration.content = content
-    return configuration
+    mounts = {f"/{MAIN_FILE}": InlineConf(path, 1, decode(content), is_literal=True)}
+    return read_mounted(path, "conf", mounts, f"/{MAIN_FILE}", Files())
 
 
 def read_mounted(
@@ -88,7 +78,9 @@ def read_mounted(
     source = MountedFiles(files, mounts)
     configuration = Configuration(path, kind, Config(source, shown=source.shown), name=name)
     if main:
-        _read(configuration, main, auto=False)
+        local = source.resolve(main)
+        is_data = isinstance(local, str) and data_version(os.path.dirname(local)) is not None
+        _read(configuration, main, auto=is_data)
     for each in source.opened:
         if isinstance(each, str):
             configuration.reads.add(os.path.realpath(each))
@@ -104,8 +96,8 @@ def _read(configuration: Configuration, path: str, *, auto: bool) -> None:
     try:
         config.read_path(path, auto=auto)
     except guc.LimitError as limit:
-        configuration.notes.append(LocatedProblem(limit.problem))
-    config.placeholders.update(entry for entry in config.entries if FILLER in entry.value)
+        configuration.failure = located(limit.problem)
+    config.placeholders.update(entry for entry in config.entries if has_placeholder(entry.value))
 
 
 def data_version(directory: str) -> Version | None:
@@ -118,15 +110,28 @@ def data_version(directory: str) -> Version | None:
     return Version(int(major)) if major.isdigit() else None
 
 
-class _Template:
-    def __init__(self, files: Files) -> None:
-        self._files = files
-        self.conf_files = files.conf_files
+class _Source:
+    """Files with placeholders. With `is_elsewhere`, what only the real host has is left open."""
+
+    def __init__(self, reading: Reading, main: str, is_elsewhere: bool) -> None:
+        self._files = reading.files
+        self._is_elsewhere = is_elsewhere and reading.root is None
+        self._top = os.path.dirname(os.path.dirname(main)) if os.path.isabs(main) else None
+
+    def _require_here(self, path: str) -> None:
+        is_outside = os.path.isabs(path) and not (self._top and path.startswith(self._top))
+        if has_placeholder(path) or (self._is_elsewhere and is_outside):
+            raise Undecided
 
     def read(self, path: str, limit: int) -> bytes:
-        data = self._files.read(path, limit)
-        # envsubst also fills in a bare $NAME. The server's own $user and $libdir are lower case.
-        return encode(fill(fill(decode(data)), r"\$[A-Z_][A-Z0-9_]*|(?<!\w)@\w+@"))
+        self._require_here(path)
+        return encode(hide_placeholders(decode(self._files.read(path, limit)), _IN_A_CONF))
+
+    def conf_files(self, directory: str) -> list[str]:
+        self._require_here(directory)
+        if self._is_elsewhere and not os.path.lexists(directory):  # Git keeps no empty directory
+            raise Undecided
+        return self._files.conf_files(directory)
 
 
 class MountedFiles:
@@ -170,60 +175,3 @@ class MountedFiles:
         if not names:
             raise Undecided
         return list(names)
-
-
-def first_words(text: str) -> list[str]:
-    """The first word of each of a text's first statements, in lower case."""
-    lines = re.finditer(r"(?m)^[ \t\ufeff]*([^\s#{][\w.]*)", text)
-    return [match[1].lower() for match in islice(lines, _SAMPLED_LINES)]
-
-
-def count_settings(words: list[str]) -> int:
-    """How many words are settings that other programs hardly have, allowing for one typo each."""
-    return sum(_is_setting(word) for word in words if word not in _COMMON_WORDS and len(word) < 64)
-
-
-@lru_cache(maxsize=4096)
-def _is_setting(word: str) -> bool:
-    if word in guc.catalog(MAJORS[-1]).settings:
-        return True
-    if "." in word:
-        return word in guc.catalog(MAJORS[-1]).with_extensions().settings
-    return len(word) > 6 and "_" in word and not _typos().isdisjoint(_cuts(word))
-
-
-def mentions_settings(content: bytes) -> bool:
-    """Whether any text names a setting that only PostgreSQL is likely to have."""
-    return not _telling_names().isdisjoint(content.translate(_WORDS_ALONE).split())
-
-
-@cache
-def _telling_names() -> frozenset[bytes]:
-    names = guc.catalog(MAJORS[-1]).settings
-    return frozenset(name.encode() for name in names if not re.fullmatch(_NOT_TELLING, name))
-
-
-@cache
-def _typos() -> frozenset[str]:
-    return frozenset(cut for name in guc.catalog(MAJORS[-1]).settings for cut in _cuts(name))
-
-
-def _cuts(word: str) -> list[str]:
-    """A word, and what is left of it without any one letter. Near misses have one in common."""
-    return [word[:index] + word[index + 1 :] for index in range(len(word) + 1)]
-
-
-def looks_like_conf(name: str, text: str) -> bool:
-    """Whether a file that nobody named is PostgreSQL's, and not that of some other program."""
-    if name in (MAIN_FILE, AUTO_FILE):
-        return True
-    words = [word for word in first_words(text) if word not in _COMMON_WORDS]
-    words = [word for word in words if "." not in word or count_settings([word])]
-    known = count_settings(words)
-    if 3 * known > len(words):
-        return known > 1 or "max_connections" not in words
-    if not name.startswith("postgres") or "[" in "".join(words):  # a section of supervisord's
-        return False
-    lines = [line for _, line in islice(content_lines(encode(text)), _SAMPLED_LINES)]
-    assignments = sum(b"=" in line and bool(match_statement(line)) for line in lines)
-    return 2 * assignments > len(lines)

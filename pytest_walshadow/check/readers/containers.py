@@ -3,57 +3,47 @@
 import os
 import posixpath
 import re
-import shlex
-from collections.abc import Callable, Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import (
-    FILLER,
-    NOT_CHECKED,
-    Configuration,
-    Files,
-    fill,
+from pytest_walshadow.check.classifier import plain_name
+from pytest_walshadow.check.configuration import MAX_SETTINGS, NO_START, Configuration, Reading
+from pytest_walshadow.check.names import is_telling, meant_setting
+from pytest_walshadow.check.problems import NOT_CHECKED
+from pytest_walshadow.check.readers import images
+from pytest_walshadow.check.readers.arguments import (
+    Argument,
+    parse_arguments,
+    parse_initdb_arguments,
 )
-from pytest_walshadow.check.readers.arguments import Argument, parse_arguments
-from pytest_walshadow.check.readers.conf import (
-    InlineConf,
-    MountedFiles,
-    count_settings,
-    read_mounted,
-)
-from pytest_walshadow.check.readers.documents import MAX_SETTINGS, DocumentError, YamlFile, YamlNode
+from pytest_walshadow.check.readers.commands import Word, split_as_shell, split_at_blanks
+from pytest_walshadow.check.readers.conf import InlineConf, MountedFiles, read_mounted
+from pytest_walshadow.check.readers.documents import YamlNode
+from pytest_walshadow.check.source import has_placeholder, restore
 from pytest_walshadow.guc.reader import MAIN_FILE
-from pytest_walshadow.majors import Version
+from pytest_walshadow.guc.traits import LINUX
+from pytest_walshadow.majors import MAJORS, Version
 
-MAX_COMMAND = 32_000
-MAX_ALL_COMMANDS = 1_000_000
-VARIABLE = r"\$[A-Za-z_]\w*"
-
-_SERVER_IMAGE = r"postgres(ql)?|postgis|pgvector(-rs)?|pgvecto-rs|timescaledb(-ha)?|paradedb"
-# Images that start the server with initdb's conf and nothing more.
-_PLAIN_IMAGE = r"((docker\.io/)?(library/)?postgres|postgis/postgis|pgvector/pgvector)([:@].*)?"
 _SHELLS = ("sh", "bash", "ash", "dash")
 # What may stand before the program in a command that runs it.
 _LAUNCHER = r"exec|env|[A-Z_]+=.*|.*entrypoint.*|(.*/)?(tini|dumb-init)|--|then|else"
-# Group 1 is quoted text, which stays. A comment goes, and so does the 2 of `2>log`.
-_QUOTED_OR_DROPPED = r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)(?:#.*|[0-9](?=[<>]))"""
-_OPERATORS = ";&|<>()\n"
+# Programs with a -c of their own.
+_OTHER_PROGRAM = r"initdb|psql|pg_\w+|pgbench|echo|docker"
 # With one of these first, the program does something else than run a server.
 _OTHER_MODES = ("--help", "-?", "--version", "-V", "--describe-config", "--single", "--boot")
+# Variables from which an image's start script takes arguments, such as Bitnami's EXTRA_FLAGS.
+_INITDB_VARIABLE = r"POSTGRES(QL)?_INITDB_ARGS"
+_SERVER_VARIABLE = r"(POSTGRES(QL)?|PG)_(?!INITDB_ARGS)\w*(ARGS|FLAGS|OPTS|OPTIONS)"
+_SAMPLES = "Debian's image reads it in /usr/share/postgresql, and Alpine's under /usr/local/share"
+# By the first character of a stray word.
+_HINTS = {
+    "": "give -c and NAME=VALUE as two arguments, and quote a value that has blanks",
+    "#": "move the comment out of the command: within a string, # starts none",
+    **dict.fromkeys(" \n", "remove the backslashes that end the lines: no shell reads them"),
+}
 # What may stand before and after an argument that has its line to itself.
-_ALONE = (r"[ \t]*(?:- +)?[\"']?(?:-c +|--)?[\"']?", r"[\"']*[ \t]*\\?(?:[ \t]+#.*)?", "")
-
-ConfigMaps = Callable[[str], Mapping[str, InlineConf]]
-
-
-class Word(NamedTuple):
-    """A word of a command or a variable's value, and the scalar that it stands in."""
-
-    text: str
-    file: YamlFile
-    node: YamlNode
+_ALONE = (r"[ \t]*(?:- +)?[\"']?(?:-c *|--)?[\"']?", r"[\"'}]*[ \t]*\\?(?:[ \t]+#.*)?", "")
 
 
 class Container(NamedTuple):
@@ -67,125 +57,43 @@ class Container(NamedTuple):
     mounts: dict[str, str | InlineConf]
     place: guc.Entry
     """The file and the line of its name."""
-    is_complete: bool = True
-    """False if a part of its definition was not found."""
+    is_changed: bool = False
+    """Whether more is built on top of the image, or a part of its definition was not found."""
     has_more_variables: bool = False
     """Whether variables such as PGDATA may come from a file or another resource."""
 
+    @property
+    def is_official(self) -> bool:
+        return images.is_official(self.image) and not self.is_changed
 
-def image_version(image: str, *, is_postgres: bool = False) -> Version | None:
-    """What a tag says: `postgres:17.4-alpine`, `postgis:17-3.5`, `timescaledb:2.17.2-pg16`."""
-    repository, _, tag = image.partition("@")[0].rpartition("/")[2].partition(":")
-    if match := re.search(r"(?<![a-z])pg(1[0-9]|[2-9][0-9])(?![0-9])", tag):
-        return Version(int(match[1]))
-    match = re.match(r"(9|[1-9][0-9])(?:\.([0-9]{1,2}))?(?![0-9])", tag)
-    if match and (is_postgres or re.fullmatch("postgres(ql)?|postgis", repository)):
-        return Version(int(match[1]), int(match[2]) if match[2] else None)
-    return None
+    @property
+    def version(self) -> Version | None:
+        is_ours = bool(re.search(r":[0-9.]+-(alpine|bookworm|trixie|bullseye)", self.image))
+        return images.image_version(self.image, is_postgres=is_ours)
 
-
-def read_workload(
-    file: YamlFile, resource: YamlNode, config_maps: ConfigMaps, files: Files, root: str | None
-) -> Iterator[Configuration]:
-    """The postgres containers of a Pod, or of a resource that has a template for one."""
-    spec = resource.at("spec.jobTemplate.spec") or resource["spec"]
-    pod = spec.at("template.spec") or spec
-    volumes = {
-        volume["name"].text: [each["configMap"] for each in volume.at("projected.sources").items]
-        or [volume["configMap"]]
-        for volume in pod["volumes"].items
-    }
-
-    def word(item: YamlNode) -> Word:
-        return Word(fill(item.text, r"(?<!\$)\$\(\w+\)"), file, item)
-
-    for node in (*pod["initContainers"].items, *pod["containers"].items):
-        container = Container(
-            kind="kubernetes",
-            name=f"{resource.at('metadata.name').text}/{node['name'].text}",
-            image=node["image"].text,
-            entrypoint=list(map(word, node["command"].items)),
-            arguments=list(map(word, node["args"].items)),
-            environment={each["name"].text: word(each["value"]) for each in node["env"].items},
-            mounts={},
-            place=guc.Entry("", "", file.path, file.place(node.start)[0]),
-            has_more_variables=bool(node["envFrom"]),
-        )
-        if not _server_commands(container):
-            continue
-        for mount in node["volumeMounts"].items:
-            for volume in filter(None, volumes.get(mount["name"].text, ())):
-                container.mounts.update(_projected(mount, volume, config_maps(volume["name"].text)))
-        yield from read_container(container, files, root)
+    def configuration(self) -> Configuration:
+        """One with no settings, for a note about the whole container."""
+        configuration = Configuration(self.place.file or "", self.kind, name=self.name)
+        configuration.version = self.version
+        return configuration
 
 
-def _projected(
-    mount: YamlNode, volume: YamlNode, data: Mapping[str, InlineConf]
-) -> Iterator[tuple[str, InlineConf]]:
-    paths = {item["key"].text: item["path"].text for item in volume["items"].items}
-    target, only = mount["mountPath"].text, mount["subPath"].text
-    for key, conf in data.items():
-        path = paths.get(key) if paths else key
-        if path and not only:
-            yield posixpath.join(target, path), conf
-        elif path == only:
-            yield target, conf
-
-
-def _require_short(word: Word) -> None:
-    if len(word.text) > MAX_COMMAND:
-        raise DocumentError("limit", f"a command is longer than {MAX_COMMAND:,} characters")
-    word.file.count("characters of commands", len(word.text), MAX_ALL_COMMANDS)
-
-
-def split_command(word: Word, *, is_shell: bool) -> list[Word]:
-    """A command's words. Of a shell's script, each operator and line end comes out as ";"."""
-    _require_short(word)
-    text = word.text.replace("\\\n", "")
-    if is_shell:
-        text = re.sub(_QUOTED_OR_DROPPED, lambda match: match[1] or "", text)
-        text = fill(text, rf"\$\([^\n)]{{0,500}}\)+|`[^`\n]*`|\$[@*]|{VARIABLE}")
-    lexer = shlex.shlex(text, posix=True, punctuation_chars=_OPERATORS if is_shell else False)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    if is_shell:
-        lexer.whitespace = " \t\r"
-    words = []
-    try:
-        for each in lexer:
-            words.append(";" if is_shell and each and not each.strip(_OPERATORS) else each)
-    except ValueError:  # an open quote: the rest cannot be told apart
-        words.append(FILLER)
-    return [word._replace(text=each) for each in words]
-
-
-def _server_commands(container: Container) -> list[list[Word]]:
+def server_commands(container: Container) -> list[list[Word]]:
     """The words after `postgres`, for each command that runs the server."""
-    words = given = [*container.entrypoint, *container.arguments]
-    if (flags := container.environment.get("POSTGRESQL_EXTRA_FLAGS")) and not words:
-        # Bitnami's start script splits this at blanks, and removes no quotes.
-        _require_short(flags)
-        return [[flags._replace(text=each) for each in fill(flags.text, VARIABLE).split()]]
-    repository = re.split("[:@]", container.image.rpartition("/")[2])[0]
-    is_server = bool(re.fullmatch(_SERVER_IMAGE, repository)) or (
-        "POSTGRES_PASSWORD" in container.environment
-        and bool(re.match(r"-c [\w.-]+=", " ".join(word.text for word in words[:2])))
-    )
-    for index, word in enumerate(words[:-2]):
-        if posixpath.basename(word.text) in _SHELLS and re.fullmatch(
-            "-[a-z]*c[a-z]*", words[index + 1].text
-        ):
-            if not re.search(r"(?s)postgres|-c\s.{1,200}=", words[index + 2].text):
+    words = [*container.entrypoint, *container.arguments]
+    texts = [word.text for word in words]
+    for index, text in enumerate(texts[:-2]):
+        if posixpath.basename(text) in _SHELLS and re.fullmatch("-[a-z]*c[a-z]*", texts[index + 1]):
+            if not re.search(r"(?s)postgres|-c\s?.{1,200}=", texts[index + 2]):
                 return []  # another program's script, which may be of any length
-            words = split_command(words[index + 2], is_shell=True)
-            break
-    commands: list[list[Word]] = [[]]
-    for word in words:
-        if word.text == ";":
-            commands.append([])
-        else:
-            commands[-1].append(word)
-    found = (_server_words(each, is_implied=is_server and words is given) for each in commands)
-    return [each for each in found if each is not None]
+            commands = split_as_shell(words[index + 2], container.environment)
+            found = (_server_words(each, is_implied=False) for each in commands)
+            return [each for each in found if each is not None]
+    is_server = images.is_server(container.image) or (
+        not words and any(_variables(container, f"{_INITDB_VARIABLE}|{_SERVER_VARIABLE}"))
+    )
+    given = _server_words(words, is_implied=is_server)
+    return [] if given is None else [given]
 
 
 def _server_words(command: list[Word], *, is_implied: bool) -> list[Word] | None:
@@ -203,170 +111,211 @@ def _server_words(command: list[Word], *, is_implied: bool) -> list[Word] | None
     if posixpath.basename(program) == "postgres":
         return command[start + 1 :]
     # The official entrypoint puts `postgres` before arguments that start with a dash.
-    if is_implied and program[:1] in ("", "-", FILLER):
+    if is_implied and (program[:1] in ("", "-") or has_placeholder(program[:1])):
         return command[start:]
+    if any(re.fullmatch(_OTHER_PROGRAM, posixpath.basename(text)) for text in texts):
+        return None
     # A script or an image of the user's own is taken to hand such arguments on.
-    for index, pair in enumerate(pairwise(texts)):
-        name, equals, _ = pair[1].partition("=")
-        if pair[0] == "-c" and equals and count_settings([name.lower()]):
+    for index in range(len(texts)):
+        if _starts_with_a_setting(" ".join(texts[index : index + 2])):
             return command[index:]
     return None
 
 
-def _why_no_program(container: Container) -> tuple[str, str] | None:
-    """What keeps an official image from running postgres at all, and the remedy."""
-    words = container.entrypoint or container.arguments
-    first = words[0].text if words and re.fullmatch(_PLAIN_IMAGE, container.image) else ""
-    if re.match(r"postgres\s+-", first):
-        return (
-            "the whole command is taken for a program's name",
-            "make each word an item of its own",
-        )
-    if container.entrypoint and first.startswith("-"):
-        key = "command" if container.kind == "compose" else "args"
-        return "an option stands where the program's name belongs", f"move the options to {key}"
-    return None
+def _starts_with_a_setting(text: str) -> bool:
+    match = re.match(r"\s*(-c\s*|--(?=\w+_))['\"]?([\w.-]+)=", text)
+    name = match[2].lower().replace("-", "_") if match else ""
+    return bool(match and (is_telling(name) if match[1] == "--" else meant_setting(name)))
 
 
-def read_container(container: Container, files: Files, root: str | None) -> Iterator[Configuration]:
+def _variables(container: Container, pattern: str) -> Iterator[tuple[str, Word]]:
+    """The variables with such names that give settings."""
+    for name, word in container.environment.items():
+        gives = re.search(r"(?:^|\s)(?:-c|--set)", word.text) or _starts_with_a_setting(word.text)
+        if gives and re.fullmatch(pattern, name):
+            yield name, word
+
+
+def read_container(container: Container, reading: Reading) -> Iterator[Configuration]:
     """One configuration for each command that runs the server and gives it settings."""
-    path = container.place.file or ""
-    if fault := _why_no_program(container):
-        configuration = Configuration(path, container.kind, name=container.name)
-        configuration.version = image_version(container.image)
-        _, file, node = (container.entrypoint or container.arguments)[0]
-        place = guc.Entry("", "", file.path, file.place(node.start)[0])
-        message = f"{fault[0]}; the container would not start"
-        configuration.note(place, "argument", message, fault[1], severity="error")
-        yield configuration
+    if refused := _without_a_program(container):
+        yield refused
         return
-    starts = [
-        words
-        for words in _server_commands(container)
-        if not (words and words[0].text in _OTHER_MODES)
-    ]
+    starts = [w for w in server_commands(container) if not (w and w[0].text in _OTHER_MODES)]
+    for target, local in container.mounts.items() if starts else ():
+        if isinstance(local, str):
+            images.note_deployed(local, target, container.version, reading)
     cursors: dict[YamlNode, int] = {}
     for number, words in enumerate(starts, 1):
         name = f"{container.name}, command {number}" if len(starts) > 1 else container.name
-        if found := _read_start(container._replace(name=name), words, cursors, files, root):
+        for found in _Start(container._replace(name=name), reading, cursors).read(words):
+            found.version = container.version
+            is_debian = container.is_official and not re.search("alpine|[^ -~]", container.image)
+            found.traits = LINUX._replace(glibc=is_debian or None)
             yield found
 
 
-def _read_start(
-    container: Container,
-    words: list[Word],
-    cursors: dict[YamlNode, int],
-    files: Files,
-    root: str | None,
-) -> Configuration | None:
-    path = container.place.file or ""
-    arguments = parse_arguments([word.text for word in words])
-    named = {argument.name.lower(): argument.value for argument in arguments}
-    mounts = {"/": root, **container.mounts} if root else container.mounts
-    mounted = MountedFiles(files, mounts)
-    version = image_version(container.image)
-    is_plain = container.is_complete and bool(re.fullmatch(_PLAIN_IMAGE, container.image))
-    confs = [target for target in container.mounts if posixpath.basename(target) == MAIN_FILE]
-    usual = [
-        named.get("config_file"),
-        *(posixpath.join(directory, MAIN_FILE) for directory in _data_dirs(container, named)),
-        f"/usr/share/postgresql/{MAIN_FILE}.sample",
-        f"/usr/local/share/postgresql/{MAIN_FILE}.sample",
-        # Any other image may know where to look, and so may a PGDATA that is not seen here.
-        *([] if is_plain and not container.has_more_variables else confs),
-    ]
-    candidates = usual[:1] if usual[0] else filter(None, usual)
-    main = next((path for path in candidates if path and _exists(mounted.resolve(path))), None)
-    variables = [name for name in container.environment if _names_a_setting(name)]
-    if not (main or confs or variables or any(each.name != "-D" for each in arguments)):
+def _without_a_program(container: Container) -> Configuration | None:
+    """What keeps an official image from running postgres at all."""
+    words = container.entrypoint or container.arguments
+    first = words[0].text if words and container.is_official else ""
+    if re.match(r"postgres\s+-", first):
+        fault = "the whole command is taken for a program's name"
+        hint = "make each word an item of its own"
+    elif container.entrypoint and first.startswith("-"):
+        fault = "an option stands where the program's name belongs"
+        hint = f"move the options to {'args' if container.kind == 'kubernetes' else 'command'}"
+    else:
         return None
-
-    configuration = read_mounted(path, container.kind, mounts, main, files, container.name)
-    configuration.version = version
-    if not configuration.is_readable:
-        return configuration
-    configuration.config.partial = not main and (not is_plain or "config_file" in named)
-    for name in variables:
-        _, file, node = container.environment[name]
-        place = guc.Entry(name, "", file.path, file.place(node.start)[0])
-        reason = "the official image ignores it" if is_plain else "its meaning is up to the image"
-        configuration.note(place, NOT_CHECKED, f"this is a variable and not a setting; {reason}")
-    for argument in arguments:
-        entry = _entry(configuration, argument, words[argument.word], cursors)
-        if argument.fault:
-            message = f"{argument.fault}; the server would not start"
-            hint = "give -c and NAME=VALUE as two arguments, and quote a value that has blanks"
-            if argument.typed.startswith("#"):
-                hint = "move the comment out of the command: within a string, # starts none"
-            configuration.note(entry, "argument", message, hint, severity="error")
-            if not argument.name:  # a stray word may be the rest of a password
-                note = configuration.notes.pop()
-                configuration.notes.append(note._replace(problem=note.problem._replace(text=None)))
-        elif FILLER in argument.name:
-            configuration.config.partial = True
-            configuration.note(entry, NOT_CHECKED, "a template fills in this argument")
-        elif argument.name.lower() == "config_file":
-            local = mounted.resolve(argument.value)
-            if not main and isinstance(local, str) and not root and os.path.isfile(path):
-                message = f"config_file is mounted from {local}, which cannot be read"
-                hint = "correct the path, unless that file is made before the server starts"
-                configuration.note(entry, "include", message, hint, part="value")
-            elif not main:
-                reason = "that file is not mounted from here; --root can say where it is"
-                configuration.note(entry, NOT_CHECKED, reason, part="value")
-        elif argument.name != "-D":
-            configuration.config.add_arguments([entry])
-    if confs and not main and is_plain and not configuration.config.partial:
-        entry = container.place._replace(name="config_file")
-        message = f"{confs[0]} is mounted, but the server does not read it"
-        hint = f"add -c config_file={confs[0]} to the command"
-        if _exists(mounted.resolve(confs[0])):
-            configuration.note(entry, "ignored", message, hint)
-        else:
-            configuration.note(entry, NOT_CHECKED, f"the file for {confs[0]} is not here")
+    configuration, place = container.configuration(), words[0].file.place(words[0].node.start)
+    message = f"{fault}; the container would not start"
+    configuration.note(place, "argument", message, hint, severity="error")
     return configuration
 
 
-def _names_a_setting(variable: str) -> bool:
-    prefix, _, name = variable.lower().partition("_")
-    return prefix in ("postgres", "postgresql") and count_settings([name]) > 0
+class _Start:
+    """One start of the server. `cursors` has the offset up to which each scalar has been read."""
 
+    def __init__(
+        self, container: Container, reading: Reading, cursors: dict[YamlNode, int]
+    ) -> None:
+        self._container = container
+        self._reading = reading
+        self._cursors = cursors
+        self._mounts = {"/": reading.root, **container.mounts} if reading.root else container.mounts
+        self._mounted = MountedFiles(reading.files, self._mounts)
+        self._mounted_confs = [each for each in container.mounts if plain_name(each) == MAIN_FILE]
 
-def _data_dirs(container: Container, named: Mapping[str, str]) -> list[str]:
-    variable = container.environment.get("PGDATA")
-    if given := named.get("-d") or (variable and variable.text):
-        return [given]
-    version = image_version(container.image)
-    versioned = [f"/var/lib/postgresql/{version.major}/docker"] if version else []
-    return versioned if version and version.major >= 18 else ["/var/lib/postgresql/data"]
+    def read(self, words: list[Word]) -> Iterator[Configuration]:
+        container, files = self._container, self._reading.files
+        variables = dict(_variables(container, _SERVER_VARIABLE))
+        for word in () if words or container.is_official else variables.values():
+            words = words + split_at_blanks(word)  # Bitnami's script removes no quotes
+        arguments = parse_arguments([word.text for word in words])
+        named = {argument.name.lower(): argument.value for argument in arguments}
+        main, path = (
+            next(filter(self._exists, self._confs(named)), None),
+            container.place.file or "",
+        )
+        found = read_mounted(path, container.kind, self._mounts, main, files, container.name)
+        found.config.partial = not main and (not container.is_official or "config_file" in named)
+        # With config_file the server never reads initdb's conf, but initdb must still take it.
+        initdb = Configuration(path, container.kind, name=f"{container.name}, initdb")
+        initdb.config.partial = True
+        for _, word in _variables(container, _INITDB_VARIABLE):
+            split = split_as_shell(word, container.environment)[0]
+            target = initdb if "config_file" in named else found
+            for argument in parse_initdb_arguments([each.text for each in split]):
+                target.config.add(self._entries(target, argument, word))
+        for argument in arguments:
+            for entry in self._entries(found, argument, words[argument.word]):
+                if argument.name.lower() == "config_file" and not main:
+                    self._note_missing(found, entry)
+                elif argument.name.lower() not in ("-d", "config_file"):
+                    found.config.add_arguments([entry])
+        if container.is_official:
+            self._note_unread(found, variables, has_conf=bool(main) or found.config.partial)
+        if main or found.notes or any(entry.name != "-D" for entry in found.positions):
+            yield found
+        if initdb.positions:
+            yield initdb
 
+    def _confs(self, named: Mapping[str, str]) -> Iterator[str]:
+        """Where the server's conf may be, or the sample from which initdb makes it."""
+        container, version = self._container, self._container.version
+        if "config_file" in named:
+            yield named["config_file"]
+            return
+        variable = container.environment.get("PGDATA")
+        data = named.get("-d") or (variable and variable.text)
+        for major in [version.major] if version else MAJORS:
+            usual = f"{major}/docker" if major >= 18 else "data"
+            yield posixpath.join(data or f"/var/lib/postgresql/{usual}", MAIN_FILE)
+        yield f"/usr/{'local/' * ('alpine' in container.image)}share/postgresql/{MAIN_FILE}.sample"
+        # Any other image may know where to look, and so may a PGDATA that is not seen here.
+        if not container.is_official or has_placeholder(container.image):
+            yield from self._mounted_confs
+        elif container.has_more_variables:
+            yield from (each for each in self._mounted_confs if each.endswith(".conf"))
+        if version and "alpine" not in container.image:
+            yield f"/usr/share/postgresql/{version.major}/{MAIN_FILE}.sample"
 
-def _exists(local: str | InlineConf | None) -> bool:
-    if isinstance(local, str):
-        return os.path.isfile(local) and os.access(local, os.R_OK)
-    return local is not None
+    def _exists(self, path: str) -> bool:
+        if isinstance(local := self._mounted.resolve(path), str):
+            return os.path.isfile(local) and os.access(local, os.R_OK)
+        return local is not None
 
+    def _note_missing(self, found: Configuration, entry: guc.Entry) -> None:
+        local = self._mounted.resolve(entry.value)
+        if isinstance(local, str) and not self._reading.root and os.path.isfile(found.path):
+            message = f"config_file is mounted from {local}, which cannot be read"
+            hint = "correct the path, unless that file is made before the server starts"
+            found.note(entry, "include", message, hint, part="value")
+        else:
+            reason = "that file is not mounted from here; --root can say where it is"
+            found.note(entry, NOT_CHECKED, reason, part="value")
 
-def _entry(
-    configuration: Configuration, argument: Argument, word: Word, cursors: dict[YamlNode, int]
-) -> guc.Entry:
-    """Find an argument in its scalar's source, which may be folded, quoted or escaped."""
-    _, typed, name, value, _ = argument
-    _, file, node = word
-    file.count("settings", 1, MAX_SETTINGS)
-    pattern = rf"(?<![\w.]){re.escape(typed.strip())}(?![\w.])"
-    match = re.compile(pattern).search(file.text, cursors.get(node, node.start), node.end)
-    start, end = match.span() if match else (node.start, node.start + 1)
-    cursors[node] = max(end, cursors.get(node, 0))
-    value_range = None
-    if match and not argument.fault:
-        written = rf"(?:=[\"']??| *)({re.escape(value)})"
-        if value and (found := re.compile(written).match(file.text, end)):
-            value_range = found.span(1)
+    def _note_unread(
+        self, found: Configuration, variables: dict[str, Word], has_conf: bool
+    ) -> None:
+        """Note what the official image is given in vain."""
+        container = self._container
+        command = restore(
+            "".join(w.node.text for w in (*container.entrypoint, *container.arguments))
+        )
+        for name, (_, file, node) in variables.items():
+            if name not in command:
+                place = file.place(node.start)._replace(name=name)
+                found.note(place, "ignored", "the official image does not read it", "use a command")
+        entry = container.place._replace(name="config_file")
+        for conf in [] if has_conf else self._mounted_confs[:1]:
+            message = f"{conf} is mounted, but the server does not read it"
+            hint = (
+                _SAMPLES
+                if conf.endswith(".sample")
+                else f"add -c config_file={conf} to the command"
+            )
+            if self._exists(conf):
+                found.note(entry, "ignored", message, hint)
+            else:
+                found.note(entry, NOT_CHECKED, f"the file for {conf} is not here")
 
-    def spell(new: str) -> str | None:
-        return new if re.fullmatch(r"[\w./-]+", new) else None
+    def _entries(self, found: Configuration, argument: Argument, word: Word) -> list[guc.Entry]:
+        """An argument's entry, unless a note takes its place."""
+        entry = self._entry(found, argument, word)
+        if argument.fault:
+            hint = _HINTS.get("" if argument.name else argument.typed[:1], _HINTS[""])
+            found.note(entry, "argument", argument.fault + NO_START, hint, severity="error")
+            if not argument.name:  # a stray word may be the rest of a password
+                found.notes[-1] = found.notes[-1]._replace(text=None)
+        elif has_placeholder(argument.name):
+            found.config.partial = True
+            found.note(entry, NOT_CHECKED, "a template fills in this argument")
+        else:
+            return [entry]
+        return []
 
-    return configuration.entry_at(
-        file, name, value, (start, end), value_range, spell=spell, alone=_ALONE
-    )
+    def _entry(self, found: Configuration, argument: Argument, word: Word) -> guc.Entry:
+        """Find an argument in its scalar's source, or in that of the variable that it came from."""
+        _, typed, name, value, _ = argument
+        word.file.count("settings", 1, MAX_SETTINGS)
+        pattern = re.compile(rf"(?:(?<![\w.])|(?<=-c)){re.escape(restore(typed).strip())}(?![\w.])")
+        for _, file, node in (word, *list(self._container.environment.values())[:100]):
+            if match := pattern.search(file.text, self._cursors.get(node, node.start), node.end):
+                break
+        else:
+            _, file, node = word
+        start, end = match.span() if match else (node.start, node.start + 1)
+        self._cursors[node] = max(end, self._cursors.get(node, 0))
+        value_range = None
+        if match and value and not argument.fault:
+            written = rf"(?:=[\"']??(?:\$\{{\w+:?-)??| *)({re.escape(restore(value))})"
+            if typed_value := re.compile(written).match(file.text, end):
+                value_range = typed_value.span(1)
+
+        def spell(new: str) -> str | None:
+            return new if re.fullmatch(r"[\w./-]+", new) else None
+
+        return found.entry_at(
+            file, name, value, (start, end), value_range, spell=spell, alone=_ALONE
+        )

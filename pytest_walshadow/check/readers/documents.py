@@ -12,28 +12,32 @@ from typing import Any
 import yaml
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import FILLER, Configuration, Files, SourceText, fill
+from pytest_walshadow.check.configuration import MAX_SETTINGS, Configuration, Unreadable
 from pytest_walshadow.check.readers.conf import InlineConf
+from pytest_walshadow.check.source import (
+    Files,
+    SourceText,
+    has_placeholder,
+    hide,
+    hide_placeholders,
+)
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_NODES = 100_000
 """In one file. A node counts again for each alias that repeats it, and a long text as several."""
-MAX_SETTINGS = 5000
 MAX_CONFIGURATIONS = 500
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER = yaml.resolver.Resolver()
+_HINTS = (
+    ("(?m)^``", "remove the Markdown fence"),
+    (r"(?m)^ *\t", "indent with spaces, not with tabs"),
+    ("\xa0", "replace the no-break space (U+00A0) with a plain one"),
+    (r"(?m)^\s*//", "JSON and YAML have no // comments"),
+    ("", "check the indentation and the quotes, here and just above"),
+)
 _ALONE = (r"[ \t]*[\"']?", r"[\"']?[ \t]*(?::[ \t]*[|>]?[+-]?)?(?:[ \t]+#.*)?", "# ")
-
-
-class DocumentError(Exception):
-    """The text is not YAML, or with `code` "limit" is more than will be read."""
-
-    def __init__(self, code: str, reason: str, offset: int = 0) -> None:
-        self.code = code
-        self.reason = reason
-        self.offset = offset
 
 
 class YamlNode:
@@ -66,6 +70,21 @@ class YamlNode:
         for key in path.split("."):
             node = node[key]
         return node
+
+    def walk(
+        self, keys: tuple[str, ...] = ()
+    ) -> Iterator[tuple[tuple[str, ...], "YamlNode", "YamlNode"]]:
+        """Each node below this one, after the keys that lead to it and its parent."""
+        for key, child in self.steps:
+            yield (*keys, key), self, child
+            if child.children:
+                yield from child.walk((*keys, key))
+
+    @property
+    def steps(self) -> list[tuple[str, "YamlNode"]]:
+        """A mapping's values by key, or a list's items by number."""
+        numbered = [(str(index), item) for index, item in enumerate(self.items)]
+        return numbered or [(key.text, value) for key, value in self.pairs]
 
     @property
     def items(self) -> list["YamlNode"]:
@@ -121,33 +140,38 @@ def _resolve(text: str, *, is_plain: bool) -> str:
 
 
 class YamlFile(SourceText):
-    """A file's documents. Raises DocumentError."""
+    """A file's documents. Raises Unreadable."""
 
     def __init__(self, path: str, text: str) -> None:
         super().__init__(path, text)
         self._used = Counter[str]()
         try:
-            self.documents = list(_compose(fill(text)))
+            self.documents = list(_compose(hide_placeholders(text)))
         except yaml.MarkedYAMLError as error:
             if "nesting depth" in str(error.problem):  # libyaml's scanner, which runs ahead
-                _require_room(0, MAX_DEPTH + 1, 0)
+                _require_room(0, MAX_DEPTH + 1)
             offset = error.problem_mark.index if error.problem_mark else 0
-            raise DocumentError("yaml", str(error.problem), offset) from None
+            raise _invalid(text, str(error.problem), offset) from None
         except yaml.reader.ReaderError:
             match = yaml.reader.Reader.NON_PRINTABLE.search(text)
             offset = match.start() if match else 0
-            raise DocumentError("yaml", "control characters are not allowed", offset) from None
+            raise _invalid(text, "control characters are not allowed", offset) from None
 
     def count(self, what: str, amount: int, limit: int) -> None:
         """Add to a total of the whole file, which aliases and `extends` can multiply."""
         self._used[what] += amount
         if self._used[what] > limit:
-            raise DocumentError("limit", f"it has more than {limit:,} {what}")
+            raise Unreadable("limit", f"it has more than {limit:,} {what}")
 
     def entry(
-        self, configuration: Configuration, key: YamlNode, value: YamlNode, text: str
+        self,
+        configuration: Configuration,
+        key: YamlNode,
+        value: YamlNode,
+        text: str,
+        name: str = "",
     ) -> guc.Entry:
-        """The entry for a key and its value, which its tool hands to the server as `text`."""
+        """The entry for a key and its value, which its tool hands on as `name` and `text`."""
         self.count("settings", 1, MAX_SETTINGS)
         quote = bool(key.style)
         source = self.text[value.start : value.end]
@@ -166,7 +190,7 @@ class YamlFile(SourceText):
         is_replaceable = value.kind == "scalar" and source[:1] not in "&!|>"
         return configuration.entry_at(
             self,
-            key.text,
+            name or key.text,
             text,
             (key.start + quote, key.end - quote),
             (value.start, value.end),
@@ -176,16 +200,20 @@ class YamlFile(SourceText):
 
     def inline_conf(self, node: YamlNode) -> InlineConf:
         """A scalar as conf text. The lines of a `|` block are the file's own."""
-        line = self.place(node.start)[0]
+        line = self.line(node.start)
         if node.style != "|":
             return InlineConf(self.path, line, node.text, is_literal=False)
         body = self.text[node.start : node.end].partition("\n")[2]
-        return InlineConf(self.path, line + 1, fill(body), is_literal=True)
+        return InlineConf(self.path, line + 1, hide_placeholders(body), is_literal=True)
+
+    def in_place(self, block: YamlNode) -> str:
+        """A `|` block's text, on the lines and in the columns that it has in the file."""
+        return "\n" * self.line(block.start) + self.text[block.start : block.end].partition("\n")[2]
 
 
 def read_neighbour(path: str, files: Files, having: bytes = b"") -> YamlFile | None:
     """A file that another refers to, if it is there, has these bytes and can be read."""
-    with suppress(OSError, UnicodeDecodeError, DocumentError):
+    with suppress(OSError, UnicodeDecodeError, Unreadable):
         content = files.read(path, MAX_BYTES) if os.path.isfile(path) else None
         if content is not None and having in content and len(content) <= MAX_BYTES:
             return YamlFile(path, content.decode())
@@ -200,7 +228,7 @@ def as_loaded(value: YamlNode) -> str:
 
 
 def is_templated(node: YamlNode) -> bool:
-    return FILLER in node.text
+    return has_placeholder(node.text)
 
 
 def _compose(text: str) -> Iterator[YamlNode]:
@@ -219,8 +247,8 @@ def _compose(text: str) -> Iterator[YamlNode]:
             node.style, node.tag = event.style or None, event.tag
             if node.tag and node.tag.startswith("!"):  # the reading tool's own, such as !vault
                 is_plain = node.tag in ("!", "!override", "!reset")  # the last two are Compose's
-                node.own_tag = node.tag
-                node.tag, node.text = None, node.text if is_plain else FILLER
+                node.text = node.text if is_plain else hide(node.tag)
+                node.own_tag, node.tag = node.tag, None
             node.size += len(node.text) // 100
             total += node.size
         elif isinstance(event, yaml.CollectionStartEvent):
@@ -228,7 +256,7 @@ def _compose(text: str) -> Iterator[YamlNode]:
             stack.append((YamlNode(kind, start), event.anchor))
             stack[-1][0].own_tag = event.tag
             total += 1
-            _require_room(total, len(stack), start)
+            _require_room(total, len(stack))
             continue
         elif isinstance(event, yaml.CollectionEndEvent):
             node, anchor = stack.pop()
@@ -237,12 +265,12 @@ def _compose(text: str) -> Iterator[YamlNode]:
             node.depth = 1 + max((child.depth for child in node.children), default=0)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise DocumentError("yaml", "an alias has no finished anchor before it", start)
+                raise _invalid(text, "an alias has no finished anchor before it", start)
             node = anchors[event.anchor]
             total += node.size
         else:
             continue
-        _require_room(total, len(stack) + node.depth, start)
+        _require_room(total, len(stack) + node.depth)
         if anchor:
             anchors[anchor] = node
         if stack:
@@ -251,9 +279,15 @@ def _compose(text: str) -> Iterator[YamlNode]:
             yield node
 
 
-def _require_room(nodes: int, depth: int, offset: int) -> None:
+def _invalid(text: str, reason: str, offset: int) -> Unreadable:
+    near = text[max(0, offset - 200) : offset + 2]
+    hint = next(hint for cause, hint in _HINTS if re.search(cause, near))
+    return Unreadable("yaml", f"the file is not valid YAML or JSON: {reason}", hint, offset)
+
+
+def _require_room(nodes: int, depth: int) -> None:
     if nodes > MAX_NODES:
         reason = f"it has more than {MAX_NODES:,} keys and values, once its aliases are expanded"
-        raise DocumentError("limit", reason, offset)
+        raise Unreadable("limit", reason)
     if depth > MAX_DEPTH:
-        raise DocumentError("limit", f"it is nested more than {MAX_DEPTH} deep", offset)
+        raise Unreadable("limit", f"it is nested more than {MAX_DEPTH} deep")

@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Iterator
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import Configuration, Fix
+from pytest_walshadow.check.configuration import Configuration, Reading
+from pytest_walshadow.check.problems import Fix
 from pytest_walshadow.check.readers import patroni
-from pytest_walshadow.check.readers.containers import image_version
 from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, as_loaded, is_templated
+from pytest_walshadow.check.readers.images import image_version
+from pytest_walshadow.guc.traits import LINUX
 from pytest_walshadow.majors import Version
 
 # FixedConfigurationParameters, which the admission webhook refuses in exactly this spelling.
@@ -19,10 +22,12 @@ _CNPG_FIXED = (
     "|log_truncate_on_rotation|pg_failover_slots.(primary_dsn|standby_slot_names)"
     "|primary_(conninfo|slot_name)|recovery_(end_command|min_apply_delay|target.*)"
     "|restart_after_crash|restore_command|shared_preload_libraries|stats_temp_directory|ssl"
-    "|ssl_((ca|cert|crl|dh_params|key)_file|ecdh_curve|passphrase_.*|prefer_server_ciphers)"
+    "|ssl_((ca|cert|crl|dh_params|key)_file|passphrase_.*|prefer_server_ciphers)"
     "|synchronized_standby_slots|synchronous_standby_names|syslog_.*|temp_tablespaces"
     "|unix_socket_.*"
 )
+# Those that only some of its releases refuse.
+_CNPG_ONCE_FIXED = "ssl_ecdh_curve"
 # A fixed parameter passes with the operator's own value, which its webhook writes into clusters.
 _CNPG_OWN_VALUES = {
     "archive_mode": ("on", "always", "off"),
@@ -39,6 +44,9 @@ _CNPG_DEFAULTS = {
     "max_parallel_workers": "32",
     "max_replication_slots": "32",
     "max_worker_processes": "32",
+    "ssl": "on",
+    "ssl_max_protocol_version": "TLSv1.3",
+    "ssl_min_protocol_version": "TLSv1.3",
     "wal_level": "logical",
     "wal_log_hints": "on",
 }
@@ -54,34 +62,53 @@ _CRUNCHY_FORBIDDEN = (
 )
 _CRUNCHY_MAX_PARAMETERS = 50
 # Its mandatory parameters, which replace those of Patroni's dynamic configuration.
-_CRUNCHY_MANDATORY = "unix_socket_directories|ssl|ssl_(ca|cert|key)_file"
+_CRUNCHY_MANDATORY = {
+    **dict.fromkeys(("unix_socket_directories", "ssl_ca_file", "ssl_cert_file", "ssl_key_file")),
+    **dict.fromkeys(("archive_command", "restore_command", "log_file_mode")),
+    "ssl": "on",
+    "archive_mode": "on",
+    "wal_level": "logical",
+}
 
 
-def read_cluster(file: YamlFile, resource: YamlNode) -> Configuration | None:
+def read_cluster(file: YamlFile, resource: YamlNode, _: Reading) -> Iterator[Configuration]:
     group = resource["apiVersion"].text.partition("/")[0]
     if not (found := _READERS.get((group, resource["kind"].text))):
-        return None
+        return
     kind, read = found
     configuration = Configuration(file.path, kind, name=resource.at("metadata.name").text)
-    read(configuration, file, resource["spec"])
+    configuration.traits = LINUX
+    read(configuration, file, resource)
     for section in (
         "spec.postgresql",
         "spec.config",
         "spec.patroni.dynamicConfiguration.postgresql",
     ):
         patroni.note_misplaced(configuration, file, resource.at(section), "the operator")
-    return configuration
+    yield configuration
 
 
-def _cloudnativepg(configuration: Configuration, file: YamlFile, spec: YamlNode) -> None:
+def _cloudnativepg(configuration: Configuration, file: YamlFile, resource: YamlNode) -> None:
+    spec = resource["spec"]
     configuration.version = _major(spec.at("imageCatalogRef.major")) or image_version(
         spec["imageName"].text, is_postgres=True
     )
+    archiving = resource.at("metadata.annotations")["cnpg.io/skipWalArchiving"].text != "enabled"
+    forced = {
+        "archive_mode": ("always" if spec["replica"] else "on") if archiving else "off",
+        "allow_alter_system": "on" if spec.at("postgresql.enableAlterSystem").load() else "off",
+    }
     entries = []
     for entry in _typed_entries(configuration, file, spec.at("postgresql.parameters"), ("str",)):
+        if re.fullmatch(_CNPG_ONCE_FIXED, entry.name):
+            message = f"CloudNativePG up to 1.30 refuses a cluster that sets {entry.name}"
+            configuration.note(entry, "forbidden", message, "remove it, unless yours is newer")
+        is_own = entry.value in _CNPG_OWN_VALUES.get(entry.name, ())
+        if entry.name == "allow_alter_system" or (entry.name == "archive_mode" and is_own):
+            patroni.without_forced(configuration, [entry], forced, "CloudNativePG")
         if not re.fullmatch(_CNPG_FIXED, entry.name):
             entries.append(entry)
-        elif entry.value not in _CNPG_OWN_VALUES.get(entry.name, ()):
+        elif not is_own:
             is_preload = entry.name == "shared_preload_libraries"
             hint = f"list them in spec.postgresql.{entry.name}" if is_preload else "remove it"
             _forbid(configuration, entry, "CloudNativePG", "it is a fixed parameter", hint)
@@ -100,7 +127,6 @@ def _cloudnativepg(configuration: Configuration, file: YamlFile, spec: YamlNode)
         configuration.imply({"shared_preload_libraries": ",".join(libraries)})
 
     is_replicated = spec["instances"].text not in ("", "0", "1")
-    archiving = file.text.find("cnpg.io/skipWalArchiving") < 0
     for entry in entries:
         if entry in configuration.config.placeholders:
             continue
@@ -113,8 +139,9 @@ def _cloudnativepg(configuration: Configuration, file: YamlFile, spec: YamlNode)
             _forbid(configuration, entry, "CloudNativePG", reason, "remove it")
 
 
-def _zalando(configuration: Configuration, file: YamlFile, spec: YamlNode) -> None:
+def _zalando(configuration: Configuration, file: YamlFile, resource: YamlNode) -> None:
     """The operator sorts the parameters into Patroni's two sections, so none is misplaced."""
+    spec = resource["spec"]
     configuration.version = _major(spec.at("postgresql.version"))
     for key, value in spec["postgresql"].pairs:
         if key.text == "version" and value.type != "str" and not is_templated(value):
@@ -124,24 +151,21 @@ def _zalando(configuration: Configuration, file: YamlFile, spec: YamlNode) -> No
     _behind_patroni(configuration, entries, is_synchronous)
 
 
-def _crunchy(configuration: Configuration, file: YamlFile, spec: YamlNode) -> None:
+def _crunchy(configuration: Configuration, file: YamlFile, resource: YamlNode) -> None:
+    spec = resource["spec"]
     configuration.version = _major(spec["postgresVersion"])
     dynamic = spec.at("patroni.dynamicConfiguration")
-    entries = []
-    for entry in patroni.loaded_entries(configuration, file, dynamic.at("postgresql.parameters")):
-        if re.fullmatch(_CRUNCHY_MANDATORY, entry.name.lower()):
-            message = f"PGO ignores {entry.name}: it sets that itself"
-            configuration.note(entry, "ignored", message, "remove it")
-        else:
-            entries.append(entry)
+    entries = patroni.loaded_entries(configuration, file, dynamic.at("postgresql.parameters"))
+    entries = patroni.without_forced(configuration, entries, _CRUNCHY_MANDATORY, "PGO")
     typed = _typed_entries(configuration, file, spec.at("config.parameters"), ("str", "int"))
     for entry in typed[_CRUNCHY_MAX_PARAMETERS:][:1]:
         reason = f"it allows {_CRUNCHY_MAX_PARAMETERS} parameters"
         _forbid(configuration, entry, "PGO", reason, "move some to patroni.dynamicConfiguration")
+    templated = configuration.config.placeholders
     for entry in typed:
         if re.fullmatch(_CRUNCHY_FORBIDDEN, entry.name):
             _forbid(configuration, entry, "PGO", "it manages that setting", "remove it")
-        elif entry.name == "wal_level" and entry.value not in ("logical", "${...}"):
+        elif entry.name == "wal_level" and entry.value != "logical" and entry not in templated:
             _forbid(configuration, entry, "PGO", "it allows only logical", "write logical")
         else:
             entries.append(entry)

@@ -5,12 +5,16 @@ names, Booleans, numbers and enums first, so that many faults are dropped and th
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import Configuration, LocatedProblem, find_setting
+from pytest_walshadow.check.configuration import Configuration, Reading, Statement
+from pytest_walshadow.check.names import find_setting, version_in
+from pytest_walshadow.check.problems import with_outcome
 from pytest_walshadow.check.readers.documents import MISSING, YamlFile, YamlNode, is_templated
-from pytest_walshadow.majors import MAJORS, Version
+from pytest_walshadow.guc.problems import Diagnostic
+from pytest_walshadow.guc.text import misspelt
+from pytest_walshadow.majors import MAJORS
 
 _BOOLEANS = ("on", "true", "yes", "1", "off", "false", "no", "0")
 _FROM_ELSEWHERE = {
@@ -42,36 +46,42 @@ _RECOVERY = (
 _LOCAL_KEYS = ("scope", "restapi", "postgresql.data_dir", "postgresql.listen", "bootstrap.dcs")
 _DYNAMIC_KEYS = ("ttl", "loop_wait", "retry_timeout", "maximum_lag_on_failover", "synchronous_mode")
 _NOT_PARENTS = ("bootstrap", "bootstrap.postgresql")
-_NO_START = "; the server would not start"
 
 
-def read_patroni(
-    file: YamlFile, document: YamlNode, name: str | None = None
-) -> Configuration | None:
-    section = document["postgresql"]
+def read_patroni(file: YamlFile, document: YamlNode, _: Reading) -> Iterator[Configuration]:
+    section, name = document["postgresql"], file.path.rpartition("/")[2].lower()
     if not (
         section.pairs or document.at("bootstrap.dcs") or (document["scope"] and document["restapi"])
     ):
-        return None
+        return
     if any(map(document.at, _LOCAL_KEYS)):
         dynamic, local = document.at("bootstrap.dcs"), section
     elif any(map(document.at, _DYNAMIC_KEYS)):
         dynamic, local = document, MISSING
-    elif section["parameters"] and (len(document.pairs) == 1 or "patroni" in file.path.lower()):
-        is_dynamic = re.search("dynamic|dcs", file.path.rpartition("/")[2])
-        dynamic, local = (document, MISSING) if is_dynamic else (MISSING, section)
+    elif section["parameters"] and re.search("patroni|dynamic|dcs", name):
+        dynamic, local = (
+            (document, MISSING) if re.search("dynamic|dcs", name) else (MISSING, section)
+        )
     else:
-        return None
-    configuration = Configuration(file.path, "patroni", name=name)
-    directories = f"{local['bin_dir'].text} {local['data_dir'].text}"
-    if match := re.search(r"(?:postgresql|pgsql)[/@-]?(\d\d|9)(?:\.\d)?(?![^/ ])", directories):
-        configuration.version = Version(int(match[1]))
+        return
+    configuration = Configuration(file.path, "patroni")
+    configuration.version = version_in(f"{local['bin_dir'].text} {local['data_dir'].text}")
     configuration.config.partial = not (dynamic and local) or bool(local["custom_conf"])
+    has_citus = bool(document.at("citus.database") and document.at("citus.group"))
+    mode = dynamic["synchronous_mode"].text.lower() or "quorum" * has_citus
+    entries = [
+        loaded_entries(configuration, file, each["parameters"])
+        for each in (dynamic["postgresql"], local)
+    ]
+    if has_citus:
+        forced = {"wal_level": "logical"}
+        entries = [
+            without_forced(configuration, each, forced, "Patroni, for Citus,") for each in entries
+        ]
+        configuration.config.partial = True  # it also adds citus to the preloaded libraries
+    is_synchronous = mode in (*_BOOLEANS[:4], "quorum")
     add_parameters(
-        configuration,
-        dynamic=loaded_entries(configuration, file, dynamic.at("postgresql.parameters")),
-        local=loaded_entries(configuration, file, local["parameters"]),
-        is_synchronous=dynamic["synchronous_mode"].text.lower() in (*_BOOLEANS[:4], "quorum"),
+        configuration, dynamic=entries[0], local=entries[1], is_synchronous=is_synchronous
     )
     for each in (local, dynamic["postgresql"]):
         note_misplaced(configuration, file, each, "Patroni")
@@ -87,7 +97,31 @@ def read_patroni(
             _ignore(configuration, entry, "it sets that itself", "remove it")
         else:
             configuration.config.add([entry])
-    return configuration
+    yield configuration
+
+
+def without_forced(
+    configuration: Configuration,
+    entries: list[guc.Entry],
+    forced: Mapping[str, str | None],
+    tool: str,
+) -> list[guc.Entry]:
+    """Leave out what a tool overwrites, with a value or with one that is not known here."""
+    kept = []
+    for entry in entries:
+        name = entry.name.lower()
+        value = forced.get(name)
+        is_same = value == entry.value.lower() or (
+            value == "on" and entry.value.lower() in _BOOLEANS[:4]
+        )
+        if name not in forced or is_same or (value and entry in configuration.config.placeholders):
+            kept.append(entry)
+        else:
+            message = (
+                f"{tool} ignores {entry.name}: it sets that {f'to {value}' if value else 'itself'}"
+            )
+            configuration.note(entry, "ignored", message, "remove it")
+    return kept
 
 
 def loaded_entries(
@@ -112,9 +146,14 @@ def loaded_entries(
 def note_misplaced(
     configuration: Configuration, file: YamlFile, section: YamlNode, tool: str
 ) -> None:
-    """Note the settings that stand beside `parameters`, and not under it."""
+    """Note the settings that stand beside `parameters`, or under a misspelling of it."""
     for key, value in section.pairs:
-        if value.kind == "scalar" and "_" in key.text and find_setting(key.text, MAJORS[-1:]):
+        if value.pairs and key.text != "parameters" and misspelt(key.text, ["parameters"]):
+            message = f"{tool} reads no settings under {key.text}"
+            configuration.note(
+                file.place(key.start), "ignored", message, "did you mean parameters?"
+            )
+        elif value.kind == "scalar" and "_" in key.text and find_setting(key.text):
             message = f"{tool} ignores {key.text} here: it is not under parameters"
             entry = file.entry(configuration, key, value, value.text)
             configuration.note(entry, "ignored", message, "move it there")
@@ -122,7 +161,7 @@ def note_misplaced(
 
 def require_mapping(configuration: Configuration, file: YamlFile, parameters: YamlNode) -> None:
     if parameters.type not in ("mapping", "null") and not is_templated(parameters):
-        entry = guc.Entry("", "", file.path, file.place(parameters.start)[0])
+        entry = file.place(parameters.start)
         message, hint = "the parameters are not a mapping", "write each as name: value"
         configuration.note(entry, "value-type", message, hint, severity="error")
 
@@ -151,7 +190,10 @@ def add_parameters(
     repeated = {(entry.name, entry.value) for entry in kept}
     entries = [entry for entry in dynamic if (entry.name, entry.value) not in repeated] + kept
     names = {entry.name.lower() for entry in entries}
-    configuration.notes += _faulty_but_overridden(configuration, dynamic, kept)
+    # This node's own value hides the cluster's from the model, but other nodes would get it.
+    own = {entry.name for entry in kept}
+    hidden = (entry for entry in dynamic if entry.name in own and entry in entries)
+    configuration.statements += (Statement(entry, "", False) for entry in hidden)
     for entry in entries:
         if entry.name.lower() != "wal_keep_segments":
             configuration.config.add([entry])
@@ -160,19 +202,6 @@ def add_parameters(
             names.add("wal_keep_size")
     names.add("wal_keep_segments")
     configuration.imply({name: in_force[name] for name in _CLUSTER_WIDE if name not in names})
-
-
-def _faulty_but_overridden(
-    configuration: Configuration, dynamic: list[guc.Entry], local: list[guc.Entry]
-) -> Iterator[LocatedProblem]:
-    """This node's own value hides the cluster's from the model, but other nodes would get it."""
-    own = {entry.name: entry.value for entry in local}
-    for entry in dynamic:
-        if own.get(entry.name, entry.value) != entry.value and find_setting(entry.name, MAJORS):
-            verdict = _verdict(configuration, entry)
-            for problem in verdict.problems[:1] if verdict and not verdict.ok else ():
-                problem = problem._replace(file=entry.file, line=entry.line, text=entry.text)
-                yield configuration.locate(_consequence(problem), entry, "value")
 
 
 def _is_used(configuration: Configuration, entry: guc.Entry, is_synchronous: bool) -> bool:
@@ -187,7 +216,7 @@ def _is_used(configuration: Configuration, entry: guc.Entry, is_synchronous: boo
         return _ignore(configuration, entry, "synchronous_mode manages it", "remove it")
     if name in ("include", "include_dir", "include_if_exists"):
         return _ignore(configuration, entry, "it is no setting", "use postgresql.custom_conf")
-    setting = find_setting(name, MAJORS)
+    setting = find_setting(name)
     verdict = _verdict(configuration, entry) if setting else None
     if not setting or not verdict or not verdict.ok or name in _CLUSTER_WIDE:
         return True
@@ -229,16 +258,12 @@ def _ignore(configuration: Configuration, entry: guc.Entry, reason: str, hint: s
     return False
 
 
-def _consequence(problem: guc.Problem) -> guc.Problem:
-    name = (problem.name or "").lower()
-    setting = find_setting(name, MAJORS)
-    is_checked_first = setting is not None and setting.type != "string"
-    if problem.code == "out-of-range" and name not in _CLUSTER_WIDE:
-        outcome = "; Patroni would use the nearest limit instead"
-    elif problem.code in ("unknown-setting", "read-only") or (
-        problem.code == "invalid-value" and is_checked_first
-    ):
-        outcome = "; Patroni would drop it"
-    else:
-        return problem
-    return problem._replace(message=problem.message.replace(_NO_START, outcome))
+def _consequence(found: Diagnostic) -> guc.Problem:
+    code, name = found.problem.code, found.entry.name.lower()
+    setting = find_setting(name)
+    is_checked_first = code == "invalid-value" and setting and setting.type != "string"
+    if code == "out-of-range" and name not in _CLUSTER_WIDE:
+        return with_outcome(found, "Patroni would use the nearest limit instead")
+    if code in ("unknown-setting", "read-only") or is_checked_first:
+        return with_outcome(found, "Patroni would drop it")
+    return found.problem

@@ -1,375 +1,270 @@
-"""ALTER SYSTEM statements in a script for psql. Every other statement is passed over.
+"""ALTER SYSTEM, SET, and ALTER ROLE or ALTER DATABASE with SET, in a script for psql."""
 
-sqlglot splits the script into tokens. The grammar is gram.y's generic_set, and the text that a
-statement stores is flatten_set_variable_args's.
-"""
-
+import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import pairwise
-from typing import ClassVar, NamedTuple
-
-from sqlglot import TokenType
-from sqlglot.dialects.postgres import Postgres
-from sqlglot.errors import TokenError
+from functools import partial
 
 from pytest_walshadow import guc
+from pytest_walshadow.check import names
 from pytest_walshadow.check.configuration import (
-    FILLER,
-    NOT_CHECKED,
+    MAX_SETTINGS,
+    NO_START,
     Configuration,
-    Fix,
-    SourceText,
-    fill,
-    find_setting,
-    past_limit,
-    unreadable,
+    NotAConfiguration,
+    Reading,
+    Statement,
+    Unreadable,
+    without_verdict,
 )
-from pytest_walshadow.guc.text import cut_to_name, decode, encode, fold
+from pytest_walshadow.check.problems import NOT_CHECKED, Fix
+from pytest_walshadow.check.readers.psql import Sent, Session, Token, tokens_of
+from pytest_walshadow.check.readers.sql_values import BadStatement, flatten, identifier, spelled
+from pytest_walshadow.check.source import SourceText, has_placeholder, hide_placeholders
+from pytest_walshadow.guc.problems import Diagnostic, problem_at
+from pytest_walshadow.guc.text import decode
 from pytest_walshadow.majors import MAJORS
 
 MAX_BYTES = 16 * 1024 * 1024
-MAX_SCANNED = 192 * 1024
-"""Characters up to the last ALTER SYSTEM, not counting COPY's data."""
-_MAX_STATEMENT = 32 * 1024
 
-_ALTER_SYSTEM = re.compile(r"(?i)\balter(?:\s|--.{0,200}\n|/\*[^*]{0,200}\*/){1,200}system\b")
-_COPY = re.compile(r"(?im)^copy\b[^;]{0,2000}\bfrom\s+stdin\b[^;]{0,200};.*\n")
-_RUN_BY_A_BLOCK = r"(?im)(?:^|\bbegin|\bthen|\bexecute\s{1,9}(?:format\()?')[ \t]*alter\s+system\b"
-_META_COMMAND = r"(?m)^[ \t]*\\[a-z!].*|(?<=[ \t;')])\\g(?:exec|set|x)?\b.*"
-_ALONE = (r"(?i)[ \t]*alter\s+system\s+(?:re)?set\s+\"?", r"[ \t]*;[ \t]*(?:--.*)?", "-- ")
-
-_WORD = r"[A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*"
-_DIGITS = r"[0-9]+(?:_[0-9]+)*"
-_INTEGER = rf"{_DIGITS}|0[xX](?:_?[0-9a-fA-F])+|0[oO](?:_?[0-7])+|0[bB](?:_?[01])+"
-_NUMBER = rf"{_INTEGER}|(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?{_DIGITS})?"
-_ESCAPE = r"''|\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))"
-_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
-_STRINGS = {
-    TokenType.STRING,
-    TokenType.BYTE_STRING,
-    TokenType.HEREDOC_STRING,
-    TokenType.UNICODE_STRING,
+_GAP = r"(?:\s|--.{0,200}\n|/\*[^*]{0,200}\*/){1,200}"
+_ALTER_SYSTEM = rf"alter{_GAP}system\b"
+_SET = r"set(?:\s+(?:local\s+|session\s+)?\"?|_config ?\( ?')(?!null\b|not\b|default\b)([\w.]+)"
+_HIDDEN = (
+    rf"{_ALTER_SYSTEM}|alter\s+(role|user|database)\s+\S+\s+set\s+(?!tablespace)\w+\s*(=|to\s)"
+)
+_CATCHES = r"(?i)exception\s+when"
+# The first words of the statements that are read, up to SET or RESET.
+_VERBS = {
+    "ALTER SYSTEM": r"alter system(?= |$)",
+    "ALTER ROLE": r"alter (role|user) (: )?\S+( in database (: )?\S+)?(?= set )",
+    "ALTER DATABASE": r"alter database (: )?\S+(?= set )",
+    "SET": r"(?=set )",
 }
-# pg_get_keywords(): those that cannot be a bare value, and those that quote_identifier also quotes.
-_RESERVED = (
-    "all|analyse|analyze|and|any|array|as|asc|asymmetric|both|case|cast|check|collate|column"
-    "|constraint|create|current_catalog|current_date|current_role|current_time|current_timestamp"
-    "|current_user|default|deferrable|desc|distinct|do|else|end|except|false|fetch|for|foreign"
-    "|from|grant|group|having|in|initially|intersect|into|lateral|leading|limit|localtime"
-    "|localtimestamp|not|null|offset|on|only|or|order|placing|primary|references|returning"
-    "|select|session_user|some|symmetric|system_user|table|then|to|trailing|true|union|unique"
-    "|user|using|variadic|when|where|window|with"
+# What a session may set depends on its roles and its transaction, which are not known.
+_NOT_JUDGED = (
+    r"@|tablespace|role|session_authorization|transaction_(isolation|read_only|deferrable)"
 )
-_ALSO_QUOTED = (
-    "authorization|between|bigint|binary|bit|boolean|char|character|coalesce|collation"
-    "|concurrently|cross|current_schema|dec|decimal|exists|extract|float|freeze|full|greatest"
-    "|grouping|ilike|inner|inout|int|integer|interval|is|isnull|join|json_array|json_arrayagg"
-    "|json_object|json_objectagg|least|left|like|national|natural|nchar|none|normalize|notnull"
-    "|nullif|numeric|out|outer|overlaps|overlay|position|precision|real|right|row|setof|similar"
-    "|smallint|substring|tablesample|time|timestamp|treat|trim|values|varchar|verbose"
-    "|xmlattributes|xmlconcat|xmlelement|xmlexists|xmlforest|xmlnamespaces|xmlparse|xmlpi|xmlroot"
-    "|xmlserialize|xmltable"
+_OTHER_DIALECT = (
+    r"(?im)^go\s*$|\b(scope|engine)\s*=|sysdba|varchar2|alter session|^/\*!\d|^use\s|oracle"
 )
+_ALONE = (
+    r"(?i)[ \t]*(?:alter\s[\w\s\"]{1,200}\s)?(?:re)?set\s+\"?",
+    r"[ \t]*;[ \t]*(?:--.*)?",
+    "-- ",
+)
+_ITEMS = "give each item as a value of its own, as in 'a', 'b'"
 
 
-class _Scanner(Postgres.Tokenizer):
-    # sqlglot would take all that follows RESET as one token.
-    COMMANDS: ClassVar[set[TokenType]] = set()
-
-
-class _Token(NamedTuple):
-    kind: TokenType
-    text: str
-    start: int
-    end: int
-
-
-class _BadStatement(Exception):
-    """The server's parser refuses the statement. The arguments are a message and a hint."""
-
-
-def read_sql(path: str, content: bytes, name: str | None = None) -> Configuration | None:
-    """A script's statements, or None if it has no ALTER SYSTEM."""
-    if len(content) > MAX_BYTES:
-        return past_limit(path, "sql", f"it is larger than {MAX_BYTES >> 20} MB")
-    if b"\0" in content:
-        return unreadable(path, "sql", "encoding", "the file is not UTF-8", "save it as UTF-8")
+def read_sql(
+    path: str, content: bytes, reading: Reading, name: str | None = None
+) -> list[Configuration]:
+    """A script's settings. Raises NotAConfiguration for one that is not meant for a server."""
+    is_sure = reading.is_named or bool(reading.versions_for(path))
+    lower = content.replace(b"\0", b"").lower().decode("latin-1")
+    alters = list(re.finditer(_ALTER_SYSTEM, lower)) if "system" in lower else []
+    sets = [each for each in re.finditer(_SET, lower) if is_sure or names.meant_setting(each[1])]
+    if not alters and not sets and len(content) <= MAX_BYTES:
+        return []
+    if not is_sure and len(content) <= MAX_BYTES:
+        _require_ours(path, lower, {each[1] for each in sets})
     source = SourceText(path, decode(content))
-    last = max((match.end() for match in _ALTER_SYSTEM.finditer(source.text)), default=0)
-    if not last:
-        return None
-    parts = list(_between_copies(source.text[: last + _MAX_STATEMENT]))
-    if sum(len(text) for _, text in parts) > MAX_SCANNED + _MAX_STATEMENT:
-        return past_limit(path, "sql", f"over {MAX_SCANNED >> 10} kB precede an ALTER SYSTEM")
-    configuration = Configuration(path, "sql", name=name)
-    configuration.config.partial = True
-    configuration.reword = _in_sql_terms
-    is_found = in_transaction = False
-    for offset, text in parts:
-        tokens, stopped_at = _tokens(text, offset)
-        statements = _statements(tokens)
-        if stopped_at is not None:
-            unfinished = statements.pop()
-            if (unfinished[0].start if unfinished else stopped_at) < last:
-                message = "a quote or a comment that starts here is never closed"
-                return unreadable(path, "sql", "sql", message, "close it", source.place(stopped_at))
-        for statement in statements:
-            words = [token.text.lower() for token in statement[:3]]
-            if words[:2] == ["alter", "system"]:
-                is_found = True
-                _read_statement(configuration, source, statement, in_transaction)
-            elif words[:1] in (["begin"], ["start"], ["commit"], ["end"], ["rollback"], ["abort"]):
-                opens = words[0] in ("begin", "start")
-                in_transaction = opens or (in_transaction and "to" in words)
-            else:
-                is_found |= _note_hidden(configuration, source, statement)
-    return configuration if is_found else None
-
-
-def _in_sql_terms(problem: guc.Problem) -> guc.Problem:
-    if problem.code != "quoted-list":
-        return problem
-    return problem._replace(hint="give each item as a value of its own, as in 'a', 'b'")
-
-
-def _between_copies(text: str) -> Iterator[tuple[int, str]]:
-    """The stretches of SQL around COPY's data, with their offsets."""
-    position = 0
-    while match := _COPY.search(text, position):
-        yield position, text[position : match.end()]
-        end = text.find("\n\\.", match.end() - 1)
-        position = end + 3 if end >= 0 else len(text)
-    yield position, text[position:]
-
-
-def _tokens(text: str, offset: int) -> tuple[list[_Token], int | None]:
-    """The tokens, and the offset of the open quote or comment if one stopped the scan."""
-
-    def blank(match: re.Match[str]) -> str:
-        sends = match[0].lstrip().startswith("\\g")
-        return ";" * sends + " " * (len(match[0]) - sends)
-
-    text = re.sub(_META_COMMAND, blank, fill(text).replace("\ufeff", " ", text[:1] == "\ufeff"))
-    scanner, stopped_at = _Scanner(dialect="postgres"), None
+    script = _Script(Configuration(path, "sql", name=name), source, is_sure=is_sure)
     try:
-        scanner.tokenize(text)
-    except TokenError:
-        done = scanner.tokens[-1].end + 1 if scanner.tokens else 0
-        stopped_at = offset + len(text) - len(text[done:].lstrip())
-    tokens = [
-        _Token(each.token_type, text[each.start : each.end + 1], offset + each.start, 0)
-        for each in scanner.tokens
-    ]
-    return [each._replace(end=each.start + len(each.text)) for each in tokens], stopped_at
+        if len(content) > MAX_BYTES:
+            raise Unreadable("limit", f"it is larger than {MAX_BYTES >> 20} MB")
+        if b"\0" in content:
+            raise Unreadable("encoding", "the file is not UTF-8", "save it as UTF-8")
+        last = len(decode(content[: max(each.start() for each in (*alters[-1:], *sets[-1:]))]))
+        for sent in Session(hide_placeholders(source.text), last).statements():
+            script.read(sent)
+    except Unreadable as error:
+        if reading.is_named or (alters and error.code != "limit"):
+            return [without_verdict(source, "sql", error)]
+        reading.skip(guc.Entry("", "", path), f"this file cannot be read to its end: {error}")
+    return [script.found] if script.found.positions or script.found.notes else []
 
 
-def _statements(tokens: list[_Token]) -> list[list[_Token]]:
-    statements: list[list[_Token]] = [[]]
-    for token in tokens:
-        if token.kind is TokenType.SEMICOLON:
-            statements.append([])
-        else:
-            statements[-1].append(token)
-    return statements
+def _require_ours(path: str, text: str, words: set[str]) -> None:
+    directory, name = os.path.split(path)
+    if os.path.exists(os.path.join(directory, "..", "expected", f"{name[:-4]}.out")):
+        raise NotAConfiguration("is a regression test, whose statements may be meant to fail")
+    known = list(filter(names.is_setting, words))
+    is_marked = known or re.search(rf"{names.POSTGRES}|alter\s+(system|role|database)", path + text)
+    if not any(map(names.is_telling, known)) and (re.search(_OTHER_DIALECT, text) or not is_marked):
+        raise NotAConfiguration("seems to be for another database")
 
 
-def _note_hidden(configuration: Configuration, source: SourceText, tokens: list[_Token]) -> bool:
-    """Note an ALTER SYSTEM within another statement: in a string, or after a missing semicolon."""
-    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
-        place = guc.Entry("", "", source.path, source.place(token.start)[0])
-        is_block = token.kind in _STRINGS and tokens[0].text.lower() == "do"
-        if is_block and re.search(_RUN_BY_A_BLOCK, token.text):
-            message = "ALTER SYSTEM cannot be executed from a function, so this block would fail"
-            hint = "make it a statement of its own; psql's \\gexec can compute one"
-            configuration.note(place, "alter-system", message, hint, severity="error")
-            return True
-        if token.kind in _STRINGS and _ALTER_SYSTEM.search(token.text):
-            configuration.note(place, NOT_CHECKED, "this ALTER SYSTEM is inside a string")
-            return True
-        is_pair = following and (token.text.lower(), following.text.lower()) == ("alter", "system")
-        if is_pair and tokens[0].text.lower() not in ("grant", "revoke"):
-            message = "ALTER SYSTEM does not start a statement here, so it would fail"
-            hint = "end the statement before it with a semicolon, and write comments with --"
-            configuration.note(place, "alter-system", message, hint, severity="error")
-            return True
-    return False
-
-
-def _read_statement(
-    configuration: Configuration, source: SourceText, tokens: list[_Token], in_transaction: bool
-) -> None:
-    verb, rest = tokens[2].text.lower() if tokens[2:] else "", tokens[3:]
-    count = 1
-    while [token.text for token in rest[count : count + 1]] == ["."]:
-        count += 2
-    names, operator, values = rest[:count], rest[count : count + 1], rest[count + 1 :]
-    name = ".".join(_identifier(token.text) or token.text for token in names[::2])
-
-    def entry_for(value: str) -> guc.Entry:
-        quote = len(names) == 1 and names[0].text.startswith('"')
-        start, end = (names[0].start, names[-1].end) if names else (tokens[0].start, tokens[1].end)
-        value_range = (values[0].start, values[-1].end) if values else None
-        spell = _literals if _is_quoted_list(name) else _literal
-        return configuration.entry_at(
-            source,
-            name,
-            value,
-            (start + quote, end - quote),
-            value_range,
-            spell=spell,
-            alone=_ALONE,
-        )
-
-    try:
-        if FILLER in name or name.startswith(":"):
-            configuration.note(entry_for(""), NOT_CHECKED, "a template fills in this name")
-        elif in_transaction:
-            message = "ALTER SYSTEM cannot run inside a transaction block"
-            raise _BadStatement(message, "move it out from between BEGIN and COMMIT")
-        elif verb == "reset" and [token.text.lower() for token in rest] == ["all"]:
-            configuration.config.alter_system_reset(None)
-        elif not names or not all(_identifier(token.text) for token in names[::2]):
-            raise _BadStatement("syntax error: a setting's name must follow SET or RESET", None)
-        elif verb == "reset" and not operator:
-            _reset(configuration, entry_for(""))
-        elif verb != "set" or not values or operator[0].text.lower() not in ("=", "to"):
-            raise _BadStatement("syntax error", "write ALTER SYSTEM SET name = 'value';")
-        elif [token.text.lower() for token in values] == ["default"]:
-            _reset(configuration, entry_for(""))
-        else:
-            configuration.config.alter_system(entry_for(_flatten(source, name, values)))
-    except _BadStatement as error:
-        message, hint = error.args
-        entry, fix = entry_for(""), None
-        typed = source.text[values[0].start : values[-1].end] if values else ""
-        if not in_transaction and (meant := _meant(name, typed)):
-            edits = configuration.edits(entry, entry.name, meant)
-            fix, hint = Fix(True, tuple(edits)) if edits else None, f"write {_literal(meant)}"
-        message += "; the statement would fail"
-        configuration.note(
-            entry, "alter-system", message, hint, severity="error", part="value", fix=fix
-        )
-
-
-def _reset(configuration: Configuration, entry: guc.Entry) -> None:
-    if "." in entry.name or find_setting(entry.name, MAJORS):
-        configuration.config.alter_system_reset(entry.name)
-    else:  # the server checks the name as it does for SET
-        configuration.config.alter_system(entry)
-
-
-def _meant(name: str, typed: str) -> str | None:
-    """What was typed, if all that it lacks is the quotes around it."""
-    setting = find_setting(name, MAJORS)
-    if setting and re.fullmatch(r"[\w.]+(?: ?[A-Za-z]{1,3})?", typed) and setting.type != "string":
-        return typed if guc.check_value(name, typed, version=MAJORS[-1]).ok else None
+def _runs_alter_system(tokens: list[Token]) -> Token | None:
+    """Where ALTER SYSTEM stands outside a string, or in one that PL/pgSQL executes."""
+    for index, token in enumerate(tokens):
+        if token.text.lower() in ("alter", "execute"):
+            text = _joined(tokens[index : index + 4]).lower()
+            if re.match(r"(execute (format )?\(? ?e?'\s*)?alter\s+system\b", text):
+                return token
     return None
 
 
-def _literal(value: str) -> str | None:
-    return "'" + value.replace("'", "''") + "'" if value.isprintable() else None
+def _in_sql_terms(found: Diagnostic) -> guc.Problem:
+    is_list = found.problem.code == "quoted-list"
+    return found.problem._replace(hint=_ITEMS) if is_list else found.problem
 
 
-def _literals(value: str) -> str | None:
-    """A list whose items the server will quote for itself."""
-    items = re.findall(r'"((?:[^"]|"")*)"|([^,\s][^,]*)', value)
-    literals = [_literal(quoted.replace('""', '"') or bare.strip()) for quoted, bare in items]
-    return ", ".join(filter(None, literals)) if literals and all(literals) else None
+class _Script:
+    """Unless `is_sure`, a SET of a name that is nothing like a setting's is another dialect's."""
 
+    def __init__(self, found: Configuration, source: SourceText, *, is_sure: bool) -> None:
+        self.found = found
+        self._source = source
+        self._is_sure = is_sure
+        self._in_this_run: set[str] = set()
+        """The names that ALTER SYSTEM has set since the last statement of another kind."""
+        found.config.partial, found.reword = True, _in_sql_terms
 
-def _is_quoted_list(name: str) -> bool:
-    setting = find_setting(name, MAJORS)
-    return setting is not None and "LIST_QUOTE" in setting.flags
-
-
-def _flatten(source: SourceText, name: str, tokens: list[_Token]) -> str:
-    items: list[list[_Token]] = [[]]
-    for token in tokens:
-        if token.text == ",":
-            items.append([])
+    def read(self, sent: Sent) -> None:
+        words = " ".join(re.sub(r"\s", "_", token.text[:70].lower()) for token in sent.tokens[:12])
+        for verb, pattern in _VERBS.items():
+            if match := re.match(pattern, words):
+                self._statement(sent, verb, sent.tokens[len(match[0].split()) :])
+                break
         else:
-            items[-1].append(token)
-    is_variable = any(item[0].text in (":", "$") for item in items if item)  # psql's, or a shell's
-    if is_variable or any(FILLER in token.text for token in tokens):
-        return FILLER
-    values = [_item(source, item) for item in items]
-    setting = find_setting(name, MAJORS)
-    takes_a_list = "LIST_INPUT" in setting.flags if setting else "." not in name
-    if len(values) > 1 and not takes_a_list:  # an unknown name has an error of its own
-        raise _BadStatement(f"{name} takes only one argument", "put it all in one string")
-    quote = _is_quoted_list(name)
-    return ", ".join(
-        _quote_identifier(text) if quote and is_text else text for text, is_text in values
-    )
+            self._note_hidden(sent.tokens)
+        if not words.startswith("alter system"):
+            self._in_this_run.clear()
+        if len(self.found.positions) > MAX_SETTINGS:
+            raise Unreadable("limit", f"it has more than {MAX_SETTINGS:,} settings")
+
+    def _note_hidden(self, tokens: list[Token]) -> None:
+        """Note a setting within another statement: in a string, or after a missing semicolon."""
+        first = tokens[0].text.lower()
+        if first in ("grant", "revoke", "comment"):
+            return
+        for token in tokens if first == "do" else ():
+            if token.text[0] == "$" and token.is_string and not re.search(_CATCHES, token.text):
+                margin = token.text.index("$", 1) + 1
+                body = tokens_of(self._source.text, token.start + margin, token.end - margin)
+                if _runs_alter_system([each for _, each in body]):
+                    hint = "make it a statement of its own; psql's \\gexec can compute one"
+                    self._fail(token, "cannot be executed from a function", hint)
+                    return
+        if token_found := _runs_alter_system(tokens):
+            hint = "end the statement before it with a semicolon, and write comments with --"
+            self._fail(token_found, "does not start a statement here", hint)
+            return
+        text = _joined(tokens).lower()
+        is_told = any(map(names.is_telling, filter(names.is_setting, re.findall(_SET, text))))
+        if re.search(_HIDDEN, text) or (is_told and first not in ("update", "with")):
+            reason = "this sets something from within another statement"
+            self.found.note(self._source.place(tokens[0].start), NOT_CHECKED, reason)
+
+    def _fail(self, token: Token, fault: str, hint: str) -> None:
+        message = f"ALTER SYSTEM {fault}, so it would fail"
+        place = self._source.place(token.start)
+        self.found.note(place, "alter-system", message, hint, severity="error")
+
+    def _statement(self, sent: Sent, verb: str, tokens: list[Token]) -> None:
+        action, rest = tokens[0].text.lower() if tokens else "", tokens[1:]
+        if verb == "SET" and re.match(r"(?i)(local|session) [^.]", _joined(rest[:2])):
+            rest = rest[1:]
+        count = 1
+        while _joined(rest[count : count + 1]) == ".":
+            count += 2
+        parts, values = rest[:count], rest[count + 1 :]
+        name = ".".join(identifier(token.text) or token.text for token in parts[::2])
+        form = f"{action} {_joined(rest[count : count + 3]).lower()}".replace("set to", "set =", 1)
+        if verb != "ALTER SYSTEM" and not self._is_about_a_setting(verb, name, form):
+            return
+        quote = len(parts) == 1 and parts[0].text.startswith('"')
+        first, last = (parts[0], parts[-1]) if parts else (sent.tokens[0], sent.tokens[1])
+        entry_for = partial(
+            self.found.entry_at,
+            self._source,
+            name,
+            name_range=(first.start + quote, last.end - quote),
+            value_range=(values[0].start, values[-1].end) if values else None,
+            spell=partial(spelled, name),
+            alone=_ALONE,
+        )
+        typed = self._source.text[values[0].start : values[-1].end] if values else ""
+        if has_placeholder(name) or name[:1] in (":", "$", "%"):
+            self.found.note(entry_for(""), NOT_CHECKED, "a template fills in this name")
+        elif sent.in_transaction and verb == "ALTER SYSTEM":
+            message = "ALTER SYSTEM cannot run inside a transaction block"
+            self._refuse(entry_for(""), verb, message, "COMMIT first, and keep AUTOCOMMIT on")
+        elif form == "reset " and name == "all":
+            self.found.config.alter_system_reset(None)
+        elif not parts or not all(identifier(token.text) for token in parts[::2]):
+            self._refuse(entry_for(""), verb, "syntax error: a name must follow SET or RESET", None)
+        elif form in ("reset ", "set = default"):
+            self._reset(entry_for(""), verb, sent)
+        elif form == "set = null":
+            self._set_null(entry_for(""), verb, sent)
+        elif not form.startswith("set = "):
+            self._refuse(entry_for(""), verb, "syntax error", "write SET name = 'value';")
+        else:
+            try:
+                self._set(entry_for(flatten(self._source, name, values)), verb, sent)
+            except BadStatement as error:
+                self._refuse(entry_for(""), verb, *error.args, typed=typed)
+
+    def _is_about_a_setting(self, verb: str, name: str, form: str) -> bool:
+        """SET has other forms, such as SET TIME ZONE, and other databases have other names."""
+        if form == "set from current" or (form == "set = default" and verb != "SET"):
+            return False
+        is_generic = form.startswith("set =") or names.find_setting(name)
+        is_ours = self._is_sure or verb != "SET" or names.meant_setting(name.lower())
+        return bool(is_generic and is_ours and not re.fullmatch(_NOT_JUDGED, name))
+
+    def _set(self, entry: guc.Entry, verb: str, sent: Sent) -> None:
+        if verb != "ALTER SYSTEM" or sent.is_conditional:
+            self.found.statements.append(Statement(entry, verb, sent.is_conditional))
+            return
+        if entry.name not in self._in_this_run:  # what ran in between may have used the old value
+            self.found.config.alter_system_reset(entry.name)
+        self._in_this_run.add(entry.name)
+        self.found.config.alter_system(entry)
+        if entry.name == "unix_socket_directories" and re.match('"[^"]*, ?/', entry.value):
+            message = f"{entry.value} is the name of one directory, comma and all{NO_START}"
+            self.found.note(entry, "quoted-list", message, _ITEMS, severity="error", part="value")
+
+    def _set_null(self, entry: guc.Entry, verb: str, sent: Sent) -> None:
+        setting = names.find_setting(entry.name)
+        is_list = setting is not None and "LIST_INPUT" in setting.flags
+        refusing = tuple(m for m in MAJORS if not is_list or (m < 19 and not sent.is_conditional))
+        if refusing:
+            message = "NULL is a value only for a list, and only from PostgreSQL 19 on"
+            self._refuse(entry, verb, message, "write DEFAULT", majors=refusing)
+        if is_list:
+            self._set(entry, verb, sent)
+
+    def _reset(self, entry: guc.Entry, verb: str, sent: Sent) -> None:
+        if verb == "ALTER SYSTEM" and ("." in entry.name or names.find_setting(entry.name)):
+            self.found.config.alter_system_reset(entry.name)
+        else:  # the server checks the name as it does for SET
+            self.found.config.placeholders.add(entry)
+            self._set(entry, verb, sent)
+
+    def _refuse(
+        self,
+        entry: guc.Entry,
+        verb: str,
+        message: str,
+        hint: str | None,
+        *,
+        typed: str = "",
+        majors: tuple[int, ...] = (),
+    ) -> None:
+        """Offer quotes around what was `typed`, if they are all that it lacks."""
+        setting, fix = names.find_setting(entry.name), None
+        is_bare = re.fullmatch(r"[\w.]+(?: ?[A-Za-z]{1,3})?", typed)
+        is_meant = is_bare and guc.check_value(entry.name, typed, version=MAJORS[-1]).ok
+        if is_meant and setting and setting.type != "string":
+            edits = self.found.edits(entry, entry.name, typed)
+            fix, hint = Fix(True, tuple(edits)) if edits else None, f"write '{typed}'"
+        code = "alter-system" if verb == "ALTER SYSTEM" else "set"
+        problem = problem_at(entry, code, f"{message}; the statement would fail", hint)
+        placed = self.found.locate(problem, entry, "value")
+        self.found.notes.append(placed._replace(fix=fix, majors=majors))
 
 
-def _item(source: SourceText, tokens: list[_Token]) -> tuple[str, bool]:
-    """One value of the list, and whether it is a string and not a number."""
-    if not tokens:
-        raise _BadStatement("syntax error: the list has an empty item", "remove the comma")
-    typed = source.text[tokens[0].start : tokens[-1].end]
-    if match := re.fullmatch(rf"(?:(-)|\+)?\s*({_NUMBER})", typed):
-        sign, digits = match[1] or "", match[2]
-        if re.fullmatch(_INTEGER, digits) and len(digits) < 100:
-            number = int(digits, 0 if digits[1:2].isalpha() else 10)
-            if number < 2**31:
-                return str(-number if sign else number), False
-        return sign + digits, False
-    if tokens[0].kind in _STRINGS:
-        # A string goes on in the next one if a line ends between them.
-        gaps = (source.text[a.end : b.start] for a, b in pairwise(tokens))
-        if all(each.kind is TokenType.STRING for each in tokens[1:]) and all(
-            "\n" in g for g in gaps
-        ):
-            return _string(tokens), True
-    elif word := _identifier(typed):
-        is_reserved = re.fullmatch(_RESERVED, word) and word not in ("on", "true", "false")
-        if typed[0] == '"' or not is_reserved:
-            return word, True
-    if any(token.text.lower() == "alter" for token in tokens[1:]):
-        raise _BadStatement("syntax error: the statement has no end", "add a semicolon")
-    raise _BadStatement("syntax error in the value", "put the value in single quotes")
-
-
-def _string(tokens: list[_Token]) -> str:
-    first = tokens[0]
-    if first.kind is TokenType.HEREDOC_STRING:
-        length = first.text.index("$", 1) + 1
-        return first.text[length:-length]
-    body = "".join(token.text[token.text.index("'") + 1 : -1] for token in tokens)
-    with suppress(ValueError, guc.ConfError):  # a code point that stands for no character
-        if first.kind is TokenType.BYTE_STRING:
-            return decode(encode(re.sub(_ESCAPE, _unescape, body, flags=re.DOTALL)))
-        if first.kind is TokenType.UNICODE_STRING:
-            body = re.sub(r"\\(?:\\|([0-9a-fA-F]{4})|\+([0-9a-fA-F]{6}))", _code_point, body)
-        return body.replace("''", "'")
-    raise _BadStatement("the string has an invalid Unicode escape", "correct the escape")
-
-
-def _unescape(match: re.Match[str]) -> str:
-    octal, hexadecimal, short, long, other = match.groups()
-    if octal or hexadecimal:
-        return decode(bytes([int(octal, 8) & 0xFF if octal else int(hexadecimal, 16)]))
-    if short or long:
-        return chr(int(short or long, 16))
-    return "'" if other is None else _CONTROLS.get(other, other)
-
-
-def _code_point(match: re.Match[str]) -> str:
-    return chr(int(match[1] or match[2], 16)) if match[1] or match[2] else "\\"
-
-
-def _identifier(typed: str) -> str | None:
-    if re.fullmatch(r'"(?:[^"]|"")+"', typed):
-        return cut_to_name(typed[1:-1].replace('""', '"'))
-    return cut_to_name(fold(typed)) if re.fullmatch(_WORD, typed) else None
-
-
-def _quote_identifier(text: str) -> str:
-    if re.fullmatch("[a-z_][a-z0-9_]*", text) and not re.fullmatch(
-        f"{_RESERVED}|{_ALSO_QUOTED}", text
-    ):
-        return text
-    return '"' + text.replace('"', '""') + '"'
+def _joined(tokens: list[Token]) -> str:
+    return " ".join(token.text for token in tokens)

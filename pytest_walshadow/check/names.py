@@ -1,0 +1,110 @@
+"""Which words are PostgreSQL's settings, and which texts therefore seem to hold some."""
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+
+from pytest_walshadow import guc
+from pytest_walshadow.guc.removed import REMOVED
+from pytest_walshadow.guc.text import misspelt
+from pytest_walshadow.majors import MAJORS, Version
+
+POSTGRES = r"(?i)postgres|pgsql|psql|timescale|patroni|(?<![a-z])pg(?![a-z])"
+# Programs that borrow PostgreSQL's names, or whose files stand beside its own.
+OTHER_PROGRAMS = r"(?i)bouncer|pgpool|pooler|odyssey|pgcat|mysql|maria|exporter|createcluster"
+
+# Names that other programs have too, and settings that clients make for their own sessions.
+_COMMON = (
+    r"(?!fsync|autovacuum)[a-z]+|max_connections|(config|data|log)_(file|directory)|log_filename"
+    r"|(ssl|tcp|lc|client|server|syslog|transaction)_.*|(application|cluster)_name|search_path"
+    r"|(lock|statement|authentication)_timeout|event_source|huge_page.*|block_size"
+)
+# Names that speak of PostgreSQL even in a text that never mentions it.
+_UNMISTAKABLE = (
+    r"(.*_)?(wal|work_mem|autovacuum|vacuum|bgwriter|standby|page_cost|preload)(_.*)?|effective_.*"
+    r"|(shared|temp)_buffers|checkpoint_.*|synchronous_.*|log_(min_.*|line_prefix)|archive_command"
+    r"|max_(parallel_workers.*|replication_slots|prepared_transactions|locks_per_transaction)"
+)
+# What may be joined to a name, as in -cwork_mem, PG_WORK_MEM and postgresql_conf_work_mem.
+_PREFIXES = ("", "c", "pg", "db", "conf", "config")
+_LETTERS = bytes(
+    ord(chr(byte).lower()) if bytes([byte]).isalpha() or byte == 10 else 32 for byte in range(256)
+)
+_ALTERS = rb"alter\s+(?:system|(?:role|user|database)\s+\S+)\s+set\b"
+# How a text that mentions PostgreSQL sets something whose name does not give it away.
+_SETS = (
+    rb"(?:-c\W{0,4}[a-z]+_[a-z_]+=|(?:postgres\w{0,3}|pg_|['\"/#^]|^\s*)max_connections\W{0,3}[=:\"])"
+    rb"|_parameter_group\"|database_flags|postgresql\w*_configuration\""
+)
+_ONLY_READS = rb"(?m)^[ \t]*(?:#|//|-- ).*|\bshow\s+\w+|current_setting\([^)\n]*"
+
+
+def find_setting(name: str) -> guc.Setting | None:
+    """A built-in setting, from the newest major that has it."""
+    return next(filter(None, (guc.catalog(major).find(name) for major in reversed(MAJORS))), None)
+
+
+def is_setting(word: str) -> bool:
+    """Whether PostgreSQL or a known extension has, or once had, a setting of this name."""
+    known = guc.catalog(MAJORS[-1])
+    return word in REMOVED or bool((known.with_extensions() if "." in word else known).find(word))
+
+
+@lru_cache(maxsize=4096)
+def meant_setting(word: str) -> str | None:
+    """The setting that a word in lower case names, allowing for a slip."""
+    if is_setting(word):
+        return word
+    is_long = "_" in word and 6 < len(word) < 64
+    return misspelt(word, guc.catalog(MAJORS[-1]).settings) if is_long else None
+
+
+def is_telling(word: str) -> bool:
+    """Whether a word names a setting that other programs hardly have."""
+    name = meant_setting(word)
+    return name is not None and not re.fullmatch(_COMMON, name)
+
+
+def settings_named(content: bytes) -> Iterator[tuple[int, str]]:
+    """Each line of any text that seems to set something: its number, and the name if one tells."""
+    text = content.replace(b"\0", b"").lower()  # without its NULs, UTF-16 is as easy to tell
+    has_context = b"postgres" in text or b"psql" in text
+    names = _spellings(has_context)
+    pattern = _ALTERS + b"|" + _SETS if has_context else _ALTERS
+    may_set = any(word in text for word in (b"alter", b"-c", b"max_conn", b"resource"))
+    if names.keys().isdisjoint(_words(text)) and not (
+        may_set and re.search(b"(?m)" + pattern, text)
+    ):
+        return
+    for number, line in enumerate(re.sub(_ONLY_READS, _line_ends, text).split(b"\n"), 1):
+        name = next((names[word] for word in _words(line) if word in names), "")
+        if name or re.search(pattern, line):
+            yield number, name
+
+
+def _line_ends(match: re.Match[bytes]) -> bytes:
+    return b"\n" * match[0].count(b"\n")
+
+
+def _words(text: bytes) -> list[bytes]:
+    """The words, with nothing left of how their parts were joined."""
+    letters = text.translate(_LETTERS, b"_-")
+    return letters.replace(b"postgresql", b" ").replace(b"postgres", b" ").split()
+
+
+@cache
+def _spellings(has_context: bool) -> dict[bytes, str]:
+    settings = guc.catalog(MAJORS[-1]).settings
+    names = [name for name, setting in settings.items() if setting.context != "internal"]
+    return {
+        (prefix + name.replace("_", "")).encode(): name
+        for name in (*names, *REMOVED)
+        if re.fullmatch(_UNMISTAKABLE, name) or (has_context and not re.fullmatch(_COMMON, name))
+        for prefix in _PREFIXES
+    }
+
+
+def version_in(path: str) -> Version | None:
+    """The major in a path such as /etc/postgresql/17/main or /usr/pgsql-16/bin."""
+    match = re.search(r"(?:postgres(?:ql)?|pgsql)[/@_-]?(1[0-9]|2[0-9]|9(?=\.))(?![0-9a-z])", path)
+    return Version(int(match[1])) if match else None

@@ -1,0 +1,94 @@
+"""Walk a repository, leaving out what Git ignores and what the project excludes."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from pytest_walshadow.check.classifier import is_searched
+from pytest_walshadow.check.project import Project
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc.reader import MAIN_FILE
+from pytest_walshadow.output import shown
+
+MAX_FILES = 1_000_000
+SHADOW_FILE = "ch-config.toml"
+
+_NOT_SEARCHED = frozenset(
+    (".git", ".hg", ".svn", ".terraform", ".tox", "__pycache__", "node_modules", "site-packages")
+)
+
+_Rules = list[tuple[str, Any]]
+"""Directories and their patterns, the innermost first."""
+
+
+def search(top: str, project: Project, unreadable: Callable[[OSError], None]) -> Iterator[str]:
+    """The files under `top` that may hold settings."""
+    count = 0
+    inherited = {top: _rules_above(top)}
+    for directory, subdirectories, names in os.walk(top, onerror=unreadable):
+        count += len(names) + 1
+        if count > MAX_FILES:
+            raise SetupError(f"{shown(top)} holds over {MAX_FILES:,} files; name a part of it")
+        absolute, rules = os.path.abspath(directory), inherited.pop(directory)
+        if ".gitignore" in names:
+            rules = _rules_in(absolute, ".gitignore") + rules
+        if "PG_VERSION" in names or "pyvenv.cfg" in names:
+            names, subdirectories[:], rules = [MAIN_FILE] * (MAIN_FILE in names), [], []
+        if "ch-config.d" in subdirectories:
+            subdirectories.remove("ch-config.d")
+            names = [*{*names, SHADOW_FILE}]
+        subdirectories[:] = sorted(
+            name
+            for name in subdirectories
+            if name not in _NOT_SEARCHED
+            and not _is_ignored(f"{absolute}/{name}/", rules)
+            and not project.excludes(os.path.join(directory, name))
+        )
+        inherited.update((os.path.join(directory, name), rules) for name in subdirectories)
+        for name in sorted(filter(is_searched, names)):
+            path = os.path.normpath(os.path.join(directory, name))
+            if not _is_ignored(f"{absolute}/{name}", rules) and not project.excludes(path):
+                yield path
+
+
+def upwards(directory: str, levels: int) -> Iterator[str]:
+    """A directory and those above it, within its repository."""
+    for _ in range(levels + 1):
+        yield directory
+        if os.path.lexists(os.path.join(directory, ".git")):
+            return
+        directory = os.path.normpath(os.path.join(directory, os.pardir))
+
+
+def _rules_above(top: str) -> _Rules:
+    """Those of the enclosing repository. A directory that was named is searched in any case."""
+    top = os.path.abspath(top)
+    chain = list(upwards(top, top.count(os.sep)))
+    if not os.path.lexists(os.path.join(chain[-1], ".git")):
+        return []
+    rules = [rule for above in chain[1:] for rule in _rules_in(above, ".gitignore")]
+    rules += _rules_in(chain[-1], ".git/info/exclude")
+    return [] if _is_ignored(f"{top}/", rules) else rules
+
+
+def _rules_in(directory: str, name: str) -> _Rules:
+    path, lines = os.path.join(directory, name), []
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+            lines = re.findall(r"(?m)^[^#\n].*", file.read(1 << 20))
+    if not lines:
+        return []
+    from pathspec import GitIgnoreSpec  # noqa: PLC0415 (slow)
+
+    patterns: list[Any] = []
+    for line in lines:
+        with suppress(ValueError, re.error):  # Git passes over a malformed pattern too
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return [(directory, GitIgnoreSpec(patterns))]
+
+
+def _is_ignored(path: str, rules: _Rules) -> bool:
+    verdicts = (spec.check_file(path[len(base) + 1 :]).include for base, spec in rules)
+    return next((verdict for verdict in verdicts if verdict is not None), False)

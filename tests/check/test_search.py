@@ -1,0 +1,174 @@
+"""What a search of a repository judges, lists and leaves alone."""
+
+import pytest
+
+from pytest_walshadow.check import check_paths
+
+VALUE = "<value>"
+WORKFLOW = "jobs:\n  test:\n    services:\n      db:\n        image: %s\n        %s\n"
+INIT = "services:\n  db:\n    image: %s\n    volumes: ['./init:/docker-entrypoint-initdb.d']\n"
+
+# Each holds work_mem, in a form that is read.
+READ = {
+    "db/postgresql.conf.sample": "work_mem = <value>",
+    "db/tuning.conf": "wal_level = minimal\nwork_mem = <value>",
+    "db/postgresql.conf": "include_dir 'conf.d'\ninclude '/etc/a.conf'\n"
+    "port = $PORT\nwork_mem = <value>",
+    "compose.yaml": "services: {db: {build: ., command: [-cwork_mem=<value>]}}",
+    ".github/workflows/a.yml": WORKFLOW
+    % ("postgres", "env: {POSTGRES_INITDB_ARGS: -c work_mem=<value>}"),
+    ".github/workflows/b.yml": WORKFLOW
+    % ("postgres:${{ matrix.pg }}", "command: -c work_mem=<value>"),
+    ".github/workflows/c.yml": WORKFLOW
+    % ("bitnami/postgresql", "options: -e POSTGRESQL_EXTRA_FLAGS='-c work_mem=<value>'"),
+    "a/values.yaml": "primary:\n  extendedConfiguration: |\n    work_mem = <value>",
+    "b/values.yaml": "postgresql:\n  postgresqlExtendedConf: {workMem: <value>}",
+    "c/values.yaml": "cluster:\n  postgresql:\n    parameters: {work_mem: <value>, wal_level: ''}",
+    "d/values.yaml": "config: {sharedBuffers: 4, workMem: <value>, replicas: 2}",
+    "e/values.yaml": "patroni: {parameters: {wal_keep_segments: 8, work_mem: <value>}}",
+    "f/values.yaml": "initdb:\n  scripts:\n    a.sql: |\n"
+    "      ALTER ROLE a SET work_mem = '<value>';",
+    "argo.yaml": "helm:\n  values: |\n    extendedConfiguration: |\n      work_mem = <value>",
+    "vars.yml": "postgresql_parameters:\n- {option: work_mem, value: \"'<value>'\"}\n"
+    "- {option: gone, value: 1, state: absent}\n- {option: port, value: '{{ port }}'}",
+    "tasks/a.yml": "- community.postgresql.postgresql_set: {name: work_mem, value: <value>}",
+    "tasks/b.yml": "- postgresql_set: {name: '{{ item.name }}', value: '{{ item.value }}'}\n"
+    "  loop: [{name: work_mem, value: <value>}, {name: temp_buffers, value: 8mb}]",
+    "tasks/c.yml": "- lineinfile: {path: '{{ conf }}', line: work_mem = <value>}",
+    "migrate.sql": "SET work_mem = '<value>';",
+}
+# These hold it in a form that is not read.
+LISTED = {
+    "Dockerfile": 'FROM postgres\nCMD ["postgres", "-cwork_mem=<value>"]',
+    "entrypoint": "#!/bin/sh\nexec postgres --work-mem=<value>",
+    "init.sh": "psql -c \"ALTER ROLE app SET statement_timeout = '<value>'\"",
+    "start.sh": "docker run postgres -c max_connections=<value>",
+    ".env": "POSTGRES_WORK_MEM=<value>",
+    "rds.tf": 'resource "aws_db_parameter_group" "a" {\n  family = "postgres17"\n}',
+    "postgresql.conf.erb": "work_mem = <%= @size %>",
+    "templates/map.yaml": "{{- if .Values.db }}\ndata:\n  a.conf: |\n"
+    "    work_mem = <value>\n{{- end }}",
+    "defaults/main.yml": "postgresql_work_mem: <value>",
+    "old/values.yaml": "postgresql:\n  image: {tag: 13.4.0}\n  parameters: {work_mem: <value>}",
+    "etc/postgresql/12/main/postgresql.conf": "work_mem = <value>",
+    "do.sql": "DO $$ BEGIN EXECUTE 'ALTER DATABASE a SET work_mem = 1'; END $$;",
+    "oracle.sql": "ALTER SYSTEM SET processes = 500 SCOPE = SPFILE;",
+}
+OTHERS = {
+    "jail.d/postgresql.conf": "[postgresql]\nenabled = true\nport = 5432",
+    "logrotate/postgresql.conf": "/var/log/postgresql/*.log {\n  weekly\n}",
+    "supervisor/postgresql.conf": "[program:db]\ncommand=postgres -D /srv/pg\nuser=postgres",
+    "sysctl/postgresql.conf": "kernel.shmmax = 17179869184\nvm.swappiness = 1",
+    "tmpfiles/postgresql.conf": "d /run/postgresql 2775 postgres postgres",
+    "monit/postgresql.conf": "check process postgresql with pidfile /run/pg.pid\n  group database",
+    "upstart/postgresql.conf": 'description "db"\nstart on runlevel [2345]\nrespawn',
+    "collectd/postgresql.conf": "LoadPlugin postgresql\n<Plugin postgresql>\n</Plugin>",
+    "postfix/postgresql.conf": "hosts = db\nuser = mail\nquery = SELECT 1",
+    "default/postgresql.conf": "PGDATA=/srv/pg\nPGPORT=5432",
+    "mysql/custom.conf": "[mysqld]\nmax_connections = 100",
+    "mysql/dump.sql": "/*!40101 SET NAMES utf8 */;\nSET time_zone = '+00:00';",
+    "mssql/init.sql": "ALTER DATABASE app SET COMPATIBILITY_LEVEL = 150\nGO",
+    "mysql/values.yaml": "primary:\n  configuration: |\n    [mysqld]\n    max_connections=1x",
+    "pooler/values.yaml": "pgbouncer:\n  parameters: {log_connections: 1, pool_mode: session}",
+    "app.yaml": "database: {max_connections: 5, statement_timeout: 5, url: 'postgres://db'}",
+    "pod.yaml": "resources: {limits: {hugepages-2Mi: 1Gi}}\nimage: postgres",
+    "wait.sh": "# work_mem = 8MB\npsql -c 'show wal_level'",
+    "Dockerfile": "FROM postgres:17\nENV POSTGRES_DB=app",
+}
+
+
+def write(cli, files):
+    for name, text in files.items():
+        cli.write(name, text)
+
+
+def errors():
+    return [
+        (each.file, each.code) for each in check_paths(".").problems if each.severity == "error"
+    ]
+
+
+@pytest.mark.parametrize("name", READ)
+def test_a_wrong_value_is_found_and_a_right_one_passes(cli, name):
+    cli.write(name, READ[name].replace(VALUE, "8MB"))
+    assert (errors(), len(check_paths(".").inputs)) == ([], 1)
+    cli.write(name, READ[name].replace(VALUE, "8Mi"))
+    assert errors() == [(name, "invalid-value")]
+
+
+@pytest.mark.parametrize("name", LISTED)
+def test_what_cannot_be_read_is_listed(cli, name):
+    cli.write(name, LISTED[name].replace(VALUE, "8Mi"))
+    outcome = cli.json("check", ".")
+    assert (outcome.status, outcome.problems("file", section="not_checked")) == (0, [(name,)])
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_another_programs_file_is_left_alone(cli, name):
+    cli.write(name, OTHERS[name])
+    outcome = cli("check", ".")
+    assert (outcome.status, outcome.out.count("\n")) == (0, 1)
+    assert outcome.out.startswith("Nothing to check")
+
+
+def test_a_named_file_is_judged_whatever_it_holds(cli, monkeypatch):
+    name = cli.write("jail.d/postgresql.conf", OTHERS["jail.d/postgresql.conf"])
+    assert cli("check", name).status == 1
+    assert cli("check", cli.write("schema.sql", "create table t ();")).status == 0
+    monkeypatch.setenv("PRE_COMMIT", "1")
+    assert cli("check", name).status == 0
+
+
+def test_what_git_ignores_is_not_searched(cli):
+    names = ["a.conf", "build/b.conf", "db/kept.conf", "db/local.conf", "db/sub/c.conf", "own.conf"]
+    write(cli, dict.fromkeys(names, "work_mem = 8MB"))
+    ignored = {".gitignore": "\ufeffbuild/\r\n[z-a]\ndb/*.conf\n", ".git/info/exclude": "own.conf"}
+    write(cli, ignored | {"db/.gitignore": "!kept.conf\n/c.conf"})
+
+    def paths(top):
+        return [each.path for each in check_paths(top).inputs]
+
+    assert paths(".") == ["a.conf", "db/kept.conf", "db/sub/c.conf"]
+    assert paths("db") == ["db/kept.conf", "db/sub/c.conf"]
+    assert (paths("build"), paths("own.conf")) == (["build/b.conf"], ["own.conf"])
+
+
+@pytest.mark.parametrize(
+    "giver",
+    [
+        {"compose.yaml": INIT % "postgres:%d"},
+        {"Dockerfile": "ARG PG=%d\nFROM postgres:$PG\nCOPY init/* /docker-entrypoint-initdb.d"},
+        {
+            "compose.yaml": INIT.replace("image", "build") % "db",
+            "db/Dockerfile": "FROM postgres:%d",
+        },
+    ],
+)
+@pytest.mark.parametrize(("major", "refused_on"), [(15, []), (17, [(17,)]), (18, [()])])
+def test_a_script_has_the_major_of_the_image_that_runs_it(cli, giver, major, refused_on):
+    write(cli, {name: text.replace("%d", str(major)) for name, text in giver.items()})
+    cli.write("init/a.sql", "ALTER SYSTEM SET io_method = sync;")
+    assert [each.refused_on for each in check_paths(".").inputs] == refused_on
+
+
+def test_a_file_whose_major_is_not_known_is_taken_to_be_for_one_that_it_suits(cli):
+    path = cli.write("db/postgresql.conf", "io_method = sync")
+    report = check_paths(".")
+    assert (report.ok, report.inputs[0].majors) == (True, (18, 19))
+    assert [(each.severity, each.majors) for each in report.problems] == [("warning", (16, 17))]
+    assert not check_paths(".", pg="all").ok
+    assert not check_paths(path).ok
+    cli.write(path, "io_method = sync\nold_snapshot_threshold = -1")
+    assert not check_paths(".").ok
+
+
+def test_a_mounted_data_directory_brings_its_auto_conf(cli):
+    mount = INIT.replace("./init:/docker-entrypoint-initdb.d", "./data:/var/lib/postgresql/data")
+    write(cli, {"compose.yaml": mount % "postgres:17", "data/PG_VERSION": "17"})
+    write(cli, {"data/postgresql.conf": "", "data/postgresql.auto.conf": "jit = x"})
+    assert errors() == [("data/postgresql.auto.conf", "invalid-value")]
+
+
+def test_a_shadow_at_the_top_hides_nothing(cli):
+    write(cli, {"ch-config.toml": "[shadow]", "db/postgresql.conf": "jit = x"})
+    assert errors() == [("db/postgresql.conf", "invalid-value")]
