@@ -19,6 +19,7 @@ from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.settings import Settings, SettingsError
 from pytest_walshadow.shadow import pair
+from pytest_walshadow.shadow.materializers import DaemonTable, subject_as_materializer
 from pytest_walshadow.shadow.shadow import Shadow, Source
 
 _Arguments = ParamSpec("_Arguments")
@@ -124,12 +125,16 @@ def open_source(
 
 @contextlib.contextmanager
 def open_shadow(
-    run: Run, clusters: ClusterFactory, wanted: PairOptions, source: Source, settings: Settings
+    run: Run,
+    clusters: ClusterFactory,
+    wanted: PairOptions,
+    source: Source,
+    settings: Settings | DaemonTable,
 ) -> Iterator[Shadow]:
     with contextlib.ExitStack() as stack:
         options: dict[str, Any] = {"walsender": wanted.walsender, "bridge": wanted.bridge}
         if wanted.materializer is not None:
-            starting = pair.subject_as_materializer(wanted.materializer, clusters.major)
+            starting = subject_as_materializer(wanted.materializer, clusters.major)
             options["materializer"] = stack.enter_context(starting)
         making = pair.start_shadow(clusters, source, settings, preload=wanted.preload, **options)
         yield stack.enter_context(making)
@@ -137,7 +142,7 @@ def open_shadow(
 
 def load_settings(
     run: Run, clusters: ClusterFactory, wanted: PairOptions, marked: pytest.Item | None = None
-) -> Settings:
+) -> Settings | DaemonTable:
     """`marked` is the test whose marker gave the settings, and so the place of their faults."""
 
     def placed(problem: Problem) -> Problem:
@@ -147,6 +152,8 @@ def load_settings(
         return problem._replace(file=file, line=None if line is None else line + 1)
 
     config = wanted.config or run.config_path
+    if wanted.materializer is not None:
+        return DaemonTable.load(clusters.major, config, wanted.settings)
     try:
         settings = pair.shadow_settings(clusters, config, wanted.settings, policy=wanted.policy)
     except SettingsError as error:

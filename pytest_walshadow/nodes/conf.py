@@ -1,16 +1,18 @@
 """A node's postgresql.conf: composing it, changing it, and making a change live by a reload."""
 
-import functools
 import os
 import re
 import signal
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
+import psycopg
+
 from pytest_walshadow import guc
 from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.guc.lexer import match_statement, read_value
 from pytest_walshadow.masking import mask_passwords
 from pytest_walshadow.nodes.sessions import Session
 from pytest_walshadow.runtime.cluster import Cluster
@@ -18,6 +20,7 @@ from pytest_walshadow.runtime.waits import wait_until
 from pytest_walshadow.settings import Floor
 
 MAIN, AUTO = "postgresql.conf", "postgresql.auto.conf"
+KEPT_WAL = "1280MB"  # a gigabyte of writes, and what comes with them
 
 _RESERVED = frozenset(
     {"listen_addresses", "port", "unix_socket_directories"}
@@ -28,11 +31,20 @@ _OWN_WAL = re.compile(
     r"primary_\w+|recovery_target\w*|recovery_min_apply_delay|restore_command"
     r"|archive_(mode|command|library)"
 )
-_LEADING_NAME = re.compile(r"[ \t\r]*([^\s=#']*)")
-# pg_file_settings' errors, but for those that spoil only their own line (ProcessConfigFileInternal)
+# What voids a reload of each file. A conf's other errors spoil only their own line.
 _FATAL_ERRORS = """
     select concat_ws(': ', sourcefile || ':' || sourceline, name, error) from pg_file_settings
     where error !~ 'could not be applied|cannot be changed without restarting'
+    union all select format('%s:%s: %s', file_name, line_number, error) from pg_hba_file_rules
+    where type is null
+    union all select format('%s:%s: %s', file_name, line_number, error) from pg_ident_file_mappings
+    where map_name is null
+"""
+_AFTER_RELOAD = """
+    select name, reset_val, source = 'client' or context = 'postmaster', pending_restart
+        or context = 'postmaster' and exists (
+            select from pg_file_settings as f where f.name ilike s.name and error is not null)
+    from pg_settings as s where lower(name) = any(%s)
 """
 
 
@@ -56,20 +68,31 @@ def checked(settings: Mapping[str, Any] | None, version: int) -> dict[str, Any]:
     return plain
 
 
-def primary_defaults(cluster: Cluster) -> str:
-    """WAL is kept so that a standby can be stopped for a while; in memory, less of it."""
-    kept = "1GB" if cluster.is_on_disk else "256MB"
-    defaults = {"fsync": "off", "wal_keep_size": kept, "max_wal_size": kept}
+def primary_defaults(cluster: Cluster) -> dict[str, str]:
+    defaults = {"fsync": "off", "wal_keep_size": KEPT_WAL}
+    if not cluster.is_on_disk:  # or as much again would wait in memory to be reused
+        defaults["max_wal_size"] = "256MB"
     if cluster.major < 17:  # or the flush that catch_up asks for would wait for wal_writer_delay
         defaults["wal_writer_flush_after"] = "0"
-    return guc.render(defaults)
+    return defaults
 
 
 def changes_pg_control(settings: Mapping[str, object], version: int) -> bool:
     """Whether a standby that starts from before these settings might not get past them."""
     given = {guc.canonical_name(name, version=version): value for name, value in settings.items()}
     is_minimal = str(given.get("wal_level")).lower() == "minimal"
-    return is_minimal or not given.keys().isdisjoint(field.name for field in fields(Floor))
+    return is_minimal or not given.keys().isdisjoint(asdict(Floor()))
+
+
+def shortfall(cluster: Cluster, floor: Floor) -> dict[str, int]:
+    """The values of the floor that are above those of the node's conf."""
+    own, catalog = values(read(cluster), cluster.major), guc.catalog(cluster.major).settings
+    return {
+        name: least
+        for name, least in asdict(floor).items()
+        if own.get(name, str(catalog[name].default)) != str(least)
+        and int(_value_at_start(cluster, name)) < least
+    }
 
 
 def address(cluster: Cluster) -> dict[str, object]:
@@ -85,37 +108,30 @@ def address(cluster: Cluster) -> dict[str, object]:
 def changed(text: str, changes: Mapping[str, Any], version: int) -> str:
     """The conf with each of `changes` in place of the lines that set it. None only removes."""
     last = {guc.canonical_name(name, version=version): name for name in changes}
-    kept = "".join(line for name, line in _lines(text, version) if name not in last)
+    kept = "".join(line for name, _, line in _lines(text, version) if name not in last)
     added = {name: changes[name] for name in last.values() if changes[name] is not None}
     return kept + guc.render(added)
 
 
 def inheritable(text: str, version: int) -> str:
     """The conf without what belongs to one node alone."""
-    return "".join(
-        line
-        for name, line in _lines(text, version)
-        if name not in _RESERVED and not _OWN_WAL.fullmatch(name)
-    )
-
-
-def names(text: str, version: int) -> set[str]:
-    return {name for name, _ in _lines(text, version)}
+    own = (name for name in values(text, version) if name in _RESERVED or _OWN_WAL.fullmatch(name))
+    return changed(text, dict.fromkeys(own), version)
 
 
 def values(text: str, version: int) -> dict[str, str]:
     """The text that wins for each name."""
-    return _Conf(text, version).values
+    return {name: value for name, value, _ in _lines(text, version) if name}
 
 
-def _lines(text: str, version: int) -> list[tuple[str, str]]:
-    """Each line with the name that it sets, or "". An entry cannot span lines (guc-file.l)."""
-    lines = text.removesuffix("\n").split("\n") if text else []
-    leading = (match[1] if (match := _LEADING_NAME.match(line)) else "" for line in lines)
-    return [
-        (guc.canonical_name(name, version=version), line + "\n")
-        for name, line in zip(leading, lines, strict=True)
-    ]
+def _lines(text: str, version: int) -> Iterator[tuple[str, str, str]]:
+    """Each line after the name and the value that it sets, if any."""
+    for line in text.removesuffix("\n").split("\n") if text else []:
+        name = value = ""
+        if match := match_statement(raw := encoded(line)):
+            name = guc.canonical_name(match["name"].decode(errors="replace"), version=version)
+            value = read_value(raw[slice(*match.span("value"))]).decode(errors="surrogateescape")
+        yield name, value, line + "\n"
 
 
 def read(cluster: Cluster) -> str:
@@ -128,81 +144,43 @@ def primary_conninfo(cluster: Cluster) -> str:
     """What the node's own two files say. This is asked often, so only those lines are parsed."""
     files = (cluster.runtime.peek(cluster.data_dir / name) or b"" for name in (MAIN, AUTO))
     lines = re.findall(rb"(?im)^[ \t]*primary_conninfo\b.*", b"\n".join(files))
-    return _value_of(lines[-1], cluster.major) if lines else ""
-
-
-@functools.lru_cache(maxsize=64)
-def _value_of(line: bytes, version: int) -> str:
-    return "".join(values(line.decode(errors="surrogateescape"), version).values())
+    return "".join(values(b"".join(lines[-1:]).decode(errors="replace"), cluster.major).values())
 
 
 def encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-class _Conf:
-    def __init__(self, text: str, version: int) -> None:
-        self._result = guc.evaluate(text, version=version)
-        self.values = {
-            guc.canonical_name(entry.name, version=version): entry.value
-            for entry in self._result.entries
-        }
-
-    def effect(self, name: str) -> str | None:
-        """What a value comes to, so that 1GB equals 1024MB; its text where only a host can say."""
-        setting = self._result.setting(name)
-        return self.values.get(name) if setting is None else setting
-
-    def differences(self, other: "_Conf") -> list[str]:
-        return sorted({name for name, _ in self.values.items() ^ other.values.items()})
-
-
-def needs_restart(old_conf: str, new_conf: str, *, version: int) -> set[str]:
-    """The settings that the server would mark pending_restart on reloading `new_conf`."""
-    old, new = _Conf(old_conf, version), _Conf(new_conf, version)
-    return {
-        name
-        for name in old.differences(new)
-        if (setting := guc.catalog(version).find(name))
-        and setting.context == "postmaster"
-        # The server flags a removed line even if it held the default.
-        and (name not in new.values or old.effect(name) != new.effect(name))
-    }
-
-
 def try_reload(cluster: Cluster, old_conf: str) -> bool:
     """Reload the conf now on disk. False means that only a restart can make it live."""
-    new_conf = read(cluster)
-    if needs_restart(old_conf, new_conf, version=cluster.major):
-        return False
-    differing = _Conf(old_conf, cluster.major).differences(_Conf(new_conf, cluster.major))
-    logged = cluster.log_size()
-    reload(cluster)
-    if "not reloaded" in cluster.log(logged):  # as when SSL files are missing
+    old, new = (values(text, cluster.major).items() for text in (old_conf, read(cluster)))
+    if not reload(cluster):
         return False
     with Session(cluster, control=True) as session:
-        live = session.rows(
-            "select name, reset_val, pending_restart, source = 'client' or context = 'postmaster'"
-            " from pg_settings where lower(name) = any(%s)",
-            [differing],
-        )
+        live = session.rows(_AFTER_RELOAD, [[name for name, _ in old ^ new]])
     # A reload judges each line against the running values, and so may skip one that a start takes.
-    return not any(
-        is_pending or not ("." in name or is_hidden or value == _value_at_start(cluster, name))
-        for name, value, is_pending, is_hidden in live
+    return not any(is_pending for *_, is_pending in live) and all(
+        "." in name or is_hidden or value == _value_at_start(cluster, name)
+        for name, value, is_hidden, _ in live
     )
 
 
-def reload(cluster: Cluster) -> None:
-    """Signal the postmaster, and wait until new sessions have the new values."""
+def reload(cluster: Cluster) -> bool:
+    """Signal the postmaster, and wait until new sessions have the new values.
+
+    False if it has set a file aside, as when SSL files are missing.
+    """
 
     def load_time() -> object:
         with Session(cluster, control=True) as session:
             return session.value("select extract(epoch from pg_conf_load_time())")
 
-    before = load_time()
+    before, logged = load_time(), cluster.log_size()
     with Session(cluster, control=True) as session:
-        errors = [error for (error,) in session.rows(_FATAL_ERRORS)]
+        try:
+            errors = [error for (error,) in session.rows(_FATAL_ERRORS)]
+        except psycopg.DatabaseError as error:  # a file cannot be opened
+            errors = [str(error)]
     cluster.signal(signal.SIGHUP)
     if errors:
         raise ServerError("\n".join([f"{cluster.title} refuses its conf:", *errors]))
@@ -212,13 +190,14 @@ def reload(cluster: Cluster) -> None:
         what=f"{cluster.title} to reload its conf",
         diagnose=cluster.diagnosis,
     )
+    return "not reloaded" not in cluster.log(logged)
 
 
 def _value_at_start(cluster: Cluster, name: str) -> str:
     args = ["-C", name, "-D", str(cluster.data_dir)]
     answer = cluster.runtime.run("postgres", args, timeout=cluster.timeout)
     if answer.status:
-        raise ServerError(f"{cluster.title} refuses the new conf:\n{mask_passwords(answer.output)}")
+        raise ServerError(f"{cluster.title} refuses the conf:\n{mask_passwords(answer.output)}")
     return answer.stdout.decode(errors="replace").removesuffix("\n")
 
 

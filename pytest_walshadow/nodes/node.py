@@ -6,39 +6,44 @@ import contextlib
 import itertools
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import TypeVar
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.sql import SQL
+from psycopg.conninfo import make_conninfo
 
-from pytest_walshadow.errors import ServerError, SetupError, UnavailableError
-from pytest_walshadow.nodes import backups, conf, sessions, subscriptions, wal
+from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.nodes import (
+    backups,
+    conf,
+    control,
+    replay,
+    restores,
+    rewinds,
+    sessions,
+    subscriptions,
+    wal,
+)
 from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, STANDBY_SIGNAL, Backup
+from pytest_walshadow.nodes.history import NEVER, History
 from pytest_walshadow.nodes.links import Link
+from pytest_walshadow.nodes.replay import Replay
 from pytest_walshadow.nodes.server import Server
-from pytest_walshadow.nodes.sessions import DATABASE, Rows
+from pytest_walshadow.nodes.sessions import DATABASE
 from pytest_walshadow.nodes.subscriptions import Subscription
-from pytest_walshadow.nodes.wal import LSN, ReplayTarget
+from pytest_walshadow.nodes.wal import LSN
 from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import time_limit, wait_until
+from pytest_walshadow.settings import Floor
 
 NodeT = TypeVar("NodeT", bound="Node")
 
-# Not the default of 5 s, which a standby would wait after each lost connection.
-_STANDBY_DEFAULTS = {"wal_retrieve_retry_interval": "100ms"}
-_HAS_REPORTED = """
-    select count(*) > 0 from pg_stat_replication
-    where application_name = %s and state = 'streaming' and replay_lsn >= %s::pg_lsn
-"""
-_HAS_DIVERGED = re.compile(
-    r"forked off current database system timeline|of the primary is behind recovery timeline"
-    r"|is not a child of|is not in this server's history"
-)
-_ANYWHERE = LSN("0/0")
+# By default a standby would wait 5 s after each lost connection.
+_STANDBY_DEFAULTS = {"wal_retrieve_retry_interval": "100ms", "wal_keep_size": conf.KEPT_WAL}
+_LOGIN_FILES = ("pg_hba.conf", "pg_ident.conf")
 
 
 class NodeGroup:
@@ -46,6 +51,7 @@ class NodeGroup:
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self.backups: weakref.WeakSet[Backup] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._numbers: dict[str, Iterator[int]] = {}
         self._shared_dirs: dict[ClusterFactory, PurePosixPath] = {}
@@ -77,8 +83,6 @@ class Node(Server):
     `node_factory` and `standby` make nodes, and a `Source` and a `Shadow` are nodes too.
     """
 
-    _WAL_LEVEL_REMEDY = 'give it {"wal_level": "logical"}'
-
     def __init__(
         self,
         factory: ClusterFactory,
@@ -94,7 +98,10 @@ class Node(Server):
         self._via: Link | None = None
         self._slot: str | None = None
         self._links: list[Link] = []
-        self._archives: list[PurePosixPath] = []  # its own last, after those of its past
+        self._is_archiving = False
+        self._first_pid: int | None = None  # of a primary that started with its origin's floor
+        self._reached: History | None = None  # what it last caught up with, and by way of whom
+        self._reached_by: list[tuple[Node, int | None]] = []
         group.nodes.append(self)
         self._close_callbacks.callback(group.remove, self)
 
@@ -121,7 +128,9 @@ class Node(Server):
 
     def lsn(self, kind: str = "flush") -> LSN:
         """A WAL position: `insert`, `write` or `flush`; on a standby also `receive` or `replay`."""
-        return wal.position(self.cluster, kind)
+        position = wal.position(self.cluster, kind)
+        position._history = History.of(self.cluster, int(position))
+        return position
 
     def describe(self) -> str:
         """One line with its role, its upstream and its WAL position."""
@@ -140,13 +149,13 @@ class Node(Server):
     def shared_dir(self) -> PurePosixPath:
         """A directory that the test's nodes can all write (inside their container, if any)."""
         self.cluster.require_open()
+        self._has_leftovers = True
         return self.group.shared_dir(self._factory)
 
     @property
     def archive_dir(self) -> PurePosixPath | None:
         """Where it archives its WAL, if it has `archive=True` or inherited that."""
-        own = backups.archive_dir(self.cluster)
-        return own if own in self._archives else None
+        return backups.archive_dir(self.cluster) if self._is_archiving else None
 
     # Backups
 
@@ -161,7 +170,9 @@ class Node(Server):
             if is_up and cold:
                 self.stop()
                 stack.callback(self.start)
-            return Backup(self._factory, self.cluster, self._inheritable_conf())
+            backup = Backup(self._factory, self.cluster, self._inheritable_conf(), self._forebears)
+        self.group.backups.add(backup)
+        return backup
 
     def _inheritable_conf(self) -> str:
         return conf.inheritable(conf.read(self.cluster), self.version)
@@ -186,58 +197,57 @@ class Node(Server):
         if not (isinstance(name, str) and re.fullmatch(r"[ -~]{1,63}", name)):
             raise SetupError(f"a standby's name is 1 to 63 printable ASCII characters: {name!r}")
         self._require_followable(via)
-        if slot is not None and (slot,) in self._active_slots():
-            raise SetupError(f"the slot {slot!r} on {self.cluster.title} is in use; name another")
-        self._create_slot(slot)
+        self._create_slot(slot, must_be_free=True)
         # A twin replays its upstream's whole history, which these settings would hold up.
         allows_twin = not any(key.lower().startswith("recovery_") for key in changes)
-        making, is_twin = self._copy_for_standby(self, "standby", allows_twin=allows_twin)
+        making = self._copy_for_standby("standby", allows_twin=allows_twin)
         node = Node(self._factory, making, name, self.group)
         with node._closed_on_failure():
-            node.cluster.title = node.cluster.title.replace("standby", f"standby {name!r}", 1)
-            node._upstream, node._via, node._slot = self, via, slot
+            node.cluster.title = self._factory.title(f"standby {name!r}")
+            node._slot, node._is_archiving = slot, self._is_archiving
+            node._attach(self, via)
             own = {**conf.address(node.cluster), **node._streaming_settings(via or self)}
-            if self.archive_dir:
-                own |= backups.archive_settings(node.cluster)
-                node._archives = [*self._archives, backups.archive_dir(node.cluster)]
+            own |= backups.archive_settings(node.cluster) if self._is_archiving else {}
             text = node._with_standby_defaults(self._inheritable_conf())
-            text = conf.changed(text, own | changes, self.version)
-            node._write({conf.MAIN: text, conf.AUTO: "", STANDBY_SIGNAL: ""})
+            files = {conf.MAIN: conf.changed(text, own | changes, self.version), conf.AUTO: ""}
+            files |= {name: self.cluster.read(name) for name in _LOGIN_FILES}
+            node._write(files | {STANDBY_SIGNAL: ""})
             node.cluster.spawn()
-            target = self._own_end() if is_twin else ReplayTarget(_ANYWHERE)
+            end = self._history(self.timeout)
             node.cluster.await_ready()
-            node._await_streaming(target)
-            node._pristine_pid = node.pid if is_twin else None
+            node._await_streaming(end.end if node.cluster.origin else 0)
         self._stack.callback(node.close)
         return node
 
-    @staticmethod
     def _copy_for_standby(
-        upstream: Node, role: str, *, allows_twin: bool = True
-    ) -> tuple[contextlib.AbstractContextManager[Cluster], bool]:
-        """The files of a new standby, and whether they are a twin's.
+        self, role: str, *, allows_twin: bool = True
+    ) -> contextlib.AbstractContextManager[Cluster]:
+        """The files of a new standby: a base backup, or a twin, which is far quicker to get.
 
-        A twin is a copy of the template or backup that `upstream` was made from. While `upstream`
-        still has all the WAL since then, it serves as a base backup, and is far quicker to get.
+        A twin is another copy of the template or backup that this node was made from. It is as
+        good as a base backup while the node differs from that by nothing but a little WAL, all of
+        which it still has, and the files that a standby is given anyway.
         """
-        factory, original = upstream._factory, upstream.cluster
-        tcp, disk = original.endpoint.is_tcp, original.is_on_disk
+        cluster, top, list_dir = self.cluster, self._chain()[-1], self.cluster.runtime.list_dir
+        origin, tcp, disk = cluster.origin, cluster.endpoint.is_tcp, cluster.is_on_disk
+        if (
+            allows_twin
+            and origin
+            and (origin, cluster.identity) == (top.cluster.origin, top.cluster.identity)
+            and top._first_pid
+            and top._first_pid == top.pid
+            and list_dir(cluster.data_dir / "pg_wal")[0] == origin.wal_files[0]
+            and len(list_dir(cluster.data_dir / "pg_wal")) <= len(origin.wal_files) + 1
+            and {*backups.own_files(cluster)} == {conf.MAIN, conf.AUTO, *_LOGIN_FILES}
+            and not list_dir(cluster.data_dir / "pg_tblspc")
+            and not (cluster.identity is None and list_dir(origin.path / "pg_replslot"))
+        ):
+            return self._factory.cluster(role, like=cluster, tcp=tcp, disk=disk)
+        return backups.copy_for_standby(self._factory, cluster, role)
 
-        @contextlib.contextmanager
-        def backed_up() -> Iterator[Cluster]:
-            with factory.empty_cluster(role, tcp=tcp, disk=disk) as cluster:
-                backups.copy_for_standby(original, cluster)
-                cluster.use_password(original.password)
-                yield cluster
-
-        if allows_twin and upstream._can_have_twin():
-            return factory.cluster(role, like=original, tcp=tcp, disk=disk), True
-        return backed_up(), False
-
-    def _can_have_twin(self) -> bool:
-        is_pristine = self._pristine_pid is not None and self._pristine_pid == self.pid
-        has_hardly_moved = is_pristine and wal.has_first_wal_files(self.cluster)
-        return has_hardly_moved and not backups.outside_tablespaces(self.cluster)
+    def _attach(self, upstream: Node, via: Link | None) -> None:
+        self._upstream, self._via, self._reached, self._reached_by = upstream, via, None, []
+        self._forebears = [*dict.fromkeys([self.cluster, *upstream._forebears, *self._forebears])]
 
     def _require_followable(self, via: Link | None) -> None:
         self.cluster.require_open()
@@ -248,18 +258,18 @@ class Node(Server):
         if not self.cluster.find_running():
             raise ServerError(f"{self.cluster.title} is not running; call its start() first")
 
-    def _active_slots(self) -> Rows:
+    def _create_slot(self, slot: str | None, *, must_be_free: bool = False) -> None:
+        if slot is None:
+            return
         with self.control() as session:
-            return session.rows("select slot_name from pg_replication_slots where active")
-
-    def _create_slot(self, slot: str | None) -> None:
-        if slot is not None:
-            with self.control() as session:
-                session.rows(
-                    "select pg_create_physical_replication_slot(%(slot)s, true) where not exists"
-                    " (select from pg_replication_slots where slot_name = %(slot)s)",
-                    {"slot": slot},
-                )
+            found = session.rows(
+                "select active from pg_replication_slots where slot_name = %s", [slot]
+            )
+            if must_be_free and found == [(True,)]:
+                title = self.cluster.title
+                raise SetupError(f"the slot {slot!r} on {title} is in use; name another")
+            if not found:
+                session.rows("select pg_create_physical_replication_slot(%s, true)", [slot])
 
     def _streaming_settings(self, path: Node | Link) -> dict[str, object]:
         return {
@@ -268,133 +278,130 @@ class Node(Server):
         }
 
     def _with_standby_defaults(self, text: str) -> str:
-        present = conf.names(text, self.version)
+        present = conf.values(text, self.version)
         missing = {name: value for name, value in _STANDBY_DEFAULTS.items() if name not in present}
         return conf.changed(text, missing, self.version)
 
     def follow(self, upstream: Node, *, rewind: bool = False, via: Link | None = None) -> None:
         """Restart as a standby of `upstream`, and wait until it streams.
 
-        With `rewind`, pg_rewind first discards what only this node has, as after a failover.
+        With `rewind`, pg_rewind first discards what only this node has, as after a failover. A
+        node that is refused stays as it was.
         """
-        self._require_able_to_follow(upstream, via)
-        # A clean stop would wait for standbys that may be cut off, and pg_rewind needs none.
-        self.stop("immediate" if rewind and not self.is_standby else "fast")
-        if rewind:
-            backups.rewind(self.cluster, upstream.cluster)
-        upstream._create_slot(self._slot)
-        self._upstream, self._via = upstream, via
-        self._owes_password = False
-        self.cluster.use_password(upstream.cluster.password)
-        self._archives = [*upstream._archives, *self._archives]
-        self.cluster.runtime.remove(self.data_dir / RECOVERY_SIGNAL)
-        self._become_standby(via or upstream)
-        # After a rewind, the node opens only once it has all that its upstream had inserted.
-        timeline = upstream._chain_end(self.timeout).timeline
-        logged = self.cluster.log_size()
-        try:
-            self.start()
-            self._await_streaming(ReplayTarget(_ANYWHERE, timeline), logged)
-        except ServerError:
-            self._refuse_if_diverged(logged)
-            raise
-
-    def _require_able_to_follow(self, upstream: Node, via: Link | None) -> None:
         self.cluster.require_open()
         if not isinstance(upstream, Node):
             raise SetupError(f"follow() takes a node, and a link only as via=, not {upstream!r}")
         upstream._require_followable(via)
-        cannot = f"{self.cluster.title} cannot follow {upstream.cluster.title}"
-        chain = upstream._chain()
-        if self in chain:
+        if self in upstream._chain():
             reason = "is itself" if upstream is self else "follows it; promote that node first"
-            raise SetupError(f"{cannot}, which {reason}")
-        ours, theirs = wal.control_file(self.cluster), wal.control_file(upstream.cluster)
-        if ours.system_identifier != theirs.system_identifier:
             raise SetupError(
-                f"{cannot}: they are unrelated clusters, with different system identifiers; "
-                "use that node's standby(), or subscribe() for logical replication"
+                f"{self.cluster.title} cannot follow {upstream.cluster.title}, which {reason}"
             )
-        has_been_primary = not self.is_standby and self.cluster.log_size()
-        if has_been_primary and ours.timeline == upstream._chain_end(self.timeout).timeline:
-            raise SetupError(
-                f"{cannot}: each has written its own WAL on timeline {ours.timeline}, which not "
-                "even pg_rewind can mend; use that node's standby()"
-            )
+        if self.pid:
+            # A primary's clean stop would write WAL, and wait for standbys that may be cut off.
+            is_abrupt = rewinds.plan(self, upstream, rewind)[1] or not self.is_standby
+            self.stop("immediate" if is_abrupt else "fast")
+        ours, source = rewinds.plan(self, upstream, rewind)
+        upstream._create_slot(self._slot)
+        self._attach(upstream, via)
+        self._owes_password = False
+        self.cluster.use_password(upstream.cluster.password)
+        self.cluster.runtime.remove(self.data_dir / RECOVERY_SIGNAL)
+        self._become_standby(via or upstream, control.read(upstream.cluster).floor)
+        if source:
+            ours = rewinds.rewind(ours, source)
+        # Recovery would aim at the latest timeline that it has heard of, whoever's that was.
+        for name in self.list_dir("pg_wal"):
+            if re.match("[0-9A-F]{8}", name) and int(name[:8], 16) > ours.timeline:
+                self.cluster.runtime.remove(self.data_dir / "pg_wal" / name)
+        # After a rewind, the node opens only once it has all that its upstream had inserted.
+        timeline = upstream._history(self.timeout).timeline
+        self.start()
+        self._await_streaming(0, timeline)
+        self._tidy_up_after_following(upstream, ours)
 
-    def _become_standby(self, path: Node | Link) -> None:
-        present = conf.names(conf.read(self.cluster), self.version)
-        targets = [name for name in present if name.startswith("recovery_target")]
-        write, _ = self._plan_change(dict.fromkeys(targets) | self._streaming_settings(path))
+    def _tidy_up_after_following(self, upstream: Node, ours: History) -> None:
+        nodes = [*self.group.nodes]
+        for node in nodes:
+            if node._slot and node._upstream is self and node.is_standby:
+                self._create_slot(node._slot)  # pg_rewind drops every slot
+        histories = [backup._history for backup in self.group.backups]
+        for node in nodes:
+            with contextlib.suppress(ServerError):  # it has no files yet, or no longer
+                histories.append(History.of(node.cluster, NEVER))
+        family = [one for one in histories if one.system_identifier == ours.system_identifier]
+        for node in (self, upstream):
+            History.of(node.cluster, NEVER).remove_copies(min(one.timeline for one in family))
+
+    def _become_standby(self, path: Node | Link, floor: Floor) -> None:
+        present = conf.values(conf.read(self.cluster), self.version)
+        stale = [name for name in present if name.startswith("recovery_target")]
+        if present.get("restore_command") == restores.command(self.cluster):
+            stale.append("restore_command")
+        changes = conf.shortfall(self.cluster, floor) | self._streaming_settings(path)
+        write, _ = self._plan_change(dict.fromkeys(stale) | changes)
         write()
         self._write({conf.MAIN: self._with_standby_defaults(self.conf), STANDBY_SIGNAL: ""})
 
-    def _refuse_if_diverged(self, logged: int | None) -> None:
-        if logged is not None and _HAS_DIVERGED.search(self.cluster.log(logged)):
-            assert self._upstream
-            raise ServerError(
-                f"{self.cluster.title} has diverged from {self._upstream.cluster.title}; "
-                f"pass rewind=True to discard what only it has\n{self.cluster.diagnosis()}"
-            ) from None
-
-    def _await_streaming(self, target: ReplayTarget, logged: int | None = None) -> None:
+    def _await_streaming(self, target: int, timeline: int = 0) -> None:
         """Wait until both ends agree that WAL flows, so that a test finds them so."""
-        if self._takes_connections():
-            self._await_replay(target, self.timeout, lambda: self._refuse_if_diverged(logged))
-        self._await_feedback(_ANYWHERE, self.timeout)
-
-    def _await_feedback(self, lsn: LSN, limit: float) -> None:
-        """Wait until the upstream has heard that this node has replayed up to `lsn`."""
-        upstream, name = self._upstream, self._application_name()
-        assert upstream
-        with upstream.control() as session:
-            wait_until(
-                lambda: session.value(_HAS_REPORTED, [name, str(lsn)]),
-                timeout=limit,
-                what=f"{self.cluster.title} to report its replay to {upstream.cluster.title}",
-                diagnose=self._diagnosis,
-            )
-
-    def _application_name(self) -> str:
-        """As the server chooses it (WalReceiverMain), if the test has set its own conninfo."""
-        given = conninfo_to_dict(conf.primary_conninfo(self.cluster)).get("application_name")
-        return str(
-            given or conf.values(self.conf, self.version).get("cluster_name") or "walreceiver"
-        )
+        Replay(self, target, timeline).wait(self.timeout)
+        Replay(self, by_report=True).wait(self.timeout)
 
     def catch_up(self, timeout: float | None = None, *, lsn: str | None = None) -> None:
         """Wait until all that the primary has written so far, or up to `lsn`, is replayed here.
 
         In a cascade that is the primary at its top. If a node on the way was stopped cleanly, it
-        is all that this node had.
+        is all that this node had. A standby with another history never counts as caught up.
         """
         limit = time_limit(timeout, self.timeout)
         self._require_standby()
-        upstream = self.upstream or self._upstream
-        target = None if lsn is None else ReplayTarget(LSN(lsn))
-        if upstream and (target is None or upstream._chain()[-1].pid):
+        replay.require_running(self)
+        chain = self._chain()
+        top, is_given = chain[-1], lsn is not None
+        target = int(LSN(lsn)) if lsn is not None else 0
+        timeline, theirs = 0, None
+        if top is not self:
+            if not (is_given or top.pid or control.read(top.cluster).is_shut_down):
+                raise sessions.NodeUnreachable(
+                    f"cannot connect to {top.cluster.title}: it is not running\nAfter a crash not "
+                    "all of its WAL may have left it; start() it, or give catch_up() an lsn=\n"
+                    + top.cluster.diagnosis()
+                )
             # Flushing also lets an `lsn` arrive that was only inserted.
-            end = upstream._chain_end(max(limit, wal.MIN_QUERY_TIME))
-            target = target or end
-        if target is None:
+            theirs = top._history(max(limit, wal.MIN_QUERY_TIME))
+            streams = [node._fetch_wal() for node in reversed(chain[:-1])]
+            if not is_given:
+                target, timeline = theirs.end, theirs.timeline if all(streams) and top.pid else 0
+        elif not is_given:
             raise SetupError(f"{self.cluster.title} follows no node; pass the lsn= to wait for")
-        if upstream and not self._takes_connections():
-            self._await_feedback(target.lsn, limit)
-        else:
-            self._await_replay(self._deliver(target), limit)
-            if upstream and lsn is None and target.timeline is None:
-                top = upstream._chain()[-1]
-                if not top.pid:
-                    wal.require_same_history(self.cluster, top.cluster)
+        horizon = target if is_given else NEVER
+        replayed = Replay(self, target, timeline, horizon=horizon).wait(limit)
+        self._refuse_shared_tablespaces()
+        if given := getattr(lsn, "_history", None):
+            if not History.of(self.cluster, replayed).includes(given):
+                raise ServerError(
+                    f"{self.cluster.title} has diverged from {given.cluster.title}, and will "
+                    f"never have what that node had written up to {lsn}"
+                )
+        elif theirs and is_given:
+            replay.refuse_if_diverged(self, History.of(self.cluster, target), top)
+        elif theirs:
+            # While the same servers run, the histories can only grow.
+            if (route := [(node, node.pid) for node in chain]) != self._reached_by:
+                # Streaming overwrites pg_wal, so what it had reached before is a witness too.
+                for ours in filter(None, (History.of(self.cluster, replayed), self._reached)):
+                    replay.refuse_if_diverged(self, ours, top)
+            self._reached, self._reached_by = theirs, route
 
-    def _deliver(self, target: ReplayTarget) -> ReplayTarget:
-        """Have the WAL brought to each node on the way that does not stream it."""
-        for node in self._chain():
-            target = node._fetch_wal(target)
-        return target
+    def _fetch_wal(self) -> bool:
+        """Have WAL brought here, unless it is streamed. Returns whether it is."""
+        return True
 
-    def _fetch_wal(self, target: ReplayTarget) -> ReplayTarget:
-        return target
+    def _refuse_shared_tablespaces(self) -> None:
+        if (own := backups.outside_tablespaces(self.cluster)) and self._upstream:
+            absent = dict.fromkeys(self._upstream.list_dir("pg_tblspc"), "")
+            backups.refuse_tablespaces(self._upstream.cluster, self.cluster.title, absent | own)
 
     def _chain(self) -> list[Node]:
         """This node, its upstream, and so on, as far as one that is stopped or follows none."""
@@ -403,75 +410,30 @@ class Node(Server):
             chain.append(upstream)
         return chain
 
-    def _chain_end(self, timeout: float) -> ReplayTarget:
-        """The end of the WAL that can reach this node's standbys."""
-        top = self._chain()[-1]
-        top.cluster.require_open()
-        if top.pid:
-            return top._own_end(timeout)
-        if stopped_at := wal.end_after_shutdown(top.cluster):
-            return stopped_at
-        raise sessions.NodeUnreachable(
-            f"cannot connect to {top.cluster.title}: it is not running\nAfter a crash the end of "
-            f"its WAL is unknown; start() it, or give catch_up() an lsn=\n{top.cluster.diagnosis()}"
-        )
-
-    def _own_end(self, timeout: float | None = None) -> ReplayTarget:
-        if self.is_standby:
-            return ReplayTarget(wal.position(self.cluster, "replay", timeout))
-        return wal.flush(self.cluster, timeout or self.timeout)
-
-    def _await_replay(
-        self, target: ReplayTarget, limit: float, check: Callable[[], None] = lambda: None
-    ) -> None:
-        watch = wal.ReplayWatch(self.cluster, target, limit, self._pass_floor, self._revive)
-
-        def has_arrived() -> bool:
-            check()
-            return watch.has_arrived()
-
-        goal = f"replay up to {target.lsn}" if target.lsn != _ANYWHERE else "start streaming"
-        with contextlib.closing(watch):
-            wait_until(
-                has_arrived,
-                timeout=limit,
-                what=f"{self.cluster.title} to {goal}",
-                diagnose=lambda: f"{watch.describe(self.name)}\n{self._diagnosis()}",
-            )
-
-    def _diagnosis(self) -> str:
-        nodes = [self, *(self._upstream._chain() if self._upstream else ())]
-        lines = [node.describe() for node in nodes]
-        return "\n".join(lines + [node.cluster.diagnosis() for node in nodes[:2]])
-
-    def _pass_floor(self) -> bool:
-        raise ServerError(
-            f"{self.cluster.title} has paused, as its primary now has a higher setting than it "
-            f"has; raise that here too, with apply()\n{self.cluster.diagnosis()}"
-        )
-
-    def _revive(self) -> bool:
-        return False
-
     def pause(self) -> None:
         """Pause replay, and wait until it has paused. A restart ends the pause."""
         self._require_standby()
         self._command("pg_wal_replay_pause()", "pg_get_wal_replay_pause_state() = 'paused'")
+        self._refuse_shared_tablespaces()
 
     def resume(self) -> None:
         """Resume replay."""
         self._require_standby()
         with self.control() as session:
+            control.refuse_if_below_floor(self.cluster, session)
             session.rows("select pg_wal_replay_resume()")
 
     def promote(self) -> None:
         """End recovery and wait until writes are accepted. It stays a primary from then on."""
         self._require_standby()
         if self._takes_connections():
+            with self.control() as session:
+                control.refuse_if_below_floor(self.cluster, session)
             self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
         else:
             self.run("pg_ctl", "promote")
         self._settle_password()
+        self._refuse_shared_tablespaces()
 
     def _require_standby(self) -> None:
         # If all of its files are gone, the call's own failure says more.
@@ -483,20 +445,27 @@ class Node(Server):
             )
 
     def _command(self, call: str, effect: str) -> None:
+        cluster = self.cluster
         with self.control() as session:
-            session.rows(f"select {call}")
-            wait_until(
-                lambda: session.value(f"select {effect}"),
-                timeout=self.timeout,
-                what=f"{call} to take effect on {self.cluster.title}",
-                diagnose=self.cluster.diagnosis,
-            )
+            try:
+                session.rows(f"select {call}")
+                wait_until(
+                    lambda: session.value(f"select {effect}"),
+                    timeout=self.timeout,
+                    what=f"{call} to take effect on {cluster.title}",
+                    diagnose=cluster.diagnosis,
+                )
+            except psycopg.OperationalError as error:
+                raise sessions.NodeUnreachable(
+                    f"{call} failed on {cluster.title}: {error}\n{cluster.diagnosis()}"
+                ) from None
 
     # Links and logical replication
 
     def link(self) -> Link:
         """A new path to this node, which a test can cut, stall or delay."""
         self.cluster.require_open()
+        self._has_leftovers = True
         self._links.append(Link(self._factory, self.cluster, self._stack))
         return self._links[-1]
 
@@ -505,15 +474,13 @@ class Node(Server):
 
         On a standby the SQL function alone would wait until the primary next logs a snapshot.
         """
-        primary = self._chain()[-1]
-        self._require_logical_wal()
-        statement = SQL("select pg_create_logical_replication_slot({}, {})").format(name, plugin)
-        standby_of = None if primary is self else primary.cluster
-        subscriptions.create_slot(self.cluster, statement, dbname, standby_of)
+        self._prepare_to_decode()
+        subscriptions.create_slot(self, name, plugin, dbname)
 
-    def _require_logical_wal(self) -> None:
-        for node in dict.fromkeys([self._chain()[-1], self]):
-            subscriptions.require_logical_wal(node.cluster, node._WAL_LEVEL_REMEDY)
+    def _prepare_to_decode(self) -> None:
+        subscriptions.require_logical_wal(self)
+        if self.upstream:
+            self.catch_up()
 
     def subscribe(
         self,
@@ -532,31 +499,14 @@ class Node(Server):
         if not isinstance(publisher, Node):
             raise SetupError(f"subscribe() takes the node that publishes, not {publisher!r}")
         publisher._require_followable(via)
-        ours, theirs = self.cluster.runtime, publisher.cluster.runtime
-        if ours is not theirs and "container" in (ours.kind, theirs.kind):
-            raise UnavailableError(
-                "two majors can reach each other only as local servers, not from a container"
-            )
-        primary = publisher._chain()[-1]
-        if self.is_standby or primary is self:
-            raise SetupError(
-                f"{self.cluster.title} cannot subscribe to {publisher.cluster.title}: a subscriber "
-                "is a primary with data of its own, such as node_factory makes"
-            )
-        publisher._require_logical_wal()
-        name = subscriptions.publish(primary.cluster, self.cluster, self.name, tables, dbname)
-        standby_of = None if primary is publisher else primary.cluster
-        if standby_of:
-            publisher.catch_up()
+        subscriptions.require_able_to_subscribe(self, publisher)
+        publisher._prepare_to_decode()
         path = (via or publisher).conninfo
-        subscriptions.create(self.cluster, name, path, dbname, options, standby_of)
-
-        def find_publisher(conninfo: str) -> tuple[Cluster, Cluster]:
-            """After a failover, ALTER SUBSCRIPTION may have named another node."""
-            found, _ = publisher._find(conninfo) or (publisher, None)
-            return found.cluster, found._chain()[-1].cluster
-
-        return Subscription(name, self.cluster, dbname, find_publisher)
+        name = subscriptions.subscribe(self, publisher, tables, dbname, path, options)
+        # After a failover, ALTER SUBSCRIPTION may have named another node.
+        return Subscription(
+            name, self.cluster, dbname, lambda to: (publisher._find(to) or (publisher,))[0]
+        )
 
     # Making a primary
 
@@ -587,44 +537,35 @@ class Node(Server):
             )
         group = group or NodeGroup()
         role, name = name or "node", name or group.free_name("node")
-        is_plain_start = start and not restore_from
-        snapshot = backup and backup.snapshot(factory, is_recovered=is_plain_start)
-        making = factory.cluster(role, snapshot=snapshot, initdb=initdb, tcp=tcp, disk=disk)
+        making: contextlib.AbstractContextManager[Cluster]
+        if backup:
+            making = backup._cluster(factory, role, tcp=tcp, disk=disk)
+        else:
+            making = factory.cluster(role, initdb=initdb, tcp=tcp, disk=disk)
         node = cls(factory, making, name, group)
         with node._closed_on_failure():
-            if role != name:
-                node.cluster.title = node.cluster.title.replace(role, f"node {name!r}", 1)
+            cluster, node._is_archiving = node.cluster, archive
+            cluster.title = factory.title(role if role == name else f"node {name!r}")
+            own = backups.archive_settings(cluster) if archive else {}
             if backup:
-                node.cluster.use_password(backup.password)
+                node._forebears += backup._forebears
                 # Only a URL for TCP shows the password, and only a port is ever used again.
-                node._owes_password = node.cluster.endpoint.is_tcp
-            is_unchanged = not node._owes_password
-            own = node._set_up_archives(restore_from, archive)
-            text = backup.conf if backup else conf.primary_defaults(node.cluster)
-            text = conf.changed(text, own | changes | conf.address(node.cluster), factory.major)
+                node._owes_password = cluster.endpoint.is_tcp
+                if restore_from or (start and backup._needs_archive_recovery):
+                    own["restore_command"] = restores.command(cluster)
+            else:
+                own |= conf.primary_defaults(cluster)
+            text = backup.conf if backup else node.conf
+            text = conf.changed(text, own | changes | conf.address(cluster), factory.major)
             node._write({conf.MAIN: text, conf.AUTO: ""})
-            if start:
+            if "restore_command" in own:
+                restores.restore(node, restore_from or node, changes, start=start)
+            elif start:
+                is_as_copied = not node._owes_password
                 node.start()
-            if (
-                is_plain_start
-                and is_unchanged
-                and not conf.changes_pg_control(changes, factory.major)
-            ):
-                node._pristine_pid = node.pid
+                if is_as_copied and not conf.changes_pg_control(changes, factory.major):
+                    node._first_pid = node.pid
         return node
-
-    def _set_up_archives(self, restore_from: Node | None, archive: bool) -> dict[str, str]:
-        settings = {}
-        if source := restore_from:
-            settings = backups.restore_settings(
-                self.cluster, source.cluster, source._archives, is_primary=not source.is_standby
-            )
-            self._archives.append(backups.restore_dir(self.cluster))
-            self._write({RECOVERY_SIGNAL: ""})
-        if archive:
-            settings |= backups.archive_settings(self.cluster)
-            self._archives.append(backups.archive_dir(self.cluster))
-        return settings
 
 
 def _check_origin(backup: object, restore_from: object, initdb: object) -> None:

@@ -1,30 +1,27 @@
-"""The half of a `Node` that involves no other node: its files, programs, SQL and life cycle."""
+"""One server by itself: its files, programs, SQL, settings and life cycle."""
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import os
 import re
 import shlex
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, Literal
-
-import psycopg
-from psycopg.pq import TransactionStatus
-from psycopg.sql import SQL, Identifier
 
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.masking import mask_passwords
 from pytest_walshadow.nodes import backups, conf, passwords, sessions, wal
 from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, SIGNAL_FILES
-from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, Connection, Params, Rows, Session
-from pytest_walshadow.runtime.cluster import Cluster, StopMode, password_file
+from pytest_walshadow.nodes.history import History
+from pytest_walshadow.nodes.queries import Queryable
+from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, Connection, Session
+from pytest_walshadow.runtime.cluster import Cluster, StopMode, password_file, with_hint
 from pytest_walshadow.runtime.local import LocalRuntime
 from pytest_walshadow.runtime.waits import time_limit, wait_until
-
-_MAX_IDENTIFIER_BYTES = 63
 
 
 class ProgramError(ServerError, subprocess.CalledProcessError):
@@ -35,11 +32,14 @@ class ProgramError(ServerError, subprocess.CalledProcessError):
 
     def __str__(self) -> str:
         said = self.stderr or self.output
-        return mask_passwords(f"{shlex.join(self.cmd)} exited with {self.returncode}:\n{said}")
+        message = f"{shlex.join(self.cmd)} exited with {self.returncode}:\n{said}"
+        return with_hint(mask_passwords(message))
 
 
-class Server(sessions.Address):
-    """The base of `Node`."""
+class Server(sessions.Address, Queryable):
+    """The base of `Node`, and all that the modules below it know of one."""
+
+    _WAL_LEVEL_REMEDY = 'give it {"wal_level": "logical"}'
 
     def __init__(self, making: contextlib.AbstractContextManager[Cluster], name: str) -> None:
         self._stack = contextlib.ExitStack()  # unwinds what depends on the node, then the node
@@ -54,8 +54,8 @@ class Server(sessions.Address):
         """What reports call it. A node from `standby` streams under it as `application_name`."""
         self.version = cluster.major
         """The PostgreSQL major."""
-        # While this postmaster runs, the node differs from its template or backup only by its WAL.
-        self._pristine_pid: int | None = None
+        self._has_leftovers = False  # a test has made links or files, which SQL cannot see
+        self._forebears = [cluster]  # and those that it has had WAL from, the latest first
         self._owes_password = False  # it has another primary's, from a backup
 
     def __repr__(self) -> str:
@@ -131,7 +131,7 @@ class Server(sessions.Address):
         path = self._path(name)
         if not isinstance(content, str | bytes):
             raise SetupError(f"write_file() takes text or bytes, not {type(content).__name__}")
-        self._pristine_pid = None
+        self._has_leftovers = True
         encoded = conf.encoded(content) if isinstance(content, str) else content
         self.cluster.runtime.write(path.parent, {path.name: encoded})
 
@@ -162,7 +162,6 @@ class Server(sessions.Address):
             raise SetupError(
                 f'run() takes each argument by itself, like run("pg_dump", "-s"), not {program!r}'
             )
-        self._pristine_pid = None
         environment = {
             "PGHOST": str(cluster.endpoint.socket_dir),
             "PGPORT": str(cluster.endpoint.port),
@@ -202,69 +201,23 @@ class Server(sessions.Address):
         self._connections = [*(held for held in self._connections if not held.closed), connection]
         return connection
 
-    def sql(
-        self,
-        query: Any,
-        params: Params | None = None,
-        *,
-        timeout: float | None = None,
-        dbname: str = DATABASE,
-        user: str = SUPERUSER,
-    ) -> Rows:
-        """Run SQL in a new session, commit, and return the rows of its last statement."""
-        with Session(self.cluster, timeout=timeout, dbname=dbname, user=user) as session:
-            rows = session.rows(query, params)
-            if session.connection.info.transaction_status == TransactionStatus.INTRANS:
-                session.rows("commit")
-            return rows
-
-    def show(self, name: str) -> str:
-        """A setting's value, as SHOW gives it in a new session."""
-        # SHOW works where queries do not (serializable on a standby), but cuts long names.
-        if len(name.encode()) <= _MAX_IDENTIFIER_BYTES and name.lower() != "all":
-            [(value,)] = self.sql(SQL("show {}").format(Identifier(name)))
-        else:
-            [(value,)] = self.sql("select pg_catalog.current_setting(%s)", [name])
-        return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
-
-    def control(self, timeout: float | None = None) -> Session:
+    def control(self, timeout: float | None = None, dbname: str = DATABASE) -> Session:
         """For the plugin: a session that no setting under test can disable."""
-        return Session(self.cluster, control=True, timeout=timeout)
+        return Session(self.cluster, control=True, timeout=timeout, dbname=dbname)
 
-    def poll_query_until(
-        self,
-        query: Any,
-        expected: object = True,
-        *,
-        timeout: float | None = None,
-        dbname: str = DATABASE,
-    ) -> None:
-        """Repeat a query until it gives `expected`: a single value, a row, or a list of rows.
+    def _session(self, timeout: float | None, dbname: str | None, user: str | None) -> Session:
+        dbname, user = dbname or DATABASE, user or SUPERUSER
+        return Session(self.cluster, timeout=timeout, dbname=dbname, user=user)
 
-        An error that time may cure, such as a table that has not arrived, is only a wrong answer.
-        """
-        limit = time_limit(timeout, self.timeout)
-        last_seen = ""
+    @property
+    def _title(self) -> str:
+        return self.cluster.title
 
-        def has_answered() -> bool:
-            nonlocal last_seen
-            self.cluster.require_open()
-            try:
-                rows = self.sql(query, timeout=max(limit, wal.MIN_QUERY_TIME), dbname=dbname)
-            except psycopg.errors.SyntaxError:
-                raise
-            except psycopg.Error as error:
-                last_seen = "it failed: " + str(error).partition("\n")[0]
-                return False
-            last_seen = f"it gave {rows!r:.1000}"
-            return rows in (expected, [expected], [(expected,)])
+    def _log_tail(self) -> str:
+        return self.cluster.diagnosis()
 
-        wait_until(
-            has_answered,
-            timeout=limit,
-            what=mask_passwords(f"{self.cluster.title} to answer {query!r} with {expected!r}"),
-            diagnose=lambda: f"{mask_passwords(last_seen)}\n{self.cluster.diagnosis()}",
-        )
+    def _require_open(self) -> None:
+        self.cluster.require_open()
 
     def wait_for_log(
         self, pattern: str | re.Pattern[str], offset: int = 0, *, timeout: float | None = None
@@ -304,7 +257,7 @@ class Server(sessions.Address):
         if self.cluster.runtime.peek(self.data_dir / RECOVERY_SIGNAL) is None:
             self.cluster.start()
         else:
-            backups.recover(self.cluster)
+            backups.recover(self.cluster, [one.password for one in self._forebears])
         self._settle_password()
 
     def _settle_password(self) -> None:
@@ -336,8 +289,8 @@ class Server(sessions.Address):
 
     def reload(self) -> None:
         """Have the server read its files again, and wait until new sessions see the result."""
-        self._pristine_pid = None  # the test has changed a file, perhaps without write_file
-        conf.reload(self.cluster)
+        if not conf.reload(cluster := self.cluster):
+            raise ServerError(f"{cluster.title} has not reloaded a file\n{cluster.diagnosis()}")
 
     def apply(self, settings: Mapping[str, object]) -> Literal["reload", "restart"]:
         """Merge in `settings` (None removes an entry), make them live, and say how.
@@ -408,6 +361,24 @@ class Server(sessions.Address):
         """False for a running standby with hot_standby = off, by its postmaster's status line."""
         status = self.cluster.runtime.peek(self.data_dir / "postmaster.pid") or b""
         return not status.rstrip().endswith(b"standby")
+
+    def _history(self, timeout: float | None = None) -> History:
+        """All the WAL that its standbys can get from it."""
+        self.cluster.require_open()
+        if self.is_standby or not self.pid:
+            return History.of(self.cluster)
+        return History.of(self.cluster, int(wal.flush(self.cluster, timeout or self.timeout)))
+
+    def _may_restore(self, segment: str) -> bool:
+        """The server asks its upstream for a segment only after restore_command has failed."""
+        command = conf.values(conf.read(self.cluster), self.version).get("restore_command")
+        return bool(command) and f"{segment} has already been" not in self.cluster.log_tail()
+
+    @abc.abstractmethod
+    def _chain(self) -> Sequence[Server]: ...
+
+    @abc.abstractmethod
+    def describe(self) -> str: ...
 
     def on_start(self, callback: Callable[[], None]) -> None:
         """Call this at every later start, as soon as the new postmaster has a `pid`."""

@@ -17,8 +17,8 @@ from psycopg.sql import SQL, Identifier
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.masking import mask_passwords
-from pytest_walshadow.runtime.base import NO_SPACE_REMEDY, Endpoint
-from pytest_walshadow.runtime.cluster import Cluster, password_file
+from pytest_walshadow.runtime.base import Endpoint
+from pytest_walshadow.runtime.cluster import Cluster, password_file, with_hint
 from pytest_walshadow.runtime.unpatched import System
 from pytest_walshadow.runtime.waits import meanwhile, time_limit
 
@@ -82,10 +82,11 @@ class Address:
         scheme: str = "postgresql",
         **params: object,
     ) -> str:
-        """A connection URL for any driver. With `others`, it names several hosts, in order.
+        """A connection URL. With `others`, it names several hosts, in order.
 
         `params` become its query, like `target_session_attrs="primary"`. Over TCP it carries the
-        superuser's password; for another `user`, pass `password=`.
+        superuser's password; for another `user`, pass `password=`. A driver that cannot use a
+        Unix socket, such as pg8000, needs a node with `tcp=True`.
         """
         places = (self, *others)
         if strangers := [place for place in others if not isinstance(place, Address)]:
@@ -206,11 +207,9 @@ class TimedSession:
         try:
             with meanwhile(self._abort, every=self._timeout):
                 cursor = self.connection.execute(query, params)
-        except psycopg.errors.DiskFull as error:
-            error.args = (f"{error}\n{NO_SPACE_REMEDY}",)
-            raise
-        except psycopg.OperationalError:
+        except psycopg.OperationalError as error:
             if not self._has_expired:
+                error.args = (with_hint(str(error)),)
                 raise
         # A commit that is cancelled while it waits for a synchronous standby reports success.
         if self._has_expired:
@@ -254,13 +253,12 @@ class Session(TimedSession):
         timeout: float | None = None,
         dbname: str = DATABASE,
         user: str = SUPERUSER,
-        replication: str | None = None,
     ) -> None:
         limit = time_limit(timeout, cluster.timeout)
         # Only the superuser has a password, and a container is reached only with one.
         login = user if cluster.runtime.kind == "local" else SUPERUSER
         options = _control_options(cluster.major) if control else None
-        keywords = {"dbname": dbname, "user": login, "options": options, "replication": replication}
+        keywords = {"dbname": dbname, "user": login, "options": options}
         connection = connect(cluster, timeout, autocommit=True, prepare_threshold=None, **keywords)
         super().__init__(connection, limit, cluster.title, cluster.diagnosis)
         if login != user:

@@ -3,28 +3,34 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import final
 
 from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Composable, Identifier, Literal
 
-from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.errors import ServerError, SetupError, UnavailableError
 from pytest_walshadow.nodes import wal
+from pytest_walshadow.nodes.server import Server
 from pytest_walshadow.nodes.sessions import Session
 from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.waits import meanwhile, time_limit, wait_until
 
 _SNAPSHOT_INTERVAL = 0.02
+# Each table's full name, as SQL takes it, and those of the partitions that hold its rows.
 _TABLES = """
-    select nspname::text, relname::text from pg_class join pg_namespace n on n.oid = relnamespace
+    select oid::regclass::text, array(select relid::text from pg_partition_tree(oid) where isleaf)
+    from pg_class where relkind in ('r', 'p') and pg_relation_is_publishable(oid)
 """
-_PUBLISHABLE = f"{_TABLES} where relkind = 'r' and pg_relation_is_publishable(pg_class.oid)"
 _SUBSCRIBER_STATE = """
-    select subenabled, subconninfo, array(
-        select srrelid::regclass::text from pg_subscription_rel
-        where srsubid = pg_subscription.oid and srsubstate not in ('s', 'r'))
-    from pg_subscription where subname = %s
+    select subenabled, subconninfo, array_remove(array_agg(srrelid::regclass::text), null),
+        array_agg(srrelid::regclass::text) filter (where srsubstate not in ('s', 'r'))
+    from pg_subscription left join pg_subscription_rel on srsubid = oid
+    where subname = %s group by 1, 2
+"""
+_PARTITIONS = """
+    select relid::regclass::text from pg_publication, pg_get_publication_tables(pubname::text)
+    join pg_class on pg_class.oid = relid where pubname = %s and relispartition
 """
 # The apply worker reports a position as written once it has applied it (send_feedback).
 _APPLIED = "select max(write_lsn)::text from pg_stat_replication where application_name = %s"
@@ -32,17 +38,10 @@ _APPLIED = "select max(write_lsn)::text from pg_stat_replication where applicati
 
 @final
 class Subscription:
-    """What `Node.subscribe` returns. The publication, the subscription and the slot share `name`.
-
-    `find_publisher` gives the publisher that a conninfo leads to, and that one's primary.
-    """
+    """What `Node.subscribe` returns. Its publication and its slot have the same `name`."""
 
     def __init__(
-        self,
-        name: str,
-        subscriber: Cluster,
-        dbname: str,
-        find_publisher: Callable[[str], tuple[Cluster, Cluster]],
+        self, name: str, subscriber: Cluster, dbname: str, find_publisher: Callable[[str], Server]
     ) -> None:
         self.name = name
         self._subscriber = subscriber
@@ -57,11 +56,12 @@ class Subscription:
         subscriber = self._subscriber
         limit = time_limit(timeout, subscriber.timeout)
         query_time = max(limit, wal.MIN_QUERY_TIME)
+        connect = functools.partial(Session, control=True, timeout=query_time, dbname=self._dbname)
         last_seen = ""
 
         def has_arrived() -> bool:
             nonlocal last_seen
-            if copying := self._state(here)[1]:
+            if copying := self._state(here)[2]:
                 last_seen = f"the first copy of {', '.join(copying)} has not finished"
                 if publisher is not primary:
                     _log_snapshot(primary)
@@ -70,15 +70,17 @@ class Subscription:
             last_seen = f"it has applied up to {applied}" if applied else "it is not connected"
             return bool(applied and target <= applied)
 
-        with Session(subscriber, control=True, timeout=query_time, dbname=self._dbname) as here:
-            publisher, primary = self._find_publisher(self._state(here)[0])
+        with connect(subscriber) as here:
+            conninfo, tables, _ = self._state(here)
+            node = self._find_publisher(conninfo)
+            publisher, primary = node.cluster, node._chain()[-1].cluster
             if not publisher.find_running():
                 raise ServerError(
                     f"{publisher.title} is not running, and only it knows what the subscription "
                     f"{self.name} has applied; call catch_up() before you stop it, or start() it"
                 )
-            target = wal.flush(primary, query_time).lsn
-            with Session(publisher, control=True, timeout=query_time) as there:
+            target = wal.flush(primary, query_time)
+            with connect(publisher) as there:
                 wait_until(
                     has_arrived,
                     timeout=limit,
@@ -87,89 +89,123 @@ class Subscription:
                         [last_seen, subscriber.diagnosis(), publisher.diagnosis()]
                     ),
                 )
+                partitions = {name for (name,) in there.rows(_PARTITIONS, [self.name])}
+        if tables and (new := partitions - {*tables}):
+            raise ServerError(
+                f"the subscription {self.name} skips the rows of the new partition {min(new)}; "
+                f"run ALTER SUBSCRIPTION {self.name} REFRESH PUBLICATION on {subscriber.title}"
+            )
 
-    def _state(self, session: Session) -> tuple[str, list[str]]:
-        """Its conninfo, and the tables that are still being copied."""
+    def _state(self, session: Session) -> tuple[str, list[str], list[str] | None]:
+        """Its conninfo, its tables, and those that are still being copied."""
         rows = session.rows(_SUBSCRIBER_STATE, [self.name])
         if not rows or not rows[0][0]:
             raise ServerError(
                 f"the subscription {self.name} is {'disabled' if rows else 'dropped'}, so it "
                 f"cannot catch up\n{self._subscriber.diagnosis()}"
             )
-        return rows[0][1], rows[0][2]
+        return rows[0][1], rows[0][2], rows[0][3]
 
 
-def require_logical_wal(cluster: Cluster, remedy: str) -> None:
-    """From 19 on, the first logical slot raises the level from `replica` by itself."""
-    with Session(cluster, control=True) as session:
-        level = session.value("show wal_level")
-    if level != "logical" and (cluster.major < 19 or level == "minimal"):
-        raise SetupError(f"{cluster.title} cannot decode WAL with wal_level = {level}; {remedy}")
-
-
-def publish(
-    primary: Cluster, subscriber: Cluster, label: str, tables: Iterable[str] | None, dbname: str
-) -> str:
-    """Create a publication whose name, made from `label`, is free on both sides."""
-    with (
-        Session(primary, control=True, dbname=dbname) as there,
-        Session(subscriber, control=True, dbname=dbname) as here,
-    ):
-        if tables is None:
-            chosen = sorted(set(there.rows(_PUBLISHABLE)) & set(here.rows(_PUBLISHABLE)))
-        else:
-            chosen = _look_up(primary, [tables] if isinstance(tables, str) else [*tables], dbname)
-        if not chosen:
+def require_logical_wal(decoder: Server) -> None:
+    """From 19 on, a slot raises the level from `replica` by itself, but only on a primary."""
+    primary = decoder._chain()[-1]
+    for node in dict.fromkeys([primary, decoder]):
+        with node.control() as session:
+            level = session.value("show wal_level")
+            if node.version >= 19 and level == "replica":
+                is_raised = session.value("show effective_wal_level") == "logical"
+                level = "logical" if is_raised or node is decoder else level
+        if level != "logical":
             raise SetupError(
-                f"{primary.title} and {subscriber.title} have no table in common; logical "
-                "replication does not copy the schema, so create the tables on both first"
+                f"{node.cluster.title} cannot decode WAL with wal_level = {level}; "
+                + node._WAL_LEVEL_REMEDY
             )
-        taken = there.rows(
-            "select pubname from pg_publication union select slot_name from pg_replication_slots"
-        ) + here.rows("select subname from pg_subscription")
-        stem = re.sub(r"[^a-z0-9]", "_", label.lower())[:50]  # as a slot's name must be
-        candidates = (f"{stem}_sub{number}" for number in range(1, len(taken) + 2))
-        name = next(name for name in candidates if (name,) not in taken)
-        listed = SQL(", ").join(Identifier(*table) for table in chosen)
-        there.rows(SQL("create publication {} for table {}").format(Identifier(name), listed))
-    return name
 
 
-def _look_up(primary: Cluster, tables: Sequence[str], dbname: str) -> list[tuple[str, ...]]:
-    """Each table's schema and name, as a user's session would resolve them."""
-    with Session(primary, dbname=dbname) as session:
-        query = f"{_TABLES} where pg_class.oid = %s::regclass"
-        return [session.rows(query, [table])[0] for table in tables]
+def require_able_to_subscribe(node: Server, publisher: Server) -> None:
+    ours, theirs = node.cluster.runtime, publisher.cluster.runtime
+    if ours is not theirs and "container" in (ours.kind, theirs.kind):
+        raise UnavailableError(
+            "two majors can reach each other only as local servers, not from a container"
+        )
+    if node.is_standby or node in publisher._chain():
+        raise SetupError(
+            f"{node.cluster.title} cannot subscribe to {publisher.cluster.title}: a subscriber "
+            "is a primary with data of its own, such as node_factory makes"
+        )
 
 
-def create(
-    subscriber: Cluster,
-    name: str,
-    conninfo: str,
+def subscribe(
+    node: Server,
+    publisher: Server,
+    tables: Iterable[str] | None,
     dbname: str,
+    conninfo: str,
     options: Mapping[str, object],
-    standby_of: Cluster | None,
-) -> None:
-    """Create the subscription. `standby_of` is the primary of a publisher that is a standby."""
+) -> str:
+    """Create a publication, and a subscription to it. Returns their name."""
+    primary = publisher._chain()[-1]
+    name = _publish(primary.cluster, node, [tables] if isinstance(tables, str) else tables, dbname)
     statement = SQL("create subscription {0} connection {1} publication {0}").format(
         Identifier(name), Literal(make_conninfo(conninfo, dbname=dbname))
     )
     if options:
         pairs = (SQL("{} = {}").format(Identifier(k), Literal(v)) for k, v in options.items())
         statement += SQL(" with ({})").format(SQL(", ").join(pairs))
-    create_slot(subscriber, statement, dbname, standby_of)
+    _run_creating_slot(node.cluster, statement, dbname, publisher)
+    return name
 
 
-def create_slot(
-    cluster: Cluster, statement: Composable, dbname: str, standby_of: Cluster | None
+def _publish(
+    primary: Cluster, subscriber: Server, tables: Iterable[str] | None, dbname: str
+) -> str:
+    """Create a publication whose name, made from the subscriber's, is free on both sides."""
+    with (
+        Session(primary, control=True, dbname=dbname) as there,
+        Session(subscriber.cluster, control=True, dbname=dbname) as here,
+    ):
+        theirs, ours = ({row[0]: row[1] for row in one.rows(_TABLES)} for one in (there, here))
+        if tables is None:
+            chosen = sorted(theirs.keys() & ours.keys())
+        else:
+            with Session(primary, dbname=dbname) as as_user:  # whose search_path finds them
+                oids = [as_user.value("select %s::regclass::oid", [table]) for table in tables]
+            chosen = [there.value("select %s::oid::regclass::text", [oid]) for oid in oids]
+        if not chosen:
+            raise SetupError(
+                f"{primary.title} and {subscriber.cluster.title} have no table in common; logical "
+                "replication does not copy the schema, so create the tables on both first"
+            )
+        taken = there.rows(
+            "select pubname from pg_publication union select slot_name from pg_replication_slots"
+        ) + here.rows("select subname from pg_subscription")
+        stem = re.sub(r"[^a-z0-9]", "_", subscriber.name.lower())[:50]  # as a slot's name must be
+        candidates = (f"{stem}_sub{number}" for number in range(1, len(taken) + 2))
+        name = next(name for name in candidates if (name,) not in taken)
+        listed = ", ".join(table if tables else f"only {table}" for table in chosen)
+        # Only where it must be, since a TRUNCATE of one partition is then left out.
+        via_root = any(leaf not in ours for table in chosen for leaf in theirs.get(table, ()))
+        there.rows(
+            f'create publication "{name}" for table {listed}'
+            f" with (publish_via_partition_root = {via_root})"
+        )
+    return name
+
+
+def create_slot(node: Server, name: str, plugin: str, dbname: str) -> None:
+    statement = SQL("select pg_create_logical_replication_slot({}, {})").format(name, plugin)
+    _run_creating_slot(node.cluster, statement, dbname, node)
+
+
+def _run_creating_slot(
+    cluster: Cluster, statement: Composable, dbname: str, decoder: Server
 ) -> None:
-    """Run a statement that creates a logical slot, perhaps on a standby of `standby_of`."""
     with contextlib.ExitStack() as stack:
-        session = stack.enter_context(Session(cluster, control=True, dbname=dbname))
-        if standby_of:
-            log_snapshot = functools.partial(_log_snapshot, standby_of)
+        if (primary := decoder._chain()[-1]) is not decoder:
+            log_snapshot = functools.partial(_log_snapshot, primary.cluster)
             stack.enter_context(meanwhile(log_snapshot, every=_SNAPSHOT_INTERVAL))
-        session.rows(statement)
+        stack.enter_context(Session(cluster, control=True, dbname=dbname)).rows(statement)
 
 
 def _log_snapshot(primary: Cluster) -> None:

@@ -6,9 +6,10 @@ A cluster is the only owner of its directory, which it makes and, on closing, re
 import contextlib
 import dataclasses
 import itertools
+import re
 import signal
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import getpid
 from pathlib import PurePosixPath
 from typing import Literal
@@ -41,7 +42,20 @@ _REMEDIES = {
         "or raise kern.sysv.shmmni"
     ),
     "No space left on device": NO_SPACE_REMEDY,
+    "Disk quota exceeded": NO_SPACE_REMEDY,
+    "recovery aborted because of insufficient parameter settings": (
+        "a standby needs the limits of its primary; raise that setting here too, with apply()"
+    ),
+    "is not a child of this server's history|does not contain minimum recovery point": (
+        "it has diverged from the node that it followed; follow() that with rewind=True"
+    ),
 }
+
+
+def with_hint(output: str) -> str:
+    """What a server or a program has said, and the remedy if we know one."""
+    hints = [f"Hint: {remedy}" for sign, remedy in _REMEDIES.items() if re.search(sign, output)]
+    return "\n".join([output, *hints[:1]])
 
 
 class Cluster:
@@ -142,6 +156,11 @@ class Cluster:
     def log(self, offset: int = 0) -> str:
         return self.read_log(offset).decode(errors="replace")
 
+    def forget_log(self) -> None:
+        """Have the log begin here, as for the next test on a server that outlives this one."""
+        self._log.forget()
+        self._log_start = 0
+
     def log_since_start(self) -> str:
         return self.log(self._log_start)
 
@@ -160,8 +179,14 @@ class Cluster:
             tail = self.log_tail(self._log_start)
         except (WalshadowError, OSError) as error:  # never hide the failure being explained
             tail = f"({error})"
-        remedies = [f"Hint: {remedy}" for sign, remedy in _REMEDIES.items() if sign in tail]
-        return "\n".join([f"--- log of {self.title} ---", tail, *remedies[:1]])
+        return f"--- log of {self.title} ---\n{with_hint(tail)}"
+
+    def run(self, program: str, args: Sequence[str]) -> str:
+        """Run a program that must succeed, and return its standard output."""
+        done = self.runtime.run(program, args, timeout=self.timeout)
+        if done.status:
+            raise ServerError(with_hint(f"{program} failed for {self.title}:\n{done.output}"))
+        return done.stdout.decode(errors="surrogateescape")
 
     def start(self, options: Mapping[str, str] | None = None) -> None:
         """Start the server, with `options` on its command line, and wait until it is ready."""
@@ -202,6 +227,7 @@ class Cluster:
         except WaitTimeout:
             self.halt()
             raise
+        self._log.refresh()  # the collector's first file, before it can rotate
 
     def _pid_file(self) -> list[str]:
         content = self.runtime.peek(self.data_dir / "postmaster.pid") or b""
@@ -288,9 +314,9 @@ class _Log:
         """Append what the files have gained, and return the stream's length."""
         current = self._runtime.peek(self._data_dir / "current_logfiles") or b""
         with self._lock:
-            for line in current.decode(errors="surrogateescape").splitlines():
-                if line.startswith("stderr "):
-                    self._sizes.setdefault(self._data_dir / line.removeprefix("stderr "), 0)
+            # Each destination has the same messages, and stderr is named first.
+            for name in re.findall(r"\w+ (.+)", current.decode(errors="surrogateescape"))[:1]:
+                self._follow(self._data_dir / name)
             for path, known in self._sizes.items():
                 size = self._sizes[path] = self._runtime.size(path) or 0
                 start = known if size >= known else 0  # it was truncated
@@ -299,6 +325,20 @@ class _Log:
                 if size > start:
                     self._parts.append((path, range(start, size)))
             return sum(len(span) for _, span in self._parts)
+
+    def _follow(self, path: PurePosixPath) -> None:
+        """Also take the files that came and went by rotation since the last look."""
+        last = [*self._sizes][-1]
+        if path not in self._sizes and last.parent == path.parent:
+            for name in self._runtime.list_dir(path.parent):
+                if last.name < name < path.name and name.endswith(path.suffix):
+                    self._sizes.setdefault(path.parent / name, 0)
+        self._sizes.setdefault(path, 0)
+
+    def forget(self) -> None:
+        self.refresh()
+        with self._lock:
+            self._parts.clear()
 
     def read(self, offset: int) -> bytes:
         pieces = []

@@ -89,7 +89,7 @@ class ClusterFactory:
         tcp: bool = False,
         disk: bool = False,
     ) -> contextlib.closing[Cluster]:
-        """A stopped cluster, by default with a new identity and an empty postgresql.conf.
+        """A stopped cluster, by default with a new identity and the conf that initdb wrote.
 
         With `snapshot` it is a copy of that. With `like` it is what that cluster was at first.
         """
@@ -100,9 +100,12 @@ class ClusterFactory:
         args = ["-C", name, "-D", "/", "-c", "config_file=/dev/null"]
         return self.runtime.run("postgres", args, timeout=self.timeout).status == 0
 
+    def title(self, role: str) -> str:
+        """What messages call a cluster."""
+        return f"the {role} (PostgreSQL {self.version})"
+
     def _empty(self, role: str, tcp: bool, disk: bool) -> Cluster:
-        title = f"the {role} (PostgreSQL {self.version})"
-        directory = self.new_path(role, disk=disk)
+        directory, title = self.new_path(role, disk=disk), self.title(role)
         return Cluster(self.runtime, self.major, directory, title, self.timeout, tcp=tcp, disk=disk)
 
     def _copy(

@@ -11,13 +11,15 @@ from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.runtime.base import Runtime, run_checked
 from pytest_walshadow.runtime.identity import NO_PASSWORD, Identity, IdentityWriter
 
-_RECIPE = "cluster-4"  # a new recipe needs a new name: caches keep the old one
+_RECIPE = "cluster-5"  # a new recipe needs a new name: caches keep the old one
 _INITDB_TIMEOUT = 300.0
 _INITDB_ARGS = ("--no-sync", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C")
 _NO_CHECKSUMS = "--no-data-checksums"  # initdb knows it from 18 on
 _RESERVED_OPTION = re.compile(
-    r"-[AcDgTUWX]|--(auth|set|pgdata|allow-group-access|text-search-config|username|pw|waldir)"
+    r"-[AcDgUWX]|--(auth|set|pgdata|allow-group-access|username|pw|waldir)"
 )
+# The lines of initdb's conf without their comments, but for where a packager has it listen.
+_CHOSEN = re.compile(rb"(?m)^(?!listen_addresses|port|unix_socket)\w+ = (?:'.*?'|\S+)(?=\s)")
 _SOCKET_ONLY_HBA = b"local all all trust\nlocal replication all trust\n"
 
 
@@ -28,7 +30,7 @@ def name(initdb: Sequence[str]) -> str:
     for arg in filter(_RESERVED_OPTION.match, initdb):
         raise SetupError(
             f"initdb cannot be given {arg}: the plugin chooses the directories, their modes and "
-            "the superuser, and replaces the conf files; use the node's settings, or write_file"
+            "the superuser, and replaces pg_hba.conf; use the node's settings, or write_file"
         )
     return "-".join([_RECIPE, *(f"{zlib.crc32(ascii(arg).encode()):08x}" for arg in initdb)])
 
@@ -51,7 +53,8 @@ def build(runtime: Runtime, data_dir: PurePosixPath, initdb: Sequence[str]) -> N
         raise
     finally:
         runtime.remove(password_file)
-    runtime.write(data_dir, {"postgresql.conf": b"", "pg_hba.conf": _SOCKET_ONLY_HBA})
+    chosen = b"\n".join([*_CHOSEN.findall(runtime.read(data_dir / "postgresql.conf") or b""), b""])
+    runtime.write(data_dir, {"postgresql.conf": chosen, "pg_hba.conf": _SOCKET_ONLY_HBA})
     # initdb's 8 MB of WAL would be copied for every node and streamed to every standby. After the
     # reset, one start puts the default wal_level and limits back into pg_control.
     run_checked(runtime, "pg_resetwal", [str(data_dir)], timeout=_INITDB_TIMEOUT)

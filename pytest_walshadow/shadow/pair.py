@@ -6,20 +6,18 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pytest_walshadow.errors import SetupError, WalshadowError
+from pytest_walshadow.errors import SetupError
 from pytest_walshadow.nodes import conf
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.settings import Layout, Settings, SettingsError, load_settings
+from pytest_walshadow.settings import Settings, SettingsError, load_settings
+from pytest_walshadow.shadow.materializers import DaemonTable
 from pytest_walshadow.shadow.shadow import (
     PRELOAD,
-    ConfWriter,
     Shadow,
     Source,
     library_list,
     with_alternatives,
 )
-from pytest_walshadow.subjects import Unsupported
-from pytest_walshadow.subjects.subject import Subject
 
 # With this limit, a shadow's default shared_buffers is the smallest that it can be.
 _SMALL_MEMORY_LIMIT = 1024**3
@@ -47,7 +45,7 @@ def start_source(
 
 @contextlib.contextmanager
 def start_shadow(
-    factory: ClusterFactory, source: Source, settings: Settings, **options: Any
+    factory: ClusterFactory, source: Source, settings: Settings | DaemonTable, **options: Any
 ) -> Iterator[Shadow]:
     """A running hot standby of `source`. `options` are those of `Shadow`."""
     with contextlib.closing(Shadow(factory, source, settings, **options)) as shadow:
@@ -89,30 +87,3 @@ def _load(
         )
     except SettingsError as error:
         raise with_alternatives(error) from None
-
-
-@contextlib.contextmanager
-def subject_as_materializer(tool: object, major: int) -> Iterator[ConfWriter]:
-    """`tool` is a command, `module:object`, or an object with a `materialize` method."""
-    if not isinstance(tool, str) and not hasattr(tool, "materialize"):
-        raise SetupError(
-            "materializer is a command, module:object, or an object with a materialize method, "
-            f"not {tool!r}"
-        )
-    subject = Subject.start(tool) if isinstance(tool, str) else Subject.in_process(tool)
-
-    def write_conf(table: dict[str, str], layout: Layout) -> str:
-        request = {"version": major, "shadow": table, "layout": layout.to_json()}
-        try:
-            reply = subject.ask({"op": "materialize", **request})
-        except (WalshadowError, Unsupported) as error:
-            said = f"{error}\n{getattr(error, 'stderr', '')}".rstrip()
-            raise SetupError(f"the materializer {subject.name} gave no conf: {said}") from None
-        if "refused" in reply:
-            raise SetupError(f"the materializer {subject.name} refuses: {reply['refused']}")
-        return str(reply["conf"])
-
-    with contextlib.closing(subject):
-        if "materialize" not in subject.roles:
-            raise SetupError(f"the subject {subject.name} does not declare the role materialize")
-        yield write_conf

@@ -2,29 +2,35 @@
 
 from pathlib import PurePosixPath
 
-from pytest_walshadow.nodes import backups, wal
+from pytest_walshadow.nodes import backups
+from pytest_walshadow.nodes.history import History
 from pytest_walshadow.nodes.node import Node
 
-_UNFINISHED = ".unfinished"
+_MAX_SEGMENTS = 16
 
 
-def ship(source: Node, segment_dir: PurePosixPath) -> None:
-    """Finish the source's current segment, and copy every finished one that the directory lacks.
-
-    A stopped source cannot finish its last one, so that is marked to be copied again.
-    """
-    cluster, runtime = source.cluster, source.cluster.runtime
-    present = set(runtime.list_dir(segment_dir))
-    marks = {name for name in present if name.endswith(_UNFINISHED)}
-    present -= {mark.removesuffix(_UNFINISHED) for mark in marks}
-    if cluster.find_running():
-        names = wal.finish_segment(cluster)
+def ship(source: Node, segment_dir: PurePosixPath, since: int = 0) -> None:
+    """Finish the source's current segment if it can be, and copy all from `since` on."""
+    if source.pid and not source.is_standby:
+        with source.control() as session:
+            end = session.value("select pg_switch_wal() - '0/0'")
+        history = History.of(source.cluster, int(end))
     else:
-        last = wal.control_file(cluster).redo_segment
-        names = [name for name in wal.wal_files(cluster) if name <= last]
-        marks.discard(last + _UNFINISHED)
-        runtime.write(segment_dir, {last + _UNFINISHED: b""})
-    missing = [source.data_dir / "pg_wal" / name for name in names if name not in present]
-    backups.copy_wal(cluster, missing, segment_dir)
-    for mark in marks:
-        runtime.remove(segment_dir / mark)
+        history = History.of(source.cluster)
+    wanted = {*history.segments(since), *(f"{n:08X}.history" for n, _ in history.timelines)}
+    names = [name for name in source.list_dir(history.directory) if name in wanted]
+    # A new timeline's history must not be seen before its first segment.
+    names.sort(key=lambda name: name.endswith(".history"))
+    backups.copy_wal(source.cluster, [history.directory / name for name in names], segment_dir)
+
+
+def feed(shadow: Node, source: Node, segment_dir: PurePosixPath) -> None:
+    """Ship what the shadow lacks, and drop what it has replayed, which is in its pg_wal too."""
+    ours = History.of(shadow.cluster, int(shadow.lsn("replay")))
+    for name in shadow.list_dir(segment_dir):
+        if len(name) == 24 and name[8:] < ours.segment(ours.end)[8:]:
+            shadow.cluster.runtime.remove(segment_dir / name)
+    if len(ours.files()) > _MAX_SEGMENTS:  # by itself it would wait for 8GB of them
+        with shadow.control() as session:
+            session.rows("checkpoint")
+    ship(source, segment_dir, ours.end)

@@ -4,18 +4,17 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import astuple, replace
+from functools import partial
 from pathlib import PurePosixPath
-from typing import final
-
-import psycopg
+from typing import cast, final
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
-from pytest_walshadow.nodes import conf, wal
+from pytest_walshadow.nodes import conf, control
 from pytest_walshadow.nodes.backups import STANDBY_SIGNAL, Backup
 from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.replay import Replay
 from pytest_walshadow.nodes.sessions import node_conninfo
-from pytest_walshadow.nodes.wal import ReplayTarget
 from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.template import Snapshot
@@ -25,13 +24,12 @@ from pytest_walshadow.settings import (
     Layout,
     Settings,
     SettingsError,
+    load_settings,
     materialize,
     shadow_files,
 )
 from pytest_walshadow.shadow import segments
-
-ConfWriter = Callable[[dict[str, str], Layout], str]
-"""Another tool's materializer: the text of the conf for a `[shadow]` table and a layout."""
+from pytest_walshadow.shadow.materializers import ConfWriter, DaemonTable
 
 PRELOAD = "shared_preload_libraries"
 
@@ -53,7 +51,7 @@ class Shadow(Node):
         self,
         factory: ClusterFactory,
         source: Source,
-        settings: Settings,
+        settings: Settings | DaemonTable,
         *,
         walsender: bool = True,
         bridge: Bridge | None = None,
@@ -63,22 +61,19 @@ class Shadow(Node):
     ) -> None:
         making: AbstractContextManager[Cluster]
         if backup:
-            snapshot, original = backup.snapshot(factory, is_recovered=False), source.cluster
-            tcp, disk = original.endpoint.is_tcp, original.is_on_disk
-            making = factory.cluster("shadow", snapshot=snapshot, tcp=tcp, disk=disk)
-            is_twin = False
+            tcp, disk = source.cluster.endpoint.is_tcp, source.cluster.is_on_disk
+            making = backup._cluster(factory, "shadow", tcp=tcp, disk=disk)
         else:
-            making, is_twin = self._copy_for_standby(source, "shadow")
+            making = source._copy_for_standby("shadow")
         super().__init__(factory, making, "shadow", source.group)
-        self.source = self._upstream = source
+        self.source = source
         """The primary that it was made from."""
         self._settings = settings
         self._preload = preload
         self._materializer = materializer
         self._pid_paused_at_floor: int | None = None
         with self._closed_on_failure():
-            if backup:
-                self.cluster.use_password(backup.password)
+            self._attach(source, None)
             layout = _first_layout(self.cluster, source.cluster)
             self._layout = replace(
                 layout, walsender=layout.walsender if walsender else None, bridge=bridge
@@ -86,16 +81,20 @@ class Shadow(Node):
             self._write_files({STANDBY_SIGNAL: b""})
             self.cluster.spawn()
             # The source does its part while the shadow starts.
-            target = wal.flush(source.cluster, self.timeout) if walsender else None
+            theirs = source._history() if walsender else None
             self._await_start()
-            if target:
-                self._await_replay(target, self.timeout)
-            self._pristine_pid = self.pid if is_twin and walsender else None
+            if theirs:
+                self._await_streaming(theirs.end, theirs.timeline)
+                if not backup:
+                    self._reached_by = [(self, self.pid), (source, source.pid)]
 
     @property
     def settings(self) -> Settings:
-        """The `[shadow]` settings, over their defaults, that the next start writes."""
-        return self._settings
+        """The `[shadow]` settings, over their defaults, that the next start writes.
+
+        With `materializer=` it is a mapping of the table alone: the defaults are the daemon's.
+        """
+        return cast(Settings, self._settings)
 
     @property
     def layout(self) -> Layout:
@@ -110,7 +109,7 @@ class Shadow(Node):
     def start(self) -> None:
         """Rewrite the conf and start. A shadow found running is adopted, and keeps its values."""
         if not self._is_up():
-            self._spawn(wal.control_file(self.cluster).floor)
+            self._spawn(control.read(self.cluster).floor)
             self._await_start()
 
     def _spawn(self, floor: Floor) -> None:
@@ -130,17 +129,19 @@ class Shadow(Node):
             self._spawn(floor)
 
     def _write_files(self, more: Mapping[str, bytes] = {}) -> None:
-        files = shadow_files(self._settings, self._layout)
+        files = shadow_files(self._own_settings(), self._layout)
         del files[STANDBY_SIGNAL]  # a promoted shadow stays a primary
         text = files[conf.MAIN].decode(errors="surrogateescape")
         if self._materializer:
-            settings = self._settings
-            table = {
-                n: value for n, value in settings.items() if settings.origin(n) != "<defaults>"
-            }
-            text = self._materializer(table, self._layout)
+            text = self._materializer(self._settings, self._layout)
         files[conf.MAIN] = conf.encoded(self._with_preload(text))
         self.cluster.runtime.write(self.data_dir, {**files, **more})
+
+    def _own_settings(self) -> Settings:
+        """Beside another daemon's conf, the other files are those of a default shadow."""
+        if isinstance(self._settings, DaemonTable):
+            return load_settings(version=self.version, memory_limit=1)
+        return self._settings
 
     def _with_preload(self, text: str) -> str:
         if not self._preload:
@@ -150,7 +151,11 @@ class Shadow(Node):
 
     def _inheritable_conf(self) -> str:
         """Without the bridge, whose socket only one server can have."""
-        text = materialize(self._settings, replace(self._layout, bridge=None))
+        layout = replace(self._layout, bridge=None)
+        if self._materializer:
+            text = self._materializer(self._settings, layout)
+        else:
+            text = materialize(self._own_settings(), layout)
         return conf.inheritable(self._with_preload(text), self.version)
 
     def adopt(self, settings: Mapping[str, object] | None = None) -> None:
@@ -160,79 +165,82 @@ class Shadow(Node):
             raise ServerError(f"{self.cluster.title} is not running, so there is none to adopt")
         self._settings = merged
 
-    def _merged(self, settings: Mapping[str, object]) -> Settings:
+    def _merged(self, settings: Mapping[str, object]) -> Settings | DaemonTable:
         try:
-            return self._settings.merged(settings)
+            merged = self._settings.merged(settings)
         except SettingsError as error:
             raise with_alternatives(error) from None
+        if self._materializer:  # a table that it refuses changes nothing
+            self._materializer(merged, self._layout)
+        return merged
 
     def _plan_change(
         self, settings: Mapping[str, object]
     ) -> tuple[Callable[[], None], Callable[[], None]]:
-        def write(chosen: Settings) -> None:
+        def write(chosen: Settings | DaemonTable) -> None:
             self._settings = chosen
             self._write_files()
 
         before, after = self._settings, self._merged(settings)
         return lambda: write(after), lambda: write(before)
 
-    def _become_standby(self, path: Node | Link) -> None:
+    def _become_standby(self, path: Node | Link, floor: Floor) -> None:
         self._layout = replace(self._layout, walsender=path.conninfo)
         self._write_files({STANDBY_SIGNAL: b""})
+        for name in self.list_dir(self.segment_dir):  # they may be of another history
+            self.cluster.runtime.remove(self.segment_dir / name)
 
-    def _fetch_wal(self, target: ReplayTarget) -> ReplayTarget:
-        if self._layout.walsender or not self.is_standby:
-            return target
-        segments.ship(self.source, self.segment_dir)
-        return ReplayTarget(target.lsn)
+    def _fetch_wal(self) -> bool:
+        if not self._layout.walsender:
+            segments.feed(self, self.source, self.segment_dir)
+        return bool(self._layout.walsender)
 
-    def _pass_floor(self) -> bool:
-        if self.pid == self._pid_paused_at_floor:
-            return False
-        self.restart()
-        return True
+    def _may_restore(self, segment: str) -> bool:
+        return segment in self.list_dir(self.segment_dir)
 
-    def _revive(self) -> bool:
-        """Only a server that quit at a raised floor is started again."""
-        if not self.cluster.has_died or self._floor_needed() == self._layout.floor:
-            return False
-        self.start()
-        return True
+    def _await_streaming(self, target: int, timeline: int = 0) -> None:
+        self._past_floor(partial(Replay(self, target, timeline).wait, self.timeout))
+
+    def catch_up(self, timeout: float | None = None, *, lsn: str | None = None) -> None:
+        """As on any node, but replay that has stopped at a raised floor is restarted."""
+        if self._pid_paused_at_floor and self._pid_paused_at_floor == self.pid:
+            raise WaitTimeout(f"{self.cluster.title} was paused on request, so call resume() first")
+        self._past_floor(partial(super().catch_up, timeout, lsn=lsn))
+
+    def _past_floor(self, call: Callable[[], object]) -> None:
+        """Repeat the call after a restart, for as long as a raised floor is what stops it."""
+        while True:
+            try:
+                call()
+                return
+            except ServerError as error:
+                was_stopped = self.pid is None and not self.cluster.has_died
+                is_late = isinstance(error, WaitTimeout)
+                if was_stopped or is_late or self._floor_needed() == self._layout.floor:
+                    raise
+            self.stop()
+            self._spawn(self._floor_needed())
+            self._await_start()
 
     def pause(self) -> None:
         """Pause replay, and wait until it has paused. A restart ends the pause."""
         super().pause()
         # If a raised floor got there first, the server cannot tell that a pause was also asked for.
-        with self.control() as session:
-            if wal.is_below_floor(self.cluster, session):
-                self._pid_paused_at_floor = self.pid
+        if self._floor_needed() != self._layout.floor:
+            self._pid_paused_at_floor = self.pid
 
     def resume(self) -> None:
         """Resume replay. Against a raised floor that takes a restart, or the server would quit."""
-        self._require_standby()
-        with self.control() as session:
-            is_below_floor = wal.is_below_floor(self.cluster, session)
-        if is_below_floor:
-            self.restart()
-        else:
-            super().resume()
+        self._past_floor(super().resume)
 
     def promote(self) -> None:
         """End recovery and wait until writes are accepted. A second call does nothing."""
-        while self.is_standby:
-            try:
-                super().promote()
-                return
-            except psycopg.OperationalError:
-                # Promotion first replays what was received, and the server quits at a raised floor.
-                was_stopped = self.pid is None and not self.cluster.has_died
-                if was_stopped or self._floor_needed() == self._layout.floor:
-                    raise
-            self.restart()
+        if self.is_standby:
+            self._past_floor(super().promote)
 
     def _floor_needed(self) -> Floor:
         """Never lower than the last: replay may pass several changes before it can open."""
-        floors = wal.control_file(self.cluster).floor, self._layout.floor
+        floors = control.read(self.cluster).floor, self._layout.floor
         return Floor(*map(max, *map(astuple, floors)))
 
 
@@ -251,9 +259,9 @@ def _first_layout(shadow: Cluster, source: Cluster) -> Layout:
 def _first_floor(shadow: Cluster) -> Floor:
     """Every copy of one snapshot starts from the same floor, so that is read once."""
     if (origin := shadow.origin) is None:
-        return wal.control_file(shadow).floor
+        return control.read(shadow).floor
     if origin not in _origin_floors:
-        _origin_floors[origin] = wal.control_file(shadow).floor
+        _origin_floors[origin] = control.read(shadow).floor
     return _origin_floors[origin]
 
 

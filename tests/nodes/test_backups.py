@@ -154,3 +154,61 @@ def test_a_backup_of_another_major_is_refused(migrated, pytestconfig, shadow_ver
         pytest.skip(str(error))
     with pytest.raises(SetupError, match=f"cannot start on {other}"), other_major(backup=migrated):
         pass
+
+
+@any_major
+def test_a_restore_has_the_writes_of_each_node_since_the_backup(node_factory):
+    with node_factory(archive=True, initdb=["--wal-segsize=1"]) as origin:
+        write(origin, 1)
+        first = origin.backup()
+        write(origin, 2)
+        second = origin.backup()
+        write(origin, -1)
+        too_late = origin.backup()
+        with node_factory(backup=second, archive=True) as node:
+            node.apply({"max_connections": 150})
+            write(node, 3)
+            for backup in (first, second):
+                with node_factory(backup=backup, restore_from=node) as restored:
+                    assert (rows(restored), restored.is_standby) == ([1, 2, 3], False)
+            refusals = [
+                ("never had", node_factory(backup=too_late, restore_from=node)),
+                ("apply", node_factory({"max_connections": 99}, backup=second, restore_from=node)),
+            ]
+            for reason, making in refusals:
+                with pytest.raises((SetupError, ServerError), match=reason), making:
+                    pass
+            origin.close()
+            gap = pytest.raises(ServerError, match="is missing or damaged")
+            with gap, node_factory(backup=first, restore_from=node):
+                pass
+
+
+@any_major
+@pytest.mark.shadow(archive=True, initdb=["--wal-segsize=1"])
+def test_a_restore_from_a_lagging_standby_ends_where_that_does(shadow_source, node_factory):
+    backup, link = shadow_source.backup(), shadow_source.link()
+    standby = shadow_source.standby(via=link)
+    write(shadow_source, 1)
+    standby.catch_up()
+    link.cut()
+    write(shadow_source, 2)
+    shadow_source.sql("select pg_switch_wal()")
+    shadow_source.stop()
+    with node_factory(backup=backup, restore_from=standby) as restored:
+        assert rows(restored) == [1]
+
+
+@any_major
+@pytest.mark.shadow(initdb=["--wal-segsize=1"])
+def test_a_cold_backup_of_a_standby_that_crashed_on_a_new_timeline(shadow_source, node_factory):
+    new = shadow_source.standby()
+    below = new.standby({"bgwriter_lru_maxpages": 0})
+    write(shadow_source, 1)
+    new.catch_up()
+    new.promote()
+    write(new, 2)
+    below.catch_up()
+    below.kill()
+    with node_factory(backup=below.backup(cold=True)) as node:
+        assert rows(node) == [1, 2]

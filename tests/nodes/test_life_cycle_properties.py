@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 
 from pytest_walshadow import guc, materialize
 from pytest_walshadow.conformance.test_life_cycle import VALUES, LifeCycle, changes
-from pytest_walshadow.nodes import conf
+from pytest_walshadow.guc.reload import evaluate_reload
 from tests.nodes.support import any_major
 
 SEEDED = settings(
@@ -17,6 +17,11 @@ DISRUPTIVE = re.compile(
     r"^(debug_|trace_|log_.*_stats$|ssl$|db_user_namespace$)"
     r"|_auth_delay$|(statement|session|transaction)_timeout$"
 )
+
+
+def needs_restart(old, new, version):
+    confs = (guc.evaluate(text, version=version) for text in (old, new))
+    return set(evaluate_reload(*confs).pending_restart)
 
 
 def pending_after_reload(shadow, text):
@@ -38,7 +43,7 @@ def test_the_restart_prediction_matches_pending_restart(shadow, shadow_version):
         shadow.adopt(before)
         shadow.restart()
         old, new = shadow.conf, materialize(shadow.settings.merged(after), shadow.layout)
-        predicted = conf.needs_restart(old, new, version=shadow_version)
+        predicted = needs_restart(old, new, shadow_version)
         assert predicted == pending_after_reload(shadow, new)
 
     check()
@@ -62,7 +67,7 @@ def test_the_prediction_holds_for_every_number_and_switch(shadow, shadow_version
     moved = {name: moved[name] for name in moved.keys() - refused - result.undecided}
     new = "".join(line for line in old.splitlines(True) if line.split(" ")[0] not in moved)
     new += guc.render(moved)
-    predicted = conf.needs_restart(old, new, version=shadow_version)
+    predicted = needs_restart(old, new, shadow_version)
     assert len(moved) > 150
     assert "shared_buffers" in predicted
     assert predicted == pending_after_reload(shadow, new)

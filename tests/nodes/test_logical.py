@@ -117,3 +117,32 @@ def test_a_subscription_survives_a_failover(shadow_source, node_factory):
         subscriber.sql(f"alter subscription {subscription.name} connection $${standby.conninfo}$$")
         subscription.catch_up()
         assert rows(subscriber) == [1, 2, 3]
+
+
+@any_major
+def test_partitioned_tables(shadow_source, node_factory):
+    table = "create table t (n int primary key) partition by list (n)"
+    partition = "create table t{0} partition of t for values in ({0})".format
+    shadow_source.sql(f"{table}; {partition(1)}; insert into t values (1)")
+    with node_factory() as plain, node_factory() as alike:
+        write(plain)
+        alike.sql(f"{table}; {partition(1)}")
+        to_plain, to_alike = (node.subscribe(shadow_source) for node in (plain, alike))
+        to_alike.catch_up()
+        for node in (shadow_source, alike):
+            node.sql(partition(2))
+        write(shadow_source, 2)
+        to_plain.catch_up()
+        assert (rows(plain), rows(alike)) == ([1, 2], [1])
+        with pytest.raises(ServerError, match=r"new partition public.t2; .* REFRESH"):
+            to_alike.catch_up()
+        alike.sql(f"alter subscription {to_alike.name} refresh publication")
+        shadow_source.sql("truncate t1")
+        to_alike.catch_up()
+        assert rows(alike) == [2]
+
+
+@pytest.mark.shadow(source={"wal_level": "replica"})
+def test_a_standby_cannot_decode_what_its_primary_does_not_log(shadow_source):
+    with pytest.raises(SetupError, match=r'the source .* cannot decode .*"wal_level": "logical"'):
+        shadow_source.standby().create_logical_slot("s", "test_decoding")

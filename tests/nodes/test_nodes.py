@@ -198,3 +198,68 @@ def test_positions_compare_as_numbers():
     assert max(LSN("A/0"), LSN("10/0")) == "10/0"
     assert LSN("1/10") - "0/FFFFFFFF" == 17
     assert LSN("0/0100") == "0/100"
+
+
+def test_a_node_has_the_settings_of_plain_initdb_but_for_those_in_the_manual(shadow_source):
+    settings = "select name, setting from pg_settings"
+    plain = shadow_source.shared_dir / "plain"
+    shadow_source.run("initdb", "-NkUpostgres", "-EUTF8", "--locale=C", "-D", plain)
+    script = f"copy ({settings}) to '{plain}/settings' with (null '')"
+    shadow_source.run("postgres", "--single", "-F", "-D", plain, "postgres", input=script)
+    shadow_source.stop()
+    ours = script.replace(f"{plain}/settings", f"{shadow_source.data_dir}/settings")
+    shadow_source.run("postgres", "--single", "postgres", input=ours)
+    lines = [
+        shadow_source.read_file(name).splitlines() for name in (plain / "settings", "settings")
+    ]
+    differing = {line.split("\t")[0] for line in {*lines[0]} ^ {*lines[1]}}
+    places = {"port", "listen_addresses", "unix_socket_directories", "data_directory"}
+    listed = {"wal_keep_size", "max_wal_size"}
+    listed |= {"wal_writer_flush_after"} if shadow_source.version == 16 else set()
+    assert len(lines[0]) > 300
+    assert {name for name in differing - places if not name.endswith("_file")} == listed
+
+
+@any_major
+def test_a_reload_says_which_file_it_refuses(shadow_source):
+    for name, broken in [("pg_hba.conf", "local all\n"), ("pg_ident.conf", "map only\n")]:
+        sound = shadow_source.read_file(name)
+        shadow_source.write_file(name, broken + sound)
+        with pytest.raises(ServerError, match=f"{name}:1: "):
+            shadow_source.reload()
+        shadow_source.write_file(
+            name, sound + "hostssl all all 127.0.0.1/32 reject\n" * ("hba" in name)
+        )
+        shadow_source.reload()
+
+
+@any_major
+def test_the_log_is_followed_to_any_destination_and_through_rotations(node_factory):
+    settings = {"logging_collector": True, "log_destination": "jsonlog", "log_filename": "a.log"}
+    with node_factory(settings) as node:
+        node.wait_for_log("ready to accept connections")
+        for name in "bc":
+            node.sql(f"alter system set log_filename = '{name}.log'")
+            node.sql("select pg_reload_conf()")
+            node.poll_query_until("select pg_current_logfile()", f"log/{name}.json")
+            node.sql(f"do $$ begin raise log 'in {name}'; end $$")
+        node.wait_for_log('"in b"(.|\n)*"in c"')
+
+
+@any_major
+def test_a_twin_equals_a_base_backup(shadow_source):
+    shadow_source.sql("create table t as select 1 as n; create unlogged table u as table t")
+    shadow_source.write_file("pg_ident.conf", "map a b\n")
+    twin = shadow_source.standby()
+    shadow_source.write_file("own", "")
+    plain = shadow_source.standby()
+    assert ["backup_label.old" in node.list_dir() for node in (twin, plain)] == [False, True]
+    seen = []
+    for node in (twin, plain):
+        node.catch_up()
+        node.promote()
+        dump = node.run("pg_dumpall").stdout.splitlines()
+        settings = node.sql("select name, setting from pg_settings where setting !~ '/|^5\\d{3}$'")
+        kept = [line for line in dump if "restrict" not in line]
+        seen.append((kept, settings, node.read_file("pg_ident.conf")))
+    assert seen[0] == seen[1]

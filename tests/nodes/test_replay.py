@@ -5,7 +5,7 @@ import pytest
 
 from pytest_walshadow import ServerError, WaitTimeout
 from tests.nodes.support import any_major
-from tests.support import eventually
+from tests.support import IS_THOROUGH, eventually
 
 
 def write(shadow, n):
@@ -157,3 +157,42 @@ def test_catch_up_after_a_clean_stop_of_the_source(shadow_factory, walsender):
         shadow.source.kill()
         with pytest.raises(ServerError, match=r"it is not running\n.* an lsn="):
             shadow.catch_up()
+
+
+@any_major
+@pytest.mark.shadow(walsender=False, initdb=["--wal-segsize=1"])
+def test_replayed_segments_are_not_kept(shadow):
+    for n in range(5):
+        write(shadow, n)
+        assert replayed(shadow) == [*range(n + 1)]
+    assert len(shadow.list_dir(shadow.segment_dir)) == 1
+    shadow.kill()
+    shadow.start()
+    assert replayed(shadow) == [*range(5)]
+
+
+@any_major
+@pytest.mark.parametrize("walsender", [True, False], ids=["streaming", "segments"])
+def test_wal_that_is_gone_is_told_at_once(shadow_factory, walsender):
+    options = {"source": {"wal_keep_size": 0}, "initdb": ["--wal-segsize=1"]}
+    with shadow_factory(walsender=walsender, **options) as shadow:
+        shadow.stop()
+        for n in range(2):
+            write(shadow, n)
+            shadow.source.sql("select pg_switch_wal(); checkpoint")
+        shadow.start()
+        with pytest.raises(ServerError, match=r"is gone from the source .* Raise wal_keep_size"):
+            shadow.catch_up()
+
+
+@pytest.mark.skipif(not IS_THOROUGH, reason="it writes 1 GB; set WALSHADOW_THOROUGH=1")
+def test_a_gigabyte_behind(shadow):
+    source, standby = shadow.source, shadow.source.standby()
+    shadow.stop(), standby.stop()
+    for _ in range(11):
+        source.sql("select pg_logical_emit_message(true, '', repeat('x', 100 << 20)); checkpoint")
+    write(shadow, 1)
+    for node in (shadow, standby):
+        node.start()
+        assert replayed(node) == [1]
+        node.close()

@@ -89,7 +89,10 @@ def test_a_slot_keeps_the_wal_of_a_stopped_standby(shadow_source):
         kept.catch_up()
         shadow_source.sql("checkpoint")
     lost.start()
-    lost.wait_for_log("has already been removed")
+    with pytest.raises(
+        ServerError, match=r"never catch up: .* gone from the source.*wal_keep_size"
+    ):
+        lost.catch_up()
 
 
 @any_major
@@ -167,10 +170,10 @@ def test_a_diverged_node_is_told_to_rewind(shadow_source):
     ahead.catch_up()
     write(new, 2)
     for node in (ahead, shadow_source):
+        before = node.pid, node.upstream
         with pytest.raises(ServerError, match=r"has diverged .* rewind=True"):
             node.follow(new)
-        with pytest.raises(WaitTimeout):  # though its position is the higher one
-            node.catch_up(timeout=0.2)
+        assert (node.pid, node.upstream) == before
         node.follow(new, rewind=True)
         assert replayed(node) == [1, 2]
 

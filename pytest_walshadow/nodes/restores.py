@@ -1,0 +1,94 @@
+"""Replaying one node's WAL, archived or not, on a backup."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
+from pytest_walshadow.nodes import backups, conf, control
+from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL
+from pytest_walshadow.nodes.history import NEVER, History
+from pytest_walshadow.nodes.server import Server
+from pytest_walshadow.runtime.cluster import Cluster
+
+_RECOVERY_TARGETS = [f"recovery_target{kind}" for kind in ("", "_lsn", "_name", "_time", "_xid")]
+
+
+def restore(node: Server, source: Server, settings: Mapping[str, object], *, start: bool) -> None:
+    """Replay the WAL of `source` on the backup that `node` is a copy of."""
+    cluster, title = node.cluster, source.cluster.title
+    backups.refuse_tablespaces(source.cluster, "a restored node")
+    forebears = [one for above in source._chain() for one in above._forebears]
+    node._forebears = [*dict.fromkeys([cluster, *forebears, *node._forebears])]
+    ours, theirs = History.of(cluster), source._history()
+    if ours.system_identifier != theirs.system_identifier:
+        raise SetupError(
+            f"the backup was not taken from {title}, nor from a copy of it, so that node's "
+            "WAL cannot be replayed on it: their system identifiers differ"
+        )
+    theirs = _gather_wal(cluster, theirs, [*dict.fromkeys(forebears)])
+    values = conf.values(node.conf, node.version)
+    chosen = values.get("recovery_target_timeline", "latest").replace("current", "0")
+    timeline = int(chosen) or ours.timeline if chosen.isdecimal() else theirs.timeline
+    if not (theirs.includes(ours) if timeline == theirs.timeline else theirs.agrees_with(ours)):
+        raise SetupError(
+            f"the backup has WAL that {title} never had, so that node's WAL cannot be "
+            "replayed on it; use a backup from before the two parted"
+        )
+    node._write({RECOVERY_SIGNAL: ""})
+    while start:
+        try:
+            node.start()
+            break
+        except WaitTimeout:
+            raise
+        except ServerError:  # perhaps the source has raised a limit since the backup
+            low = conf.shortfall(cluster, control.read(cluster).floor)
+            if not low or low.keys() & map(str.lower, settings):
+                raise
+        node.stop()
+        node._write({conf.MAIN: conf.changed(node.conf, low, node.version)})
+    # At a gap in the WAL, PostgreSQL takes recovery for complete.
+    if start and not any(map(values.get, _RECOVERY_TARGETS)):
+        reached = History.of(cluster, NEVER).timelines[-1][1]
+        if reached < (end := min(theirs.end, theirs.end_of(timeline))):
+            raise ServerError(
+                f"the restore has ended at {control.as_text(reached)}, and {title} at "
+                f"{control.as_text(end)}: {theirs.segment(reached)} is missing or damaged; "
+                f"every node that wrote since the backup needs archive=True, and must be open"
+                f"\n{cluster.diagnosis()}"
+            )
+
+
+def _gather_wal(cluster: Cluster, source: History, forebears: Sequence[Cluster]) -> History:
+    """Give `cluster` a copy of the WAL of `source`, archived or not, and return that.
+
+    `forebears` are the source and the nodes that it has had WAL from.
+    Their later WAL is not its history, but older timelines stay whole for recovery_target_timeline.
+    """
+    start = control.read(cluster).checkpoint
+    first, path = source.segment(start), source.segments(start)
+    timelines = {f"{number:08X}" for number, _ in source.timelines}
+    own = {*path, *(f"{timeline}.history" for timeline in timelines)}
+    older = timelines - {f"{source.timelines[-1][0]:08X}"}
+    found: dict[str, PurePosixPath] = {}
+    kinds = ("archive", "restore", "data/pg_wal")
+    for directory in (source.directory, *(one.directory / at for one in forebears for at in kinds)):
+        for name in cluster.runtime.list_dir(directory):
+            is_older = name[:8] in older and name[8:24] >= first[8:]
+            if name in own or (is_older and (directory.name != "pg_wal" or "." in name)):
+                found.setdefault(name, directory / name)
+    whole = [at for name, at in found.items() if re.fullmatch(r"\w{24}|\w{8}\.history", name)]
+    partial = [at for name, at in found.items() if at.suffix == ".partial" and at.stem not in found]
+    cluster.runtime.make_dir(_directory(cluster))
+    backups.copy_wal(cluster, whole + partial, _directory(cluster))
+    return replace(source, directory=_directory(cluster))
+
+
+def command(cluster: Cluster) -> str:
+    return f"cp {backups.command_word(_directory(cluster))}/%f %p"
+
+
+def _directory(cluster: Cluster) -> PurePosixPath:
+    return cluster.directory / "restore"

@@ -1,0 +1,91 @@
+"""Telling whether a node has diverged from another, and pg_rewind."""
+
+from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.nodes import backups, control, replay
+from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, STANDBY_SIGNAL
+from pytest_walshadow.nodes.history import History
+from pytest_walshadow.nodes.server import Server
+from pytest_walshadow.runtime.waits import wait_until
+
+_MOVE_EACH = 'from=$1 to=$2; shift 2; for name; do rm -rf "$to/$name"; mv "$from/$name" "$to"; done'
+# A standby that replays its own pg_wal, at any limits, drops none of it, and logs when it is done.
+_IN_ISOLATION = {
+    **dict.fromkeys(["primary_conninfo", "restore_command"], ""),
+    **dict.fromkeys(["hot_standby", "logging_collector"], "off"),
+    "recovery_min_apply_delay": "0",
+    "wal_keep_size": "1TB",
+    "wal_retrieve_retry_interval": "5s",
+    "log_destination": "stderr",
+    "log_min_messages": "warning",
+}
+
+
+def plan(node: Server, upstream: Server, may_rewind: bool) -> tuple[History, Server | None]:
+    """Its history, and the node that it must be rewound to, if any."""
+    ours, title = History.of(node.cluster), node.cluster.title
+    source, needed = None, ours.end
+    for other in upstream._chain():
+        if not other.pid or (theirs := other._history()).includes(ours):
+            break
+        if not (other.is_standby and ours.includes(theirs)):  # or a node further up can tell
+            source, needed = other, ours.fork(theirs)
+            if not (is_mendable := ours.can_rewind_to(theirs)) or not may_rewind:
+                error = ServerError if is_mendable else SetupError
+                raise error(replay.divergence(node, ours, other, theirs))
+            break
+    if node.pid and not (may_rewind or node.is_standby):
+        raise ServerError(
+            f"{title} has diverged from {upstream.cluster.title}, as it still runs as a "
+            "primary; pass rewind=True to discard what only it has"
+        )
+    own_tablespaces = backups.outside_tablespaces(node.cluster)
+    backups.refuse_tablespaces(upstream.cluster, title, own_tablespaces)
+    replay.refuse_if_wal_is_gone(node, needed, upstream)
+    return ours, source
+
+
+def rewind(history: History, source: Server) -> History:
+    """Rewind a stopped cluster that has standby.signal, and return its new history."""
+    cluster, fork = history.cluster, history.fork(theirs := source._history())
+    if source.is_standby:
+        replay.Replay(source, fork + 1).wait(source.timeout)
+    # pg_rewind copies from the files, which may lack changes from before the fork. On a standby,
+    # only a checkpoint that has nothing to do brings pg_control up to date.
+    with source.control() as session:
+        session.rows("checkpoint; checkpoint" if source.is_standby else "checkpoint")
+    # pg_rewind needs a clean stop, and sees only the WAL that pg_control has heard of. A stop
+    # records the last replayed position only if it has no restartpoint to make, as a second has.
+    if control.read(cluster).state != "shut down":
+        _replay_own_wal(history)
+    if control.read(cluster).end <= fork:
+        _replay_own_wal(history)
+    names, places = (
+        backups.own_files(cluster),
+        [str(cluster.data_dir), str(cluster.directory / "own")],
+    )
+    cluster.runtime.make_dir(cluster.directory / "own")
+    cluster.run("sh", ["-ec", _MOVE_EACH, "sh", *places, *names])
+    try:
+        args = ["--target-pgdata", str(cluster.data_dir), "--no-sync"]
+        cluster.run("pg_rewind", [*args, "--source-server", source.conninfo])
+    finally:
+        backups.remove(cluster, cluster.data_dir, [RECOVERY_SIGNAL, "log"])
+        cluster.run("sh", ["-ec", _MOVE_EACH, "sh", *reversed(places), *names])
+        cluster.runtime.write(cluster.data_dir, {STANDBY_SIGNAL: b""})
+    return theirs
+
+
+def _replay_own_wal(history: History) -> None:
+    cluster = history.cluster
+
+    def has_replayed() -> bool:
+        if not cluster.find_running():
+            raise ServerError(f"{cluster.title} failed to recover\n{cluster.diagnosis()}")
+        return "waiting for WAL to become available" in cluster.log_since_start()
+
+    cluster.spawn({**_IN_ISOLATION, "recovery_target_timeline": str(history.timeline)})
+    try:
+        what = f"{cluster.title} to replay its own WAL"
+        wait_until(has_replayed, timeout=cluster.timeout, what=what, diagnose=cluster.diagnosis)
+    finally:
+        cluster.stop()
