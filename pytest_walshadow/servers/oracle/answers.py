@@ -123,8 +123,7 @@ class Answer(StartOutcome):
         reasons: Mapping[str, str],
         read_back: Callable[[str], Shown | None],
     ) -> None:
-        self.reading = reading
-        """What the lexer read."""
+        self._reading = reading
         self._version = version
         self._catalog = catalog
         self._problems = tuple(problems)
@@ -150,11 +149,11 @@ class Answer(StartOutcome):
 
     @property
     def entries(self) -> Sequence[Entry]:
-        return self.reading.entries
+        return self._reading.entries
 
     @property
     def is_readable(self) -> bool:
-        return self.reading.ok
+        return self._reading.ok
 
     def _key(self, name: str) -> str:
         return self._catalog.key(name)
