@@ -100,8 +100,13 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def replace_file(path: _Path, content: bytes, *, mode: int = 0o600, sync: bool = True) -> None:
-    """Create or replace a file. Root gives it to the owner of its directory, such as a server."""
+def replace_file(
+    path: _Path, content: bytes, *, mode: int | None = 0o600, sync: bool = True
+) -> None:
+    """Create or replace a file. Root gives it to the owner of its directory, such as a server.
+
+    With no `mode`, the umask decides.
+    """
     directory = os.path.dirname(os.path.abspath(path))
     with ExitStack() as cleanup:
         try:
@@ -120,7 +125,7 @@ def save_file(path: _Path, content: bytes) -> None:
     if os.path.exists(path):
         rewrite_files({os.fspath(path): content})
     else:
-        replace_file(os.path.realpath(path), content, mode=0o644)
+        replace_file(os.path.realpath(path), content, mode=None)
 
 
 def rewrite_files(files: Mapping[str, bytes]) -> None:
@@ -147,15 +152,22 @@ def rewrite_files(files: Mapping[str, bytes]) -> None:
 
 
 def _write_beside(
-    path: _Path, content: bytes, mode: int, owner: tuple[int, int], sync: bool, cleanup: ExitStack
+    path: _Path,
+    content: bytes,
+    mode: int | None,
+    owner: tuple[int, int],
+    sync: bool,
+    cleanup: ExitStack,
 ) -> str:
     directory, name = os.path.split(os.path.abspath(path))
     # include_dir passes over names that start with a dot.
     copy = os.path.join(directory, f".{name[:50]}.{os.urandom(6).hex()}")
-    with open(copy, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+    at_first = 0o666 if mode is None else 0o600
+    with open(copy, "xb", opener=lambda path, flags: os.open(path, flags, at_first)) as file:
         cleanup.callback(_remove_if_there, copy)
         os.fchown(file.fileno(), *owner)
-        os.fchmod(file.fileno(), mode)
+        if mode is not None:
+            os.fchmod(file.fileno(), mode)
         file.write(content)
         file.flush()
         if sync:

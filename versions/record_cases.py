@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_walshadow.atomic import locked
 from pytest_walshadow.cases import SHIPPED, Case, Recorded, load_cases, save_cases
 from pytest_walshadow.cli.arguments import add_pg
 from pytest_walshadow.errors import WalshadowError
@@ -50,7 +51,9 @@ def main() -> None:
         factories = map(pool.get, args.pg or MAJORS)
         oracles = [stack.enter_context(closing(Oracle(factory))) for factory in factories]
         for path in args.files or sorted(SHIPPED.glob("*.json")):
-            print(f"{path.name}: {record(path, oracles, only_new=args.new)} answers", flush=True)
+            with locked([path]):
+                asked = record(path, oracles, only_new=args.new)
+            print(f"{path.name}: {asked} answers", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pytest_walshadow.guc.evaluation import evaluate_value
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.guc.reload import Reload, evaluate_reload
 from pytest_walshadow.guc.traits import DEBIAN_SETTINGS, DEVELOPER_SETTINGS
-from pytest_walshadow.servers.oracle import Answer, Oracle, ReloadAnswer, disagreements
+from pytest_walshadow.servers.oracle import Oracle, ReloadAnswer, disagreements
 from pytest_walshadow.servers.oracle.answers import ServerSetting
 
 Files = Mapping[str, str]
@@ -151,15 +151,6 @@ def _other_values(setting: guc.Setting) -> list[str]:
     default = float(setting.default or 0)
     steps = (_START_STRIDE, 1, -1) if setting.type == "integer" else (0.125, -0.125)
     return [f"{default + step:.10g}" for step in steps]
-
-
-def is_for_another_release(oracle: Oracle, answer: Answer) -> bool:
-    """Whether the server refuses a name that a later minor release of its major has."""
-    newest = guc.catalog(oracle.version)
-    return oracle.release != newest.release and any(
-        problem.code == "unknown-setting" and newest.find(problem.name or "")
-        for problem in answer.problems
-    )
 
 
 def compare(

@@ -243,11 +243,8 @@ def apply_entry(
 
 def _is_custom_name(name: str) -> bool:
     """Mirrors valid_custom_variable_name, which takes more than a file's grammar does."""
-    first, *others = name.split(".")
-    if others and first.isidentifier() and all(map(str.isidentifier, others)):
-        return True  # the usual case, which saves compiling the regex
     word = rb"[A-Za-z_\x80-\xff][A-Za-z_\x80-\xff0-9$]*"
-    return bool(others) and all(re.fullmatch(word, encode(part)) for part in (first, *others))
+    return "." in name and all(re.fullmatch(word, part) for part in encode(name).split(b"."))
 
 
 def _checked_value(key: str, setting: Setting, entry: Entry, state: State) -> Value | None:

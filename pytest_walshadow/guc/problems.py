@@ -1,6 +1,5 @@
 """What the model reports, and the two ways in which a rule can decline a value."""
 
-from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from pytest_walshadow.errors import WalshadowError
@@ -138,15 +137,6 @@ class InvalidValue(Exception):
 
 class Unwanted(InvalidValue):
     """No other value would do what the line asks for."""
-
-
-class UnknownKeyword(InvalidValue):
-    """A list holds `word`, which is not one of the `known` keywords."""
-
-    def __init__(self, reason: str, hint: str, word: str, known: Collection[str]) -> None:
-        super().__init__(reason, hint)
-        self.word = word
-        self.known = known
 
 
 class Undecided(Exception):

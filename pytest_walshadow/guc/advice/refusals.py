@@ -14,7 +14,6 @@ from pytest_walshadow.guc.problems import (
     InvalidValue,
     Remedy,
     Undecided,
-    UnknownKeyword,
     new_value,
     removal,
     rename,
@@ -245,19 +244,8 @@ def _guesses(setting: Setting, value: str, state: State) -> Iterator[Repair]:
             yield Repair(zone, False)
     elif value:
         yield Repair(fold(value), key != "primary_slot_name")
-        yield from (Repair(guess, False) for guess in _text_guesses(setting, value, state))
     for word in close_matches(fold(value), [*setting.spellings, *setting.needs], 3):
         yield Repair(word, False)
-
-
-def _text_guesses(setting: Setting, value: str, state: State) -> Iterator[str]:
-    if "slot" in setting.name:
-        yield re.sub("[-.]", "_", fold(value))
-    if "LIST_INPUT" in setting.flags:
-        yield ", ".join(re.findall(r'"[^"]*"|[^\s,;]+', value))
-    if isinstance(refusal := _refusal(setting, value, state), UnknownKeyword):
-        close = nearest(fold(refusal.word), refusal.known, 0.6) or refusal.word
-        yield re.sub(r"[\w-]+", lambda word: close if word[0] == refusal.word else word[0], value)
 
 
 def _in_double_quotes(name: re.Match[str]) -> str:

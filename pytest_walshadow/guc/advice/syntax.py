@@ -28,6 +28,7 @@ _Cause = tuple[str, str | None]
 
 _MAX_LINE = 2000
 _PLACEHOLDER = r"\$[{(A-Z]|\{\{|<%|^<[\w -]+>$|^@\w+@$|%\(\w+\)s"
+_WIDE = rb"\xff\xfe|\0*\xfe\xff|\0{0,3}(?:[^\0]\0{1,3}){3}"
 _FORM = "write name = 'value', one to a line"
 _FOREIGN_LINES = (
     (r"\[", "the file has no [sections]", "remove the line"),
@@ -67,21 +68,12 @@ def one_fault_for_each_wide_file(faults: list[Fault], config: Config) -> list[Fa
     """Every line of a UTF-16 file is a syntax error, and they all have one cause."""
     broken = {fault.entry.file for fault in faults if fault.code == "syntax"}
     for path, data in config.files.items() if broken else ():
-        if (file := config.shown(path)) in broken and (encoding := _wide_encoding(data)):
-            message = f"syntax error: the file is {encoding}, which PostgreSQL cannot read"
+        if (file := config.shown(path)) in broken and re.match(_WIDE, data):
+            message = "syntax error: the file is UTF-16 or UTF-32, which PostgreSQL cannot read"
             hint = "save it as UTF-8 without a byte order mark"
             faults = [fault for fault in faults if fault.entry.file != file]
             faults.append(Fault("syntax", no_entry(file, 1), message, hint))
     return faults
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    """The encoding of a file that was saved with more than one byte to an ASCII character."""
-    if re.match(rb"\xff\xfe\0\0|\0\0\xfe\xff|(?:[^\0]\0\0\0){2}|(?:\0\0\0[^\0]){2}", data):
-        return "UTF-32"
-    if re.match(rb"\xff\xfe|\xfe\xff|(?:[^\0]\0){3}|(?:\0[^\0]){3}", data):
-        return "UTF-16"
-    return None
 
 
 def explain_syntax(fault: Fault, state: State) -> Fault:

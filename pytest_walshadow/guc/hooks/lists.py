@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from functools import cache
 
-from pytest_walshadow.guc.problems import InvalidValue, Undecided, UnknownKeyword
+from pytest_walshadow.guc.problems import InvalidValue, Undecided
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import BLANKS, cut_to_name, encode, excerpt, fold
 from pytest_walshadow.guc.values import require_trait
@@ -77,7 +77,7 @@ def require_keywords(words: list[str], known: Collection[str]) -> None:
     for word in words:
         if fold(word) not in known:
             reason = f"{excerpt(word)} is not one of its keywords"
-            raise UnknownKeyword(reason, f"choose from {', '.join(known)}", word, known)
+            raise InvalidValue(reason, f"choose from {', '.join(known)}")
 
 
 def check_list(text: str, state: State) -> str:
