@@ -17,6 +17,7 @@ from pytest_walshadow.nodes import conf
 from pytest_walshadow.nodes.backups import Backup
 from pytest_walshadow.nodes.database import AttachedDatabase, Database
 from pytest_walshadow.nodes.database_server import Copy, DatabaseServer
+from pytest_walshadow.nodes.database_template import SERVER_SETTINGS
 from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.runtime.factory import ClusterFactory
 
@@ -73,7 +74,7 @@ class DatabaseFactory:
     def _lend(
         self, settings: Mapping[str, object] | None, backup: Backup | None, tcp: bool, disk: bool
     ) -> tuple[DatabaseServer, Copy]:
-        settings = {"autovacuum": "off"} | conf.checked(settings, self._clusters.major)
+        settings = SERVER_SETTINGS | conf.checked(settings, self._clusters.major)
         # By repr, since True equals 1 and a setting may take only one of them.
         purpose = ({name: repr(value) for name, value in settings.items()}, backup, tcp, disk)
         with self._lock:

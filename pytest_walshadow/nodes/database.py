@@ -67,9 +67,7 @@ class Database(Queryable):
     def standby(self) -> StandbyDatabase:
         """This database on a hot standby, which has caught up when it is first asked for."""
         self._require_open()
-        standby = StandbyDatabase(self.name, self._start_standby(), _refuse_cascade)
-        standby.catch_up()
-        return standby
+        return StandbyDatabase(self.name, self._start_standby(), _refuse_cascade)
 
     def close(self) -> None:
         """For the plugin: close the connections, and allow no more."""

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import psycopg
 
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.nodes.database_template import Changes, Template
+from pytest_walshadow.nodes.database_template import FILE_COPY, Changes, Template
 from pytest_walshadow.nodes.node import Node
-from pytest_walshadow.nodes.sessions import Session
+from pytest_walshadow.nodes.sessions import DATABASE, Rows, Session
+from pytest_walshadow.nodes.wal import LSN
 from pytest_walshadow.runtime.waits import wait_until
 
 _CONTROL = "walshadow"
 _VACUUM_EVERY = 256
+_MUCH_WAL = 2**20  # it takes as long to read as it took to write, and is too much to undo
 _names = (f"test_{number}" for number in itertools.count(1))
 
 # A session that is still logging in shows only by its lock, so that is looked for first.
-_PREPARE_END_SESSIONS = """
-    prepare end_sessions (oid, boolean, int[]) as
+_PREPARE_SIGNAL_SESSIONS = """
+    set plan_cache_mode = force_generic_plan; set jit = off;
+    prepare signal_sessions (oid, boolean, int[]) as
     select count(pg_terminate_backend(pid)) from (
         select pid from pg_lock_status() where classid = 'pg_database'::regclass and objid = $1
         union all
@@ -46,7 +49,7 @@ _SHARED_STATE = """
     select oid, concat_ws(
         ' ', datdba, datacl, datistemplate, datallowconn, datconnlimit, dattablespace,
         datcollversion, case when datname not like 'test\\_%' then datname end,
-        case when oid = any($1) then pg_stat_get_db_tuples_inserted(oid)
+        case when oid = any(array{counted}) then pg_stat_get_db_tuples_inserted(oid)
             + pg_stat_get_db_tuples_updated(oid) + pg_stat_get_db_tuples_deleted(oid) end)
     from pg_database
     union all select setdatabase, xmin::text from pg_db_role_setting
@@ -55,7 +58,8 @@ _SHARED_STATE = """
 """
 # A row of pg_shdepend changes only along with the object that it is about.
 _OTHER_SHARED_CATALOGS = """
-    select relname from pg_class where relisshared and relkind = 'r' and relname not in
+    select 'select 0, xmin::text from ' || relname from pg_class
+    where relisshared and relkind = 'r' and relname not in
     ('pg_database', 'pg_db_role_setting', 'pg_shdescription', 'pg_shseclabel', 'pg_shdepend')
 """
 # Setting hint bits, pruning dead rows and locking a row change nothing that a query returns.
@@ -69,6 +73,11 @@ _PREPARE_CHANGED_BLOCKS = """
 """
 # pg_walinspect reads only what is flushed, and a commit flushes all that came before it.
 _FLUSH = "select pg_logical_emit_message(true, 'walshadow', '')::text"
+# Counters that any finished session in these databases has moved.
+_VISITS = """
+    array(select concat_ws(' ', pg_stat_get_db_xact_commit(oid), pg_stat_get_db_xact_rollback(oid),
+                           pg_stat_get_db_stat_reset_time(oid)) from unnest(array{counted}) as oid)
+"""
 
 
 @dataclass(eq=False)
@@ -80,29 +89,38 @@ class Copy:
     clean_at: int = 0
     """The WAL position at which it was last equal to the template."""
     changes: Changes = field(default_factory=dict)
+    has_unread_changes: bool = False
     uses_standby: bool = False
 
 
 class _Watch:
     """A lasting session on a node. It breaks if the server stops or crashes."""
 
-    def __init__(self, session: Session, *own: Session) -> None:
-        self.session = session
-        self._own = [each.connection.info.backend_pid for each in (session, *own)]
-        session.rows(_PREPARE_END_SESSIONS)
+    def __init__(self, node: Node, dbname: str, *spared: Session) -> None:
+        self.node = node
+        self.session = Session(node.cluster, control=True, dbname=dbname)
+        self._spared = [each.connection.info.backend_pid for each in (self.session, *spared)]
+        self.session.rows(_PREPARE_SIGNAL_SESSIONS)
 
-    def signal_sessions(self, database: int, *, everywhere: bool = False) -> bool:
-        """Tell a database's sessions to end, and say whether there were any."""
-        call = f"execute end_sessions({database}, {everywhere}, array{self._own})"
-        return bool(self.session.value(call))
+    def signalling(self, database: int, everywhere: bool = False) -> str:
+        """The statement that tells a database's sessions to end, and counts them."""
+        return f"execute signal_sessions({database}, {everywhere}, array{self._spared})"
 
-    def end_sessions(self, database: int, node: Node, *, everywhere: bool = False) -> None:
+    def end_sessions(self, database: int, everywhere: bool = False) -> None:
+        query = self.signalling(database, everywhere)
+        self.wait(lambda: not self.session.value(query), "end the last test's sessions")
+
+    def wait(self, is_done: Callable[[], object], goal: str) -> None:
+        node = self.node
         wait_until(
-            lambda: not self.signal_sessions(database, everywhere=everywhere),
+            is_done,
             timeout=node.timeout,
-            what=f"the last test's sessions on {node.cluster.title} to end",
-            diagnose=node.cluster.diagnosis,
+            what=f"{node.cluster.title} to {goal}",
+            diagnose=lambda: f"{node.describe()}\n{node.cluster.diagnosis()}",
         )
+
+    def close(self) -> None:
+        self.session.connection.close()
 
 
 class DatabaseServer:
@@ -114,146 +132,143 @@ class DatabaseServer:
         self.is_spoiled = False
         """Whether it may have changed outside the copies. It then lends no more."""
         self._returned: list[Copy] = []
-        self._loans = itertools.count(1)
-        self._standby: tuple[Node, _Watch, object] | None = None
-        with contextlib.ExitStack() as self._stack:
-            self._stack.callback(node.close)
-            self._set_up()
-            self._stack = self._stack.pop_all()
+        self._loans = 0
+        self._standby: _Watch | None = None
+        self._standby_state: Rows = []
+        with ExitStack() as stack:
+            stack.callback(node.close)
+            self._template = template = stack.enter_context(closing(Template(node)))
+            template.session.rows(f"create database {_CONTROL} template template0 {FILE_COPY}")
+            self._primary = stack.enter_context(closing(_Watch(node, _CONTROL, template.session)))
+            self._control = self._primary.session
+            template.session.rows(f"alter database {_CONTROL} allow_connections false")
+            self._prepare_checks()
+            self._stack = stack.pop_all()
 
-    def _connect(self, node: Node, dbname: str) -> Session:
-        return self._stack.enter_context(Session(node.cluster, control=True, dbname=dbname))
-
-    def _set_up(self) -> None:
-        node = self.node
-        self._template = self._stack.enter_context(contextlib.closing(Template(node)))
-        self._template.session.rows(
-            f"create database {_CONTROL} template template0 strategy file_copy"
-        )
-        self._control = control = self._connect(node, _CONTROL)
-        self._template.session.rows(f"alter database {_CONTROL} allow_connections false")
+    def _prepare_checks(self) -> None:
+        control = self._control
         try:
             control.rows("create extension pg_walinspect schema public")
         except (psycopg.errors.FeatureNotSupported, psycopg.errors.UndefinedFile):
             raise SetupError(
-                f"{node.cluster.title} lacks pg_walinspect, which shows what a test has changed; "
-                "install PostgreSQL's contrib modules, or use shadow_source"
+                f"{self.node.cluster.title} lacks pg_walinspect, which shows what a test has "
+                "changed; install PostgreSQL's contrib modules, or use shadow_source"
             ) from None
-        self._watch = _Watch(control, self._template.session)
-        self._watch.end_sessions(0, node, everywhere=True)
+        self._primary.end_sessions(0, everywhere=True)
         others = control.rows(f"select oid from pg_database where datname <> '{_CONTROL}'")
         self._other_databases = {oid for (oid,) in others}
-        self._counted = sorted(self._other_databases - {self._template.oid})
-        parts = [_PROCESS_STATE, _SHARED_STATE]
-        parts += [
-            f"select 0, xmin::text from {name}" for (name,) in control.rows(_OTHER_SHARED_CATALOGS)
-        ]
+        counted = sorted(self._other_databases - {self._template.oid})
+        facts = [_PROCESS_STATE, _SHARED_STATE.format(counted=counted)]
+        facts += [query for (query,) in control.rows(_OTHER_SHARED_CATALOGS)]
         control.rows(
-            f"{_PREPARE_CHANGED_BLOCKS}; set plan_cache_mode = force_generic_plan; set jit = off;"
-            " prepare state (oid[]) as select about, string_agg(fact, ' ' order by fact)"
-            f" from ({' union all '.join(parts)}) as facts (about, fact) group by about"
+            f"{_PREPARE_CHANGED_BLOCKS};"
+            f"prepare flush as {_FLUSH}, {_VISITS.format(counted=counted)};"
+            "prepare state as select about, string_agg(fact, ' ' order by fact)"
+            f" from ({' union all '.join(facts)}) as facts (about, fact) group by about"
         )
-        self._state = self._read_state()
-        self._read_up_to = control.value(_FLUSH)
-
-    def _read_state(self) -> dict[int, Any]:
-        return dict(self._control.rows(f"execute state(array{self._counted})"))
+        self._state = dict(control.rows("execute state"))
+        [(self._read_up_to, self._visits)] = control.rows("execute flush")
 
     def lend(self) -> Copy | None:
         """A database that is equal to the template; None if the server has changed."""
-        is_new = not (self.lent or self._returned)
         self.is_spoiled = True  # until the end, whatever interrupts this
-        copy = self._returned.pop() if self._returned else None
+        self._loans += 1
         try:
-            self._end_sessions(copy.oid if copy else 0)
-            if not self._is_unchanged(copy):
+            for watch in filter(None, (self._primary, self._standby)):
+                last = self._returned[-1].oid if self._returned else 0
+                watch.end_sessions(last, everywhere=not self.lent)
+            if not self._is_unchanged():
                 return None
-            copy = self._restored(copy) or self._new_copy()
-            if next(self._loans) % _VACUUM_EVERY == 0:
+            copy = self._restored() or self._new_copy()
+            if self._loans % _VACUUM_EVERY == 0:
                 self._control.rows("vacuum pg_database, pg_db_role_setting, pg_shdepend")
         except (psycopg.Error, ServerError):
-            if is_new:
+            if self._loans == 1:  # no test is to blame
                 raise
             return None
         self.lent.add(copy)
         self.is_spoiled = False
         return copy
 
-    def _end_sessions(self, database: int) -> None:
-        self._watch.end_sessions(database, self.node, everywhere=not self.lent)
-        if self._standby:
-            node, watch, _ = self._standby
-            watch.end_sessions(database, node, everywhere=not self.lent)
-
-    def _is_unchanged(self, next_copy: Copy | None) -> bool:
+    def _is_unchanged(self) -> bool:
         """Whether all is as it was outside the copies. What changed inside them is noted."""
-        if self._read_state() != self._state or not self._is_standby_unchanged():
+        control = self._control
+        if dict(control.rows("execute state")) != self._state or not self._is_standby_unchanged():
             return False
-        copies = {copy.oid: copy for copy in (*self.lent, *self._returned, next_copy) if copy}
-        start, self._read_up_to = self._read_up_to, self._control.value(_FLUSH)
-        blocks = self._control.rows(f"execute changed_blocks('{start}', '{self._read_up_to}')")
+        copies = {copy.oid: copy for copy in (*self.lent, *self._returned)}
+        start, visits = self._read_up_to, self._visits
+        [(self._read_up_to, self._visits)] = control.rows("execute flush")
+        if LSN(self._read_up_to) - start > _MUCH_WAL and visits == self._visits and not self.lent:
+            for returned in self._returned:
+                returned.has_unread_changes = True
+            return True
+        blocks = control.rows(f"execute changed_blocks('{start}', '{self._read_up_to}')")
         for database, file, block, position in blocks:
             if (copy := copies.get(database)) and position >= copy.clean_at:
                 copy.changes.setdefault(file, set()).add(block)
         return self._other_databases.isdisjoint(database for database, *_ in blocks)
 
     def _is_standby_unchanged(self) -> bool:
-        if not self._standby:
+        if not (standby := self._standby):
             return self.node.group.nodes == [self.node]
-        node, watch, state = self._standby
-        is_alone = self.node.group.nodes == [self.node, node]
-        return is_alone and watch.session.rows(_PROCESS_STATE) == state
+        is_only_one = self.node.group.nodes == [self.node, standby.node]
+        return is_only_one and standby.session.rows(_PROCESS_STATE) == self._standby_state
 
-    def _restored(self, copy: Copy | None) -> Copy | None:
-        if not copy:
+    def _restored(self) -> Copy | None:
+        if not self._returned:
             return None
-        clean_at = self._template.put_back(copy.name, copy.changes)
-        self._watch.end_sessions(copy.oid, self.node)
-        if clean_at is not None:
-            return Copy(copy.oid, copy.name, max(clean_at, copy.clean_at))
+        copy = self._returned.pop()
+        is_equal = not copy.has_unread_changes and self._template.put_back(copy.name, copy.changes)
+        clean_at = self._control.value("select (pg_current_wal_insert_lsn() - '0/0')::bigint")
+        self._primary.end_sessions(copy.oid)  # ours, which the test must not find
+        if is_equal:
+            return Copy(copy.oid, copy.name, clean_at)
         self._control.rows(f"drop database {copy.name}")
         del self._state[copy.oid]
         return None
 
     def _new_copy(self) -> Copy:
         oid = self._template.copy(name := next(_names))
-        self._state[oid] = self._read_state()[oid]
+        self._state[oid] = dict(self._control.rows("execute state"))[oid]
         return Copy(oid, name)
 
     def take_back(self, copy: Copy) -> None:
         """Shut a test out of its database. What it changed is looked at before the next loan."""
         self.lent.remove(copy)
         was_spoiled, self.is_spoiled = self.is_spoiled, True
-        old_name, copy.name = copy.name, next(_names)
-        with contextlib.suppress(psycopg.Error, ServerError):
+        copy.name = next(_names)
+        signal = self._primary.signalling(copy.oid, everywhere=not self.lent)
+        with suppress(psycopg.Error, ServerError):
             # ALTER DATABASE RENAME wants the sessions gone first, and a pool would reconnect.
-            is_renamed = self._control.rows(
-                f"update pg_database set datname = '{copy.name}'"
-                f" where oid = {copy.oid} and datname = '{old_name}' returning true"
-            )
-            self._watch.signal_sessions(copy.oid, everywhere=not self.lent)
-            if is_renamed and (not copy.uses_standby or self._shut_standby(copy)):
-                self._returned.append(copy)
-                self.is_spoiled = was_spoiled
-
-    def _shut_standby(self, copy: Copy) -> bool:
-        assert self._standby
-        node, watch, _ = self._standby
-        watch.signal_sessions(copy.oid, everywhere=not self.lent)  # they may hold up replay
-        if not self._is_standby_unchanged():
-            return False
-        node.catch_up()
-        watch.signal_sessions(copy.oid)
-        return True
+            rename = f"update pg_database set datname = '{copy.name}' where oid = {copy.oid}"
+            self._control.rows(f"begin; {signal}; {rename}; commit; {signal}")
+            if copy.uses_standby and self._standby:
+                if not self._is_standby_unchanged():
+                    return
+                signal = self._standby.signalling(copy.oid, everywhere=not self.lent)
+                self._standby.session.rows(signal)  # they may hold up replay
+                self._catch_up(self._standby)
+                self._standby.session.rows(signal)
+            self._returned.append(copy)
+            self.is_spoiled = was_spoiled
 
     def standby_for(self, copy: Copy) -> Node:
-        """The one standby, which is started when a test first needs it."""
+        """The one standby, which starts when a test first needs it. It has caught up."""
         if not self._standby:
-            node = self.node.standby()
-            watch = _Watch(self._connect(node, "postgres"))
-            self._standby = node, watch, watch.session.rows(_PROCESS_STATE)
+            watch = self._stack.enter_context(closing(_Watch(self.node.standby(), DATABASE)))
+            self._standby, self._standby_state = watch, watch.session.rows(_PROCESS_STATE)
         copy.uses_standby = True
-        return self._standby[0]
+        with suppress(psycopg.OperationalError):  # the test may have restarted a node
+            if self._is_standby_unchanged():
+                self._catch_up(self._standby)
+                return self._standby.node
+        self._standby.node.catch_up()
+        return self._standby.node
+
+    def _catch_up(self, standby: _Watch) -> None:
+        """Without the new sessions that `Node.catch_up` opens."""
+        query = f"select pg_last_wal_replay_lsn() >= '{self._control.value(_FLUSH)}'"
+        standby.wait(lambda: standby.session.value(query), "catch up")
 
     def close(self) -> None:
         self._stack.close()

@@ -16,6 +16,10 @@ from pytest_walshadow.nodes.sessions import DATABASE, Session
 Changes = dict[int, set[int]]
 """The blocks that were written, by the number of their file."""
 
+FILE_COPY = "strategy file_copy"  # the default writes the whole database to the WAL
+SERVER_SETTINGS = {"autovacuum": "off", "synchronize_seqscans": "off"}
+"""Either would carry something over: a count of changed rows, or where the last scan stopped."""
+
 _NAME = "walshadow_template"
 # Beyond these, a new copy is quicker.
 _MAX_CHANGED_BLOCKS = 64
@@ -27,7 +31,7 @@ _MAX_BLOCKS_THAT_SHRINK = 16
 _SETTINGS = """
     set session_replication_role = replica; set datestyle = iso; set intervalstyle = postgres;
     set timezone = 'UTC'; set extra_float_digits = 3; set bytea_output = hex; set array_nulls = on;
-    set xmloption = content; set lc_monetary = 'C'; set vacuum_cost_delay = 0
+    set xmloption = content; set lc_monetary = 'C'
 """
 # CREATE DATABASE copies none of this.
 _COPY_PROPERTIES = """
@@ -62,12 +66,7 @@ _TABLES = f"""
         union all select tgrelid from pg_trigger where tgenabled in ('A', 'R')
         union all select ev_class from pg_rewrite where ev_enabled in ('A', 'R'))
 """
-# Autovacuum would count the rows that earlier tests changed. An unlogged table writes no WAL, so
-# only in one that began empty can a change be seen.
-_CAN_PUT_BACK = """
-    select current_setting('autovacuum') = 'off' and count(*) = %s
-    from pg_class where relpersistence = 'u' and relkind = 'r'
-"""
+_UNLOGGED_TABLES = "select count(*) from pg_class where relpersistence = 'u' and relkind = 'r'"
 _FILES = """
     with heaps (owner, oid) as (
         select oid, oid from pg_class union all select oid, reltoastrelid from pg_class)
@@ -120,25 +119,35 @@ class Template:
 
     def __init__(self, node: Node) -> None:
         self._node = node
-        with Session(node.cluster, control=True, dbname="template1") as session:
-            self._original = _oid(session, DATABASE)
-            try:
-                session.rows(f"create database {_NAME} template {DATABASE} strategy file_copy")
-            except psycopg.Error as error:
-                raise ServerError(f"cannot copy the database {DATABASE}: {error}") from None
-            self.oid = _oid(session, _NAME)
-            # A database can be copied by its only session.
-            self.session = Session(node.cluster, control=True, dbname=_NAME)
-            session.rows(f"alter database {_NAME} allow_connections false")
         self._sequences: dict[int, str] = {}
         self._parts: dict[int, _Part] = {}
         self._unlogged_sequences: set[int] = set()
         self._unlogged_tables: set[_Table] = set()
-        self.session.rows(_SETTINGS)
-        self._block_size = int(self.session.value("show block_size"))
-        self._settle_sequences()
-        self._settle_tables()
-        self._can_put_back = self.session.value(_CAN_PUT_BACK, [len(self._unlogged_tables)])
+        with self._connect("template1") as outside:
+            try:
+                outside.rows(f"create database {_NAME} template {DATABASE} {FILE_COPY}")
+            except psycopg.Error as error:
+                raise ServerError(f"cannot copy the database {DATABASE}: {error}") from None
+            self._original, self.oid = _oid(outside, DATABASE), _oid(outside, _NAME)
+            with self._connect(_NAME) as self.session:
+                self._block_size = int(self.session.value("show block_size"))
+                self._settle_sequences()
+                self._settle_tables()
+                self._can_put_back = self._sees_every_change()
+            # This login leaves the cache file that each copy's first would have to write.
+            self.session = self._connect(_NAME)
+            """A database can be copied by its only session."""
+            self.session.rows(_SETTINGS)
+            outside.rows(f"alter database {_NAME} allow_connections false")
+
+    def _connect(self, dbname: str) -> Session:
+        return Session(self._node.cluster, control=True, dbname=dbname)
+
+    def _sees_every_change(self) -> bool:
+        """An unlogged table writes no WAL, so a change shows only in one that began empty."""
+        value = self.session.value
+        is_set = all(value(f"show {name}") == off for name, off in SERVER_SETTINGS.items())
+        return is_set and value(_UNLOGGED_TABLES) == len(self._unlogged_tables)
 
     def _settle_sequences(self) -> None:
         """After setval, the first nextval always writes WAL. Otherwise only one in 32 does."""
@@ -169,38 +178,28 @@ class Template:
 
     def copy(self, name: str) -> int:
         """Make a new database, and return its oid."""
-        self.session.rows(f"create database {name} template {_NAME} strategy file_copy")
+        self.session.rows(f"create database {name} template {_NAME} {FILE_COPY}")
         oid = _oid(self.session, name)
         self.session.rows(_COPY_PROPERTIES.format(original=self._original, copy=oid))
         return oid
 
-    def put_back(self, name: str, changes: Changes) -> int | None:
-        """Undo the changes to a copy that has no session, and return the WAL position after that.
-
-        It is 0 if there was nothing to do, and None if the copy is not sure to be equal now.
-        """
-        if not self._can_put_back:
-            return None
+    def put_back(self, name: str, changes: Changes) -> bool:
+        """Undo the changes to a copy that has no session, and say whether it is surely equal."""
         sequences = self._unlogged_sequences | (changes.keys() & self._sequences.keys())
         tables = set()
         for file in changes.keys() - sequences:
             if not ((part := self._parts.get(file)) and part.can_undo(changes[file])):
-                return None
+                return False
             tables.add(part.table)
-        if not (tables or sequences or self._unlogged_tables):
-            return 0
-        with (
-            contextlib.suppress(psycopg.Error),
-            Session(self._node.cluster, control=True, dbname=name) as session,
-        ):
+        if not (self._can_put_back and (tables or sequences or self._unlogged_tables)):
+            return self._can_put_back
+        with contextlib.suppress(psycopg.Error), self._connect(name) as session:
             tables |= self._written_unlogged_tables(session)
-            emptied = (f"delete from only {table.name}" for table in tables if not table.blocks)
-            session.rows(
-                ";".join([_SETTINGS, *emptied, *map(self._sequences.__getitem__, sequences)])
-            )
-            if self._put_back_rows(session, tables, changes):
-                return int(session.value("select (pg_current_wal_insert_lsn() - '0/0')::bigint"))
-        return None
+            script = [_SETTINGS, *(self._sequences[file] for file in sequences)]
+            script += [f"delete from only {table.name}" for table in tables if not table.blocks]
+            session.rows(";".join(script))
+            return not tables or self._put_back_rows(session, tables, changes)
+        return False
 
     def _written_unlogged_tables(self, session: Session) -> set[_Table]:
         heaps = {
@@ -229,11 +228,11 @@ class Template:
                 return False
             table.can_refill = True
         # From only a few blocks, VACUUM may estimate another number of rows.
-        for option in ("truncate", "disable_page_skipping, truncate") if tables else ():
+        for option in ("truncate", "disable_page_skipping, truncate"):
             _vacuum(session, tables, option)
             if self._have_their_shapes(session, tables):
                 return True
-        return not tables
+        return False
 
     def _clear(self, session: Session, table: _Table, blocks: set[int]) -> dict[str, str]:
         """Delete the new rows, and empty each block that lost a row. Return those blocks' rows."""

@@ -134,7 +134,6 @@ statements(
     writes_unlogged_rows="insert into visits (id) values (7)",
     advances_an_unlogged_sequence="select nextval('visits_id_seq')",
     checkpoints="checkpoint / table pages / checkpoint",
-    switches_segments="select nextval('cached'), pg_switch_wal() / select pg_switch_wal()",
 )
 statements(
     NEW_COPY,
@@ -220,6 +219,11 @@ def limits_its_database(db, patch):
     db.sql(f"alter database {db.name} connection limit 5")
 
 
+@act(PUT_BACK)
+def leaves_its_database_locked(db, patch):
+    leave_open(db.dsn, f"alter database {db.name} connection limit 5")
+
+
 @act(NEW_SERVER)
 def writes_to_the_default_database(db, patch):
     db.node.sql("begin; select nextval('cached'); rollback")
@@ -256,13 +260,13 @@ def changes_the_conf_of_the_standby(db, patch):
 
 
 @act(NEW_SERVER)
-def pauses_the_standby(db, patch):
-    db.standby.node.pause()
+def promotes_the_standby(db, patch):
+    db.standby.node.promote()
 
 
 @act(NEW_SERVER)
-def promotes_the_standby(db, patch):
-    db.standby.node.promote()
+def pauses_the_standby(db, patch):
+    db.standby.node.pause()
 
 
 @act(NEW_SERVER)
@@ -328,3 +332,25 @@ def test_no_sequence_of_acts_is_felt(take, request):
                 # An earlier act may have dropped a table, or ended the server.
                 with contextlib.suppress(psycopg.Error, WalshadowError):
                     ACTS[name][1](rng.choice(held), patch)
+
+
+@pytest.mark.parametrize(
+    ("elsewhere", "expected"), [("", NEW_COPY), ("nextval('cached')", NEW_SERVER)]
+)
+def test_much_wal_hides_nothing(take, elsewhere, expected):
+    with take() as db:
+        fresh = look(db)
+    with take() as db:
+        before = identity(db)
+        db.sql("insert into pages select pages.* from pages, generate_series(1, 3)")
+        if elsewhere:
+            db.node.sql(f"select {elsewhere}")
+    with take() as db:
+        assert (look(db), outcome(before, identity(db))) == (fresh, expected)
+
+
+def test_a_scan_does_not_begin_where_the_last_test_stopped(database_factory, schema):
+    """PostgreSQL does that for a table of more than a quarter of shared_buffers."""
+    for _ in range(2):
+        with database_factory({"shared_buffers": "1MB"}, backup=schema) as db:
+            assert db.sql("select n from pages limit 2000")[0] == (1,)
