@@ -47,6 +47,7 @@ nav:
       - reference/glossary.md
       - reference/plugin.md
       - reference/nodes.md
+      - reference/databases.md
       - reference/shadow.md
       - reference/daemons.md
       - reference/isolation.md
