@@ -166,8 +166,11 @@ class DatabaseServer:
             "prepare state as select about, string_agg(fact, ' ' order by fact)"
             f" from ({' union all '.join(facts)}) as facts (about, fact) group by about"
         )
-        self._state = dict(control.rows("execute state"))
+        self._state = self._read_state()
         [(self._read_up_to, self._visits)] = control.rows("execute flush")
+
+    def _read_state(self) -> dict[int, str]:
+        return dict(self._control.rows("execute state"))
 
     def lend(self) -> Copy | None:
         """A database that is equal to the template; None if the server has changed."""
@@ -193,7 +196,7 @@ class DatabaseServer:
     def _is_unchanged(self) -> bool:
         """Whether all is as it was outside the copies. What changed inside them is noted."""
         control = self._control
-        if dict(control.rows("execute state")) != self._state or not self._is_standby_unchanged():
+        if self._read_state() != self._state or not self._is_standby_unchanged():
             return False
         copies = {copy.oid: copy for copy in (*self.lent, *self._returned)}
         start, visits = self._read_up_to, self._visits
@@ -229,7 +232,7 @@ class DatabaseServer:
 
     def _new_copy(self) -> Copy:
         oid = self._template.copy(name := next(_names))
-        self._state[oid] = dict(self._control.rows("execute state"))[oid]
+        self._state[oid] = self._read_state()[oid]
         return Copy(oid, name)
 
     def take_back(self, copy: Copy) -> None:
