@@ -112,6 +112,14 @@ def test_glibc_has_no_locale_of_windows(one_server):
         one_server.execute("select set_config('lc_time', %s, false)", [name])
 
 
+def test_a_standby_that_is_to_shut_down_at_its_target_runs_until_wal_comes(postgres):
+    text = "restore_command = false\nrecovery_target = immediate\nrecovery_target_action = shutdown"
+    result = checked(text, postgres.major, STANDBY)
+    assert (result.ok, codes(result)) == (True, ["recovery-target"])
+    with running(postgres, text, files=STANDBY) as server:
+        assert server.session.execute("select pg_is_in_recovery()").fetchone() == (True,)
+
+
 def test_a_recovery_target_promotes_a_standby(one_postgres):
     text = (
         "restore_command = 'false'\nrecovery_target = immediate\nrecovery_target_action = promote"
