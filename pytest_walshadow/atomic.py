@@ -165,7 +165,10 @@ def _write_beside(
     at_first = 0o666 if mode is None else 0o600
     with open(copy, "xb", opener=lambda path, flags: os.open(path, flags, at_first)) as file:
         cleanup.callback(_remove_if_there, copy)
-        os.fchown(file.fileno(), *owner)
+        try:
+            os.fchown(file.fileno(), *owner)
+        except PermissionError:
+            raise OSError(errno.EPERM, "this account cannot keep its owner and group") from None
         if mode is not None:
             os.fchmod(file.fileno(), mode)
         file.write(content)

@@ -49,7 +49,8 @@ def find_one(
         labels = ", ".join(each.label for each in found if each.kind != "empty")
         if not labels:
             raise SetupError(f"{shown(path)} holds no PostgreSQL settings")
-        raise SetupError(f"{shown(path)} holds {shown(labels)}; choose one with --name")
+        remedy = "give the path of one" if os.path.isdir(path) else "choose one with --name"
+        raise SetupError(f"{shown(path)} holds {shown(labels)}; {remedy}")
     return chosen[0]
 
 

@@ -22,6 +22,7 @@ from pytest_walshadow.guc.removed import REMOVED
 from pytest_walshadow.guc.state import OCTAL, State
 from pytest_walshadow.guc.text import close_matches, excerpt, fold, misspelt, nearest
 from pytest_walshadow.guc.values import parse
+from pytest_walshadow.guc.writer import quote
 from pytest_walshadow.majors import MAJORS
 
 _MAX_VALUE = 100
@@ -162,7 +163,8 @@ def explain_value(fault: Fault, state: State) -> Fault:
     )
     remedy = fault.remedy
     if better := repair(setting, entry.value, state):
-        hint = f"did you mean {excerpt(better.value)}?"
+        is_quoted = '"' in better.value and better.value.isprintable()
+        hint = f"did you mean {quote(better.value) if is_quoted else excerpt(better.value)}?"
         remedy = new_value(entry, better.value, certain=better.certain)
     elif hint is None or key in OCTAL:
         hint, remedy = _how_to_write(setting), None
