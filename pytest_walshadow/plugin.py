@@ -14,11 +14,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers",
-        "shadow(settings=None, *, versions=None, **options): configure this test's servers; "
-        "the options are those of shadow_factory",
-    )
+    usage = "..."
+    if config.getoption("markers", False):  # only `pytest --markers` shows it
+        from pytest_walshadow.harness.marker import DEFAULTS
+
+        usage = ", ".join(f"{name}={default!r}" for name, default in DEFAULTS.items())
+    config.addinivalue_line("markers", f"shadow({usage}): configure this test's servers")
     chosen = config.stash[options.KEY] = options.read(config)
     plugins = config.pluginmanager
     plugins.register(fixtures, "walshadow-fixtures")

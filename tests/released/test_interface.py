@@ -187,12 +187,12 @@ def test_command_flags(command, capsys):
     assert [flag for flag in NAMES["flags"][command].split() if flag not in shown] == []
 
 
-def test_pytest_options_fixtures_and_marker(request):
+def test_pytest_options_fixtures_and_marker(request, project):
     config = request.config
     for name in OPTIONS.split():
         config.getoption(f"--walshadow-{name}")  # each raises for an unknown name
         config.getini(f"walshadow_{name.replace('-', '_')}")
-    (marker,) = (line for line in config.getini("markers") if line.startswith("shadow("))
+    (marker,) = (line for line in project.pytest("--markers").outlines if ".shadow(" in line)
     for argument in ("settings", "config", "policy", "source", "versions", "walsender", "bridge"):
         assert f"{argument}=" in marker
 
