@@ -84,7 +84,7 @@ class Daemon:
             if self._as_server:
                 server_account().give(self._log.fileno())  # a program may open /dev/stdout anew
             self._write(files or {}, stack)
-            own = {"HOME": str(self.directory)} if self._as_server else {}
+            own = {"HOME": str(self.directory)} if as_server else {}
             added = {key: str(value) for key, value in (env or {}).items()}
             self._env = environment_with({"PYTHONUNBUFFERED": "1", **own, **added})
             self._stack = stack.pop_all()
