@@ -87,20 +87,21 @@ class Daemon:
             own = {"HOME": str(self.directory)} if as_server else {}
             added = {key: str(value) for key, value in (env or {}).items()}
             self._env = environment_with({"PYTHONUNBUFFERED": "1", **own, **added})
+            self._program = self._find_program()
             self._stack = stack.pop_all()
 
     def __repr__(self) -> str:
         return f"<Daemon {self.describe()}>"
 
     def _write(self, files: Mapping[str, str | bytes], undo: contextlib.ExitStack) -> None:
-        """A `cwd` is the user's: nothing in it is overwritten, and what is added is taken back."""
+        """A `cwd` is the user's: nothing in it is overwritten, and only `files` are taken back."""
 
         def create(path: Path, content: bytes | None) -> None:
             if not path.parent.exists():
                 create(path.parent, None)
             if content is None:
                 path.mkdir(0o700)
-                undo.callback(shutil.rmtree, path, ignore_errors=True)
+                undo.callback(_remove_if_empty, path)
             else:
                 path.touch(0o700 if content.startswith(b"#!") else 0o600, exist_ok=False)
                 undo.callback(path.unlink, missing_ok=True)
@@ -195,9 +196,12 @@ class Daemon:
         wait_until(is_done, timeout=limit, what=f"{self._title} {what}", diagnose=why)
 
     def _hint(self, status: int) -> str:
-        if status == 126 and self._as_server:
-            return f"; can the account {server_account().name} run it, and its interpreter?"
-        return "; a program that detaches must be told to stay in the foreground" * (status == 0)
+        if status == 0:
+            return "; a program that detaches must be told to stay in the foreground"
+        for path in (Path(self._program), self.directory) if self._as_server else ():
+            if not (account := server_account()).can_reach(path):
+                return f"; it runs as {account.name}, and that account cannot reach {path}"
+        return ""
 
     def start(self) -> None:
         """Start it again after it has ended, and wait until it is ready."""
@@ -205,19 +209,19 @@ class Daemon:
         self._require_open()
         if self.pid:
             return
-        command, offset = [self._find_program(), *self._argv[1:]], len(self.log)
+        offset = len(self.log)
         self._log_start = self._log_size()
         with open(os.devnull) as null:
             try:
                 self._process = self._supervisor.start(
-                    command,
+                    [self._program, *self._argv[1:]],
                     stdio=[null.fileno(), self._log.fileno(), self._log.fileno()],
                     cwd=self.directory,
                     env=self._env,
                     as_server=self._as_server,
                 )
             except (OSError, ValueError) as error:
-                raise SetupError(f"cannot start {self._title}: {error}") from None
+                raise SetupError(f"cannot start {self._title}: {error}{self._hint(1)}") from None
         self._is_end_expected = False
         if callable(self._ready):
             self._poll_until_ready(self._ready)
@@ -232,14 +236,7 @@ class Daemon:
             raise SetupError(
                 f"there is no program {program!r} {where}; install it, or give its full path"
             )
-        found, account = os.path.abspath(found), server_account()
-        for needed in (Path(found), self.directory) if self._as_server else ():
-            if not account.can_reach(needed):
-                raise SetupError(
-                    f"with as_server, {self._title} runs as {account.name}, and that account "
-                    f"cannot use {needed}; move it out of any private directory"
-                )
-        return found
+        return os.path.abspath(found)
 
     def _poll_until_ready(self, ready: Callable[..., object]) -> None:
         try:
@@ -345,6 +342,11 @@ class Daemon:
             with self._stack:
                 self._end_all()
                 self._last_log = self.log
+
+
+def _remove_if_empty(directory: Path) -> None:
+    with contextlib.suppress(OSError):
+        directory.rmdir()
 
 
 def _check_arguments(argv: object, env: object, files: object, cwd: object, ready: object) -> None:

@@ -127,17 +127,20 @@ def _make_writable(tree: Path, directory: Path) -> None:
             path.mkdir()
 
 
-def _not_source(directory: str, names: list[str]) -> list[str]:
+def _is_source(path: Path) -> bool:
     """A project's root also holds virtual environments and caches, which can be huge."""
-    marks = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
-    return [
-        name
-        for name in names
-        if name in (".git", "node_modules")
-        or name.startswith("walshadow-run-")
-        or any(os.path.exists(f"{directory}/{name}/{mark}") for mark in marks)
-        or not (os.path.isfile(f"{directory}/{name}") or os.path.isdir(f"{directory}/{name}"))
-    ]
+    if not path.is_dir():
+        return path.is_file()
+    return not (
+        path.name in (".git", "node_modules")
+        or path.name.startswith("walshadow-run-")
+        or any(os.path.exists(path / mark) for mark in ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"))
+        or path.parent.resolve().is_relative_to(path.resolve())  # a link that leads in a circle
+    )
+
+
+def _not_source(directory: str, names: list[str]) -> list[str]:
+    return [name for name in names if not _is_source(Path(directory, name))]
 
 
 def _build(source: Path, bindir: Path, scratch: Path, supervisor: Supervisor, version: str) -> Path:

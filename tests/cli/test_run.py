@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.support import RUN_TIMEOUT, default_sigint, eventually, finish, is_alive
+from tests.support import RUN_TIMEOUT, default_sigint, eventually, finish, is_alive, sampled
 
 MAIN = ["-c", "import sys; from pytest_walshadow.cli import main; sys.exit(main())", "run"]
 
@@ -61,10 +61,9 @@ def test_every_major_runs_and_the_first_failure_is_the_status(project, two):
     assert [is_alive(int(pid)) for pid in pids] == [False, False]
 
 
-@pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
-)
-def test_a_signal_is_passed_on_and_a_run_cut_short_never_passes(project, two, number, status):
+@pytest.mark.parametrize("number", sampled([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]))
+def test_a_signal_is_passed_on_and_a_run_cut_short_never_passes(project, two, number):
+    status = -number if number == signal.SIGKILL else 128 + number
     script = "trap 'echo got it; exit 0' INT TERM; sleep 600 & echo $$ $! >new; mv new pids; wait"
     args = [*MAIN, f"--pg={two[0]},{two[1]}", "--", "sh", "-c", script]
     process = project.start(*args, preexec_fn=default_sigint, start_new_session=True)
@@ -112,16 +111,19 @@ def test_the_command_has_the_terminal_and_may_survive_ctrl_c(project, pg):
 
 
 @pytest.mark.parametrize(
-    ("args", "status", "complaint"),
-    [
-        ([], 2, "*name a command*"),
-        (["--", "no-such-program"], 127, "*cannot run 'no-such-program': No such file*"),
-        (["-c", "work_mem", "--", "true"], 2, "*write NAME=VALUE*"),
-        (["-c", "work_mem=4gb", "--", "true"], 2, "*work_mem*"),
-        (["--config=absent.toml", "--", "true"], 2, "*absent.toml*"),
-    ],
+    "case",
+    sampled(
+        [
+            ([], 2, "*name a command*"),
+            (["--", "no-such-program"], 127, "*cannot run 'no-such-program': No such file*"),
+            (["-c", "work_mem", "--", "true"], 2, "*write NAME=VALUE*"),
+            (["-c", "work_mem=4gb", "--", "true"], 2, "*work_mem*"),
+            (["--config=absent.toml", "--", "true"], 2, "*absent.toml*"),
+        ]
+    ),
 )
-def test_a_bad_call_is_explained(project, pg, args, status, complaint):
+def test_a_bad_call_is_explained(project, pg, case):
+    args, status, complaint = case
     result = project.command("run", pg, *args)
     assert result.ret == status
     result.stdout.fnmatch_lines([complaint])

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from pytest_walshadow import ServerError, SetupError, WaitTimeout
+from pytest_walshadow import ServerError, SetupError, WaitTimeout, WalshadowError
 from pytest_walshadow.runtime.account import server_account
 from tests.nodes.support import any_major
-from tests.support import default_sigint, each_ending, eventually, finish, is_alive
+from tests.support import default_sigint, each_ending, eventually, finish, is_alive, sampled
 
 IDLE = ["sh", "-c", "echo up; exec sleep 600"]
 # The child leaves its parent, its session and its environment.
@@ -44,6 +44,9 @@ def test_a_directory_of_the_users_is_left_as_it_was(daemon_factory, tmp_path):
     with refusal, daemon_factory(IDLE, cwd=tmp_path, files={"other": "", "mine": ""}):
         pass
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"mine": "mine"}
+    with daemon_factory(["touch", "new/result"], cwd=tmp_path, files={"new/one": ""}) as touch:
+        touch.wait()
+    assert os.listdir(tmp_path / "new") == ["result"]
 
 
 def test_a_restart_waits_for_the_new_process_and_frees_the_port(daemon_factory):
@@ -122,9 +125,10 @@ def test_it_may_run_as_the_server_and_is_aimed_only_at_the_node(
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root runs servers under another account")
 def test_a_program_that_the_account_cannot_reach_is_named(daemon_factory, tmp_path):
-    (tmp_path / "private").touch(0o755)
-    refusal = pytest.raises(SetupError, match=r"that account cannot use .*/private; move it")
-    with refusal, daemon_factory([tmp_path / "private"], as_server=True):
+    (tmp_path / "private").write_text("#!/bin/sh\necho up")
+    (tmp_path / "private").chmod(0o755)
+    refusal = pytest.raises(WalshadowError, match=r"that account cannot reach .*/private")
+    with refusal, daemon_factory([tmp_path / "private"], as_server=True, ready="^up"):
         pass
 
 
@@ -198,8 +202,9 @@ def test_what_a_failure_reports(project, one_postgres):
     assert not project.workspaces()
 
 
-@each_ending
-def test_it_ends_however_pytest_ends(project, number, args):
+@pytest.mark.parametrize("ending", sampled(each_ending.args[1]), ids=each_ending.kwargs["ids"])
+def test_it_ends_however_pytest_ends(project, ending):
+    number, args = ending
     project.write("detach.py", DETACH)
     project.write(
         "test_it.py",

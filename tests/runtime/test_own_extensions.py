@@ -1,12 +1,15 @@
 """A project's own PGXS extension, which no other project may see."""
 
+import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from pytest_walshadow import SetupError
 from pytest_walshadow.runtime import fetch, installs
+from tests.nodes.support import any_major
 
 FILES = {
     "Makefile": "MODULES = one\nEXTENSION = one\nDATA = one--1.sql\nHEADERS_one = one.h\n"
@@ -33,7 +36,9 @@ TEST = """
 
 
 @pytest.fixture
-def source(project):
+def source(project, one_postgres):
+    if one_postgres.runtime.kind != "local":
+        pytest.skip("extensions are built for local servers only")
     if not (shutil.which("make") and shutil.which("cc")):
         pytest.skip("needs make and a C compiler")
     for name, text in FILES.items():
@@ -52,15 +57,17 @@ def shared_files_stay(postgres):
     assert fetch.run("find", *places, "-name", "one", "-o", "-name", "one[.-]*") == ""
 
 
+@any_major
 @pytest.mark.usefixtures("shared_files_stay")
 def test_it_runs_on_a_source_and_its_shadow(project, source, shadow_version):
     project.write("pytest.ini", "[pytest]\nwalshadow_with = My Ext")
     project.write("My Ext/one.o", "left by a build for another major")
-    before = sorted(source.rglob("*"))
+    (source / "itself").symlink_to(".")
+    before = sorted(os.listdir(source))
     result = project.pytest(f"--walshadow-pg={shadow_version}")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["walshadow REL_*with My Ext*"])
-    assert sorted(source.rglob("*")) == before
+    assert sorted(os.listdir(source)) == before
     assert not project.workspaces()
 
 
@@ -70,6 +77,21 @@ def test_make_install_and_installcheck_are_private_under_run(project, source, sh
     result = project.command("run", f"--pg={shadow_version}", "--", "sh", "-c", script)
     assert result.ret == 0
     result.stdout.fnmatch_lines(["*All 1 tests passed*"])
+
+
+def test_it_hides_a_shared_extension_of_its_name_and_changes_none(project, source, one_postgres):
+    share = fetch.run(one_postgres.runtime.install.bindir / "pg_config", "--sharedir").strip()
+    shared = Path(share, "extension/hstore.control")
+    before = shared.read_bytes()
+    project.write("own/hstore.control", "default_version = '99'")
+    rules = "EXTENSION = hstore\nPGXS := $(shell $(PG_CONFIG) --pgxs)\ninclude $(PGXS)"
+    project.write("own/Makefile", rules)
+    query = "select 'is ' || default_version from pg_available_extensions where name = 'hstore'"
+    result = project.command(
+        "run", f"--pg={one_postgres.major}", "--with=own", "psql", "-Atc", query
+    )
+    result.stdout.fnmatch_lines(["is 99"])
+    assert shared.read_bytes() == before
 
 
 def test_a_failed_build_shows_the_compilers_words(project, source, one_postgres):
