@@ -1,7 +1,6 @@
 """Copies of a data directory: base backups, WAL archives, and pg_rewind."""
 
 import contextlib
-import itertools
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,12 +10,11 @@ from typing import final
 import psycopg
 
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.nodes import control
+from pytest_walshadow.nodes import control, passwords
 from pytest_walshadow.nodes.history import NEVER, History
 from pytest_walshadow.nodes.sessions import Session, node_conninfo
 from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.runtime.identity import secret_of
 from pytest_walshadow.runtime.waits import wait_until
 
 SIGNAL_FILES = STANDBY_SIGNAL, RECOVERY_SIGNAL = "standby.signal", "recovery.signal"
@@ -151,29 +149,21 @@ def _run_pg_basebackup(
     original.run("pg_basebackup", args)
 
 
-def recover(cluster: Cluster, passwords: Sequence[str]) -> None:
-    """Start, and wait until recovery from an archive has ended, paused or shut down at a target.
-
-    Replay may give the superuser any of `passwords`.
-    """
-    guesses = itertools.cycle(passwords)
+def recover(cluster: Cluster) -> None:
+    """Start, and wait until recovery from an archive has ended, paused or shut down at a target."""
 
     def has_finished() -> bool:
         if not cluster.find_running():
             raise ServerError(f"{cluster.title} ended during recovery\n{cluster.diagnosis()}")
-        try:
-            with Session(cluster, control=True) as session:
-                if session.value("select pg_is_in_recovery()"):
-                    if session.value("select pg_get_wal_replay_pause_state()") != "paused":
-                        return False
-                    control.refuse_if_below_floor(cluster, session)
-                secret = session.value("select rolpassword from pg_authid where oid = 10")
-        except psycopg.Error:  # a wrong guess, or recovery has ended between two questions
-            cluster.use_password(next(guesses))
-            return False
-        right = (password for password in passwords if secret_of(password) == secret)
-        cluster.use_password(next(right, cluster.password))
-        return True
+        # Recovery may also end between two questions.
+        with contextlib.suppress(psycopg.Error), Session(cluster, control=True) as session:
+            if not session.value("select pg_is_in_recovery()"):
+                return True
+            if session.value("select pg_get_wal_replay_pause_state()") == "paused":
+                control.refuse_if_below_floor(cluster, session)
+                passwords.look_up(cluster, session)
+                return True
+        return False
 
     logged = cluster.log_size()
     try:

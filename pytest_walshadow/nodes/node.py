@@ -42,7 +42,7 @@ from pytest_walshadow.settings import Floor
 NodeT = TypeVar("NodeT", bound="Node")
 
 # By default a standby would wait 5 s after each lost connection.
-_STANDBY_DEFAULTS = {"wal_retrieve_retry_interval": "100ms", "wal_keep_size": conf.KEPT_WAL}
+_STANDBY_DEFAULTS = {"wal_retrieve_retry_interval": "100ms"}
 _LOGIN_FILES = ("pg_hba.conf", "pg_ident.conf")
 
 
@@ -102,6 +102,9 @@ class Node(Server):
         self._first_pid: int | None = None  # of a primary that started with its origin's floor
         self._reached: History | None = None  # what it last caught up with, and by way of whom
         self._reached_by: list[tuple[Node, int | None]] = []
+        self.cluster.other_passwords = lambda: {
+            one.password for node in group.nodes for one in node._forebears
+        }
         group.nodes.append(self)
         self._close_callbacks.callback(group.remove, self)
 
@@ -213,9 +216,9 @@ class Node(Server):
             files |= {name: self.cluster.read(name) for name in _LOGIN_FILES}
             node._write(files | {STANDBY_SIGNAL: ""})
             node.cluster.spawn()
-            end = self._history(self.timeout)
+            target = self._history().end if node.cluster.origin else 0
             node.cluster.await_ready()
-            node._await_streaming(end.end if node.cluster.origin else 0)
+            node._await_streaming(target)
         self._stack.callback(node.close)
         return node
 
@@ -362,6 +365,7 @@ class Node(Server):
         target = int(LSN(lsn)) if lsn is not None else 0
         timeline, theirs = 0, None
         if top is not self:
+            top.cluster.require_open()
             if not (is_given or top.pid or control.read(top.cluster).is_shut_down):
                 raise sessions.NodeUnreachable(
                     f"cannot connect to {top.cluster.title}: it is not running\nAfter a crash not "
@@ -393,15 +397,20 @@ class Node(Server):
                 for ours in filter(None, (History.of(self.cluster, replayed), self._reached)):
                     replay.refuse_if_diverged(self, ours, top)
             self._reached, self._reached_by = theirs, route
+            if self.cluster.password != top.cluster.password:
+                self.cluster.use_password(top.cluster.password)
 
     def _fetch_wal(self) -> bool:
         """Have WAL brought here, unless it is streamed. Returns whether it is."""
         return True
 
-    def _refuse_shared_tablespaces(self) -> None:
-        if (own := backups.outside_tablespaces(self.cluster)) and self._upstream:
-            absent = dict.fromkeys(self._upstream.list_dir("pg_tblspc"), "")
-            backups.refuse_tablespaces(self._upstream.cluster, self.cluster.title, absent | own)
+    def _refuse_shared_tablespaces(self, *, replays_on: bool = False) -> None:
+        """With `replays_on`, also one that it has yet to hear of."""
+        own = backups.outside_tablespaces(self.cluster)
+        if self._upstream and (own or replays_on):
+            upstream = self._upstream.cluster
+            unheard = () if replays_on else backups.outside_tablespaces(upstream)
+            backups.refuse_tablespaces(upstream, self._title, dict.fromkeys(unheard, "") | own)
 
     def _chain(self) -> list[Node]:
         """This node, its upstream, and so on, as far as one that is stopped or follows none."""
@@ -419,6 +428,7 @@ class Node(Server):
     def resume(self) -> None:
         """Resume replay."""
         self._require_standby()
+        self._refuse_shared_tablespaces(replays_on=True)
         with self.control() as session:
             control.refuse_if_below_floor(self.cluster, session)
             session.rows("select pg_wal_replay_resume()")

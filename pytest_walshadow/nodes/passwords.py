@@ -30,6 +30,14 @@ def try_renew_stopped(cluster: Cluster) -> bool:
     return done.status == 0
 
 
+def look_up(cluster: Cluster, session: Session) -> None:
+    """Learn which password replay has left, which a trusted login does not tell."""
+    secret = session.value("select rolpassword from pg_authid where rolname = current_user")
+    for password in cluster.other_passwords():
+        if secret_of(password) == secret:
+            cluster.use_password(password)
+
+
 def renew(cluster: Cluster) -> None:
     password = new_password()
     with Session(cluster, control=True) as session:

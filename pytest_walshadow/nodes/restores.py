@@ -21,7 +21,8 @@ def restore(node: Server, source: Server, settings: Mapping[str, object], *, sta
     backups.refuse_tablespaces(source.cluster, "a restored node")
     forebears = [one for above in source._chain() for one in above._forebears]
     node._forebears = [*dict.fromkeys([cluster, *forebears, *node._forebears])]
-    ours, theirs = History.of(cluster), source._history()
+    ours = History.of(cluster)
+    theirs = History.of(source.cluster) if source.is_standby else source._history()
     if ours.system_identifier != theirs.system_identifier:
         raise SetupError(
             f"the backup was not taken from {title}, nor from a copy of it, so that node's "

@@ -257,7 +257,7 @@ class Server(sessions.Address, Queryable):
         if self.cluster.runtime.peek(self.data_dir / RECOVERY_SIGNAL) is None:
             self.cluster.start()
         else:
-            backups.recover(self.cluster, [one.password for one in self._forebears])
+            backups.recover(self.cluster)
         self._settle_password()
 
     def _settle_password(self) -> None:
@@ -365,8 +365,10 @@ class Server(sessions.Address, Queryable):
     def _history(self, timeout: float | None = None) -> History:
         """All the WAL that its standbys can get from it."""
         self.cluster.require_open()
-        if self.is_standby or not self.pid:
+        if not (self.pid and self._takes_connections()):
             return History.of(self.cluster)
+        if self.is_standby:
+            return History.of(self.cluster, int(wal.position(self.cluster, "flush", timeout)))
         return History.of(self.cluster, int(wal.flush(self.cluster, timeout or self.timeout)))
 
     def _may_restore(self, segment: str) -> bool:

@@ -158,6 +158,12 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
             return _connect(**parameters)
     except psycopg.OperationalError as error:
         reason = str(error)
+        if error.pgconn and error.pgconn.used_password and not keywords.get("password"):
+            for password in cluster.other_passwords() - {cluster.password}:
+                with contextlib.suppress(psycopg.OperationalError), without_pg_variables():
+                    connection = _connect(**parameters | {"password": password})
+                    cluster.use_password(password)
+                    return connection
         with contextlib.suppress(SetupError):  # a fork cannot look into a container
             reason = reason if cluster.find_running() else "it is not running"
         raise NodeUnreachable(

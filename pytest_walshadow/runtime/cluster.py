@@ -84,6 +84,8 @@ class Cluster:
         """Its system identifier and first password, if they are not the origin's."""
         self.password = ""
         """The superuser's, as far as we know."""
+        self.other_passwords: Callable[[], set[str]] = set
+        """Those that replaying another node's WAL may have given the superuser."""
         self.on_spawn: list[Callable[[], None]] = []
         self.on_close: list[Callable[[], None]] = []
         self.keeper: Callable[[str], None] | None = None

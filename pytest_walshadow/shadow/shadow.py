@@ -1,5 +1,6 @@
 """The source, and the shadow: a hot standby whose conf is written anew at every start."""
 
+import signal
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -72,6 +73,7 @@ class Shadow(Node):
         self._preload = preload
         self._materializer = materializer
         self._pid_paused_at_floor: int | None = None
+        self._is_followed = False
         with self._closed_on_failure():
             self._attach(source, None)
             layout = _first_layout(self.cluster, source.cluster)
@@ -84,7 +86,9 @@ class Shadow(Node):
             theirs = source._history() if walsender else None
             self._await_start()
             if theirs:
-                self._await_streaming(theirs.end, theirs.timeline)
+                self._past_floor(
+                    partial(Replay(self, theirs.end, theirs.timeline).wait, self.timeout)
+                )
                 if not backup:
                     self._reached_by = [(self, self.pid), (source, source.pid)]
 
@@ -135,7 +139,25 @@ class Shadow(Node):
         if self._materializer:
             text = self._materializer(self._settings, self._layout)
         files[conf.MAIN] = conf.encoded(self._with_preload(text))
+        if self._is_followed:
+            files[conf.AUTO] = conf.encoded(self._keeping_wal("", text))
         self.cluster.runtime.write(self.data_dir, {**files, **more})
+
+    def _keeping_wal(self, text: str, whole: str) -> str:
+        """The text with our wal_keep_size, unless the `whole` conf has its own."""
+        is_set = "wal_keep_size" in conf.values(whole, self.version)
+        return conf.changed(text, {} if is_set else {"wal_keep_size": conf.KEPT_WAL}, self.version)
+
+    def _keep_wal(self) -> None:
+        """walshadow's conf keeps none, so this is done as by ALTER SYSTEM, and only at need."""
+        if not self._is_followed and self.pid:
+            self._is_followed, cluster = True, self.cluster
+            self._write({conf.AUTO: self._keeping_wal(cluster.read(conf.AUTO), conf.read(cluster))})
+            cluster.signal(signal.SIGHUP)
+
+    def _require_followable(self, via: Link | None) -> None:
+        super()._require_followable(via)
+        self._keep_wal()
 
     def _own_settings(self) -> Settings:
         """Beside another daemon's conf, the other files are those of a default shadow."""
@@ -156,7 +178,7 @@ class Shadow(Node):
             text = self._materializer(self._settings, layout)
         else:
             text = materialize(self._own_settings(), layout)
-        return conf.inheritable(self._with_preload(text), self.version)
+        return conf.inheritable(self._with_preload(self._keeping_wal(text, text)), self.version)
 
     def adopt(self, settings: Mapping[str, object] | None = None) -> None:
         """Take over the running server, as a new daemon does: `settings` wait for a restart."""
@@ -199,7 +221,7 @@ class Shadow(Node):
         return segment in self.list_dir(self.segment_dir)
 
     def _await_streaming(self, target: int, timeline: int = 0) -> None:
-        self._past_floor(partial(Replay(self, target, timeline).wait, self.timeout))
+        self._past_floor(partial(super()._await_streaming, target, timeline))
 
     def catch_up(self, timeout: float | None = None, *, lsn: str | None = None) -> None:
         """As on any node, but replay that has stopped at a raised floor is restarted."""
@@ -236,6 +258,7 @@ class Shadow(Node):
     def promote(self) -> None:
         """End recovery and wait until writes are accepted. A second call does nothing."""
         if self.is_standby:
+            self._keep_wal()
             self._past_floor(super().promote)
 
     def _floor_needed(self) -> Floor:

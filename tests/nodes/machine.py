@@ -20,7 +20,8 @@ from pytest_walshadow import ServerError, SetupError, Shadow, WaitTimeout
 MAX_NODES = 6
 SHORT_WAIT = 0.1
 SETTINGS = {"wal_level": "logical", "shared_buffers": "8MB", "autovacuum": False}
-SHADOW_SETTINGS = {"shared_buffers": "8MB", "wal_keep_size": "1GB"}
+SHADOW_SETTINGS = {"shared_buffers": "8MB"}
+MISHAPS = ["cut_or_heal", "pause_or_resume", "kill"]
 PLAIN_TABLE = "create table t (n int primary key)"
 PARTITIONED_TABLE = f"{PLAIN_TABLE} partition by range (n); create table t1 partition of t default"
 TIMELINE = "select left(pg_walfile_name(pg_current_wal_lsn()), 8)"
@@ -105,7 +106,10 @@ class Topology(RuleBasedStateMachine):
         self.stack.close()
 
     def pick(self, number, condition=lambda member: True):
+        """One of the members that fit. Another rule may name the member, in place of a number."""
         fit = [member for member in self.members if condition(member)]
+        if isinstance(number, Member):
+            return number if number in fit else None
         member = fit[number % len(fit)] if fit else None
         note(f"# {member and member.node.name}")
         return member
@@ -338,6 +342,28 @@ class Topology(RuleBasedStateMachine):
         member.is_cut = member.is_paused = member.is_in_doubt = False
         for below in self.members:
             below.is_in_doubt |= member in below.chain[1:]
+
+    @rule(
+        which=picks,
+        mishaps=st.lists(st.tuples(st.sampled_from(MISHAPS), picks), max_size=3),
+        rewind=st.booleans(),
+    )
+    def fail_over(self, which, mishaps, rewind):
+        """The other rules make this story too, but seldom."""
+        if not (new := self.pick(which, lambda m: m.upstream and m.is_running)):
+            return
+        family = [member for member in self.members if member.chain[-1] is new.chain[-1]]
+        old = new.chain[-1]
+        for mishap, whom in mishaps:
+            victim = family[whom % len(family)]
+            self.stop(victim, "kill") if mishap == "kill" else getattr(self, mishap)(victim)
+            self.write(old, "")
+            self.every_node_holds_its_rows()
+        self.promote(new)
+        self.write(new, "")
+        for member in sorted(family, key=lambda member: len(member.chain)):
+            if new not in member.chain and not new.upstream:
+                self.follow(member, new, rewind)
 
     @rule(which=picks)
     def raise_a_limit(self, which):

@@ -2,6 +2,7 @@
 
 import pickle
 
+import psycopg
 import pytest
 
 from pytest_walshadow import ServerError, SetupError
@@ -139,12 +140,36 @@ def test_a_promoted_node_is_rewound_to_its_old_primary_and_promoted_again(shadow
     assert replayed(shadow) == [1, 2, 3]
 
 
+def test_a_promoted_shadow_keeps_wal_for_its_old_source(shadow):
+    assert shadow.show("wal_keep_size") == "0"
+    shadow.promote()
+    for n in range(3):
+        write(shadow, n)
+        shadow.sql("select pg_switch_wal()")
+        shadow.restart()
+    shadow.source.follow(shadow, rewind=True)
+    assert replayed(shadow.source) == [0, 1, 2]
+
+
+@pytest.mark.shadow(archive=True, tcp=True)
+def test_a_cascade_moves_to_a_restored_node_and_its_password(shadow_source, node_factory):
+    backup, middle = shadow_source.backup(), shadow_source.standby()
+    below = middle.standby()
+    write(shadow_source, 1)
+    shadow_source.stop()
+    with node_factory(backup=backup, restore_from=shadow_source, tcp=True) as restored:
+        middle.follow(restored)
+        write(restored, 2)
+        assert replayed(below) == [1, 2]
+        psycopg.connect(below.url()).close()
+
+
 def test_a_tablespace_is_never_shared(shadow, node_factory):
     source, stopped = shadow.source, shadow.source.standby()
     stopped.stop()
     source.run("sh", "-c", 'mkdir "$0"', place := source.shared_dir / "space")
     source.sql(f"create tablespace big location '{place}'")
-    for call in (shadow.catch_up, shadow.pause, lambda: stopped.follow(source)):
+    for call in (shadow.catch_up, shadow.pause, shadow.resume, lambda: stopped.follow(source)):
         with pytest.raises(SetupError, match=r"would share .* allow_in_place_tablespaces"):
             call()
 
