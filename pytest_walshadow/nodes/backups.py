@@ -13,11 +13,9 @@ from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.nodes import control, passwords
 from pytest_walshadow.nodes.history import NEVER, History
 from pytest_walshadow.nodes.sessions import Session, node_conninfo
-from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.cluster import RECOVERY_SIGNAL, SIGNAL_FILES, Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
-
-SIGNAL_FILES = STANDBY_SIGNAL, RECOVERY_SIGNAL = "standby.signal", "recovery.signal"
 
 _SERVERS_OWN = re.compile(
     r"base|global|pg_\w+|PG_VERSION|current_logfiles|postmaster\..*|.*\.signal"
@@ -28,7 +26,6 @@ _COPY_EACH = """
 to=$1 copy=$1/copy.$$; shift
 for path; do name=${path##*/}; cp "$path" "$copy" && mv "$copy" "$to/${name%.partial}" || exit; done
 """
-_IN_PLACE = "set allow_in_place_tablespaces and use LOCATION ''"
 
 
 @final
@@ -39,13 +36,7 @@ class Backup:
     `node_factory`, `shadow_factory` or the `shadow` marker.
     """
 
-    def __init__(
-        self,
-        factory: ClusterFactory,
-        original: Cluster,
-        conf_text: str,
-        forebears: Sequence[Cluster],
-    ) -> None:
+    def __init__(self, factory: ClusterFactory, original: Cluster, conf_text: str) -> None:
         """A running `original` is copied by pg_basebackup, and a stopped one file by file."""
 
         def fill(path: PurePosixPath) -> None:
@@ -61,34 +52,40 @@ class Backup:
         self.conf = conf_text
         """The settings that a node made from it inherits, as the text of a conf."""
         self._password = original.password
-        self._forebears = forebears
-        self._history = History.of(original, NEVER)
-        # Crash recovery stays on the timeline of pg_control, which a crashed standby may have left.
-        self._needs_archive_recovery = (
-            not original.find_running() and control.read(original).timeline < self._history.timeline
+        self._original, self._forebears = original, original.forebears
+        self._has_left_its_timeline = (
+            not original.find_running()
+            and control.read(original).timeline < History.of(original, NEVER).timeline
         )
         self._snapshot = factory.snapshot(fill, disk=original.is_on_disk)
 
     def __repr__(self) -> str:
-        return f"<Backup of {self._history.cluster.title}>"
+        return f"<Backup of {self._original.title}>"
 
     @property
     def path(self) -> PurePosixPath:
         """Its directory (inside the container, if there is one), for programs that only read."""
         return self._snapshot.path
 
-    @contextlib.contextmanager
-    def _cluster(
-        self, factory: ClusterFactory, role: str, *, tcp: bool, disk: bool
-    ) -> Iterator[Cluster]:
-        if factory.major != self.version:
-            raise SetupError(
-                f"a backup of PostgreSQL {self.version} cannot start on {factory.major}; take it "
-                "in a session fixture that uses node_factory, which runs once for each major"
-            )
-        with factory.cluster(role, snapshot=self._snapshot, tcp=tcp, disk=disk) as cluster:
-            cluster.use_password(self._password)
-            yield cluster
+
+@contextlib.contextmanager
+def copy_of(
+    backup: Backup, factory: ClusterFactory, role: str, *, tcp: bool, disk: bool
+) -> Iterator[Cluster]:
+    if factory.major != backup.version:
+        raise SetupError(
+            f"a backup of PostgreSQL {backup.version} cannot start on {factory.major}; take it "
+            "in a session fixture that uses node_factory, which runs once for each major"
+        )
+    with factory.cluster(role, snapshot=backup._snapshot, tcp=tcp, disk=disk) as cluster:
+        cluster.use_password(backup._password)
+        cluster.forebears = [cluster, *backup._forebears]
+        yield cluster
+
+
+def needs_archive_recovery(backup: Backup) -> bool:
+    """Crash recovery stays on the timeline of pg_control, which a crashed standby may have left."""
+    return backup._has_left_its_timeline
 
 
 def remove(cluster: Cluster, directory: PurePosixPath, names: Iterable[str]) -> None:
@@ -122,7 +119,8 @@ def refuse_tablespaces(cluster: Cluster, copy: str, own: Mapping[str, str] = {})
         if own.get(oid, location) == location:
             raise SetupError(
                 f"{cluster.title} has a tablespace in {location}, which {copy} would share with "
-                f"it; {_IN_PLACE}. Only standby() copies a tablespace, if it exists by then"
+                "it; set allow_in_place_tablespaces and use LOCATION ''. Only standby() copies a "
+                "tablespace, if it exists by then"
             )
 
 

@@ -140,6 +140,10 @@ def read(cluster: Cluster) -> str:
     return "".join(part.removesuffix("\n") + "\n" for part in parts if part)
 
 
+def write(cluster: Cluster, files: Mapping[str, str]) -> None:
+    cluster.runtime.write(cluster.data_dir, {name: encoded(text) for name, text in files.items()})
+
+
 def primary_conninfo(cluster: Cluster) -> str:
     """What the node's own two files say. This is asked often, so only those lines are parsed."""
     files = (cluster.runtime.peek(cluster.data_dir / name) or b"" for name in (MAIN, AUTO))

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+from psycopg.sql import SQL
 
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.nodes import (
@@ -26,7 +27,7 @@ from pytest_walshadow.nodes import (
     subscriptions,
     wal,
 )
-from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, STANDBY_SIGNAL, Backup
+from pytest_walshadow.nodes.backups import Backup
 from pytest_walshadow.nodes.history import NEVER, History
 from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.replay import Replay
@@ -34,7 +35,7 @@ from pytest_walshadow.nodes.server import Server
 from pytest_walshadow.nodes.sessions import DATABASE
 from pytest_walshadow.nodes.subscriptions import Subscription
 from pytest_walshadow.nodes.wal import LSN
-from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.cluster import RECOVERY_SIGNAL, STANDBY_SIGNAL, Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import time_limit, wait_until
 from pytest_walshadow.settings import Floor
@@ -51,7 +52,7 @@ class NodeGroup:
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self.backups: weakref.WeakSet[Backup] = weakref.WeakSet()
+        self.backups: weakref.WeakKeyDictionary[Backup, History] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
         self._numbers: dict[str, Iterator[int]] = {}
         self._shared_dirs: dict[ClusterFactory, PurePosixPath] = {}
@@ -83,6 +84,8 @@ class Node(Server):
     `node_factory` and `standby` make nodes, and a `Source` and a `Shadow` are nodes too.
     """
 
+    _WAL_LEVEL_REMEDY = 'give it {"wal_level": "logical"}'
+
     def __init__(
         self,
         factory: ClusterFactory,
@@ -103,7 +106,7 @@ class Node(Server):
         self._reached: History | None = None  # what it last caught up with, and by way of whom
         self._reached_by: list[tuple[Node, int | None]] = []
         self.cluster.other_passwords = lambda: {
-            one.password for node in group.nodes for one in node._forebears
+            one.password for node in group.nodes for one in node.cluster.forebears
         }
         group.nodes.append(self)
         self._close_callbacks.callback(group.remove, self)
@@ -131,19 +134,16 @@ class Node(Server):
 
     def lsn(self, kind: str = "flush") -> LSN:
         """A WAL position: `insert`, `write` or `flush`; on a standby also `receive` or `replay`."""
-        position = wal.position(self.cluster, kind)
-        position._history = History.of(self.cluster, int(position))
-        return position
+        return wal.marked_position(self.cluster, kind)
 
     def describe(self) -> str:
         """One line with its role, its upstream and its WAL position."""
-        is_standby = self.is_standby
-        role = "standby" if is_standby else "primary"
+        role = "standby" if self.is_standby else "primary"
         if upstream := self.upstream:
             role += f" of {upstream.name}"
             role += f" via a link ({self._via.state})" if self._via else ""
         try:
-            return f"{self.name}: {role}, {wal.describe(self.cluster, is_standby=is_standby)}"
+            return f"{self.name}: {role}, {wal.describe(self.cluster)}"
         except (ServerError, psycopg.Error) as error:
             reason = str(error).partition("\n")[0]
             return f"{self.name}: {role}, not answering ({reason})"
@@ -152,7 +152,7 @@ class Node(Server):
     def shared_dir(self) -> PurePosixPath:
         """A directory that the test's nodes can all write (inside their container, if any)."""
         self.cluster.require_open()
-        self._has_leftovers = True
+        self.cluster.has_leftovers = True
         return self.group.shared_dir(self._factory)
 
     @property
@@ -173,8 +173,8 @@ class Node(Server):
             if is_up and cold:
                 self.stop()
                 stack.callback(self.start)
-            backup = Backup(self._factory, self.cluster, self._inheritable_conf(), self._forebears)
-        self.group.backups.add(backup)
+            backup = Backup(self._factory, self.cluster, self._inheritable_conf())
+        self.group.backups[backup] = History.of(self.cluster, NEVER)
         return backup
 
     def _inheritable_conf(self) -> str:
@@ -216,7 +216,7 @@ class Node(Server):
             files |= {name: self.cluster.read(name) for name in _LOGIN_FILES}
             node._write(files | {STANDBY_SIGNAL: ""})
             node.cluster.spawn()
-            target = self._history().end if node.cluster.origin else 0
+            target = wal.history(self.cluster).end if node.cluster.origin else 0
             node.cluster.await_ready()
             node._await_streaming(target)
         self._stack.callback(node.close)
@@ -250,7 +250,7 @@ class Node(Server):
 
     def _attach(self, upstream: Node, via: Link | None) -> None:
         self._upstream, self._via, self._reached, self._reached_by = upstream, via, None, []
-        self._forebears = [*dict.fromkeys([self.cluster, *upstream._forebears, *self._forebears])]
+        self.cluster.descend_from(upstream.cluster)
 
     def _require_followable(self, via: Link | None) -> None:
         self.cluster.require_open()
@@ -300,11 +300,12 @@ class Node(Server):
             raise SetupError(
                 f"{self.cluster.title} cannot follow {upstream.cluster.title}, which {reason}"
             )
+        above = upstream._clusters()
         if self.pid:
             # A primary's clean stop would write WAL, and wait for standbys that may be cut off.
-            is_abrupt = rewinds.plan(self, upstream, rewind)[1] or not self.is_standby
+            is_abrupt = rewinds.plan(self.cluster, above, rewind)[1] or not self.is_standby
             self.stop("immediate" if is_abrupt else "fast")
-        ours, source = rewinds.plan(self, upstream, rewind)
+        ours, source = rewinds.plan(self.cluster, above, rewind)
         upstream._create_slot(self._slot)
         self._attach(upstream, via)
         self._owes_password = False
@@ -318,7 +319,7 @@ class Node(Server):
             if re.match("[0-9A-F]{8}", name) and int(name[:8], 16) > ours.timeline:
                 self.cluster.runtime.remove(self.data_dir / "pg_wal" / name)
         # After a rewind, the node opens only once it has all that its upstream had inserted.
-        timeline = upstream._history(self.timeout).timeline
+        timeline = wal.history(upstream.cluster).timeline
         self.start()
         self._await_streaming(0, timeline)
         self._tidy_up_after_following(upstream, ours)
@@ -328,7 +329,7 @@ class Node(Server):
         for node in nodes:
             if node._slot and node._upstream is self and node.is_standby:
                 self._create_slot(node._slot)  # pg_rewind drops every slot
-        histories = [backup._history for backup in self.group.backups]
+        histories = [*self.group.backups.values()]
         for node in nodes:
             with contextlib.suppress(ServerError):  # it has no files yet, or no longer
                 histories.append(History.of(node.cluster, NEVER))
@@ -348,8 +349,9 @@ class Node(Server):
 
     def _await_streaming(self, target: int, timeline: int = 0) -> None:
         """Wait until both ends agree that WAL flows, so that a test finds them so."""
-        Replay(self, target, timeline).wait(self.timeout)
-        Replay(self, by_report=True).wait(self.timeout)
+        chain = self._clusters()
+        for step in (Replay(chain, target, timeline), Replay(chain, by_report=True)):
+            step.wait(self.timeout, self._describe_chain)
 
     def catch_up(self, timeout: float | None = None, *, lsn: str | None = None) -> None:
         """Wait until all that the primary has written so far, or up to `lsn`, is replayed here.
@@ -359,7 +361,7 @@ class Node(Server):
         """
         limit = time_limit(timeout, self.timeout)
         self._require_standby()
-        replay.require_running(self)
+        replay.require_running(self.cluster)
         chain = self._chain()
         top, is_given = chain[-1], lsn is not None
         target = int(LSN(lsn)) if lsn is not None else 0
@@ -373,29 +375,30 @@ class Node(Server):
                     + top.cluster.diagnosis()
                 )
             # Flushing also lets an `lsn` arrive that was only inserted.
-            theirs = top._history(max(limit, wal.MIN_QUERY_TIME))
+            theirs = wal.history(top.cluster, max(limit, wal.MIN_QUERY_TIME))
             streams = [node._fetch_wal() for node in reversed(chain[:-1])]
             if not is_given:
                 target, timeline = theirs.end, theirs.timeline if all(streams) and top.pid else 0
         elif not is_given:
             raise SetupError(f"{self.cluster.title} follows no node; pass the lsn= to wait for")
         horizon = target if is_given else NEVER
-        replayed = Replay(self, target, timeline, horizon=horizon).wait(limit)
+        wanted = Replay([node.cluster for node in chain], target, timeline, horizon=horizon)
+        replayed = wanted.wait(limit, self._describe_chain)
         self._refuse_shared_tablespaces()
-        if given := getattr(lsn, "_history", None):
+        if given := wal.history_behind(lsn):
             if not History.of(self.cluster, replayed).includes(given):
                 raise ServerError(
                     f"{self.cluster.title} has diverged from {given.cluster.title}, and will "
                     f"never have what that node had written up to {lsn}"
                 )
         elif theirs and is_given:
-            replay.refuse_if_diverged(self, History.of(self.cluster, target), top)
+            replay.refuse_if_diverged(self.cluster, History.of(self.cluster, target), top.cluster)
         elif theirs:
             # While the same servers run, the histories can only grow.
             if (route := [(node, node.pid) for node in chain]) != self._reached_by:
                 # Streaming overwrites pg_wal, so what it had reached before is a witness too.
                 for ours in filter(None, (History.of(self.cluster, replayed), self._reached)):
-                    replay.refuse_if_diverged(self, ours, top)
+                    replay.refuse_if_diverged(self.cluster, ours, top.cluster)
             self._reached, self._reached_by = theirs, route
             if self.cluster.password != top.cluster.password:
                 self.cluster.use_password(top.cluster.password)
@@ -419,6 +422,12 @@ class Node(Server):
             chain.append(upstream)
         return chain
 
+    def _clusters(self) -> list[Cluster]:
+        return [node.cluster for node in self._chain()]
+
+    def _describe_chain(self) -> str:
+        return "\n".join(node.describe() for node in self._chain())
+
     def pause(self) -> None:
         """Pause replay, and wait until it has paused. A restart ends the pause."""
         self._require_standby()
@@ -436,7 +445,7 @@ class Node(Server):
     def promote(self) -> None:
         """End recovery and wait until writes are accepted. It stays a primary from then on."""
         self._require_standby()
-        if self._takes_connections():
+        if self.cluster.takes_connections:
             with self.control() as session:
                 control.refuse_if_below_floor(self.cluster, session)
             self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
@@ -475,7 +484,7 @@ class Node(Server):
     def link(self) -> Link:
         """A new path to this node, which a test can cut, stall or delay."""
         self.cluster.require_open()
-        self._has_leftovers = True
+        self.cluster.has_leftovers = True
         self._links.append(Link(self._factory, self.cluster, self._stack))
         return self._links[-1]
 
@@ -485,10 +494,13 @@ class Node(Server):
         On a standby the SQL function alone would wait until the primary next logs a snapshot.
         """
         self._prepare_to_decode()
-        subscriptions.create_slot(self, name, plugin, dbname)
+        statement = SQL("select pg_create_logical_replication_slot({}, {})").format(name, plugin)
+        subscriptions.create_slot(self.cluster, statement, dbname, self._clusters())
 
     def _prepare_to_decode(self) -> None:
-        subscriptions.require_logical_wal(self)
+        for node in dict.fromkeys([self._chain()[-1], self]):
+            remedy = node._WAL_LEVEL_REMEDY
+            subscriptions.require_logical_wal(node.cluster, remedy, has_the_slot=node is self)
         if self.upstream:
             self.catch_up()
 
@@ -509,14 +521,19 @@ class Node(Server):
         if not isinstance(publisher, Node):
             raise SetupError(f"subscribe() takes the node that publishes, not {publisher!r}")
         publisher._require_followable(via)
-        subscriptions.require_able_to_subscribe(self, publisher)
+        cluster, chain = self.cluster, publisher._clusters()
+        subscriptions.require_able_to_subscribe(cluster, chain)
         publisher._prepare_to_decode()
-        path = (via or publisher).conninfo
-        name = subscriptions.subscribe(self, publisher, tables, dbname, path, options)
-        # After a failover, ALTER SUBSCRIPTION may have named another node.
-        return Subscription(
-            name, self.cluster, dbname, lambda to: (publisher._find(to) or (publisher,))[0]
-        )
+        tables = [tables] if isinstance(tables, str) else tables
+        name = subscriptions.publish(chain[-1], cluster, self.name, tables, dbname)
+        subscriptions.create(cluster, chain, name, (via or publisher).conninfo, dbname, options)
+
+        def find_publisher(conninfo: str) -> list[Cluster]:
+            """After a failover, ALTER SUBSCRIPTION may have named another node."""
+            found, _ = publisher._find(conninfo) or (publisher, None)
+            return found._clusters()
+
+        return Subscription(name, cluster, dbname, find_publisher)
 
     # Making a primary
 
@@ -549,7 +566,7 @@ class Node(Server):
         role, name = name or "node", name or group.free_name("node")
         making: contextlib.AbstractContextManager[Cluster]
         if backup:
-            making = backup._cluster(factory, role, tcp=tcp, disk=disk)
+            making = backups.copy_of(backup, factory, role, tcp=tcp, disk=disk)
         else:
             making = factory.cluster(role, initdb=initdb, tcp=tcp, disk=disk)
         node = cls(factory, making, name, group)
@@ -558,10 +575,9 @@ class Node(Server):
             cluster.title = factory.title(role if role == name else f"node {name!r}")
             own = backups.archive_settings(cluster) if archive else {}
             if backup:
-                node._forebears += backup._forebears
                 # Only a URL for TCP shows the password, and only a port is ever used again.
                 node._owes_password = cluster.endpoint.is_tcp
-                if restore_from or (start and backup._needs_archive_recovery):
+                if restore_from or (start and backups.needs_archive_recovery(backup)):
                     own["restore_command"] = restores.command(cluster)
             else:
                 own |= conf.primary_defaults(cluster)
@@ -569,7 +585,9 @@ class Node(Server):
             text = conf.changed(text, own | changes | conf.address(cluster), factory.major)
             node._write({conf.MAIN: text, conf.AUTO: ""})
             if "restore_command" in own:
-                restores.restore(node, restore_from or node, changes, start=start)
+                cluster.descend_from(*(restore_from._clusters() if restore_from else ()))
+                restores.restore(cluster, (restore_from or node).cluster, changes, start=start)
+                node._settle_password()
             elif start:
                 is_as_copied = not node._owes_password
                 node.start()

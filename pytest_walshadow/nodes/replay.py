@@ -1,6 +1,8 @@
 """Waiting for a standby's replay, and telling at once when it can never get there."""
 
 import contextlib
+import itertools
+from collections.abc import Callable, Sequence
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -8,8 +10,8 @@ from psycopg.conninfo import conninfo_to_dict
 from pytest_walshadow.errors import ServerError, WaitTimeout
 from pytest_walshadow.nodes import conf, control, wal
 from pytest_walshadow.nodes.history import NEVER, History
-from pytest_walshadow.nodes.server import Server
 from pytest_walshadow.nodes.sessions import Session
+from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.waits import now, poll
 
 _FIRST_CHECK, _LONGEST_CHECK = 0.1, 2.0  # seconds between looks for an obstacle
@@ -20,13 +22,13 @@ _REPORTED = """
 _STARTUP_WAIT = """
     select case when wait_event = 'RecoveryApplyDelay' then 'recovery_min_apply_delay'
         when wait_event_type = 'Lock' or wait_event ~ '^(RecoveryConflict|BufferPin|BufferCleanup)'
-        then 'a transaction that is open on the ' || %s || ', so end that' end
+        then 'a transaction that is open on ' || %s || ', so end that' end
     from pg_stat_activity where backend_type = 'startup'
 """
 
 
 class Replay:
-    """One wait for a standby to replay up to `target`.
+    """One wait for the first of a `chain` of standbys and upstreams to replay up to `target`.
 
     With `timeline`, it must also stream on that or a later one. With `by_report`, its upstream is
     asked and not the standby itself. Nothing after `horizon` counts as divergence.
@@ -34,21 +36,21 @@ class Replay:
 
     def __init__(
         self,
-        node: Server,
+        chain: Sequence[Cluster],
         target: int = 0,
         timeline: int = 0,
         *,
         by_report: bool = False,
         horizon: int = NEVER,
     ) -> None:
-        self._node, self._target, self._timeline, self._horizon = node, target, timeline, horizon
-        is_reported = by_report or not node._takes_connections()
-        self._reporter = next(iter(node._chain()[1:]), None) if is_reported else None
+        self._cluster, self._chain = chain[0], chain
+        self._target, self._timeline, self._horizon = target, timeline, horizon
+        self._is_reported = len(chain) > 1 and (by_report or not chain[0].takes_connections)
         self._session: Session | None = None
         self._last_seen = "it never answered"
         self._replayed: int | None = None
 
-    def wait(self, limit: float) -> int:
+    def wait(self, limit: float, describe: Callable[[], str] = str) -> int:
         """Return how far it has replayed."""
         deadline, interval, before = now() + limit, _FIRST_CHECK, None
         try:
@@ -56,17 +58,18 @@ class Replay:
                 if before in (None, self._replayed):
                     self._refuse_if_stuck()
                 if now() >= deadline:
-                    raise WaitTimeout(f"waited {limit:g} s for {self._describe()}")
+                    logs = (cluster.diagnosis() for cluster in self._chain[:2])
+                    raise WaitTimeout("\n".join([self._describe(limit), describe(), *logs]))
                 interval, before = min(interval * 2, _LONGEST_CHECK), self._replayed
             return self._replayed or 0
         finally:
             self._disconnect()
 
     def _has_arrived(self, limit: float) -> bool:
-        cluster, timeout = (self._reporter or self._node).cluster, max(limit, wal.MIN_QUERY_TIME)
+        cluster, timeout = self._chain[self._is_reported], max(limit, wal.MIN_QUERY_TIME)
         try:
             self._session = self._session or Session(cluster, control=True, timeout=timeout)
-            if self._reporter:
+            if self._is_reported:
                 replayed = self._session.value(_REPORTED, [self._application_name()])
                 self._last_seen = f"it has reported {replayed or 'nothing'} to {cluster.title}"
                 is_streaming = True
@@ -87,40 +90,35 @@ class Replay:
 
     def _application_name(self) -> str:
         """As the server chooses it (WalReceiverMain), if the test has set its own conninfo."""
-        values = conf.values(conf.read(self._node.cluster), self._node.version)
+        values = conf.values(conf.read(self._cluster), self._cluster.major)
         given = conninfo_to_dict(values.get("primary_conninfo", "")).get("application_name")
         return str(given or values.get("cluster_name") or "walreceiver")
 
     def _refuse_if_stuck(self) -> None:
         """From the top down, since a node cannot get past what holds up its upstream."""
-        cluster, chain = self._node.cluster, self._node._chain()
-        require_running(self._node)
+        require_running(self._cluster)
         with contextlib.suppress(psycopg.OperationalError):
-            for node in reversed(chain[:-1] or chain):
-                replayed = None
-                if node._takes_connections():
-                    with node.control() as session:
-                        [(position, *_)] = session.rows(wal.REPLAY_STATE)
-                        replayed = min(control.as_number(position or "0/0"), self._horizon)
-                        if node is self._node:  # one that has paused still passes WAL on
-                            control.refuse_if_below_floor(cluster, session)
-                if node is not chain[-1]:
-                    ours = History.of(node.cluster, replayed)
-                    refuse_if_diverged(node, ours, chain[-1])
-                    upstream = chain[chain.index(node) + 1]
-                    # It may have received more than it has replayed, which costs more to learn.
-                    if History.of(upstream.cluster, NEVER).has_dropped(ours.end):
-                        refuse_if_wal_is_gone(node, History.of(node.cluster).end, upstream)
+            for cluster, upstream in reversed([*itertools.pairwise(self._chain)]):
+                replayed = receiver = None
+                if cluster.pid and cluster.takes_connections:
+                    with Session(cluster, control=True) as session:
+                        [(position, _, receiver, _)] = session.rows(wal.REPLAY_STATE)
+                    replayed = min(control.as_number(position or "0/0"), self._horizon)
+                ours = History.of(cluster, replayed)
+                refuse_if_diverged(cluster, ours, self._chain[-1])
+                # It may have received more than it has replayed, which costs more to learn.
+                if receiver != "streaming" and History.of(upstream, NEVER).has_dropped(ours.end):
+                    refuse_if_wal_is_gone(cluster, History.of(cluster).end, upstream)
+            if self._session and not self._is_reported:
+                control.refuse_if_below_floor(self._cluster, self._session)
 
-    def _describe(self) -> str:
-        node, seen = self._node, self._last_seen
+    def _describe(self, limit: float) -> str:
+        seen, title = self._last_seen, self._cluster.title
         with contextlib.suppress(psycopg.Error, ServerError, IndexError):
-            if self._session and (obstacle := self._session.value(_STARTUP_WAIT, [node.name])):
+            if self._session and (obstacle := self._session.value(_STARTUP_WAIT, [title])):
                 seen += f"; replay waits for {obstacle}"
-        nodes = node._chain()
         goal = f"replay up to {control.as_text(self._target)}" if self._target else "stream"
-        lines = [f"{node.cluster.title} to {goal}", seen, *(one.describe() for one in nodes)]
-        return "\n".join(lines + [one.cluster.diagnosis() for one in nodes[:2]])
+        return f"waited {limit:g} s for {title} to {goal}\n{seen}"
 
     def _disconnect(self) -> None:
         if self._session:
@@ -128,23 +126,23 @@ class Replay:
             self._session = None
 
 
-def require_running(node: Server) -> None:
-    if not node.pid:
+def require_running(cluster: Cluster) -> None:
+    if not cluster.pid:
         raise ServerError(
-            f"{node.cluster.title} is not running, so it cannot catch up; call start() first"
-            f"\n{node.cluster.diagnosis()}"
+            f"{cluster.title} is not running, so it cannot catch up; call start() first"
+            f"\n{cluster.diagnosis()}"
         )
 
 
-def refuse_if_diverged(node: Server, ours: History, top: Server) -> None:
+def refuse_if_diverged(cluster: Cluster, ours: History, top: Cluster) -> None:
     """Raise unless all of `ours` is what `top` has, or may yet get."""
-    theirs = top._history()
+    theirs = wal.history(top)
     if not (theirs.includes(ours) or (top.is_standby and ours.includes(theirs))):
-        raise ServerError(divergence(node, ours, top, theirs))
+        raise ServerError(divergence(cluster, ours, theirs))
 
 
-def divergence(node: Server, ours: History, other: Server, theirs: History) -> str:
-    title, their_title = node.cluster.title, other.cluster.title
+def divergence(cluster: Cluster, ours: History, theirs: History) -> str:
+    title, their_title = cluster.title, theirs.cluster.title
     if ours.system_identifier != theirs.system_identifier:
         return (
             f"{title} and {their_title} are unrelated clusters, with different system identifiers; "
@@ -154,7 +152,7 @@ def divergence(node: Server, ours: History, other: Server, theirs: History) -> s
         return (
             f"{title} has diverged from {their_title}: it is on timeline {ours.timeline}, not "
             f"{theirs.timeline}, with WAL that only it has; to discard that, "
-            f"{'' if other.pid else 'start that node and '}follow() with rewind=True"
+            f"{'' if theirs.cluster.pid else 'start that node and '}follow() with rewind=True"
         )
     cause = f"each has its own WAL on timeline {min(ours.timeline, theirs.timeline)}"
     if ours.timeline != theirs.timeline and ours.agrees_with(theirs):
@@ -165,12 +163,20 @@ def divergence(node: Server, ours: History, other: Server, theirs: History) -> s
     )
 
 
-def refuse_if_wal_is_gone(node: Server, position: int, upstream: Server) -> None:
-    theirs = History.of(upstream.cluster, NEVER)
-    if theirs.has_dropped(position) and not node._may_restore(theirs.segment(position)):
+def refuse_if_wal_is_gone(cluster: Cluster, position: int, upstream: Cluster) -> None:
+    theirs = History.of(upstream, NEVER)
+    if theirs.has_dropped(position) and not _may_restore(cluster, theirs.segment(position)):
         raise ServerError(
-            f"{node.cluster.title} can never catch up: it needs the WAL from "
-            f"{control.as_text(position)} on, which is gone from {upstream.cluster.title}, or is "
-            "older than that node. Raise wal_keep_size there, or give the standby a slot=, before "
-            "it falls this far behind; now it takes a new standby()"
+            f"{cluster.title} can never catch up: it needs the WAL from "
+            f"{control.as_text(position)} on, which is gone from {upstream.title}, or is older "
+            "than that node. Raise wal_keep_size there, or give the standby a slot=, before it "
+            "falls this far behind; now it takes a new standby()"
         )
+
+
+def _may_restore(cluster: Cluster, segment: str) -> bool:
+    if cluster.restore_dir:
+        return segment in cluster.runtime.list_dir(cluster.restore_dir)
+    # The server asks its upstream for a segment only after restore_command has failed.
+    command = conf.values(conf.read(cluster), cluster.major).get("restore_command")
+    return bool(command) and f"{segment} has already been removed" not in cluster.log_tail()

@@ -1,35 +1,30 @@
 """Replaying one node's WAL, archived or not, on a backup."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
-from pytest_walshadow.nodes import backups, conf, control
-from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL
+from pytest_walshadow.nodes import backups, conf, control, wal
 from pytest_walshadow.nodes.history import NEVER, History
-from pytest_walshadow.nodes.server import Server
-from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.cluster import RECOVERY_SIGNAL, Cluster
 
 _RECOVERY_TARGETS = [f"recovery_target{kind}" for kind in ("", "_lsn", "_name", "_time", "_xid")]
 
 
-def restore(node: Server, source: Server, settings: Mapping[str, object], *, start: bool) -> None:
-    """Replay the WAL of `source` on the backup that `node` is a copy of."""
-    cluster, title = node.cluster, source.cluster.title
-    backups.refuse_tablespaces(source.cluster, "a restored node")
-    forebears = [one for above in source._chain() for one in above._forebears]
-    node._forebears = [*dict.fromkeys([cluster, *forebears, *node._forebears])]
-    ours = History.of(cluster)
-    theirs = History.of(source.cluster) if source.is_standby else source._history()
+def restore(cluster: Cluster, source: Cluster, settings: Iterable[str], *, start: bool) -> None:
+    """Replay the WAL of `source` on a copy of a backup. The test has chosen `settings`."""
+    title, ours = source.title, History.of(cluster)
+    backups.refuse_tablespaces(source, "a restored node")
+    theirs = History.of(source) if source.is_standby else wal.history(source)
     if ours.system_identifier != theirs.system_identifier:
         raise SetupError(
             f"the backup was not taken from {title}, nor from a copy of it, so that node's "
             "WAL cannot be replayed on it: their system identifiers differ"
         )
-    theirs = _gather_wal(cluster, theirs, [*dict.fromkeys(forebears)])
-    values = conf.values(node.conf, node.version)
+    theirs = _gather_wal(cluster, theirs)
+    values = conf.values(conf.read(cluster), cluster.major)
     chosen = values.get("recovery_target_timeline", "latest").replace("current", "0")
     timeline = int(chosen) or ours.timeline if chosen.isdecimal() else theirs.timeline
     if not (theirs.includes(ours) if timeline == theirs.timeline else theirs.agrees_with(ours)):
@@ -37,10 +32,10 @@ def restore(node: Server, source: Server, settings: Mapping[str, object], *, sta
             f"the backup has WAL that {title} never had, so that node's WAL cannot be "
             "replayed on it; use a backup from before the two parted"
         )
-    node._write({RECOVERY_SIGNAL: ""})
+    conf.write(cluster, {RECOVERY_SIGNAL: ""})
     while start:
         try:
-            node.start()
+            backups.recover(cluster)
             break
         except WaitTimeout:
             raise
@@ -48,8 +43,8 @@ def restore(node: Server, source: Server, settings: Mapping[str, object], *, sta
             low = conf.shortfall(cluster, control.read(cluster).floor)
             if not low or low.keys() & map(str.lower, settings):
                 raise
-        node.stop()
-        node._write({conf.MAIN: conf.changed(node.conf, low, node.version)})
+        cluster.stop()
+        conf.write(cluster, {conf.MAIN: conf.changed(conf.read(cluster), low, cluster.major)})
     # At a gap in the WAL, PostgreSQL takes recovery for complete.
     if start and not any(map(values.get, _RECOVERY_TARGETS)):
         reached = History.of(cluster, NEVER).timelines[-1][1]
@@ -62,11 +57,11 @@ def restore(node: Server, source: Server, settings: Mapping[str, object], *, sta
             )
 
 
-def _gather_wal(cluster: Cluster, source: History, forebears: Sequence[Cluster]) -> History:
+def _gather_wal(cluster: Cluster, source: History) -> History:
     """Give `cluster` a copy of the WAL of `source`, archived or not, and return that.
 
-    `forebears` are the source and the nodes that it has had WAL from.
-    Their later WAL is not its history, but older timelines stay whole for recovery_target_timeline.
+    What its forebears went on to write is left out, but for older timelines, which
+    recovery_target_timeline may name.
     """
     start = control.read(cluster).checkpoint
     first, path = source.segment(start), source.segments(start)
@@ -74,7 +69,7 @@ def _gather_wal(cluster: Cluster, source: History, forebears: Sequence[Cluster])
     own = {*path, *(f"{timeline}.history" for timeline in timelines)}
     older = timelines - {f"{source.timelines[-1][0]:08X}"}
     found: dict[str, PurePosixPath] = {}
-    kinds = ("archive", "restore", "data/pg_wal")
+    kinds, forebears = ("archive", "restore", "data/pg_wal"), cluster.forebears[1:]
     for directory in (source.directory, *(one.directory / at for one in forebears for at in kinds)):
         for name in cluster.runtime.list_dir(directory):
             is_older = name[:8] in older and name[8:24] >= first[8:]

@@ -1,10 +1,12 @@
 """Telling whether a node has diverged from another, and pg_rewind."""
 
+from collections.abc import Sequence
+
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.nodes import backups, control, replay
-from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, STANDBY_SIGNAL
+from pytest_walshadow.nodes import backups, control, replay, wal
 from pytest_walshadow.nodes.history import History
-from pytest_walshadow.nodes.server import Server
+from pytest_walshadow.nodes.sessions import Session, node_conninfo
+from pytest_walshadow.runtime.cluster import RECOVERY_SIGNAL, STANDBY_SIGNAL, Cluster
 from pytest_walshadow.runtime.waits import wait_until
 
 _MOVE_EACH = 'from=$1 to=$2; shift 2; for name; do rm -rf "$to/$name"; mv "$from/$name" "$to"; done'
@@ -20,38 +22,39 @@ _IN_ISOLATION = {
 }
 
 
-def plan(node: Server, upstream: Server, may_rewind: bool) -> tuple[History, Server | None]:
-    """Its history, and the node that it must be rewound to, if any."""
-    ours, title = History.of(node.cluster), node.cluster.title
+def plan(
+    cluster: Cluster, above: Sequence[Cluster], may_rewind: bool
+) -> tuple[History, Cluster | None]:
+    """The history of a cluster that is to follow these, and the one to rewind it to, if any."""
+    ours, upstream = History.of(cluster), above[0]
     source, needed = None, ours.end
-    for other in upstream._chain():
-        if not other.pid or (theirs := other._history()).includes(ours):
+    for other in above:
+        if not other.pid or (theirs := wal.history(other)).includes(ours):
             break
         if not (other.is_standby and ours.includes(theirs)):  # or a node further up can tell
             source, needed = other, ours.fork(theirs)
             if not (is_mendable := ours.can_rewind_to(theirs)) or not may_rewind:
                 error = ServerError if is_mendable else SetupError
-                raise error(replay.divergence(node, ours, other, theirs))
+                raise error(replay.divergence(cluster, ours, theirs))
             break
-    if node.pid and not (may_rewind or node.is_standby):
+    if cluster.pid and not (may_rewind or cluster.is_standby):
         raise ServerError(
-            f"{title} has diverged from {upstream.cluster.title}, as it still runs as a "
-            "primary; pass rewind=True to discard what only it has"
+            f"{cluster.title} has diverged from {upstream.title}, as it still runs as a primary; "
+            "pass rewind=True to discard what only it has"
         )
-    own_tablespaces = backups.outside_tablespaces(node.cluster)
-    backups.refuse_tablespaces(upstream.cluster, title, own_tablespaces)
-    replay.refuse_if_wal_is_gone(node, needed, upstream)
+    backups.refuse_tablespaces(upstream, cluster.title, backups.outside_tablespaces(cluster))
+    replay.refuse_if_wal_is_gone(cluster, needed, upstream)
     return ours, source
 
 
-def rewind(history: History, source: Server) -> History:
+def rewind(history: History, source: Cluster) -> History:
     """Rewind a stopped cluster that has standby.signal, and return its new history."""
-    cluster, fork = history.cluster, history.fork(theirs := source._history())
+    cluster, fork = history.cluster, history.fork(theirs := wal.history(source))
     if source.is_standby:
-        replay.Replay(source, fork + 1).wait(source.timeout)
+        replay.Replay([source], fork + 1).wait(source.timeout)
     # pg_rewind copies from the files, which may lack changes from before the fork. On a standby,
     # only a checkpoint that has nothing to do brings pg_control up to date.
-    with source.control() as session:
+    with Session(source, control=True) as session:
         session.rows("checkpoint; checkpoint" if source.is_standby else "checkpoint")
     # pg_rewind needs a clean stop, and sees only the WAL that pg_control has heard of. A stop
     # records the last replayed position only if it has no restartpoint to make, as a second has.
@@ -59,15 +62,13 @@ def rewind(history: History, source: Server) -> History:
         _replay_own_wal(history)
     if control.read(cluster).end <= fork:
         _replay_own_wal(history)
-    names, places = (
-        backups.own_files(cluster),
-        [str(cluster.data_dir), str(cluster.directory / "own")],
-    )
+    names = backups.own_files(cluster)
+    places = [str(cluster.data_dir), str(cluster.directory / "own")]
     cluster.runtime.make_dir(cluster.directory / "own")
     cluster.run("sh", ["-ec", _MOVE_EACH, "sh", *places, *names])
     try:
         args = ["--target-pgdata", str(cluster.data_dir), "--no-sync"]
-        cluster.run("pg_rewind", [*args, "--source-server", source.conninfo])
+        cluster.run("pg_rewind", [*args, "--source-server", node_conninfo(source.endpoint)])
     finally:
         backups.remove(cluster, cluster.data_dir, [RECOVERY_SIGNAL, "log"])
         cluster.run("sh", ["-ec", _MOVE_EACH, "sh", *reversed(places), *names])

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import abc
 import contextlib
 import os
 import re
 import shlex
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.masking import mask_passwords
-from pytest_walshadow.nodes import backups, conf, passwords, sessions, wal
-from pytest_walshadow.nodes.backups import RECOVERY_SIGNAL, SIGNAL_FILES
-from pytest_walshadow.nodes.history import History
+from pytest_walshadow.nodes import backups, conf, passwords, sessions
 from pytest_walshadow.nodes.queries import Queryable
 from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, Connection, Session
-from pytest_walshadow.runtime.cluster import Cluster, StopMode, password_file, with_hint
+from pytest_walshadow.runtime.cluster import (
+    RECOVERY_SIGNAL,
+    Cluster,
+    StopMode,
+    password_file,
+    with_hint,
+)
 from pytest_walshadow.runtime.local import LocalRuntime
 from pytest_walshadow.runtime.waits import time_limit, wait_until
 
@@ -37,9 +40,7 @@ class ProgramError(ServerError, subprocess.CalledProcessError):
 
 
 class Server(sessions.Address, Queryable):
-    """The base of `Node`, and all that the modules below it know of one."""
-
-    _WAL_LEVEL_REMEDY = 'give it {"wal_level": "logical"}'
+    """The base of `Node`."""
 
     def __init__(self, making: contextlib.AbstractContextManager[Cluster], name: str) -> None:
         self._stack = contextlib.ExitStack()  # unwinds what depends on the node, then the node
@@ -54,8 +55,6 @@ class Server(sessions.Address, Queryable):
         """What reports call it. A node from `standby` streams under it as `application_name`."""
         self.version = cluster.major
         """The PostgreSQL major."""
-        self._has_leftovers = False  # a test has made links or files, which SQL cannot see
-        self._forebears = [cluster]  # and those that it has had WAL from, the latest first
         self._owes_password = False  # it has another primary's, from a backup
 
     def __repr__(self) -> str:
@@ -131,7 +130,7 @@ class Server(sessions.Address, Queryable):
         path = self._path(name)
         if not isinstance(content, str | bytes):
             raise SetupError(f"write_file() takes text or bytes, not {type(content).__name__}")
-        self._has_leftovers = True
+        self.cluster.has_leftovers = True
         encoded = conf.encoded(content) if isinstance(content, str) else content
         self.cluster.runtime.write(path.parent, {path.name: encoded})
 
@@ -270,9 +269,7 @@ class Server(sessions.Address, Queryable):
     def is_standby(self) -> bool:
         """Whether it is in recovery, or would be at its next start."""
         self.cluster.require_open()
-        # However recovery ends, the server removes these files.
-        peek = self.cluster.runtime.peek
-        return any(peek(self.data_dir / name) is not None for name in SIGNAL_FILES)
+        return self.cluster.is_standby
 
     def stop(self, mode: StopMode = "fast") -> None:
         """Shut down as `pg_ctl stop --mode` does: "smart", "fast" or "immediate"."""
@@ -324,8 +321,7 @@ class Server(sessions.Address, Queryable):
         return lambda: self._write(after), lambda: self._write(before)
 
     def _write(self, files: Mapping[str, str]) -> None:
-        encoded = {name: conf.encoded(text) for name, text in files.items()}
-        self.cluster.runtime.write(self.data_dir, encoded)
+        conf.write(self.cluster, files)
 
     def _make_live(self, write: Callable[[], None]) -> Literal["reload", "restart"]:
         try:
@@ -333,11 +329,11 @@ class Server(sessions.Address, Queryable):
         finally:
             write()
         has_reloaded = (
-            is_up and self._takes_connections() and conf.try_reload(self.cluster, running_conf)
+            is_up and self.cluster.takes_connections and conf.try_reload(self.cluster, running_conf)
         )
         if not has_reloaded:
             self.restart()
-        if self._takes_connections():
+        if self.cluster.takes_connections:
             conf.confirm_accepted(self.cluster)
         return "reload" if has_reloaded else "restart"
 
@@ -349,38 +345,13 @@ class Server(sessions.Address, Queryable):
             lambda: (
                 not cluster.find_running()
                 or sessions.accepts_connections(cluster)
-                or not self._takes_connections()
+                or not self.cluster.takes_connections
             ),
             timeout=cluster.timeout,
             what=f"{cluster.title}, which is running, to accept connections",
             diagnose=cluster.diagnosis,
         )
         return cluster.pid is not None
-
-    def _takes_connections(self) -> bool:
-        """False for a running standby with hot_standby = off, by its postmaster's status line."""
-        status = self.cluster.runtime.peek(self.data_dir / "postmaster.pid") or b""
-        return not status.rstrip().endswith(b"standby")
-
-    def _history(self, timeout: float | None = None) -> History:
-        """All the WAL that its standbys can get from it."""
-        self.cluster.require_open()
-        if not (self.pid and self._takes_connections()):
-            return History.of(self.cluster)
-        if self.is_standby:
-            return History.of(self.cluster, int(wal.position(self.cluster, "flush", timeout)))
-        return History.of(self.cluster, int(wal.flush(self.cluster, timeout or self.timeout)))
-
-    def _may_restore(self, segment: str) -> bool:
-        """The server asks its upstream for a segment only after restore_command has failed."""
-        command = conf.values(conf.read(self.cluster), self.version).get("restore_command")
-        return bool(command) and f"{segment} has already been" not in self.cluster.log_tail()
-
-    @abc.abstractmethod
-    def _chain(self) -> Sequence[Server]: ...
-
-    @abc.abstractmethod
-    def describe(self) -> str: ...
 
     def on_start(self, callback: Callable[[], None]) -> None:
         """Call this at every later start, as soon as the new postmaster has a `pid`."""

@@ -160,8 +160,9 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
         reason = str(error)
         if error.pgconn and error.pgconn.used_password and not keywords.get("password"):
             for password in cluster.other_passwords() - {cluster.password}:
+                parameters["password"] = password
                 with contextlib.suppress(psycopg.OperationalError), without_pg_variables():
-                    connection = _connect(**parameters | {"password": password})
+                    connection = _connect(**parameters)
                     cluster.use_password(password)
                     return connection
         with contextlib.suppress(SetupError):  # a fork cannot look into a container

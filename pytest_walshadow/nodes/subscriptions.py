@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import final
 
 from psycopg.conninfo import make_conninfo
@@ -11,7 +11,6 @@ from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from pytest_walshadow.errors import ServerError, SetupError, UnavailableError
 from pytest_walshadow.nodes import wal
-from pytest_walshadow.nodes.server import Server
 from pytest_walshadow.nodes.sessions import Session
 from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.waits import meanwhile, time_limit, wait_until
@@ -41,7 +40,11 @@ class Subscription:
     """What `Node.subscribe` returns. Its publication and its slot have the same `name`."""
 
     def __init__(
-        self, name: str, subscriber: Cluster, dbname: str, find_publisher: Callable[[str], Server]
+        self,
+        name: str,
+        subscriber: Cluster,
+        dbname: str,
+        find_publisher: Callable[[str], Sequence[Cluster]],
     ) -> None:
         self.name = name
         self._subscriber = subscriber
@@ -72,8 +75,8 @@ class Subscription:
 
         with connect(subscriber) as here:
             conninfo, tables, _ = self._state(here)
-            node = self._find_publisher(conninfo)
-            publisher, primary = node.cluster, node._chain()[-1].cluster
+            chain = self._find_publisher(conninfo)
+            publisher, primary = chain[0], chain[-1]
             if not publisher.find_running():
                 raise ServerError(
                     f"{publisher.title} is not running, and only it knows what the subscription "
@@ -107,63 +110,54 @@ class Subscription:
         return rows[0][1], rows[0][2], rows[0][3]
 
 
-def require_logical_wal(decoder: Server) -> None:
+def require_logical_wal(cluster: Cluster, remedy: str, *, has_the_slot: bool) -> None:
     """From 19 on, a slot raises the level from `replica` by itself, but only on a primary."""
-    primary = decoder._chain()[-1]
-    for node in dict.fromkeys([primary, decoder]):
-        with node.control() as session:
-            level = session.value("show wal_level")
-            if node.version >= 19 and level == "replica":
-                is_raised = session.value("show effective_wal_level") == "logical"
-                level = "logical" if is_raised or node is decoder else level
-        if level != "logical":
-            raise SetupError(
-                f"{node.cluster.title} cannot decode WAL with wal_level = {level}; "
-                + node._WAL_LEVEL_REMEDY
-            )
+    with Session(cluster, control=True) as session:
+        level = session.value("show wal_level")
+        if cluster.major >= 19 and level == "replica":
+            level = "logical" if has_the_slot else session.value("show effective_wal_level")
+    if level != "logical":
+        raise SetupError(f"{cluster.title} cannot decode WAL with wal_level = {level}; {remedy}")
 
 
-def require_able_to_subscribe(node: Server, publisher: Server) -> None:
-    ours, theirs = node.cluster.runtime, publisher.cluster.runtime
+def require_able_to_subscribe(subscriber: Cluster, chain: Sequence[Cluster]) -> None:
+    """Here and below, `chain` leads from the publisher up to its primary."""
+    ours, theirs = subscriber.runtime, chain[0].runtime
     if ours is not theirs and "container" in (ours.kind, theirs.kind):
         raise UnavailableError(
             "two majors can reach each other only as local servers, not from a container"
         )
-    if node.is_standby or node in publisher._chain():
+    if subscriber.is_standby or subscriber in chain:
         raise SetupError(
-            f"{node.cluster.title} cannot subscribe to {publisher.cluster.title}: a subscriber "
-            "is a primary with data of its own, such as node_factory makes"
+            f"{subscriber.title} cannot subscribe to {chain[0].title}: a subscriber is a primary "
+            "with data of its own, such as node_factory makes"
         )
 
 
-def subscribe(
-    node: Server,
-    publisher: Server,
-    tables: Iterable[str] | None,
-    dbname: str,
+def create(
+    subscriber: Cluster,
+    chain: Sequence[Cluster],
+    name: str,
     conninfo: str,
+    dbname: str,
     options: Mapping[str, object],
-) -> str:
-    """Create a publication, and a subscription to it. Returns their name."""
-    primary = publisher._chain()[-1]
-    name = _publish(primary.cluster, node, [tables] if isinstance(tables, str) else tables, dbname)
+) -> None:
     statement = SQL("create subscription {0} connection {1} publication {0}").format(
         Identifier(name), Literal(make_conninfo(conninfo, dbname=dbname))
     )
     if options:
         pairs = (SQL("{} = {}").format(Identifier(k), Literal(v)) for k, v in options.items())
         statement += SQL(" with ({})").format(SQL(", ").join(pairs))
-    _run_creating_slot(node.cluster, statement, dbname, publisher)
-    return name
+    create_slot(subscriber, statement, dbname, chain)
 
 
-def _publish(
-    primary: Cluster, subscriber: Server, tables: Iterable[str] | None, dbname: str
+def publish(
+    primary: Cluster, subscriber: Cluster, label: str, tables: Iterable[str] | None, dbname: str
 ) -> str:
-    """Create a publication whose name, made from the subscriber's, is free on both sides."""
+    """Create a publication whose name, made from `label`, is free on both sides."""
     with (
         Session(primary, control=True, dbname=dbname) as there,
-        Session(subscriber.cluster, control=True, dbname=dbname) as here,
+        Session(subscriber, control=True, dbname=dbname) as here,
     ):
         theirs, ours = ({row[0]: row[1] for row in one.rows(_TABLES)} for one in (there, here))
         if tables is None:
@@ -174,13 +168,13 @@ def _publish(
             chosen = [there.value("select %s::oid::regclass::text", [oid]) for oid in oids]
         if not chosen:
             raise SetupError(
-                f"{primary.title} and {subscriber.cluster.title} have no table in common; logical "
+                f"{primary.title} and {subscriber.title} have no table in common; logical "
                 "replication does not copy the schema, so create the tables on both first"
             )
         taken = there.rows(
             "select pubname from pg_publication union select slot_name from pg_replication_slots"
         ) + here.rows("select subname from pg_subscription")
-        stem = re.sub(r"[^a-z0-9]", "_", subscriber.name.lower())[:50]  # as a slot's name must be
+        stem = re.sub(r"[^a-z0-9]", "_", label.lower())[:50]  # as a slot's name must be
         candidates = (f"{stem}_sub{number}" for number in range(1, len(taken) + 2))
         name = next(name for name in candidates if (name,) not in taken)
         listed = ", ".join(table if tables else f"only {table}" for table in chosen)
@@ -193,17 +187,13 @@ def _publish(
     return name
 
 
-def create_slot(node: Server, name: str, plugin: str, dbname: str) -> None:
-    statement = SQL("select pg_create_logical_replication_slot({}, {})").format(name, plugin)
-    _run_creating_slot(node.cluster, statement, dbname, node)
-
-
-def _run_creating_slot(
-    cluster: Cluster, statement: Composable, dbname: str, decoder: Server
+def create_slot(
+    cluster: Cluster, statement: Composable, dbname: str, chain: Sequence[Cluster]
 ) -> None:
+    """Run a statement that creates a logical slot on the first of `chain`."""
     with contextlib.ExitStack() as stack:
-        if (primary := decoder._chain()[-1]) is not decoder:
-            log_snapshot = functools.partial(_log_snapshot, primary.cluster)
+        if len(chain) > 1:
+            log_snapshot = functools.partial(_log_snapshot, chain[-1])
             stack.enter_context(meanwhile(log_snapshot, every=_SNAPSHOT_INTERVAL))
         stack.enter_context(Session(cluster, control=True, dbname=dbname)).rows(statement)
 

@@ -93,14 +93,35 @@ def position(cluster: Cluster, kind: str, timeout: float | None = None) -> LSN:
     return LSN(found)
 
 
-def describe(cluster: Cluster, *, is_standby: bool) -> str:
+def marked_position(cluster: Cluster, kind: str) -> LSN:
+    """A position that knows which history it is a position in."""
+    found = position(cluster, kind)
+    found._history = History.of(cluster, int(found))
+    return found
+
+
+def history_behind(lsn: str | None) -> History | None:
+    return lsn._history if isinstance(lsn, LSN) else None
+
+
+def history(cluster: Cluster, timeout: float | None = None) -> History:
+    """All the WAL that a cluster's standbys can get from it."""
+    cluster.require_open()
+    if not (cluster.pid and cluster.takes_connections):
+        return History.of(cluster)
+    if cluster.is_standby:
+        return History.of(cluster, int(position(cluster, "flush", timeout)))
+    return History.of(cluster, int(flush(cluster, timeout or cluster.timeout)))
+
+
+def describe(cluster: Cluster) -> str:
     """Where its WAL stands, for a report."""
     if not cluster.find_running():
         known = control.read(cluster)
         how, where = "stopped" if known.is_shut_down else "crashed", known.checkpoint
         return f"{how}, last checkpoint at {control.as_text(where)} on timeline {known.timeline}"
     flushed = position(cluster, "flush", MIN_QUERY_TIME)
-    if not is_standby:
+    if not cluster.is_standby:
         return f"flushed {flushed} on timeline {History.of(cluster, int(flushed)).timeline}"
     with Session(cluster, control=True, timeout=MIN_QUERY_TIME) as session:
         [(replayed, is_paused, receiver, _)] = session.rows(REPLAY_STATE)

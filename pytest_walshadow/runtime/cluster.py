@@ -24,6 +24,8 @@ from pytest_walshadow.runtime.waits import wait_until
 StopMode = Literal["smart", "fast", "immediate"]
 
 _STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
+SIGNAL_FILES = STANDBY_SIGNAL, RECOVERY_SIGNAL = "standby.signal", "recovery.signal"
+
 _STATUS_LINE = 7  # of postmaster.pid: LOCK_FILE_LINE_PM_STATUS
 _READY = ("ready", "standby")
 _MAX_TAIL_BYTES = 256 * 1024
@@ -84,6 +86,12 @@ class Cluster:
         """Its system identifier and first password, if they are not the origin's."""
         self.password = ""
         """The superuser's, as far as we know."""
+        self.forebears = [self]
+        """It, and the clusters that it has had WAL from, the latest first."""
+        self.restore_dir: PurePosixPath | None = None
+        """Where its restore_command looks, if that is known."""
+        self.has_leftovers = False
+        """Whether a test has made links or files, which SQL cannot see."""
         self.other_passwords: Callable[[], set[str]] = set
         """Those that replaying another node's WAL may have given the superuser."""
         self.on_spawn: list[Callable[[], None]] = []
@@ -138,6 +146,20 @@ class Cluster:
     def has_died(self) -> bool:
         """Whether the server ended without being told to."""
         return self._process is not None and self.pid is None
+
+    @property
+    def is_standby(self) -> bool:
+        """However recovery ends, the server removes these files."""
+        return any(self.runtime.peek(self.data_dir / name) is not None for name in SIGNAL_FILES)
+
+    @property
+    def takes_connections(self) -> bool:
+        """False for a running standby with hot_standby = off, by its postmaster's status line."""
+        return not "".join(self._pid_file()).rstrip().endswith("standby")
+
+    def descend_from(self, *clusters: "Cluster") -> None:
+        theirs = (one for cluster in (*clusters, self) for one in cluster.forebears)
+        self.forebears = [*dict.fromkeys([self, *theirs])]
 
     def require_open(self) -> None:
         if self.is_closed:

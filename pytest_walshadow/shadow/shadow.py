@@ -10,13 +10,13 @@ from pathlib import PurePosixPath
 from typing import cast, final
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
-from pytest_walshadow.nodes import conf, control
-from pytest_walshadow.nodes.backups import STANDBY_SIGNAL, Backup
+from pytest_walshadow.nodes import conf, control, wal
+from pytest_walshadow.nodes.backups import Backup, copy_of
 from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.nodes.replay import Replay
 from pytest_walshadow.nodes.sessions import node_conninfo
-from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.cluster import STANDBY_SIGNAL, Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.template import Snapshot
 from pytest_walshadow.settings import (
@@ -63,7 +63,7 @@ class Shadow(Node):
         making: AbstractContextManager[Cluster]
         if backup:
             tcp, disk = source.cluster.endpoint.is_tcp, source.cluster.is_on_disk
-            making = backup._cluster(factory, "shadow", tcp=tcp, disk=disk)
+            making = copy_of(backup, factory, "shadow", tcp=tcp, disk=disk)
         else:
             making = source._copy_for_standby("shadow")
         super().__init__(factory, making, "shadow", source.group)
@@ -83,11 +83,14 @@ class Shadow(Node):
             self._write_files({STANDBY_SIGNAL: b""})
             self.cluster.spawn()
             # The source does its part while the shadow starts.
-            theirs = source._history() if walsender else None
+            theirs = wal.history(source.cluster) if walsender else None
             self._await_start()
             if theirs:
                 self._past_floor(
-                    partial(Replay(self, theirs.end, theirs.timeline).wait, self.timeout)
+                    partial(
+                        Replay([self.cluster, source.cluster], theirs.end, theirs.timeline).wait,
+                        self.timeout,
+                    )
                 )
                 if not backup:
                     self._reached_by = [(self, self.pid), (source, source.pid)]
@@ -217,9 +220,6 @@ class Shadow(Node):
             segments.feed(self, self.source, self.segment_dir)
         return bool(self._layout.walsender)
 
-    def _may_restore(self, segment: str) -> bool:
-        return segment in self.list_dir(self.segment_dir)
-
     def _await_streaming(self, target: int, timeline: int = 0) -> None:
         self._past_floor(partial(super()._await_streaming, target, timeline))
 
@@ -269,7 +269,8 @@ class Shadow(Node):
 
 def _first_layout(shadow: Cluster, source: Cluster) -> Layout:
     """This also makes the segment directory."""
-    shadow.runtime.make_dir(segment_dir := shadow.directory / "segments")
+    shadow.restore_dir = segment_dir = shadow.directory / "segments"
+    shadow.runtime.make_dir(segment_dir)
     return Layout(
         socket_dir=str(shadow.endpoint.socket_dir),
         port=shadow.endpoint.port,
