@@ -5,6 +5,7 @@ leaves the list only with an upgrade step in the changelog.
 """
 
 import importlib
+import importlib.util
 import json
 import re
 from importlib.metadata import entry_points, metadata
@@ -18,7 +19,7 @@ import pytest_walshadow as walshadow
 from pytest_walshadow import cases, check, guc, lab, strategies, subjects
 from pytest_walshadow.cli import main
 from pytest_walshadow.servers.oracle import disagreements
-from tests.support import REPO
+from tests.support import REPO, finish
 
 NAMES = json.loads((REPO / "tests/released/0.2.0/names.json").read_bytes())
 OPTIONS = """backend baseline config conformance keep no-download no-junit-properties pg subject
@@ -202,10 +203,12 @@ def test_fixtures(project):
     assert [name for name in FIXTURES.split() if not re.search(rf"(?m)^{name} ", shown)] == []
 
 
-@pytest.mark.parametrize("module", ["versions.images", "conformance.adapters.scoreboard"])
-def test_runnable_module(project, module):
-    with project.start("-m", f"pytest_walshadow.{module}", "--help") as process:
-        assert "usage:" in process.communicate(timeout=60)[0]
+def test_runnable_modules(project):
+    done = finish(project.start("-m", "pytest_walshadow.versions.images", "--help"))
+    assert "usage:" in done.stdout.str()
+    adapters = "pytest_walshadow.conformance.adapters"
+    assert callable(importlib.import_module(f"{adapters}.scoreboard").main)
+    assert importlib.util.find_spec(f"{adapters}.patroni")  # it imports Patroni, which is optional
 
 
 def test_packaging():

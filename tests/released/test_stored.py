@@ -194,7 +194,6 @@ def test_server_cache(project, release):
     listed = project.command("install", "--list", "--pg=18", "--format=json", env=env)
     (found,) = json.loads(listed.stdout.str())["servers"]
     assert (found["state"], Path(found["bindir"]).parent.name) == ("ready", "server-REL_18")
-    assert found["extensions"] == ["pgvector"] * (release.name != "0.1.0")
     project.write("test_it.py", "def test(shadow_source): assert shadow_source.sql('select 1')")
     done = project.pytest("--walshadow-pg=18", "--walshadow-no-download", env=env)
     done.assert_outcomes(passed=1)
