@@ -123,20 +123,12 @@ class LimitError(ConfError):
 
 
 class InvalidValue(Exception):
-    """The server is certain to refuse this value. `bound` is the nearest one in range."""
+    """The server is certain to refuse this value."""
 
-    def __init__(
-        self,
-        reason: str,
-        hint: str | None = None,
-        code: str = "invalid-value",
-        bound: str | None = None,
-    ) -> None:
-        self.reason, self.hint, self.code, self.bound = reason, hint, code, bound
-
-
-class Unwanted(InvalidValue):
-    """No other value would do what the line asks for."""
+    def __init__(self, reason: str, hint: str | None = None, code: str = "invalid-value") -> None:
+        self.reason = reason
+        self.hint = hint
+        self.code = code
 
 
 class Undecided(Exception):

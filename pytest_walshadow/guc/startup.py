@@ -1,8 +1,7 @@
 """The last phase of a start: the rules between settings, and what only the host can judge."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from pytest_walshadow.guc.hooks.lists import (
@@ -53,8 +52,6 @@ class Clash(NamedTuple):
     message: str
     hint: str | None
     code: str = "conflict"
-    cures: Mapping[str, str] = MappingProxyType({})
-    """Settings with a value that would end the clash, the best first."""
 
 
 def check_rules(state: State, *, partial: bool = False) -> None:
@@ -63,10 +60,10 @@ def check_rules(state: State, *, partial: bool = False) -> None:
     In a `partial` configuration, a clash with a default is only a warning.
     """
     for rule in _RULES:
-        for keys, message, hint, code, cures in rule(state):
+        for keys, message, hint, code in rule(state):
             if any(map(state.is_unknown, keys)):
                 continue
-            fault = Fault(code, state.last_entry(*keys), message, hint, state.guess(cures))
+            fault = Fault(code, state.last_entry(*keys), message, hint)
             if partial and not state.origins.keys() >= set(keys):
                 unless = "; the server would not start unless that is set elsewhere"
                 state.warnings.append(fault._replace(consequence=unless))
@@ -84,7 +81,6 @@ def _connections(state: State) -> Iterator[Clash]:
             f"max_connections ({connections}) must exceed superuser_reserved_connections "
             f"({superuser}) plus reserved_connections ({reserved})",
             f"raise max_connections to {superuser + reserved + 1} or more",
-            cures={"max_connections": str(superuser + reserved + 1)},
         )
     try:
         require_room_for_processes(state)
@@ -98,8 +94,7 @@ def _wal_sizes(state: State) -> Iterator[Clash]:
     for key in ("min_wal_size", "max_wal_size"):
         if state.number(key) < least:
             message = f"{key} ({state[key]}MB) must hold at least two WAL segments"
-            hint = f"use at least {least}MB"
-            yield Clash((key,), message, hint, "out-of-range", {key: f"{least}MB"})
+            yield Clash((key,), message, f"use at least {least}MB", "out-of-range")
 
 
 def _minimal_wal(state: State) -> Iterator[Clash]:
@@ -115,7 +110,6 @@ def _minimal_wal(state: State) -> Iterator[Clash]:
                 ("wal_level", key),
                 f"wal_level = minimal needs {key} = {off}",
                 f"set {key} = {off}, or wal_level = replica",
-                cures={key: off, "wal_level": "replica"},
             )
 
 
@@ -126,7 +120,6 @@ def _huge_pages(state: State) -> Iterator[Clash]:
             ("huge_pages", "shared_memory_type"),
             "huge_pages = on does not work with shared_memory_type = sysv",
             "set huge_pages = try, or shared_memory_type = mmap",
-            cures={"huge_pages": "try"},
         )
 
 
@@ -137,7 +130,7 @@ def _tls_versions(state: State) -> Iterator[Clash]:
     if state["ssl"] and high and low > high:
         message = f"{keys[0]} ({low}) is above {keys[1]} ({high})"
         hint = f"set {keys[1]} = '' for no upper bound"
-        yield Clash(("ssl", *keys), message, hint, cures={keys[1]: ""})
+        yield Clash(("ssl", *keys), message, hint)
 
 
 def _consistency_checking(state: State) -> Iterator[Clash]:

@@ -1,10 +1,9 @@
 """What a server holds for each setting: while it starts, and as a session then sees it."""
 
-from collections.abc import Mapping
 from functools import cache
 
 from pytest_walshadow.guc.catalogs import Catalog, Setting
-from pytest_walshadow.guc.problems import Entry, Fault, InvalidValue, Remedy, new_value
+from pytest_walshadow.guc.problems import Entry, Fault, InvalidValue
 from pytest_walshadow.guc.traits import Traits, is_macos, lacks_prefetch
 from pytest_walshadow.guc.values import Value, default_of, display, in_base_units, is_available
 
@@ -91,11 +90,6 @@ class State:
     def last_entry(self, *keys: str) -> Entry:
         """The last line that set one of these."""
         return next(self.origins[key] for key in reversed(self.origins) if key in keys)
-
-    def guess(self, values: Mapping[str, str]) -> Remedy | None:
-        """Of these values, each of which would do, the first that an existing line can take."""
-        key = next((key for key in values if key in self.origins), None)
-        return new_value(self.origins[key], values[key], certain=False) if key else None
 
     def is_on(self, key: str) -> bool:
         """False, too, for a setting that this major lacks."""

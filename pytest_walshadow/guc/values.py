@@ -6,15 +6,7 @@ import sys
 
 from pytest_walshadow.guc import units
 from pytest_walshadow.guc.catalogs import Setting
-from pytest_walshadow.guc.problems import (
-    Entry,
-    Fault,
-    InvalidValue,
-    Undecided,
-    Unwanted,
-    new_value,
-    removal,
-)
+from pytest_walshadow.guc.problems import Entry, Fault, InvalidValue, Undecided
 from pytest_walshadow.guc.text import BLANKS, cut_to_name, excerpt, fold
 from pytest_walshadow.guc.traits import Traits
 
@@ -65,10 +57,7 @@ def parse(setting: Setting, text: str, traits: Traits) -> Value:
 
 def refusal_fault(setting: Setting, entry: Entry, refusal: InvalidValue) -> Fault:
     message = f"{setting.name} cannot be {excerpt(entry.value)}: {refusal.reason}"
-    remedy = new_value(entry, refusal.bound, certain=False) if refusal.bound else None
-    if isinstance(refusal, Unwanted):
-        remedy = removal(entry, certain=False)
-    return Fault(refusal.code, entry, message, refusal.hint, remedy)
+    return Fault(refusal.code, entry, message, refusal.hint)
 
 
 def split_number(setting: Setting, text: str, traits: Traits) -> tuple[float, str]:
@@ -100,10 +89,9 @@ def _require_in_range(setting: Setting, number: float) -> None:
     assert setting.max is not None
     if not setting.min <= number <= setting.max:
         low, high = (display(setting, bound) for bound in (setting.min, setting.max))
-        side, bound = ("least", low) if number < setting.min else ("most", high)
+        hint = f"use at least {low}" if number < setting.min else f"use at most {high}"
         meaning = display(setting, number) if abs(number) < _LONG.stop else "it"
-        reason = f"{meaning} is outside the range {low} to {high}"
-        raise InvalidValue(reason, f"use at {side} {bound}", "out-of-range", bound)
+        raise InvalidValue(f"{meaning} is outside the range {low} to {high}", hint, "out-of-range")
 
 
 def _parse_enum(setting: Setting, text: str, traits: Traits) -> str:

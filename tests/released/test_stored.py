@@ -9,6 +9,7 @@ import re
 import shlex
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -201,7 +202,7 @@ def test_server_cache(project, release):
 
 @on_18
 def test_run_directories_are_swept_except_what_is_kept(project):
-    work = project.tmp / "walshadow-run-old/work"
+    work = Path(tempfile.mkdtemp(prefix="walshadow-run-", dir=project.tmp), "work")
     for name in ("source-18-1/KEPT", "shadow-18-2/server.log", "../pids/4194000"):
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).touch()

@@ -82,8 +82,7 @@ def list_warnings(key: str, entry: Entry, state: State) -> Iterator[Fault]:
         paths = split_paths(entry.value, state)
     except InvalidValue:
         message = f"{entry.name} is not a well-formed list, so no library is loaded"
-        guess = new_value(entry, re.sub(_PUNCTUATION, ",", entry.value).strip(","), certain=False)
-        yield Fault("no-effect", entry, message, "put one comma between the names", guess)
+        yield Fault("no-effect", entry, message, "put one comma between the names")
         return
     # A path may hold any character, but a plain name has no quotes, brackets or separators.
     garbled = [p for p in paths if "," in p or ("/" not in p and re.search(_PUNCTUATION, p))]
@@ -91,7 +90,7 @@ def list_warnings(key: str, entry: Entry, state: State) -> Iterator[Fault]:
         for path in paths[:MAX_STUDIED]:
             yield from _one_library(key, path, entry, state.catalog)
     elif not any(fault.entry is entry for fault in state.faults):
-        _, message, hint, code, _ = garbled_library(key, garbled[0])
+        _, message, hint, code = garbled_library(key, garbled[0])
         yield explain_list(Fault(code, entry, message, hint), state)
 
 

@@ -43,12 +43,8 @@ _CONTROL_NAMES = {
 }
 _PATH_NAME = "(?i)(?:dir|directory|directories|file|filename|path|command)$"
 _PATH_VALUE = r"(?<![A-Za-z])[A-Za-z]:\\[^\\]|^'\\\\[^\\]+\\[^\\]"
-_FALSE_LINE_ENDS = {
-    b"\r": "a lone CR",
-    b"\\n": "a backslash and an n",
-    "\x85".encode(): "U+0085",
-    "\u2028".encode(): "U+2028",
-}
+# What looks like the end of a line and is none, before what looks like a setting.
+_HIDDEN_SETTING = rb"(\r|\xc2\x85|\xe2\x80\xa8%b)[ \t]*[A-Za-z_][\w.]*[ \t=]"
 _WITHOUT_EFFECT = (
     *("config_file", "seed"),
     *("transaction_deferrable", "transaction_isolation", "transaction_read_only"),
@@ -112,13 +108,12 @@ def _stray_characters(entry: Entry, config: Config) -> Iterator[Fault]:
 def _without_effect(key: str, entry: Entry) -> Iterator[Fault]:
     message = f"{key} has no effect in a file"
     if key.startswith("transaction"):
-        remedy = rename(entry, f"default_{key}", certain=False)
-        yield Fault("no-effect", entry, message, f"set default_{key}", remedy)
+        yield Fault("no-effect", entry, message, f"set default_{key}")
     elif key != "data_directory":
         yield Fault("no-effect", entry, message, "remove the line", removal(entry, certain=True))
     elif entry.name != key:
         message = f"{entry.name} has no effect: this one name counts in lower case only"
-        yield Fault("no-effect", entry, message, f"write {key}", rename(entry, key, certain=False))
+        yield Fault("no-effect", entry, message, f"write {key}")
 
 
 def _time_zone(key: str, entry: Entry, state: State) -> Iterator[Fault]:
@@ -166,8 +161,7 @@ def _number(
     if number and not value:
         least = display(setting, 1) if setting.type == "integer" else "1us"
         hint = f"use at least {least}, or write 0" if number > 0 else "write 0 or -1"
-        remedy = new_value(entry, least if number > 0 else "0", certain=False)
-        yield Fault("rounded-to-zero", entry, f"{subject} is rounded to 0", hint, remedy)
+        yield Fault("rounded-to-zero", entry, f"{subject} is rounded to 0", hint)
     elif setting.unit and not unit and float(value) > 0:
         meant = _meant_unit(key, setting, float(value))
         if meant or every_bare_number:
@@ -218,10 +212,10 @@ def behaviour_warnings(config: Config, state: State, *, is_whole: bool) -> Itera
     main_file = no_entry(next(map(config.shown, config.files), None))
     if config.standby:
         yield from _recovery_target(state)
-    for keys, message, hint, code, cures in _misbehaviour(state, config.standby):
+    for keys, message, hint, code in _misbehaviour(state, config.standby):
         given = [state.origins[key] for key in keys if key in state.origins]
         if not any(map(state.is_unknown, keys)) and (is_whole or len(given) == len(keys)):
-            yield Fault(code, given[0] if given else main_file, message, hint, state.guess(cures))
+            yield Fault(code, given[0] if given else main_file, message, hint)
 
 
 def _misbehaviour(state: State, is_standby: bool) -> Iterator[Clash]:
@@ -232,28 +226,27 @@ def _misbehaviour(state: State, is_standby: bool) -> Iterator[Clash]:
         if not any(map(state.text, ways)):
             message = "archive_mode is on, yet archiving is not configured, so WAL piles up"
             hint = "set archive_command or archive_library, or archive_mode = off"
-            yield Clash(("archive_mode", *ways), message, hint, logged, {"archive_mode": "off"})
+            yield Clash(("archive_mode", *ways), message, hint, logged)
         elif all(map(state.text, ways)):
             message = "archive_command and archive_library are both set, so the archiver fails"
-            yield Clash(ways, message, "remove one of them", logged, {ways[0]: ""})
+            yield Clash(ways, message, "remove one of them", logged)
 
     # autovac_init and check_av_worker_gucs
     workers, slots = "autovacuum_max_workers", "autovacuum_worker_slots"
     has_slots = state["autovacuum"] and slots in state.catalog.settings
     if state["autovacuum"] and not state["track_counts"]:
         message, hint = "autovacuum does not run while track_counts is off", "set track_counts = on"
-        yield Clash(("track_counts",), message, hint, logged, {"track_counts": "on"})
+        yield Clash(("track_counts",), message, hint, logged)
     elif has_slots and state.number(workers) > state.number(slots):
         message = f"{workers} ({state[workers]}) is capped by {slots} ({state[slots]})"
-        cures = {slots: state.text(workers), workers: state.text(slots)}
-        yield Clash((workers, slots), message, f"set {slots} = {state[workers]}", logged, cures)
+        yield Clash((workers, slots), message, f"set {slots} = {state[workers]}", logged)
 
     # send_message_to_server_log falls back to stderr.
     keys = destination, collector = "log_destination", "logging_collector"
     destinations = map(fold, items_if_well_formed(destination, split_words, state))
     if (formats := {"csvlog", "jsonlog"}.intersection(destinations)) and not state[collector]:
         message = f"no {min(formats)} is written while {collector} is off"
-        yield Clash(keys, message, f"set {collector} = on", "no-collector", {collector: "on"})
+        yield Clash(keys, message, f"set {collector} = on", "no-collector")
 
     # validateRecoveryParameters
     sources = ("primary_conninfo", "restore_command")
@@ -271,8 +264,7 @@ def _recovery_target(state: State) -> Iterator[Fault]:
     for key in filter(state.text, RECOVERY_TARGETS):
         entry = state.origins[key]
         message = f"{key} is set on a standby, which {outcome} on reaching it"
-        hint = "remove the line if it is left over from a restore"
-        yield Fault("recovery-target", entry, message, hint, removal(entry, certain=False))
+        yield Fault("recovery-target", entry, message, "remove it if a restore left it behind")
 
 
 def file_warnings(config: Config, entries: list[Entry], state: State) -> Iterator[Fault]:
@@ -360,22 +352,14 @@ def _surprising_escape(name: str, token: str) -> str | None:
 
 
 def _lines_lost_in_comments(path: str, data: bytes) -> Iterator[Fault]:
-    """Where something that looks like the end of a line does not end a comment."""
     is_one_line = b"\n" not in data.rstrip()
-    for mark, description in _FALSE_LINE_ENDS.items():
-        if mark not in data or (mark == b"\\n" and not is_one_line):
-            continue
-        hidden_setting = re.compile(re.escape(mark) + rb"[ \t]*[A-Za-z_][\w.]*[ \t=]")
-        if not hidden_setting.search(data):
-            continue
-        for number, line in enumerate(io.BytesIO(data), 1):
-            code, _, comment = line.partition(b"#")
-            if hidden_setting.search(comment) and code.count(b"'") % 2 == 0:
-                lost = "whole file" if is_one_line and not code.strip() else "rest of the line"
-                yield Fault(
-                    "one-long-comment",
-                    no_entry(path, number, decode(line.partition(mark)[0])),
-                    f"the {lost} is one long comment, because {description} does not end a line",
-                    "save the file with LF or CRLF line endings",
-                )
-                return
+    hidden = re.compile(_HIDDEN_SETTING % (rb"|\\n" * is_one_line))  # as from echo without -e
+    for number, line in enumerate(io.BytesIO(data) if hidden.search(data) else (), 1):
+        code, _, comment = line.partition(b"#")
+        if (found := hidden.search(comment)) and code.count(b"'") % 2 == 0:
+            lost = "whole file" if is_one_line and not code.strip() else "rest of the line"
+            mark = "a lone CR" if found[1] == b"\r" else excerpt(decode(found[1]))
+            message = f"the {lost} is one long comment, because {mark} does not end a line"
+            entry = no_entry(path, number, decode(line[: len(code) + 1 + found.start()]))
+            yield Fault("one-long-comment", entry, message, "save it with LF or CRLF line endings")
+            return

@@ -83,43 +83,41 @@ def without_strays(text: str) -> str:
 
 def explain_name(fault: Fault, state: State) -> Fault:
     """An unknown name's fault, with its cause, a hint and perhaps a remedy."""
-    detail, hint, remedy = _study_name(fault.entry, state)
-    message = f"{fault.message}: {detail}" if detail else fault.message
+    entry, known = fault.entry, state.catalog.with_extensions()
+    key = state.key(entry)
+    same = same_letters(key, known)
+    remedy = _renamed(entry, same, entry.value, state) if same else None
+    having = [major for major in MAJORS if catalog(major).find(key)]
+    cause, hint = "", "remove the line"
+    if stray := stray_character(key):
+        cause, hint = stray
+    elif key in REMOVED and float(REMOVED[key].major) <= known.major:
+        cause = f"it was removed in {REMOVED[key].major}"
+        hint, remedy = _replacement(entry, key, state)
+    elif key in known.arrivals:
+        last, first = (f"{known.major}.{minor}" for minor in known.arrivals[key])
+        cause, hint = f"it arrived after {last}", f"upgrade to {first} or later, or {hint}"
+    elif key in catalog(known.major).back_patched:
+        cause, hint = f"a minor newer than {known.release} may have it", f"upgrade, or {hint}"
+    elif having and having[-1] < known.major:
+        cause, remedy = f"it was removed in {having[-1] + 1}", removal(entry, certain=True)
+    elif having:
+        older = [f"use {old}" for old, new in catalog(having[0]).old_names.items() if new == key]
+        cause = f"PostgreSQL {having[0]} is the first to have it"
+        hint = older[0] if older else "remove it on this major"
+    elif close := same or _nearest_name(key, state):
+        name = known.settings[close].name if close in known.settings else close
+        hint, remedy = f'did you mean "{name}"?', remedy or rename(entry, name, certain=False)
+    else:
+        hint += ", unless a newer minor adds it; a name of your own needs a dot: app.name"
+    message = f"{fault.message}: {cause}" if cause else fault.message
     return fault._replace(message=message, hint=hint, remedy=remedy)
 
 
-def _study_name(entry: Entry, state: State) -> tuple[str | None, str, Remedy | None]:
-    key, known = state.key(entry), state.catalog.with_extensions()
-    same = same_letters(key, known)
-    respelt = _renamed(entry, same, entry.value, state) if same else None
-    if stray := stray_character(key):
-        return *stray, respelt
-    drop = removal(entry, certain=False)
-    if key in REMOVED and float(REMOVED[key].major) <= known.major:
-        return f"it was removed in {REMOVED[key].major}", *_replacement(entry, key, state)
-    if key in known.arrivals:
-        last, first = (f"{known.major}.{minor}" for minor in known.arrivals[key])
-        return f"it arrived after {last}", f"upgrade to {first} or later, or remove the line", drop
-    if key in catalog(known.major).back_patched:
-        return f"a minor newer than {known.release} may have it", "upgrade, or remove it", drop
-    having = [major for major in MAJORS if catalog(major).find(key)]
-    if having and having[-1] < known.major:
-        detail = f"it was removed in {having[-1] + 1}"
-        return detail, "remove the line", removal(entry, certain=True)
-    if having:
-        detail = f"PostgreSQL {having[0]} is the first to have it"
-        for old, new in catalog(having[0]).old_names.items():
-            if new == key and known.find(old):
-                return detail, f"use {old}", rename(entry, old, certain=False)
-        return detail, "remove it on this major", drop
-    close = same or nearest(key, [*state.catalog.settings, *INCLUDES])
-    if not same and not (close and misspelt(key, [close])):
-        close = misspelt(key, known.settings) or close
-    if close:
-        name = known.settings[close].name if close in known.settings else close
-        return None, f'did you mean "{name}"?', respelt or rename(entry, name, certain=False)
-    hint = "remove the line, unless a newer minor adds it; a name of your own needs a dot: app.name"
-    return None, hint, drop
+def _nearest_name(key: str, state: State) -> str | None:
+    """A slip for any known name, or else the built-in one that is most alike."""
+    slip = misspelt(key, state.catalog.with_extensions().settings)
+    return slip or nearest(key, [*state.catalog.settings, *INCLUDES])
 
 
 def same_letters(name: str, known: Catalog) -> str | None:
@@ -161,13 +159,13 @@ def explain_value(fault: Fault, state: State) -> Fault:
     cause, hint = (
         stray_character(entry.value) or _numeric_cause(setting, entry.value) or (None, fault.hint)
     )
-    remedy = fault.remedy
+    remedy = None
     if better := repair(setting, entry.value, state):
         is_quoted = '"' in better.value and better.value.isprintable()
         hint = f"did you mean {quote(better.value) if is_quoted else excerpt(better.value)}?"
         remedy = new_value(entry, better.value, certain=better.certain)
     elif hint is None or key in OCTAL:
-        hint, remedy = _how_to_write(setting), None
+        hint = _how_to_write(setting)
     message = f"{fault.message} ({cause})" if cause else fault.message
     return fault._replace(message=message, hint=hint, remedy=remedy)
 
@@ -186,12 +184,10 @@ def _how_to_write(setting: Setting) -> str:
 
 
 def _numeric_cause(setting: Setting, value: str) -> tuple[str, str] | None:
-    if setting.type not in ("integer", "real"):
-        return None
-    if re.match(r"[+-]?[0-9]+,[0-9]", value):
+    if setting.type in ("integer", "real") and re.match(r"[+-]?[0-9]+,[0-9]", value):
         return "a decimal comma or thousands separator ends the number", "leave the comma out"
-    is_mode = fold(setting.name) in OCTAL
-    if setting.type == "integer" and not is_mode and re.match(r"[+-]?0+(?:[89]|[1-7][0-9])", value):
+    is_count = setting.type == "integer" and fold(setting.name) not in OCTAL
+    if is_count and re.match(r"[+-]?0+(?:[89]|[1-7][0-9])", value):
         return "a leading zero makes it octal", "drop the leading zero"
     return None
 

@@ -13,7 +13,7 @@ from typing import Any
 from pytest_walshadow.guc.catalogs import Setting
 from pytest_walshadow.guc.hooks import lists, replication, timestamps, zones
 from pytest_walshadow.guc.hooks.replication import RECOVERY_TARGETS as RECOVERY_TARGETS
-from pytest_walshadow.guc.problems import InvalidValue, Undecided, Unwanted
+from pytest_walshadow.guc.problems import InvalidValue, Undecided
 from pytest_walshadow.guc.state import (
     AUTOMATIC_SLRU_BUFFERS,
     IO_CONCURRENCY,
@@ -58,10 +58,10 @@ def check_hook(setting: Setting, value: Value, state: State) -> Value:
     return value
 
 
-def _only_if(accepts: Callable[[Any], object], reason: str, hint: str | None = None) -> Hook:
+def _only_if(accepts: Callable[[Any], object], reason: str, hint: str = "remove the line") -> Hook:
     def check(value: Value, state: State) -> Value:
         if not accepts(value):
-            raise InvalidValue(reason, hint) if hint else Unwanted(reason, "remove the line")
+            raise InvalidValue(reason, hint)
         return value
 
     return check
@@ -104,7 +104,7 @@ def _check_locale(text: str, state: State) -> str:
 def _check_message_locale(text: str, state: State) -> str:
     """Mirrors check_locale_messages."""
     if not text:
-        raise Unwanted("only its default may be empty", "remove the line, or write 'C'")
+        raise InvalidValue("only its default may be empty", "remove the line, or write 'C'")
     return _check_locale(text, state)
 
 
@@ -116,7 +116,7 @@ def _check_stack_depth(kilobytes: int, state: State) -> int:
 
 def _check_conforming_strings(value: bool, state: State) -> bool:
     if not value and "strings_always_conform" in state.catalog.rules:
-        raise Unwanted("it can no longer be turned off", "remove the line")
+        raise InvalidValue("it can no longer be turned off", "remove the line")
     return value
 
 
@@ -124,7 +124,9 @@ def _check_stats(rivals: tuple[str, ...], value: bool, state: State) -> bool:
     """Mirrors check_log_stats and check_stage_log_stats."""
     for rival in rivals:
         if value and state[rival]:
-            raise Unwanted(f"it cannot be on while {rival} is", "turn one of them off", "conflict")
+            raise InvalidValue(
+                f"it cannot be on while {rival} is", "turn one of them off", "conflict"
+            )
     return value
 
 

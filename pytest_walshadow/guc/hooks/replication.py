@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from pytest_walshadow.guc.hooks.lists import split_identifiers
-from pytest_walshadow.guc.problems import InvalidValue, Unwanted
+from pytest_walshadow.guc.problems import InvalidValue
 from pytest_walshadow.guc.state import State
 from pytest_walshadow.guc.text import BLANKS, NAME_BYTES, encode, excerpt, fold
 from pytest_walshadow.guc.values import TOO_BIG, decimal_digits, strtol
@@ -143,7 +143,7 @@ def recovery_target(key: str, check: Callable[[str, State], str]) -> Callable[[s
     def check_target(text: str, state: State) -> str:
         for other in RECOVERY_TARGETS:
             if other != key and state[other]:
-                raise Unwanted(
+                raise InvalidValue(
                     f"{other} is already set, and there can be only one recovery target",
                     "remove one of the two lines; even an empty one counts if it comes later",
                     "conflict",
