@@ -285,11 +285,18 @@ class Node(Server):
         missing = {name: value for name, value in _STANDBY_DEFAULTS.items() if name not in present}
         return conf.changed(text, missing, self.version)
 
-    def follow(self, upstream: Node, *, rewind: bool = False, via: Link | None = None) -> None:
+    def follow(
+        self,
+        upstream: Node,
+        *,
+        rewind: bool = False,
+        via: Link | None = None,
+        slot: str | None = None,
+    ) -> None:
         """Restart as a standby of `upstream`, and wait until it streams.
 
         With `rewind`, pg_rewind first discards what only this node has, as after a failover. A
-        node that is refused stays as it was.
+        node that is refused stays as it was. `slot` replaces the one that it had, if any.
         """
         self.cluster.require_open()
         if not isinstance(upstream, Node):
@@ -306,7 +313,8 @@ class Node(Server):
             is_abrupt = rewinds.plan(self.cluster, above, rewind)[1] or not self.is_standby
             self.stop("immediate" if is_abrupt else "fast")
         ours, source = rewinds.plan(self.cluster, above, rewind)
-        upstream._create_slot(self._slot)
+        upstream._create_slot(slot or self._slot)
+        self._slot = slot or self._slot
         self._attach(upstream, via)
         self._owes_password = False
         self.cluster.use_password(upstream.cluster.password)

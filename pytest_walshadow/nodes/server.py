@@ -196,7 +196,11 @@ class Server(sessions.Address, Queryable):
 
     def connect(self, **keywords: Any) -> Connection:
         """A psycopg connection, closed with the node. Keywords are those of `psycopg.connect`."""
-        connection = sessions.connect(self.cluster, **keywords)
+        connection = sessions.connect(cluster := self.cluster, **keywords)
+        if limit := cluster.statement_timeout:
+            session = sessions.TimedSession(connection, limit, cluster.title, cluster.diagnosis)
+            # Every statement, commit and copy of psycopg's blocks in this one method.
+            vars(connection)["wait"] = session.limited("a statement")(connection.wait)
         self._connections = [*(held for held in self._connections if not held.closed), connection]
         return connection
 
@@ -206,6 +210,7 @@ class Server(sessions.Address, Queryable):
 
     def _session(self, timeout: float | None, dbname: str | None, user: str | None) -> Session:
         dbname, user = dbname or DATABASE, user or SUPERUSER
+        timeout = self.cluster.statement_timeout if timeout is None else timeout
         return Session(self.cluster, timeout=timeout, dbname=dbname, user=user)
 
     @property

@@ -210,10 +210,19 @@ class TimedSession:
 
     def rows(self, query: Any, params: Params | None = None) -> Rows:
         """The rows of the query's last statement; none if that returns none."""
+        with self.limited(query):
+            cursor = self.connection.execute(query, params)
+        while cursor.nextset():
+            pass
+        return cursor.fetchall() if cursor.description is not None else []
+
+    @contextlib.contextmanager
+    def limited(self, query: object) -> Iterator[None]:
+        """Break the connection if the block outlasts the time limit."""
         self._has_expired = False
         try:
             with meanwhile(self._abort, every=self._timeout):
-                cursor = self.connection.execute(query, params)
+                yield
         except psycopg.OperationalError as error:
             if not self._has_expired:
                 error.args = (with_hint(str(error)),)
@@ -226,9 +235,6 @@ class TimedSession:
                 "for a synchronous standby? If it is only slow, pass a larger timeout\n"
                 + self._diagnose()
             )
-        while cursor.nextset():
-            pass
-        return cursor.fetchall() if cursor.description is not None else []
 
     def value(self, query: Any, params: Params | None = None) -> Any:
         return self.rows(query, params)[0][0]

@@ -78,6 +78,8 @@ class Cluster:
         self.data_dir = directory / "data"
         self.title = title
         self.timeout = timeout
+        self.statement_timeout: float | None = None
+        """A shorter limit for a test's own statements, which a machine sets."""
         self.is_on_disk = disk
         self.is_closed = False
         self.origin: Snapshot | None = None
@@ -102,6 +104,7 @@ class Cluster:
         self.log_path = directory / "server.log"
         self._log = _Log(runtime, self.log_path, self.data_dir)
         self._log_start = 0
+        self._pid_path = self.data_dir / "postmaster.pid"
         self._process: Process | None = None
         self.endpoint = runtime.open_endpoint(tcp)
         with contextlib.ExitStack() as on_failure:
@@ -254,7 +257,7 @@ class Cluster:
         self._log.refresh()  # the collector's first file, before it can rotate
 
     def _pid_file(self) -> list[str]:
-        content = self.runtime.peek(self.data_dir / "postmaster.pid") or b""
+        content = self.runtime.peek(self._pid_path) or b""
         return content.decode(errors="replace").split("\n")
 
     def signal(self, number: signal.Signals) -> None:
@@ -297,7 +300,7 @@ class Cluster:
             self._process = None
 
     def _has_pid_file(self) -> bool:
-        return self.runtime.peek(self.data_dir / "postmaster.pid") is not None
+        return self.runtime.peek(self._pid_path) is not None
 
     def close(self) -> None:
         # A fork that leaves by an exception runs the fixtures' teardown too.
