@@ -65,6 +65,8 @@ class DatabaseFactory:
             database = Database(copy.name, server.node, start_standby)
             stack.callback(self._take_back, server, copy, database)
             stack.enter_context(self._failures.watching(contextlib.nullcontext(server.node)))
+            self._failures.databases.append(database)
+            stack.callback(self._failures.databases.remove, database)
             yield database
 
     def attach(self, dsn: str) -> AttachedDatabase:

@@ -15,6 +15,7 @@ import pytest
 
 from pytest_walshadow.masking import mask_line, visible
 from pytest_walshadow.nodes.daemons import Daemon
+from pytest_walshadow.nodes.database import Database
 from pytest_walshadow.nodes.node import Node, NodeGroup
 
 NodeT = TypeVar("NodeT", bound=Node)
@@ -34,6 +35,8 @@ class Failures:
         """The current test's nodes."""
         self.daemons: list[Daemon] = []
         """Those whose `with` blocks are open."""
+        self.databases: list[Database] = []
+        """Likewise."""
         self._keep = keep
         self._watched: list[Node] = []
         self._kept_notes: list[str] = []
@@ -91,10 +94,13 @@ class Failures:
         """Add the topology, confs and logs to a report, and have its nodes kept if asked."""
         report.sections += _sections(self._states_at_error | self._states())
         for node in self._living() if self._keep else ():
-            node.cluster.keeper = partial(self._note_kept, report.nodeid, node)
+            names = [db.name for db in self.databases if db.node.group is node.group]
+            urls = [node.url(dbname=name) for name in names] or [node.dsn]
+            node.cluster.keeper = partial(self._note_kept, report.nodeid, node, urls)
 
-    def _note_kept(self, test: str, node: Node, removal: str) -> None:
-        state = f"psql {shlex.quote(node.dsn)}" if node.pid else "it is not running"
+    def _note_kept(self, test: str, node: Node, urls: list[str], removal: str) -> None:
+        commands = "\n           ".join(f"psql {shlex.quote(url)}" for url in urls)
+        state = commands if node.pid else "it is not running"
         self._kept_notes.append(
             f"{test}: {node.cluster.title}, in {node.data_dir}\n"
             f"  connect: {state}\n  remove:  {removal}"

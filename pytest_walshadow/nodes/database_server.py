@@ -16,7 +16,7 @@ from pytest_walshadow.nodes.sessions import DATABASE, Rows, Session
 from pytest_walshadow.nodes.wal import LSN
 from pytest_walshadow.runtime.waits import wait_until
 
-_CONTROL = "walshadow"
+_CONTROL = "walshadow_control"
 _VACUUM_EVERY = 256
 _MUCH_WAL = 2**20  # it takes as long to read as it took to write, and is too much to undo
 _names = (f"test_{number}" for number in itertools.count(1))
@@ -32,15 +32,19 @@ _PREPARE_SIGNAL_SESSIONS = """
             or $2 and datid is not null and backend_type in ('client backend', 'walsender')
     ) as sessions where pid <> all($3)
 """
+# A postmaster that is shutting down says so in its file, and one that is suspended in /proc.
 _PROCESS_STATE = """
     select 0::oid, concat_ws(
         ' ', pg_conf_load_time(),
         case when pg_is_in_recovery() then pg_get_wal_replay_pause_state() end,
         current_setting('data_checksums'), current_setting('effective_wal_level', true),
+        pg_read_file('/proc/' || split_part(pg_read_file('postmaster.pid'), chr(10), 1) || '/stat',
+                     true) ~ '[)] T ',
         array(select slot_name from pg_get_replication_slots()),
         array(select gid from pg_prepared_xact()),
         array(select entry from pg_show_all_file_settings() as entry),
-        array(select (name, case when name like '%.conf' then sha256(pg_read_binary_file(name)) end)
+        array(select (name, case when name like any('{%.conf,%.pid}')
+                            then sha256(pg_read_binary_file(name)) end)
               from pg_ls_dir('.') as name order by name))
 """
 # Each row comes with the object that it is about, so that our own copies can be told apart.
@@ -98,7 +102,7 @@ class _Watch:
 
     def __init__(self, node: Node, dbname: str, *spared: Session) -> None:
         self.node = node
-        self.session = Session(node.cluster, control=True, dbname=dbname)
+        self.session = node.control(dbname=dbname)
         self._spared = [each.connection.info.backend_pid for each in (self.session, *spared)]
         self.session.rows(_PREPARE_SIGNAL_SESSIONS)
 
@@ -169,6 +173,9 @@ class DatabaseServer:
         self._state = self._read_state()
         [(self._read_up_to, self._visits)] = control.rows("execute flush")
 
+    def _watches(self) -> list[_Watch]:
+        return [self._primary, self._standby] if self._standby else [self._primary]
+
     def _read_state(self) -> dict[int, str]:
         return dict(self._control.rows("execute state"))
 
@@ -177,8 +184,8 @@ class DatabaseServer:
         self.is_spoiled = True  # until the end, whatever interrupts this
         self._loans += 1
         try:
-            for watch in filter(None, (self._primary, self._standby)):
-                last = self._returned[-1].oid if self._returned else 0
+            last = self._returned[-1].oid if self._returned else 0
+            for watch in self._watches():
                 watch.end_sessions(last, everywhere=not self.lent)
             if not self._is_unchanged():
                 return None
@@ -189,13 +196,17 @@ class DatabaseServer:
             if self._loans == 1:  # no test is to blame
                 raise
             return None
+        for watch in () if self.lent else self._watches():
+            watch.node.cluster.forget_log()  # or wait_for_log could find an earlier test's line
         self.lent.add(copy)
         self.is_spoiled = False
         return copy
 
     def _is_unchanged(self) -> bool:
         """Whether all is as it was outside the copies. What changed inside them is noted."""
-        control = self._control
+        control, nodes = self._control, [watch.node for watch in self._watches()]
+        if nodes != self.node.group.nodes or any(node.cluster.has_leftovers for node in nodes):
+            return False
         if self._read_state() != self._state or not self._is_standby_unchanged():
             return False
         copies = {copy.oid: copy for copy in (*self.lent, *self._returned)}
@@ -212,10 +223,9 @@ class DatabaseServer:
         return self._other_databases.isdisjoint(database for database, *_ in blocks)
 
     def _is_standby_unchanged(self) -> bool:
-        if not (standby := self._standby):
-            return self.node.group.nodes == [self.node]
-        is_only_one = self.node.group.nodes == [self.node, standby.node]
-        return is_only_one and standby.session.rows(_PROCESS_STATE) == self._standby_state
+        return (
+            not self._standby or self._standby.session.rows(_PROCESS_STATE) == self._standby_state
+        )
 
     def _restored(self) -> Copy | None:
         if not self._returned:

@@ -27,11 +27,12 @@ _MAX_ENTRIES = 300_000  # of a table and its indexes, all of which VACUUM may re
 # VACUUM gives back no less than a sixteenth of a table (should_attempt_truncation).
 _MAX_BLOCKS_THAT_SHRINK = 16
 
-# No trigger, rule or foreign key fires, and a row's text reads back as the same row.
-_SETTINGS = """
-    set session_replication_role = replica; set datestyle = iso; set intervalstyle = postgres;
-    set timezone = 'UTC'; set extra_float_digits = 3; set bytea_output = hex; set array_nulls = on;
-    set xmloption = content; set lc_monetary = 'C'
+_NO_TRIGGERS = "set session_replication_role = replica"  # nor rules, nor foreign keys
+# With these, a row's text is the same in every database, and reads back as the same row.
+_EXACT_TEXT = """
+    set datestyle = iso; set intervalstyle = postgres; set timezone = 'UTC'; set lc_monetary = 'C';
+    set extra_float_digits = 3; set bytea_output = hex; set array_nulls = on;
+    set xmloption = content;
 """
 # CREATE DATABASE copies none of this.
 _COPY_PROPERTIES = """
@@ -48,7 +49,7 @@ _COPY_PROPERTIES = """
 _SEQUENCES = """
     select pg_relation_filenode(oid), relpersistence = 'u', format(
         'select %1$s, setval(%1$s, last_value, is_called), is_called from %2$s', oid, oid::regclass)
-    from pg_class where relkind = 'S'
+    from pg_class where relkind = 'S' and relpersistence <> 't'
 """
 # The tables that can be put back. VACUUM leaves other kinds of index in another shape, and gives
 # a partial one other statistics. Some triggers and rules fire even on a replica.
@@ -58,7 +59,7 @@ _TABLES = f"""
         where attrelid = t.oid and attnum > 0 and not attisdropped and attgenerated = '')
     from pg_class as t
     where relkind = 'r' and oid >= 16384 and relam = (select oid from pg_am where amname = 'heap')
-    and (relpersistence = 'p' or pg_relation_size(oid) = 0)
+    and (relpersistence = 'p' or relpersistence = 'u' and pg_relation_size(oid) = 0)
     and reltuples * (select count(*) + 1 from pg_index where indrelid = t.oid) <= {_MAX_ENTRIES}
     and oid not in (
         select indrelid from pg_index join pg_class on oid = indexrelid
@@ -123,25 +124,21 @@ class Template:
         self._parts: dict[int, _Part] = {}
         self._unlogged_sequences: set[int] = set()
         self._unlogged_tables: set[_Table] = set()
-        with self._connect("template1") as outside:
+        with node.control(dbname="template1") as outside:
             try:
                 outside.rows(f"create database {_NAME} template {DATABASE} {FILE_COPY}")
             except psycopg.Error as error:
                 raise ServerError(f"cannot copy the database {DATABASE}: {error}") from None
             self._original, self.oid = _oid(outside, DATABASE), _oid(outside, _NAME)
-            with self._connect(_NAME) as self.session:
+            with node.control(dbname=_NAME) as self.session:
                 self._block_size = int(self.session.value("show block_size"))
                 self._settle_sequences()
                 self._settle_tables()
                 self._can_put_back = self._sees_every_change()
             # This login leaves the cache file that each copy's first would have to write.
-            self.session = self._connect(_NAME)
+            self.session = node.control(dbname=_NAME)
             """A database can be copied by its only session."""
-            self.session.rows(_SETTINGS)
             outside.rows(f"alter database {_NAME} allow_connections false")
-
-    def _connect(self, dbname: str) -> Session:
-        return Session(self._node.cluster, control=True, dbname=dbname)
 
     def _sees_every_change(self) -> bool:
         """An unlogged table writes no WAL, so a change shows only in one that began empty."""
@@ -193,9 +190,9 @@ class Template:
             tables.add(part.table)
         if not (self._can_put_back and (tables or sequences or self._unlogged_tables)):
             return self._can_put_back
-        with contextlib.suppress(psycopg.Error), self._connect(name) as session:
+        with self._node.control(dbname=name) as session, contextlib.suppress(psycopg.Error):
             tables |= self._written_unlogged_tables(session)
-            script = [_SETTINGS, *(self._sequences[file] for file in sequences)]
+            script = [_NO_TRIGGERS, *(self._sequences[file] for file in sequences)]
             script += [f"delete from only {table.name}" for table in tables if not table.blocks]
             session.rows(";".join(script))
             return not tables or self._put_back_rows(session, tables, changes)
@@ -236,7 +233,7 @@ class Template:
 
     def _clear(self, session: Session, table: _Table, blocks: set[int]) -> dict[str, str]:
         """Delete the new rows, and empty each block that lost a row. Return those blocks' rows."""
-        query = " union all ".join(
+        query = _EXACT_TEXT + " union all ".join(
             f"select {block}, ctid::text, row(t.*)::text from only {table.name} as t"
             f" where ctid > '({block},0)' and ctid < '({block + 1},0)'"
             for block in sorted(blocks)

@@ -21,4 +21,5 @@ SHOP = """
 def shop(node_factory):
     with node_factory() as node:
         node.sql(SHOP)
+        node.connect(autocommit=True).execute("create temporary table left_over (id serial)")
         return node.backup()

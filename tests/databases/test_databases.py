@@ -1,6 +1,8 @@
 """`shadow_db`, `database_factory` and `attach`, as their users meet them."""
 
 import os
+import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -154,29 +156,43 @@ def test_no_setting_keeps_the_next_test_from_a_database(database_factory, shop):
             assert db.sql(changing) == [(2,)]
 
 
-def test_marker_arguments_that_would_be_ignored_are_refused(project, shadow_version):
+def test_rows_are_put_back_with_minimal_wal(database_factory, shop):
+    minimal = {"wal_level": "minimal", "max_wal_senders": 0, "track_counts": False}
+    for _ in range(2):
+        with database_factory(minimal, backup=shop) as db:
+            assert db.sql("delete from customers returning id") == [(1,), (2,), (3,)]
+
+
+def test_what_a_failure_prints_and_keeps(project, shadow_version):
     project.write(
         "test_it.py",
         """
         import pytest
 
-        @pytest.mark.shadow({"work_mem": "8MB"})
+        pytestmark = pytest.mark.shadow(source={"work_mem": "8MB"})
+
+        @pytest.mark.shadow({"work_mem": "9MB"})
         def test_misplaced(shadow_db): ...
 
-        @pytest.mark.shadow(source={"work_mem": "8MB"})
         def test_fails(shadow_db):
+            shadow_db.sql("create table evidence as select 42")
             shadow_db.sql("select no_such_column")
+
+        def test_next(shadow_db):
+            shadow_db.sql("create table evidence ()")
         """,
     )
-    result = project.pytest(f"--walshadow-pg={shadow_version}")
-    result.assert_outcomes(errors=1, failed=1)
-    result.stdout.fnmatch_lines(
-        [
-            "*shadow_db has no use for the shadow marker's settings*source=*",
-            "work_mem = '8MB'",
-            "primary | *no_such_column*",
-        ]
-    )
+    result = project.pytest(f"--walshadow-pg={shadow_version}", "--walshadow-keep")
+    [removal] = re.findall(r"remove:  (.*)", result.stdout.str())
+    try:
+        result.assert_outcomes(errors=1, failed=1, passed=1)
+        refusal = "*shadow_db has no use for the shadow marker's settings*source=*"
+        result.stdout.fnmatch_lines([refusal, "work_mem = '8MB'", "primary | *no_such_column*"])
+        [command] = re.findall(r"connect: (.*)", result.stdout.str())
+        with psycopg.connect(shlex.split(command)[1]) as connection:
+            assert connection.execute("table evidence").fetchall() == [(42,)]
+    finally:
+        subprocess.run(removal, shell=True, check=True, timeout=60)
 
 
 @pytest.mark.parametrize("tcp", [False, True])

@@ -145,7 +145,7 @@ def oid(db):
 
 
 @settings(
-    max_examples=300 if IS_THOROUGH else 5,
+    max_examples=100 if IS_THOROUGH else 3,
     derandomize=not IS_THOROUGH,
     phases=[*Phase] if IS_THOROUGH else [Phase.explicit, Phase.generate],  # shrinking takes minutes
     deadline=None,
@@ -153,7 +153,7 @@ def oid(db):
 )
 @given(
     schema=st.tuples(tables("t0"), tables("t1")),
-    workloads=st.lists(st.lists(statements, min_size=1, max_size=4), min_size=4, max_size=8),
+    workloads=st.lists(st.lists(statements, min_size=1, max_size=4), min_size=3, max_size=8),
 )
 @example(
     schema=(

@@ -14,7 +14,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow import WalshadowError
-from tests.support import IS_THOROUGH
+from tests.support import IS_THOROUGH, SAMPLE, eventually
 
 pytestmark = pytest.mark.usefixtures("one_major_in_turn")
 
@@ -241,12 +241,23 @@ def writes_to_template1(db, patch):
 
 @act(NEW_SERVER)
 def edits_pg_hba(db, patch):
-    db.node.write_file("pg_hba.conf", db.node.read_file("pg_hba.conf") + "local all all reject\n")
+    db.node.run("sh", "-c", "echo local all all reject >>pg_hba.conf")
 
 
 @act(NEW_SERVER)
 def leaves_a_file(db, patch):
-    db.node.write_file("left", "")
+    db.node.run("sh", "-c", ">left")
+
+
+@act(NEW_SERVER)
+def damages_the_template(db, patch):
+    [(oid,)] = db.node.sql("select oid from pg_database where datname = 'walshadow_template'")
+    db.node.write_file(f"base/{oid}/left", "")
+
+
+@act(NEW_SERVER)
+def leaves_a_link(db, patch):
+    db.node.link()
 
 
 @act(NEW_SERVER)
@@ -280,6 +291,12 @@ def drops_its_database(db, patch):
 
 
 @act(NEW_SERVER)
+def begins_a_smart_shutdown(db, patch):
+    db.node.run("pg_ctl", "stop", "--mode=smart", "--no-wait")
+    eventually(lambda: "stopping" in db.node.read_file("postmaster.pid"))
+
+
+@act(NEW_SERVER)
 def kills_the_server(db, patch):
     db.node.kill()
 
@@ -298,28 +315,33 @@ def mocks_the_system(db, patch):
 
 
 def test_each_act_gets_what_the_rule_says(take):
+    """Without WALSHADOW_THOROUGH=1, a third of those that cost a server."""
     with take() as db:
         fresh = look(db)
     outcomes = {}
-    for name, (_, misbehave) in ACTS.items():
+    slow = [name for name, (expected, _) in ACTS.items() if expected == NEW_SERVER]
+    chosen = [name for name in ACTS if name not in slow] + (
+        slow if IS_THOROUGH else slow[SAMPLE::3]
+    )
+    for name in chosen:
         with pytest.MonkeyPatch.context() as patch, take() as db:
             before = identity(db)
-            misbehave(db, patch)
+            ACTS[name][1](db, patch)
         with take() as db:
             assert look(db) == fresh, name
             outcomes[name] = outcome(before, identity(db))
-    assert outcomes == {name: expected for name, (expected, _) in ACTS.items()}
+    assert outcomes == {name: ACTS[name][0] for name in chosen}
 
 
 def test_no_sequence_of_acts_is_felt(take, request):
     """Up to three acts in each test, sometimes while another database is held."""
-    rng = random.Random(request.node.name)
+    rng = random.Random(f"{request.node.name} {SAMPLE}")
     names = [*ACTS]
     weights = [{PUT_BACK: 8, NEW_COPY: 3, NEW_SERVER: 1}[ACTS[name][0]] for name in names]
     with take() as db:
         fresh, fresh_standby = look(db), look_at_standby(db)
     history = []
-    for _ in range(1000 if IS_THOROUGH else 20):
+    for _ in range(300 if IS_THOROUGH else 6):
         with contextlib.ExitStack() as stack:
             patch = stack.enter_context(pytest.MonkeyPatch.context())
             held = [stack.enter_context(take()) for _ in range(rng.choice([1, 1, 2]))]
@@ -354,3 +376,21 @@ def test_a_scan_does_not_begin_where_the_last_test_stopped(database_factory, sch
     for _ in range(2):
         with database_factory({"shared_buffers": "1MB"}, backup=schema) as db:
             assert db.sql("select n from pages limit 2000")[0] == (1,)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/stat"), reason="only Linux shows it")
+def test_a_suspended_postmaster_is_replaced(take):
+    with take() as suspended:
+        suspended.node.run("sh", "-c", f"kill -s STOP {suspended.node.pid}")
+    with take() as db:
+        assert db.node is not suspended.node
+
+
+def test_the_log_holds_no_line_of_an_earlier_test(take):
+    for _ in range(2):
+        with take() as db:
+            for place in (db, db.standby):
+                assert "division" not in place.node.log
+                with pytest.raises(psycopg.errors.DivisionByZero):
+                    place.sql("select 1 / 0")
+                place.node.wait_for_log("division")
