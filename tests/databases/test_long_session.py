@@ -1,5 +1,10 @@
 """However many tests a server has had, it and the plugin take no more room."""
 
+import contextlib
+import re
+import sys
+from pathlib import Path
+
 import psutil
 import pytest
 
@@ -9,18 +14,26 @@ TESTS = 5000
 ROOM = """
     select (select sum(size) from pg_ls_waldir())::bigint,
            (select sum(pg_database_size(oid)) from pg_database)::bigint,
-           (select sum(pg_total_relation_size(oid)) from pg_class where relisshared and relkind = 'r')
+           (select sum(pg_relation_size(oid)) from pg_class where relisshared)
 """
 MB = 2**20
+
+
+def own_memory(process):
+    """Without shared memory, whose size is fixed."""
+    with contextlib.suppress(OSError, TypeError):  # it has just ended
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) * 1024
+    return 0
 
 
 def room(db):
     """The plugin's descriptors and memory, then each node's memory, WAL, databases and catalogs."""
     plugin = psutil.Process()
-    found = {"descriptors": plugin.num_fds(), "plugin memory": plugin.memory_full_info().uss}
+    found = {"descriptors": plugin.num_fds(), "plugin memory": own_memory(plugin)}
     for node in (db.node, db.standby.node):
         processes = psutil.Process(node.pid).children()
-        found[f"{node.name} memory"] = sum(each.memory_full_info().uss for each in processes)
+        found[f"{node.name} memory"] = sum(map(own_memory, processes))
         [sizes] = node.sql(ROOM)
         for name, size in zip(("WAL", "databases", "catalogs"), sizes, strict=True):
             found[f"{node.name} {name}"] = int(size)
@@ -28,9 +41,9 @@ def room(db):
 
 
 @pytest.mark.skipif(not IS_THOROUGH, reason="takes minutes; set WALSHADOW_THOROUGH=1")
-def test_wal_and_memory_stay_bounded(database_factory, shop, _walshadow_postgres):
-    if _walshadow_postgres.runtime.kind != "local":
-        pytest.skip("it measures processes of this machine")
+def test_wal_and_memory_stay_bounded(database_factory, shop, postgres):
+    if postgres.runtime.kind != "local" or sys.platform != "linux":
+        pytest.skip("it measures processes of this machine, through Linux's /proc")
     readings, nodes = [], set()
     for number in range(1, TESTS + 1):
         with database_factory(backup=shop) as db:
@@ -40,7 +53,7 @@ def test_wal_and_memory_stay_bounded(database_factory, shop, _walshadow_postgres
             db.sql("select pg_logical_emit_message(true, 'filler', repeat('x', 100000))")
             if number % 50 == 0:
                 db.sql("drop table orders")
-            if number % 1000 == 0:
+            if number % (TESTS // 5) == 0:
                 readings.append(room(db))
                 print(number, readings[-1])
     assert len(nodes) == 1
