@@ -16,7 +16,7 @@ from typing import NamedTuple
 from pytest_walshadow.runtime.account import server_account
 from pytest_walshadow.runtime.trees import remove
 
-_MAX_CONTENT_BYTES = 128 * 1024**2
+_MAX_FILE_BYTES = 128 * 1024**2
 _MIN_FREE_BYTES = 1024**3
 _ZEROS = bytes(64 * 1024)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -32,30 +32,18 @@ Tree = dict[str, "FileContent | Tree"]
 """A directory's content, in memory."""
 
 
-def load(directory: Path) -> Tree | None:
-    """None if it is too large for memory, or holds anything but files and directories."""
-    distinct: dict[bytes, bytes] = {}  # the three databases have nearly the same files
-    total = 0
-
-    def read(path: str) -> Tree:
-        nonlocal total
-        tree: Tree = {}
-        for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-            if entry.is_dir(follow_symlinks=False):
-                tree[entry.name] = read(entry.path)
-                continue
-            status = entry.stat(follow_symlinks=False)
-            if not stat.S_ISREG(status.st_mode) or total + status.st_size > _MAX_CONTENT_BYTES:
-                raise ValueError(entry.path)
-            head = _read_head(entry.path, status.st_size)
-            total += len(head)
-            tree[entry.name] = FileContent(distinct.setdefault(head, head), status.st_size)
-        return tree
-
-    try:
-        return read(str(directory))
-    except ValueError:
-        return None
+def load(directory: Path) -> Tree:
+    """Raises OSError if it holds anything but directories and files that fit in memory."""
+    tree: Tree = {}
+    for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
+        status = entry.stat(follow_symlinks=False)
+        if stat.S_ISDIR(status.st_mode):
+            tree[entry.name] = load(Path(entry))
+        elif stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_FILE_BYTES:
+            tree[entry.name] = FileContent(_read_head(entry.path, status.st_size), status.st_size)
+        else:
+            raise OSError(f"{entry.path} is not a template's file")
+    return tree
 
 
 def _read_head(path: str, size: int) -> bytes:

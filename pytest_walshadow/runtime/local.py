@@ -4,12 +4,12 @@ The supervisor starts programs and handles trees. Single files are read and writ
 """
 
 import contextlib
-import hashlib
 import itertools
 import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from hashlib import sha256
 from os import getpid
 from pathlib import PurePosixPath
 
@@ -40,7 +40,6 @@ class LocalRuntime:
         self._account = server_account()
         self._cache_dir = str(cache.cache_dir())
         self._build = install.fingerprint
-        self._entries: dict[str, str] = {}
         supervisor.begin("load_template", self._entry(template.name(())))
 
     @property
@@ -71,10 +70,8 @@ class LocalRuntime:
 
     def _entry(self, name: str) -> str:
         """A template's place in the cache, which changes whenever the programs do."""
-        if name not in self._entries:
-            key = hashlib.sha256(ascii((name, self._build)).encode()).hexdigest()[:16]
-            self._entries[name] = f"{self._cache_dir}/template-{label(self.install.major)}-{key}"
-        return self._entries[name]
+        key = sha256(ascii((name, self._build)).encode()).hexdigest()[:16]
+        return f"{self._cache_dir}/template-{label(self.install.major)}-{key}"
 
     def run(
         self,

@@ -168,8 +168,8 @@ class Service:
         data, census = Path(entry, "data"), Path(entry, "census")
         with self._template_lock, contextlib.suppress(OSError):
             if data not in self._copies.templates and cache.has(Path(entry)):
-                tree = copies.load(data) if data.is_dir() and census.is_file() else None
-                if tree and census.read_bytes() == _census(tree):
+                tree = copies.load(data)
+                if census.is_file() and census.read_bytes() == _census(tree):
                     self._copies.templates[data] = tree
                     self._copies.prepare(data, Path(self.root("clusters")))
         return data in self._copies.templates
@@ -178,10 +178,11 @@ class Service:
         """Cache a new template, in place of a damaged one. A full cache only costs time."""
 
         def copy(path: Path) -> None:
+            census = _census(copies.load(Path(built)))
             shutil.copytree(built, path / "data")
-            (path / "census").write_bytes(_census(tree or {}))
+            (path / "census").write_bytes(census)
 
-        if (tree := copies.load(Path(built))) and not self.load_template(entry):
+        if not self.load_template(entry):
             with contextlib.suppress(OSError):
                 if os.path.lexists(entry):
                     cache.discard(Path(entry))
