@@ -18,7 +18,7 @@ from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
 
 _SERVERS_OWN = re.compile(
-    r"base|global|pg_\w+|PG_VERSION|current_logfiles|postmaster\..*|.*\.signal"
+    r"base|global|pg_(?!log$)\w+|PG_VERSION|current_logfiles|postmaster\..*|.*\.signal"
     r"|(backup_label|backup_manifest|tablespace_map)(\.old)?"
 )
 # A reader must never see half a file, even if several threads copy at once.
@@ -44,7 +44,7 @@ class Backup:
                 _run_pg_basebackup(original, path)
             else:
                 original.runtime.copy_tree(original.data_dir, path)
-            remove(original, path, [*SIGNAL_FILES, "postmaster.pid", "log"])
+            strip_copy(original, path, History.of(original, NEVER).timeline)
 
         refuse_tablespaces(original, "a node from its backup")
         self.version = original.major
@@ -88,9 +88,18 @@ def needs_archive_recovery(backup: Backup) -> bool:
     return backup._has_left_its_timeline
 
 
-def remove(cluster: Cluster, directory: PurePosixPath, names: Iterable[str]) -> None:
-    for name in {*names} & {*cluster.runtime.list_dir(directory)}:
-        cluster.runtime.remove(directory / name)
+def strip_copy(cluster: Cluster, data_dir: PurePosixPath, timeline: int) -> None:
+    """Remove from a copy of a data directory what was true only of the original."""
+    for name in {*SIGNAL_FILES, "postmaster.pid", "log"} & {*cluster.runtime.list_dir(data_dir)}:
+        cluster.runtime.remove(data_dir / name)
+    drop_later_timelines(cluster, data_dir, timeline)
+
+
+def drop_later_timelines(cluster: Cluster, data_dir: PurePosixPath, timeline: int) -> None:
+    """Recovery aims at the latest timeline that pg_wal has heard of, whoever's that was."""
+    for name in cluster.runtime.list_dir(data_dir / "pg_wal"):
+        if re.match("[0-9A-F]{8}", name) and int(name[:8], 16) > timeline:
+            cluster.runtime.remove(data_dir / "pg_wal" / name)
 
 
 def own_files(cluster: Cluster) -> list[str]:
@@ -134,7 +143,7 @@ def copy_for_standby(factory: ClusterFactory, upstream: Cluster, role: str) -> I
             ends = (location, f"{standby.directory}/tablespace{oid}")
             options += ["-T", "=".join(end.replace("=", r"\=") for end in ends)]
         _run_pg_basebackup(upstream, standby.data_dir, options)
-        remove(standby, standby.data_dir, [RECOVERY_SIGNAL, "log"])
+        strip_copy(standby, standby.data_dir, History.of(upstream, NEVER).timeline)
         standby.use_password(upstream.password)
         yield standby
 
@@ -143,7 +152,15 @@ def _run_pg_basebackup(
     original: Cluster, target: PurePosixPath, options: Sequence[str] = ()
 ) -> None:
     args = ["--pgdata", str(target), "--dbname", node_conninfo(original.endpoint)]
-    args += ["--checkpoint=fast", "--wal-method=fetch", "--no-sync", *options]
+    # Fetching is quicker, but takes whole segments, and so what lies past a recovery target.
+    is_at_target = original.runtime.peek(original.data_dir / RECOVERY_SIGNAL) is not None
+    args += [
+        "--checkpoint=fast",
+        "--no-sync",
+        "-X",
+        "stream" if is_at_target else "fetch",
+        *options,
+    ]
     original.run("pg_basebackup", args)
 
 

@@ -321,11 +321,9 @@ class Node(Server):
         self.cluster.runtime.remove(self.data_dir / RECOVERY_SIGNAL)
         self._become_standby(via or upstream, control.read(upstream.cluster).floor)
         if source:
-            ours = rewinds.rewind(ours, source)
-        # Recovery would aim at the latest timeline that it has heard of, whoever's that was.
-        for name in self.list_dir("pg_wal"):
-            if re.match("[0-9A-F]{8}", name) and int(name[:8], 16) > ours.timeline:
-                self.cluster.runtime.remove(self.data_dir / "pg_wal" / name)
+            rewinds.rewind(ours, source)
+        else:
+            backups.drop_later_timelines(self.cluster, self.data_dir, ours.timeline)
         # After a rewind, the node opens only once it has all that its upstream had inserted.
         timeline = wal.history(upstream.cluster).timeline
         self.start()

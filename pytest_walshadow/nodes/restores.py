@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.nodes import backups, conf, control, wal
 from pytest_walshadow.nodes.history import NEVER, History
+from pytest_walshadow.nodes.sessions import Session
 from pytest_walshadow.runtime.cluster import RECOVERY_SIGNAL, Cluster
 
 _RECOVERY_TARGETS = [f"recovery_target{kind}" for kind in ("", "_lsn", "_name", "_time", "_xid")]
@@ -17,6 +18,9 @@ def restore(cluster: Cluster, source: Cluster, settings: Iterable[str], *, start
     """Replay the WAL of `source` on a copy of a backup. The test has chosen `settings`."""
     title, ours = source.title, History.of(cluster)
     backups.refuse_tablespaces(source, "a restored node")
+    if source.pid and not source.is_standby:  # recovery_target_lsn needs a record after it
+        with Session(source, control=True) as session:
+            session.rows("select pg_log_standby_snapshot()")
     theirs = History.of(source) if source.is_standby else wal.history(source)
     if ours.system_identifier != theirs.system_identifier:
         raise SetupError(
@@ -32,6 +36,13 @@ def restore(cluster: Cluster, source: Cluster, settings: Iterable[str], *, start
             f"the backup has WAL that {title} never had, so that node's WAL cannot be "
             "replayed on it; use a backup from before the two parted"
         )
+    # At a gap in the WAL, PostgreSQL would take recovery for complete.
+    end = 0 if any(map(values.get, _RECOVERY_TARGETS)) else min(theirs.end, theirs.end_of(timeline))
+    if missing := {*replace(theirs, end=end).segments(ours.end)} - {*theirs.files()}:
+        raise ServerError(
+            f"{title} has no segment {min(missing)}, nor has any node that it descends from; each "
+            "one that wrote since the backup needs archive=True, and must still be open"
+        )
     conf.write(cluster, {RECOVERY_SIGNAL: ""})
     while start:
         try:
@@ -45,16 +56,11 @@ def restore(cluster: Cluster, source: Cluster, settings: Iterable[str], *, start
                 raise
         cluster.stop()
         conf.write(cluster, {conf.MAIN: conf.changed(conf.read(cluster), low, cluster.major)})
-    # At a gap in the WAL, PostgreSQL takes recovery for complete.
-    if start and not any(map(values.get, _RECOVERY_TARGETS)):
-        reached = History.of(cluster, NEVER).timelines[-1][1]
-        if reached < (end := min(theirs.end, theirs.end_of(timeline))):
-            raise ServerError(
-                f"the restore has ended at {control.as_text(reached)}, and {title} at "
-                f"{control.as_text(end)}: {theirs.segment(reached)} is missing or damaged; "
-                f"every node that wrote since the backup needs archive=True, and must be open"
-                f"\n{cluster.diagnosis()}"
-            )
+    if start and end and (reached := History.of(cluster, NEVER).timelines[-1][1]) < end:
+        raise ServerError(
+            f"the restore has ended at {control.as_text(reached)}, before the end of {title}: "
+            f"{theirs.segment(reached)} is damaged\n{cluster.diagnosis()}"
+        )
 
 
 def _gather_wal(cluster: Cluster, source: History) -> History:

@@ -6,7 +6,7 @@ from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.nodes import backups, control, replay, wal
 from pytest_walshadow.nodes.history import History
 from pytest_walshadow.nodes.sessions import Session, node_conninfo
-from pytest_walshadow.runtime.cluster import RECOVERY_SIGNAL, STANDBY_SIGNAL, Cluster
+from pytest_walshadow.runtime.cluster import STANDBY_SIGNAL, Cluster
 from pytest_walshadow.runtime.waits import wait_until
 
 _MOVE_EACH = 'from=$1 to=$2; shift 2; for name; do rm -rf "$to/$name"; mv "$from/$name" "$to"; done'
@@ -47,8 +47,8 @@ def plan(
     return ours, source
 
 
-def rewind(history: History, source: Cluster) -> History:
-    """Rewind a stopped cluster that has standby.signal, and return its new history."""
+def rewind(history: History, source: Cluster) -> None:
+    """Rewind a stopped cluster that has standby.signal. It keeps its own files."""
     cluster, fork = history.cluster, history.fork(theirs := wal.history(source))
     if source.is_standby:
         replay.Replay([source], fork + 1).wait(source.timeout)
@@ -69,11 +69,10 @@ def rewind(history: History, source: Cluster) -> History:
     try:
         args = ["--target-pgdata", str(cluster.data_dir), "--no-sync"]
         cluster.run("pg_rewind", [*args, "--source-server", node_conninfo(source.endpoint)])
+        backups.strip_copy(cluster, cluster.data_dir, theirs.timeline)
     finally:
-        backups.remove(cluster, cluster.data_dir, [RECOVERY_SIGNAL, "log"])
         cluster.run("sh", ["-ec", _MOVE_EACH, "sh", *reversed(places), *names])
         cluster.runtime.write(cluster.data_dir, {STANDBY_SIGNAL: b""})
-    return theirs
 
 
 def _replay_own_wal(history: History) -> None:

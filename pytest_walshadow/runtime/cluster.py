@@ -201,18 +201,18 @@ class Cluster:
         shown = "\n".join(visible(line[:_MAX_LINE_LENGTH].expandtabs()) for line in tail)
         return shown or "(the log is empty)"
 
-    def diagnosis(self) -> str:
+    def diagnosis(self, preface: str = "") -> str:
         try:
             tail = self.log_tail(self._log_start)
         except (WalshadowError, OSError) as error:  # never hide the failure being explained
             tail = f"({error})"
-        return f"--- log of {self.title} ---\n{with_hint(tail)}"
+        return with_hint(f"{preface}--- log of {self.title} ---\n{tail}")
 
     def run(self, program: str, args: Sequence[str]) -> str:
         """Run a program that must succeed, and return its standard output."""
         done = self.runtime.run(program, args, timeout=self.timeout)
         if done.status:
-            raise ServerError(with_hint(f"{program} failed for {self.title}:\n{done.output}"))
+            raise ServerError(self.diagnosis(f"{program} failed:\n{done.output}\n"))
         return done.stdout.decode(errors="surrogateescape")
 
     def start(self, options: Mapping[str, str] | None = None) -> None:

@@ -94,6 +94,7 @@ def test_every_way_for_a_recovery_to_end(shadow_source, node_factory):
         assert (rows(node), node.is_standby) == ([1, 2], False)
     with recovered({"recovery_target_name": "one"}) as node:
         assert (rows(node), node.is_standby) == ([1], True)
+        assert replayed(node.standby()) == [1]
         node.promote()
         write(node, 3)
         assert replayed(node.standby()) == [1, 3]
@@ -179,7 +180,7 @@ def test_a_restore_has_the_writes_of_each_node_since_the_backup(node_factory):
                 with pytest.raises((SetupError, ServerError), match=reason), making:
                     pass
             origin.close()
-            gap = pytest.raises(ServerError, match="is missing or damaged")
+            gap = pytest.raises(ServerError, match=r"has no segment .* must still be open")
             with gap, node_factory(backup=first, restore_from=node):
                 pass
 
@@ -197,6 +198,22 @@ def test_a_restore_from_a_lagging_standby_ends_where_that_does(shadow_source, no
     shadow_source.stop()
     with node_factory(backup=backup, restore_from=standby) as restored:
         assert rows(restored) == [1]
+
+
+@any_major
+@pytest.mark.shadow(archive=True, initdb=["--wal-segsize=1"])
+def test_a_restore_reaches_the_last_position_unless_wal_is_damaged(shadow_source, node_factory):
+    source, backup = shadow_source, shadow_source.backup()
+    write(source, 1)
+    target = {"recovery_target_lsn": source.lsn(), **PROMOTE}
+    with node_factory(target, backup=backup, restore_from=source) as node:
+        assert rows(node) == [1]
+    [(segment,)] = source.sql("select pg_walfile_name(pg_switch_wal())")
+    write(source, 2)
+    source.run("sh", "-c", f"dd of=pg_wal/{segment} bs=1 seek=8192 conv=notrunc", input=bytes(64))
+    making = node_factory(backup=backup, restore_from=source)
+    with pytest.raises(ServerError, match=f"{segment} is damaged"), making:
+        pass
 
 
 @any_major

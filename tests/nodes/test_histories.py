@@ -7,6 +7,7 @@ import pytest
 
 from pytest_walshadow import ServerError, SetupError
 from tests.nodes.support import any_major, replayed, rows, write
+from tests.support import eventually
 
 pytestmark = [any_major, pytest.mark.shadow(initdb=["--wal-segsize=1"])]
 
@@ -138,6 +139,21 @@ def test_a_promoted_node_is_rewound_to_its_old_primary_and_promoted_again(shadow
         write(shadow.source, n)
         shadow.follow(shadow.source, rewind=True)
     assert replayed(shadow) == [1, 2, 3]
+
+
+def test_copies_of_a_standby_that_has_only_heard_of_a_new_timeline(shadow_source, node_factory):
+    new = shadow_source.standby()
+    paused = new.standby()
+    write(shadow_source, 1)
+    paused.catch_up()
+    paused.pause()
+    write(shadow_source, 2)
+    receive(paused, shadow_source)
+    new.promote()
+    eventually(lambda: "00000002.history" in paused.list_dir("pg_wal"))
+    assert rows(paused.standby())[0] == 1
+    with node_factory(backup=paused.backup()) as node:
+        assert replayed(node.standby()) == rows(node)
 
 
 def test_a_promoted_shadow_keeps_wal_for_its_old_source(shadow):
