@@ -29,9 +29,9 @@ def own_memory(process):
 
 def room(db):
     """The plugin's descriptors and memory, then each node's memory, WAL, databases and catalogs."""
-    plugin = psutil.Process()
+    nodes, plugin = (db.node, db.standby.node), psutil.Process()
     found = {"descriptors": plugin.num_fds(), "plugin memory": own_memory(plugin)}
-    for node in (db.node, db.standby.node):
+    for node in nodes:
         processes = psutil.Process(node.pid).children()
         found[f"{node.name} memory"] = sum(map(own_memory, processes))
         [sizes] = node.sql(ROOM)
@@ -52,7 +52,7 @@ def test_wal_and_memory_stay_bounded(database_factory, shop, postgres):
             # About 100 kB of WAL, so that the session writes more than a node keeps.
             db.sql("select pg_logical_emit_message(true, 'filler', repeat('x', 100000))")
             if number % 50 == 0:
-                db.sql("drop table orders")
+                db.sql("drop table visits")
             if number % (TESTS // 5) == 0:
                 readings.append(room(db))
                 print(number, readings[-1])
