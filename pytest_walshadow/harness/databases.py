@@ -21,6 +21,8 @@ from pytest_walshadow.nodes.database_template import SERVER_SETTINGS
 from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.runtime.factory import ClusterFactory
 
+# A server that lasts for the session fills all the WAL that it may keep, in memory.
+_SETTINGS = SERVER_SETTINGS | {"wal_keep_size": "256MB"}
 _MAX_IDLE_SERVERS = 4
 _MARKER_ARGUMENTS = ("source", "backup", "tcp", "disk", "versions")
 
@@ -76,7 +78,7 @@ class DatabaseFactory:
     def _lend(
         self, settings: Mapping[str, object] | None, backup: Backup | None, tcp: bool, disk: bool
     ) -> tuple[DatabaseServer, Copy]:
-        settings = SERVER_SETTINGS | conf.checked(settings, self._clusters.major)
+        settings = _SETTINGS | conf.checked(settings, self._clusters.major)
         # By repr, since True equals 1 and a setting may take only one of them.
         purpose = ({name: repr(value) for name, value in settings.items()}, backup, tcp, disk)
         with self._lock:

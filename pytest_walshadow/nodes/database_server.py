@@ -40,7 +40,7 @@ _PROCESS_STATE = """
         current_setting('data_checksums'), current_setting('effective_wal_level', true),
         pg_read_file('/proc/' || split_part(pg_read_file('postmaster.pid'), chr(10), 1) || '/stat',
                      true) ~ '[)] T ',
-        array(select slot_name from pg_get_replication_slots()),
+        (pg_stat_get_wal_receiver()).pid, array(select slot_name from pg_get_replication_slots()),
         array(select gid from pg_prepared_xact()),
         array(select entry from pg_show_all_file_settings() as entry),
         array(select (name, case when name like any('{%.conf,%.pid}')

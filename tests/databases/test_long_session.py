@@ -49,16 +49,17 @@ def test_wal_and_memory_stay_bounded(database_factory, shop, postgres):
         with database_factory(backup=shop) as db:
             nodes.add(db.node)
             db.connect().execute("insert into orders default values")
-            # About 100 kB of WAL, so that the session writes more than a node keeps.
-            db.sql("select pg_logical_emit_message(true, 'filler', repeat('x', 100000))")
+            # So that the session writes far more WAL than a node may keep.
+            db.sql("select pg_logical_emit_message(true, 'filler', repeat('x', 200000))")
             if number % 50 == 0:
                 db.sql("drop table visits")
             if number % (TESTS // 5) == 0:
                 readings.append(room(db))
                 print(number, readings[-1])
     assert len(nodes) == 1
+    # WAL: wal_keep_size, and max_wal_size since the last checkpoint.
     first, last = readings[0], readings[-1]
     limits = {"descriptors": 0, "memory": 16 * MB, "databases": MB, "catalogs": MB // 4}
     for name, size in last.items():
         kind = name.split()[-1]
-        assert size <= (320 * MB if kind == "WAL" else first[name] + limits[kind]), name
+        assert size <= (512 * MB if kind == "WAL" else first[name] + limits[kind]), name
