@@ -26,6 +26,7 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/test-replication.md
+      - tutorials/find-a-failover-bug.md
       - tutorials/judge-a-tool.md
       - tutorials/gate-a-repository.md
   - How to:
@@ -49,6 +50,7 @@ nav:
       - reference/nodes.md
       - reference/databases.md
       - reference/shadow.md
+      - reference/machines.md
       - reference/daemons.md
       - reference/isolation.md
       - reference/servers.md

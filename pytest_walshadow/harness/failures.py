@@ -74,6 +74,12 @@ class Failures:
                     self._held.enter_context(stack.pop_all())
                 raise
 
+    @contextlib.contextmanager
+    def lending(self, node: NodeT) -> Iterator[NodeT]:
+        """A `block` that watches a node, and closes it."""
+        with self.block() as stack:
+            yield stack.enter_context(self.watching(contextlib.closing(node)))
+
     def forget_failed_pair(self) -> None:
         self._last_error, self._states_at_error = None, {}
         self._held.close()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pytest_walshadow.runtime.factory import ClusterFactory
     from pytest_walshadow.servers.oracle import Oracle
     from pytest_walshadow.shadow.shadow import Shadow, Source
+    from pytest_walshadow.stateful import MachineRunner
     from pytest_walshadow.subjects import Subject
 
 
@@ -183,3 +184,14 @@ def shadow_db(
 
     with open_database(database_factory, _marker_for(request), request) as database:
         yield database
+
+
+@pytest.fixture
+def run_machine(
+    _walshadow_run: Run, _walshadow_postgres: ClusterFactory
+) -> Iterator[MachineRunner]:
+    """`run_machine(Machine)` searches for the faults and steps that break a `ClusterMachine`."""
+    from pytest_walshadow.stateful.running import MachineHost
+
+    with MachineHost(_walshadow_postgres, _walshadow_run.failures.lending) as runner:
+        yield runner

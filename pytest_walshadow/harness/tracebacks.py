@@ -14,7 +14,17 @@ _STRING_LITERAL = r"""(["'])(?:\\.|(?!\1).)*\1"""
 _NODES = "pytest_walshadow.nodes."
 _OUR_MODULES = tuple(
     f"pytest_walshadow.{name}."
-    for name in ("guc", "harness", "lab", "nodes", "oracle", "runtime", "settings", "shadow")
+    for name in (
+        "guc",
+        "harness",
+        "lab",
+        "nodes",
+        "oracle",
+        "runtime",
+        "settings",
+        "shadow",
+        "stateful",
+    )
 )
 
 

@@ -1,0 +1,179 @@
+"""A primary, its standbys, and the faults that they suffer.
+
+Each operation ends on a condition, and each choice is read from the record that is kept here.
+So the same operations lead to the same data, however the servers are scheduled.
+"""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Literal
+
+import psycopg
+
+from pytest_walshadow.errors import WalshadowError
+from pytest_walshadow.nodes import wal
+from pytest_walshadow.nodes.links import Link
+from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.runtime.waits import meanwhile, wait_until
+
+Fault = Literal["cut", "stall", "pause"]
+
+_HAS_SENDERS = """
+    select count(*) = {count} from pg_stat_replication where application_name = '{name}'
+"""
+_FAILOVER_SLOTS = """
+    select slot_name, restart_lsn::text, catalog_xmin::text, confirmed_flush_lsn::text
+    from pg_replication_slots where failover and not temporary and invalidation_reason is null
+"""
+# A copy stays temporary while its slot needs WAL or catalog rows that the standby may lack.
+_IS_SYNCED = """
+    select count(*) = 1 from pg_replication_slots
+    where slot_name = %s and synced and (
+        temporary and (restart_lsn > %s::pg_lsn or age(catalog_xmin) < age(%s::xid))
+        or not temporary and confirmed_flush_lsn >= %s::pg_lsn)
+"""
+_END_BLOCKED_COMMITS = """
+    select pg_terminate_backend(pid) from pg_stat_activity
+    where wait_event = 'SyncRep' and clock_timestamp() - query_start > make_interval(secs => %s)
+"""
+
+
+class Topology:
+    """A standby has one fault at a time. The nth of `standbys` uses the slot `standbyN`."""
+
+    def __init__(self, primary: Node, stack: contextlib.ExitStack, *, has_links: bool) -> None:
+        self._stack = stack
+        self.primary = primary
+        self.standbys: list[Node] = []
+        self.faults: dict[Node, Fault] = {}
+        self._links: dict[tuple[Node, Node | None], Link] | None = {} if has_links else None
+        # Those that receive nothing, in the order in which that began, and what they have.
+        self._left_behind: dict[Node, str] = {}
+        self._end = "0/0"
+
+    def add_standby(self, name: str, conf: Mapping[str, object]) -> None:
+        link = None if self._links is None else self.primary.link()
+        slot = f"standby{len(self.standbys) + 1}"
+        self.standbys.append(standby := self.primary.standby(conf, name=name, slot=slot, via=link))
+        if link and self._links is not None:
+            self._links[self.primary, standby] = link
+
+    def limit_statements(self, seconds: float) -> None:
+        """Another driver's blocked commit cannot raise our error, so it loses its connection."""
+
+        def end_blocked_commits() -> None:
+            with contextlib.suppress(WalshadowError, psycopg.Error), self.primary.control() as own:
+                own.rows(_END_BLOCKED_COMMITS, [2 * seconds])
+
+        for node in (self.primary, *self.standbys):
+            node.cluster.statement_timeout = seconds
+        self._stack.enter_context(meanwhile(end_blocked_commits, every=seconds))
+
+    def _link(self, standby: Node) -> Link | None:
+        if self._links is None:
+            return None
+        if (path := (self.primary, standby)) not in self._links:
+            self._links[path] = self.primary.link()
+        return self._links[path]
+
+    def catch_up(self) -> None:
+        """Wait until all that can arrive has arrived, and is replayed unless replay is paused."""
+        receiving = [standby for standby in self.standbys if standby not in self._left_behind]
+        if receiving:
+            self._end = wal.flush(self.primary.cluster, self.primary.timeout)
+        for standby in receiving:
+            if standby in self.faults:
+                standby.poll_query_until(f"select pg_last_wal_receive_lsn() >= '{self._end}'")
+            else:
+                standby.catch_up()
+                self._await_slots(standby)
+
+    def _await_slots(self, standby: Node) -> None:
+        if standby.version < 17 or "sync_replication_slots" not in standby.conf.lower():
+            return
+        with self.primary.control() as there, standby.control() as here:
+            is_on = here.value("show sync_replication_slots") == "on"
+            slots = there.rows(_FAILOVER_SLOTS) if is_on else []
+
+            def are_synced() -> bool:
+                here.rows("select pg_reload_conf()")  # wakes the worker from a nap of up to 30 s
+                return all(here.value(_IS_SYNCED, slot) for slot in slots)
+
+            what = f"{standby.cluster.title} to synchronize the failover slots"
+            diagnose = standby.cluster.diagnosis
+            wait_until(are_synced, timeout=standby.timeout, what=what, diagnose=diagnose)
+
+    def begin(self, fault: Fault, standby: Node) -> None:
+        self.catch_up()
+        self.faults[standby] = fault
+        if fault == "pause":
+            standby.pause()
+            return
+        self._left_behind[standby] = self._end
+        self._set_link(standby)
+        if fault == "cut":
+            self._await_senders(standby, 0)
+
+    def heal(self, standby: Node) -> None:
+        if self.faults.pop(standby) == "pause":
+            standby.resume()
+        self._left_behind.pop(standby, None)
+        self._set_link(standby)
+        self._await_streaming(standby)
+
+    def _set_link(self, standby: Node) -> None:
+        if link := self._link(standby):
+            {"cut": link.cut, "stall": link.stall}.get(self.faults.get(standby, ""), link.heal)()
+
+    def _await_streaming(self, standby: Node) -> None:
+        standby.catch_up()
+        self._await_senders(standby, 1)
+
+    def _await_senders(self, standby: Node, count: int) -> None:
+        self.primary.poll_query_until(_HAS_SENDERS.format(count=count, name=standby.name))
+
+    def start_again(self, node: Node, *, is_killed: bool) -> None:
+        self.catch_up()
+        if node is self.primary:
+            self._disconnect()
+        (node.kill if is_killed else node.stop)()
+        node.start()
+        if node is self.primary:
+            self._reconnect()
+        elif self.faults.get(node, "pause") == "pause":  # a start ends a pause
+            self.faults.pop(node, None)
+            self._left_behind.pop(node, None)
+            self._await_streaming(node)
+        else:
+            node.catch_up(lsn=self._left_behind[node])
+
+    def _disconnect(self) -> None:
+        """What a stalled link holds is lost. A clean stop would wait for it to arrive."""
+        for link in filter(None, map(self._link, self.standbys)):
+            link.cut()
+
+    def _reconnect(self) -> None:
+        """One at a time: among equals, the first to connect becomes the synchronous standby."""
+        for standby in self.standbys:
+            self._set_link(standby)
+            if standby not in self.faults:
+                self._await_streaming(standby)
+            else:  # only replay asks for a new connection, so a paused one gets none
+                self._left_behind.setdefault(standby, self._end)
+
+    def fail_over(self) -> None:
+        self.catch_up()
+        receiving = [standby for standby in self.standbys if standby not in self._left_behind]
+        old, new = self.primary, (receiving or [*self._left_behind][::-1])[0]
+        self._disconnect()
+        old.kill()
+        # pg_rewind drops the slots only if it has work to do.
+        old.run("sh", "-c", "rm -rf pg_replslot/*")
+        new.promote()
+        self.primary, self.standbys[self.standbys.index(new)] = new, old
+        self.faults.clear()
+        self._left_behind.clear()
+        for number, standby in enumerate(self.standbys, 1):
+            self._set_link(standby)
+            standby.follow(new, rewind=True, via=self._link(standby), slot=f"standby{number}")
+        self.catch_up()

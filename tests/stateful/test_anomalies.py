@@ -1,0 +1,56 @@
+"""A machine finds what is known to be there, and leaves sound applications green."""
+
+import pytest
+from hypothesis import Phase, seed, settings
+
+from tests.nodes.support import any_major
+from tests.stateful import anomalies
+from tests.support import IS_THOROUGH
+
+pytestmark = any_major
+thorough = pytest.mark.skipif(not IS_THOROUGH, reason="only with WALSHADOW_THOROUGH=1")
+each_anomaly = pytest.mark.parametrize("anomaly", anomalies.TWINS, ids=lambda one: one.__name__)
+
+
+def search(run_machine, machine, number, **options):
+    """The steps that break the machine on this seed, or None."""
+    seeded = seed(number)(type(machine.__name__, (machine,), {}))
+    try:
+        run_machine(seeded, settings=settings(database=None, derandomize=False, **options))
+    except AssertionError as error:
+        lines = "\n".join(error.__notes__).splitlines()
+        return [line for line in lines if line.startswith("state.")][:-1]
+    return None
+
+
+def test_a_lost_write_is_found(run_machine):
+    class Machine(anomalies.LostWrite):
+        faults = {"cut", "failover"}
+
+    steps = search(run_machine, Machine, 0, phases=[Phase.generate], stateful_step_count=5)
+    assert "state.failover()" in steps
+
+
+def test_a_synchronous_standby_loses_no_write(run_machine):
+    assert search(run_machine, anomalies.NoLostWrite, 0, max_examples=8) is None
+
+
+@thorough
+@each_anomaly
+def test_it_is_found_on_nearly_every_seed(run_machine, anomaly):
+    found = [search(run_machine, anomaly, n, phases=[Phase.generate]) for n in range(20)]
+    assert sum(map(bool, found)) >= 19
+
+
+@thorough
+@each_anomaly
+def test_it_shrinks_to_a_few_steps(run_machine, anomaly):
+    assert len(search(run_machine, anomaly, 0)) <= 6
+
+
+@thorough
+@each_anomaly
+def test_its_twin_stays_green(run_machine, anomaly, shadow_version):
+    if anomaly is anomalies.MissedChange and shadow_version < 17:
+        pytest.skip("slots are synchronized from PostgreSQL 17 on")
+    assert search(run_machine, anomalies.TWINS[anomaly], 0, max_examples=500) is None
