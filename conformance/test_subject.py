@@ -13,28 +13,30 @@ from pytest_walshadow.harness.run import Run
 from pytest_walshadow.servers.oracle import Oracle
 
 _DEFAULT_EXAMPLES = 100
+_SHOWN = pytest.StashKey[set[str]]()
 # The parts of each role's sweep that depend on a major's settings.
 _FOR_EVERY_MAJOR = {
     "write": "settings: .*|everyday",
     "read": "shapes",
-    "check": "settings: .*|base units|names",
+    "check": "settings: .*|other majors|names",
     "edit": "names|several",
     "materialize": "settings: .*|values: .*|owned|shapes|overrides|standby",
 }
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    metafunc.parametrize("role", suite.subject(metafunc.config).roles)
+    config = metafunc.config
+    metafunc.parametrize("role", suite.baseline(config).roles_for(suite.subject(config).roles))
 
 
-def _newest_major(session: pytest.Session) -> int:
-    """Of those whose tests of the subject are run."""
+def _majors(session: pytest.Session) -> set[int]:
+    """Those whose tests of the subject are run."""
     calls = [
         item.callspec
         for item in session.items
         if isinstance(item, pytest.Function) and item.function is test_subject
     ]
-    return max(cast(int, call.params["shadow_version"]) for call in calls)
+    return {cast(int, call.params["shadow_version"]) for call in calls}
 
 
 def test_subject(request: pytest.FixtureRequest, guc_oracle: Oracle, role: str) -> None:
@@ -45,12 +47,14 @@ def test_subject(request: pytest.FixtureRequest, guc_oracle: Oracle, role: str) 
     scale = hypothesis.settings().max_examples / _DEFAULT_EXAMPLES
     # test_cases.py holds the built-in implementation to the recorded cases. Its grammar is the
     # same code for every major, and test_model.py holds that to each, so one gets the whole sweep.
-    is_whole = spec is not None or guc_oracle.version == _newest_major(request.session)
+    majors = sorted(_majors(request.session))
+    is_whole = spec is not None or guc_oracle.version == majors[-1]
+    parts = ".*" if is_whole else _FOR_EVERY_MAJOR[role]
     run = examine(
         subject,
         guc_oracle,
         role,
-        SearchOptions(seed, scale, spec is not None, ".*" if is_whole else _FOR_EVERY_MAJOR[role]),
+        SearchOptions(seed, scale, spec is not None, parts, majors),
         baseline=baseline,
         scratch=Run.of(pytestconfig).pool.supervisor.directory,
     )
@@ -58,7 +62,10 @@ def test_subject(request: pytest.FixtureRequest, guc_oracle: Oracle, role: str) 
     report = ConformanceReport(subject.name, spec, seed, servers, [run], baseline)
     if not report.passed:
         verdict = f"{report.verdict()}\n"  # first, for the short summary
-        pytest.fail(verdict + as_text(report).removesuffix(verdict), pytrace=False)
+        shown = pytestconfig.stash.setdefault(_SHOWN, set())
+        text = as_text(report, shown).removesuffix(verdict)
+        shown.update(finding.id for finding in report.new)
+        pytest.fail(verdict + text, pytrace=False)
     if not run.is_conclusive:
         pytest.skip(coverage(run))
     print(as_text(report))

@@ -15,8 +15,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_walshadow.conform.findings import Harm, RoleRun
-from pytest_walshadow.conform.mistakes import gather
+from pytest_walshadow.conform.findings import Harm, RoleRun, gather
 from pytest_walshadow.conform.search import SearchOptions, examine
 from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.servers.oracle import Oracle

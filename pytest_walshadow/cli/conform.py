@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import itertools
 import sys
 import time
 from collections.abc import Sequence
@@ -9,13 +10,14 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from pytest_walshadow import atomic
 from pytest_walshadow.cli import FINE, INPUT_AT_FAULT, arguments
 from pytest_walshadow.conform.baseline import Baseline
 from pytest_walshadow.conform.display import from_word
-from pytest_walshadow.conform.findings import RoleRun
+from pytest_walshadow.conform.findings import RoleRun, as_known
 from pytest_walshadow.conform.formats import FORMATS
 from pytest_walshadow.conform.report import ConformanceReport
-from pytest_walshadow.conform.search import SearchOptions, examine, replay
+from pytest_walshadow.conform.search import Search, SearchOptions
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.servers.oracle import Oracle
@@ -32,9 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_format(parser, "junit", "markdown")
     add("--output", type=Path, metavar="FILE", help="write --format there, and print text")
     add("--replay", metavar="INPUT", help="try just one input, as a report gives it")
-    add("--seed", type=int, default=0, help="of the random inputs (default: 0)")
+    add("--seed", type=int, default=0, help="of the drawn inputs (default: 0)")
     add("--scale", type=_number, default=1.0, metavar="N", help="draw N times as many of them")
     add("--no-fixed-cases", action="store_true", help="leave out the recorded cases")
+    add("-x", "--exitfirst", action="store_true", help="stop at the first new failure")
 
 
 def add_subject_arguments(parser: argparse.ArgumentParser) -> None:
@@ -103,40 +106,49 @@ def load_baseline(args: argparse.Namespace) -> Baseline:
 
 def _judge(subject: Subject, baseline: Baseline, args: argparse.Namespace) -> ConformanceReport:
     role, case = (None, None) if args.replay is None else from_word(args.replay)
-    roles = declared_roles([role] if role else args.roles, subject)
-    options = SearchOptions(args.seed, args.scale, not args.no_fixed_cases)
+    roles = chosen_roles([role] if role else args.roles, subject, baseline)
     runs: list[RoleRun] = []
     with ServerPool(args.backend) as pool, closing(ProgressLine()) as line:
         factories, skipped = pool.select(args.pg)
-        for factory in factories:
+        options = SearchOptions(
+            args.seed,
+            args.scale,
+            not args.no_fixed_cases,
+            majors=[factory.major for factory in factories],
+            is_strict=bool(args.write_baseline),
+            exitfirst=args.exitfirst,
+        )
+        for factory in itertools.takewhile(lambda _: not is_over(runs), factories):
             with closing(Oracle(factory)) as oracle:
-                for role in roles:
+                for role in itertools.takewhile(lambda _: not is_over(runs), roles):
                     progress = partial(line.show, f"{role} on PostgreSQL {factory.version}")
                     scratch = pool.supervisor.directory
-                    if case is None:
-                        run = examine(
-                            subject,
-                            oracle,
-                            role,
-                            options,
-                            baseline=baseline,
-                            scratch=scratch,
-                            progress=progress,
-                        )
-                    else:
-                        run = replay(subject, oracle, role, case, scratch)
-                    runs.append(run)
+                    with Search.open(
+                        subject, oracle, role, options, baseline, scratch, progress
+                    ) as search:
+                        if case is None:
+                            search.conform()
+                        else:
+                            search.replay(case)
+                        runs.append(search.result())
         versions = {factory.major: factory.version for factory in factories}
     return ConformanceReport(
         subject.name, args.subject, args.seed, versions, runs, baseline, skipped
     )
 
 
-def declared_roles(roles: Sequence[str] | None, subject: Subject) -> Sequence[str]:
+def is_over(runs: Sequence[RoleRun]) -> bool:
+    return any(run.ends_all for run in runs)
+
+
+def chosen_roles(
+    roles: Sequence[str] | None, subject: Subject, baseline: Baseline
+) -> Sequence[str]:
+    """By default those that it declares, and those that the baseline saw judged."""
     for role in roles or ():
         if role not in subject.roles:
             raise SetupError(f"the subject declares {', '.join(subject.roles)}, and not {role}")
-    return roles or subject.roles
+    return roles or baseline.roles_for(subject.roles)
 
 
 class ProgressLine:
@@ -160,9 +172,10 @@ class ProgressLine:
 
 def write_baseline(report: ConformanceReport, path: Path) -> ConformanceReport:
     if report.unfinished:
-        print(f"{path} was not written: the search stopped early", file=sys.stderr)
+        print(f"{path} was not written: a search was stopped", file=sys.stderr)
         return report
-    baseline = report.baseline.updated(report.runs)
-    baseline.save(path)
+    with atomic.locked([path]):  # another run may have written it since this one began
+        baseline = (Baseline.load(path) if path.exists() else report.baseline).updated(report.runs)
+        baseline.save(path)
     print(f"Wrote {path}; known findings: {len(baseline.entries)}", file=sys.stderr)
-    return dataclasses.replace(report, baseline=baseline)
+    return dataclasses.replace(report, runs=as_known(report.runs), baseline=baseline)

@@ -24,15 +24,17 @@ from pytest_walshadow.cli.arguments import (
     positive_integer,
     seconds,
 )
+from pytest_walshadow.conform.baseline import Baseline
 from pytest_walshadow.conform.formats import FORMATS
-from pytest_walshadow.conform.fuzz import report
-from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, replay, run_random
+from pytest_walshadow.conform.fuzz import report, subjects
+from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, replay, run_random, run_stored
+from pytest_walshadow.conform.fuzz.corpus import Corpus
 from pytest_walshadow.conform.fuzz.exhaustive import run_chunk
 from pytest_walshadow.conform.fuzz.spaces import Chunk, chunks
-from pytest_walshadow.conform.fuzz.subjects import EXHAUSTIVE_ROLES, exhaustive_cases, random_cases
 from pytest_walshadow.conform.fuzz.workers import Job, run_jobs
 from pytest_walshadow.conform.report import ConformanceReport
-from pytest_walshadow.conform.search import Search
+from pytest_walshadow.conform.search import Search, SearchOptions
+from pytest_walshadow.conform.trees import MAIN
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.output import print_json, shown
 from pytest_walshadow.runtime.factory import ClusterFactory
@@ -44,10 +46,11 @@ T = TypeVar("T")
 
 _DEFAULT_SECONDS = 60.0
 _DEFAULT_OUT = Path("fuzz-findings")
+_DEFAULT_CORPUS = Path("fuzz-corpus")
 _MAX_FINDINGS = 20
 _MAX_LENGTH = 8
 _CONFLICTS = {
-    "exhaustive": ("time", "inputs", "seed", "replay"),
+    "exhaustive": ("time", "inputs", "seed", "replay", "corpus"),
     "subject": ("jobs", "out", "replay"),
 }
 _NEED_A_SUBJECT = ("roles", "baseline", "write_baseline")
@@ -68,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--exhaustive",
         type=_length,
         metavar="N",
-        help="in place of random inputs, try every text of up to N characters",
+        help="in place of drawn inputs, try every text of up to N characters",
     )
     add(
         "--shard",
@@ -83,6 +86,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="DIR",
         help=f"where findings are saved (default: {_DEFAULT_OUT})",
+    )
+    add(
+        "--corpus",
+        type=Path,
+        metavar="DIR",
+        help=f"inputs to try first, which this run adds to (default: {_DEFAULT_CORPUS})",
     )
     add("--replay", type=Path, metavar="PATH", help="try saved cases again, and draw no new ones")
     add("--subject", metavar="COMMAND", help="fuzz this tool, or module:object, and not the model")
@@ -157,19 +166,26 @@ def _replay(args: argparse.Namespace, factories: list[ClusterFactory]) -> int:
 
 def _fuzz_model(args: argparse.Namespace, seed: int, versions: Mapping[int, str]) -> int:
     majors, workers, out = list(versions), args.jobs or _cores(), args.out or _DEFAULT_OUT
+    corpus = Corpus((args.corpus or _DEFAULT_CORPUS) / "model")
     jobs: Iterator[Job]
     if args.exhaustive:
         expected = len(majors) * sum(chunk.size for chunk in _chunks(args))
         jobs = (partial(run_chunk, majors, chunk) for chunk in _chunks(args))
     else:
         expected = None
-        jobs = (
-            partial(run_random, major, f"{seed}/{major}/{number}")
-            for major, number in _turns(args, majors, min_rounds=0)
+        stored = [case.get("files", {}) for case in corpus.load()]
+        jobs = itertools.chain(
+            (partial(run_stored, major, stored) for major in majors if stored),
+            (
+                partial(run_random, major, f"{seed}/{major}/{number}")
+                for major, number in _turns(args, majors, min_rounds=0)
+            ),
         )
     what = f"{expected:,} inputs" if expected else f"seed {seed}"
     names = ", ".join(versions.values())
-    print(f"{what}: fuzzing PostgreSQL {names} with --jobs {workers}", file=sys.stderr)
+    print(
+        f"{what}: fuzzing PostgreSQL {names} with --jobs {workers}{_kept_in(args)}", file=sys.stderr
+    )
     tally, started, status = report.Tally(), time.monotonic(), FINE
     jobs = itertools.takewhile(lambda _: len(tally.findings) < _MAX_FINDINGS, jobs)
     try:
@@ -181,6 +197,12 @@ def _fuzz_model(args: argparse.Namespace, seed: int, versions: Mapping[int, str]
                 for finding in tally.add(batch):
                     out.mkdir(parents=True, exist_ok=True)
                     save_cases(report.case_file(out, finding.case.id), [finding.case])
+                    if not expected:
+                        files = {**finding.case.files, MAIN: finding.case.conf}
+                        corpus.save({"files": files}, is_finding=True)
+                for feature, tree in batch.firsts.items():
+                    if corpus.is_novel([feature]):
+                        corpus.save({"files": tree})
                 elapsed = time.monotonic() - started
                 line.show(f"{elapsed:.0f} s", tally.progress(elapsed, expected))
     except KeyboardInterrupt:
@@ -200,6 +222,10 @@ def _fuzz_model(args: argparse.Namespace, seed: int, versions: Mapping[int, str]
     return INPUT_AT_FAULT if tally.findings else status
 
 
+def _kept_in(args: argparse.Namespace) -> str:
+    return "" if args.exhaustive else f"; the corpus is in {args.corpus or _DEFAULT_CORPUS}"
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
@@ -211,24 +237,25 @@ def _fuzz_subject(
     baseline, is_interrupted = conform.load_baseline(args), False
     with ExitStack() as stack:
         subject = stack.enter_context(closing(Subject.start(args.subject, args.timeout)))
-        roles = _roles(args, subject)
+        roles = _roles(args, subject, baseline)
         if not args.exhaustive:
-            print(f"seed {seed}: fuzzing {shown(subject.name)}", file=sys.stderr)
+            print(f"seed {seed}: fuzzing {shown(subject.name)}{_kept_in(args)}", file=sys.stderr)
         line = stack.enter_context(closing(conform.ProgressLine()))
+        options = SearchOptions(seed, majors=[each.major for each in factories], is_strict=True)
         searches = []
         for factory in factories:
             oracle = stack.enter_context(closing(Oracle(factory)))
             for role in roles:
                 progress = partial(line.show, f"{role} on PostgreSQL {factory.version}")
-                opened = Search.open(subject, oracle, role, baseline, scratch, progress)
-                searches.append((stack.enter_context(opened), oracle))
+                opened = Search.open(subject, oracle, role, options, baseline, scratch, progress)
+                searches.append(stack.enter_context(opened))
         try:
-            for search, _ in searches:
-                search.sweep()
-            _explore(args, seed, searches)
+            for search in searches:
+                search.conform()
+            _explore(args, [each for each in searches if each.role.name in subject.roles])
         except KeyboardInterrupt:
             is_interrupted = True
-        runs = [search.result() for search, _ in searches]
+        runs = [search.result() for search in searches]
     if is_interrupted:
         runs = [dataclasses.replace(run, stopped="interrupted") for run in runs]
     versions = {factory.major: factory.version for factory in factories}
@@ -241,23 +268,37 @@ def _fuzz_subject(
     return FINE if found.passed else INPUT_AT_FAULT
 
 
-def _roles(args: argparse.Namespace, subject: Subject) -> Sequence[str]:
-    roles = conform.declared_roles(args.roles, subject)
-    if args.exhaustive and not (roles := [role for role in roles if role in EXHAUSTIVE_ROLES]):
+def _roles(args: argparse.Namespace, subject: Subject, baseline: Baseline) -> Sequence[str]:
+    roles = conform.chosen_roles(args.roles, subject, baseline)
+    if args.exhaustive and not (
+        roles := [role for role in roles if role in subjects.EXHAUSTIVE_ROLES]
+    ):
         raise SetupError("--exhaustive has inputs only for the roles read and check")
     return roles
 
 
-def _explore(args: argparse.Namespace, seed: int, searches: list[tuple[Search, Oracle]]) -> None:
+def _explore(args: argparse.Namespace, searches: list[Search]) -> None:
+    def is_stopped() -> bool:  # the run has then failed, and writes no baseline
+        return not searches or any(search.asker.stopped for search in searches)
+
     if args.exhaustive:
-        for chunk, (search, _) in itertools.product(_chunks(args), searches):
-            search.explore(exhaustive_cases(search.role, chunk))
+        for chunk, search in itertools.product(_chunks(args), searches):
+            if not is_stopped():
+                subjects.try_exhaustive(search, chunk)
         return
-    for (search, oracle), number in _turns(args, searches, min_rounds=1):
-        role = search.role
-        search.explore(random_cases(role, oracle, f"{seed}/{role.major}/{role.name}/{number}"))
-        if all(each.result().stopped for each, _ in searches):
-            return
+    if is_stopped():
+        return
+    pairs = [(each, Corpus((args.corpus or _DEFAULT_CORPUS) / each.role.name)) for each in searches]
+    try:
+        for pair in pairs:
+            subjects.resume(*pair)
+        for pair, number in _turns(args, pairs, min_rounds=1):
+            if is_stopped():
+                return
+            subjects.try_drawn(*pair, number + 1)  # conform's own batch is number 0
+    finally:
+        for pair in pairs:
+            subjects.save_findings(*pair)
 
 
 def _chunks(args: argparse.Namespace) -> Iterator[Chunk]:
@@ -265,7 +306,7 @@ def _chunks(args: argparse.Namespace) -> Iterator[Chunk]:
 
 
 def _turns(args: argparse.Namespace, takers: list[T], min_rounds: int) -> Iterator[tuple[T, int]]:
-    """Who gets each random batch, with a number for its round that no other shard uses."""
+    """Who gets each drawn batch, with a number for its round that no other shard uses."""
     shard, shards = args.shard
     deadline = time.monotonic() + (args.time or (math.inf if args.inputs else _DEFAULT_SECONDS))
     for number in itertools.count():

@@ -1,41 +1,41 @@
 """Known findings: a file that a project commits, so that only a change fails its build.
 
-It holds a record of each fault on each input, and a digest of each part of the sweep. A failure
-without a record is new. Only where the baseline cannot have met the input, because another
-release has changed that part of the sweep, is the failure matched by its cause.
+It holds a record of each fault on each input, and a digest of each part of the sweep. On an input
+that the baseline has met, a failure without a record is new, whatever it resembles.
 """
 
+import base64
 import json
 import os
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_walshadow.atomic import replace_file
-from pytest_walshadow.conform import mistakes
+from pytest_walshadow.atomic import save_file
+from pytest_walshadow.conform import old_baselines
 from pytest_walshadow.conform.display import from_word, one_line, to_word
 from pytest_walshadow.conform.findings import (
     Case,
-    Failure,
-    Harm,
-    Provenance,
+    Defect,
+    Finding,
     RoleRun,
     Symptom,
     digest,
+    gather,
+    record_of,
     role_of,
 )
-from pytest_walshadow.conform.mistakes import Finding
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.subjects.protocol import ROLES
 
-FORMAT = 2
+FORMAT = 3
 
 ByMajor = Mapping[int, frozenset[str]]
 
-_OLD_DIGEST = re.compile(r"[A-Za-z0-9+/]{4}")
-_NO_ANSWER = {symptom.key for symptom in Symptom if symptom.harm is Harm.NO_ANSWER}
 _LINE_ITEMS = 7
 
 
@@ -50,7 +50,7 @@ class Known(NamedTuple):
     """Where it was looked for in vain: there, it would be new."""
     example: str = ""
     regressions: Sequence[str] = ()
-    """What random inputs led to. Like the example, they are tried in every run."""
+    """What drawn inputs led to. Like the example, they are tried in every run."""
     inputs: ByMajor | None = None
     """The `Failure.record` of each of its failures."""
     old_inputs: frozenset[str] | None = None
@@ -59,10 +59,6 @@ class Known(NamedTuple):
     @property
     def words(self) -> list[str]:
         return list(filter(None, (self.example, *self.regressions)))
-
-    @property
-    def cases(self) -> list[Case]:
-        return [from_word(word)[1] for word in self.words]
 
     @property
     def goes_by_id(self) -> bool:
@@ -75,21 +71,13 @@ class Fixed(NamedTuple):
     partly: bool = False
 
 
-class BaselineDiff(NamedTuple):
-    new: list[Finding]
-    known: list[Finding]
-    fixed: list[Fixed]
-    unrecorded: int
-    """How many failures were matched by their cause, since the baseline never met their input."""
-
-
 class Baseline:
     def __init__(
         self, entries: Iterable[Known] = (), sweeps: Mapping[str, ByMajor] | None = None
     ) -> None:
         self.entries: Mapping[str, Known] = {known.id: known for known in entries}
         self.sweeps: Mapping[str, ByMajor] = sweeps or {}
-        """For each role and major that was run, the digests of the sweep's parts."""
+        """For each role and major that was run, the `part_record` of each part of the sweep."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Baseline":
@@ -97,7 +85,7 @@ class Baseline:
             return _from_json(json.loads(Path(path).read_bytes()))
         except OSError as error:
             problem = f"{error.strerror}; create it with --write-baseline"
-        except (ValueError, RecursionError, SetupError) as error:
+        except (ValueError, RecursionError, SetupError, zlib.error) as error:
             problem = f"{one_line(str(error))}; correct it, or remove it and use --write-baseline"
         raise SetupError(f"cannot use the baseline {path}: {problem}")
 
@@ -107,213 +95,202 @@ class Baseline:
             "findings": [_entry_to_json(self.entries[key]) for key in sorted(self.entries)],
             "sweeps": {role: _packed(self.sweeps[role], 18) for role in sorted(self.sweeps)},
         }
-        target = Path(path).resolve()
-        mode = target.stat().st_mode & 0o777 if target.exists() else 0o644
-        replace_file(target, json.dumps(document, indent=2).encode() + b"\n", mode=mode)
+        save_file(path, json.dumps(document, indent=2).encode() + b"\n")
+
+    def roles_for(self, declared: Sequence[str]) -> list[str]:
+        """A role that was judged must still be, even if the subject no longer declares it."""
+        return [role for role in ROLES if role in declared or role in self.sweeps]
 
     def of_role(self, role: str) -> list[Known]:
         return [known for known in self.entries.values() if role_of(known.id) == role]
 
-    def regression_inputs(self, role: str) -> list[Case]:
-        return [case for known in self.of_role(role) for case in known.cases]
-
-    def compare(self, runs: Sequence[RoleRun]) -> BaselineDiff:
-        causes = mistakes.classify(failure for run in runs for failure in run.failures)
-        matches = [_Match(self, run, causes) for run in runs]
-        by_entry: dict[str, list[tuple[int, Failure]]] = defaultdict(list)
-        for match in matches:
-            for key, failure in match.known:
-                by_entry[key].append((match.run.major, failure))
-        known = [
-            mistakes.finding_of(key, causes.get(key, causes[found[0][1].id]), found, runs)
-            for key, found in by_entry.items()
+    def fixed(self, runs: Sequence[RoleRun]) -> list[Fixed]:
+        """The entries that are gone from a major, or that fewer inputs show."""
+        new = {each.id for run in runs for each in run.failures if not each.known}
+        gone: dict[str, list[int]] = defaultdict(list)
+        fewer: dict[str, list[int]] = defaultdict(list)
+        for run in (run for run in runs if run.is_conclusive):
+            seen, now = {f.known for f in run.failures}, {f.record for f in run.failures}
+            for known in self.of_role(run.role):
+                records = (known.inputs or {}).get(run.major, frozenset())
+                # What could not be tried here, such as a file's owner, is not thereby fixed.
+                is_mended = any(_input(record) in run.tried for record in records - now)
+                is_due = run.major in (known.majors or {run.major} - set(known.not_on))
+                if is_due and known.id not in seen | new and (is_mended or not records):
+                    gone[known.id].append(run.major)
+                elif is_mended and not new:  # a new mistake may be why it fails otherwise
+                    fewer[known.id].append(run.major)
+        return [
+            Fixed(known, tuple(gone[key] or fewer[key]), partly=not gone[key])
+            for key, known in self.entries.items()
+            if gone[key] or fewer[key]
         ]
-        unknown = [(match.run.major, failure) for match in matches for failure in match.new]
-        new = mistakes.group(unknown, causes, runs)
-        fixed = []
-        for entry in self.entries.values():
-            is_changed = any(finding.id == entry.id for finding in new)
-            if (gone := [m.run.major for m in matches if m.is_gone(entry)]) and not is_changed:
-                fixed.append(Fixed(entry, tuple(gone)))
-            # Any other change may be the reason that an input no longer fails as it did.
-            elif not new and (fewer := [m.run.major for m in matches if m.lost(entry)]):
-                fixed.append(Fixed(entry, tuple(fewer), partly=True))
-        known.sort(key=lambda finding: finding.order)
-        return BaselineDiff(new, known, fixed, sum(match.unrecorded for match in matches))
 
     def updated(self, runs: Sequence[RoleRun]) -> "Baseline":
         """With these runs' results. Reasons stay, as does all about other roles and majors."""
-        runs = [run for run in runs if run.is_conclusive or run.failures]
-        comparison = self.compare(runs)
         sweeps = {role: dict(parts) for role, parts in self.sweeps.items()}
         for run in runs:
             sweeps.setdefault(run.role, {})[run.major] = run.parts
         findings: dict[str, list[Finding]] = {key: [] for key in self.entries}
-        for finding in (*comparison.known, *comparison.new):
-            findings.setdefault(finding.id, []).append(finding)
-        stored = {word for each in self.entries.values() for word in each.words}
+        for finding in (*gather(runs, known=True), *gather(runs)):
+            if finding.symptom is not Symptom.UNSUPPORTED:
+                findings.setdefault(finding.id, []).append(finding)
+        olds = {key: self.entries.get(key, Known(key, inputs={})) for key in findings}
+        words = {key: _words_to_store(olds[key], findings[key]) for key in findings}
+        stored = {digest(from_word(word)[1]) for each in words.values() for word in each}
         entries = (
-            _rewritten(self.entries.get(key, Known(key)), found, runs, sweeps, stored)
-            for key, found in findings.items()
+            _rewritten(olds[key], findings[key], words[key], stored, runs, sweeps) for key in olds
         )
-        return Baseline(filter(None, entries), sweeps)
+        # A role that the subject no longer declares has no parts.
+        kept = {role: by_major for role, by_major in sweeps.items() if any(by_major.values())}
+        return Baseline(filter(None, entries), kept)
 
 
-class _Match:
-    """One run's failures, each put down to an entry of the baseline or found to be new."""
+def part_record(keys: Sequence[str], unclaimed: Sequence[bool]) -> str:
+    """A digest of the part's inputs and, unless all were judged, which of them were not."""
+    flags = base64.b64encode(zlib.compress(bytes(unclaimed), 9)).decode()
+    return digest(keys, 3) + f":{flags}" * any(unclaimed)
 
-    def __init__(
-        self, baseline: Baseline, run: RoleRun, causes: Mapping[str, mistakes.Mistake]
-    ) -> None:
-        self.run = run
-        self._entries = baseline.of_role(run.role)
-        sweeps = baseline.sweeps.get(run.role, {})
+
+def _unclaimed(part: str) -> bytes:
+    flags = part.partition(":")[2]
+    return zlib.decompressobj().decompress(base64.b64decode(flags), 1 << 20) if flags else b""
+
+
+class Match:
+    """What a baseline says about one role on one major."""
+
+    def __init__(self, baseline: Baseline, role: str, major: int) -> None:
+        self._role, self._major = role, major
+        self._entries = {known.id: known for known in baseline.of_role(role)}
+        entries, sweeps = self._entries.values(), baseline.sweeps.get(role, {})
         # A major that the baseline never ran is held to what the other majors did.
-        self._majors = {run.major} & sweeps.keys() or set(sweeps)
-        self._is_format_1 = run.major not in sweeps and any(
-            known.old_inputs is not None and (not sweeps or run.major in known.majors)
-            for known in self._entries
+        majors = {major} & sweeps.keys() or set(sweeps)
+        self._own_parts = {_input(part): part for part in sweeps.get(major, ())}
+        self._parts = {_input(part) for each in majors for part in sweeps[each]}
+        self._records: dict[str, dict[str, str]] = defaultdict(dict)
+        for known in entries:
+            for record in (r for each in majors for r in (known.inputs or {}).get(each, ())):
+                self._records[_input(record)][record] = known.id
+        stored = [(from_word(word)[1], known) for known in entries for word in known.words]
+        self.stored_cases = [case for case, _ in stored]
+        self._owners = [(digest(case), known) for case, known in stored]
+        self._met: set[str] = set()
+        self._parts_gone = set(self._parts)
+        self._met_by_0_2_0 = old_baselines.tried_by_0_2_0(role, self._parts) if sweeps else ()
+        self._is_format_1 = major not in sweeps and any(
+            known.old_inputs is not None and (not sweeps or major in known.majors)
+            for known in entries
         )
-        self._parts = set[str]().union(*(sweeps[major] for major in self._majors))
-        self._records = {r: known for known in self._entries for r in self._records_of(known)}
-        self._owners = {digest(case): known for known in self._entries for case in known.cases}
-        self._now = {failure.record for failure in run.failures}
-        self._changed = {_input(record) for record in self._records.keys() - self._now}
-        self.known: list[tuple[str, Failure]] = []
-        self.new: list[Failure] = []
-        self.unrecorded = 0
-        self._sort(causes)
+        was_run = self._is_format_1 and any(major in (*k.majors, *k.not_on) for k in entries)
+        self._met_by_0_1_0 = old_baselines.tried_by_0_1_0(role) if was_run else ()
 
-    def _records_of(self, known: Known) -> set[str]:
-        return set[str]().union(*((known.inputs or {}).get(major, ()) for major in self._majors))
+    def meet(self, keys: Sequence[str]) -> list[int]:
+        """Note a part. Returns the index of each input that the baseline saw judged."""
+        part = digest(keys, 3)
+        self._parts_gone.discard(part)
+        self._met.update(keys if part in self._parts else ())
+        if part not in self._own_parts:
+            return []
+        unclaimed = _unclaimed(self._own_parts[part]).ljust(len(keys), b"\0")
+        return [index for index in range(len(keys)) if not unclaimed[index]]
 
-    def _sort(self, causes: Mapping[str, mistakes.Mistake]) -> None:
-        by_cause: dict[mistakes.Mistake, list[Known]] = defaultdict(list)
-        for known in self._entries:
-            if known.id in causes:
-                by_cause[causes[known.id]].append(known)
-        rest = []
-        for failure in self.run.failures:
-            if entry := self._recorded_in(failure):
-                self.known.append((entry.id, failure))
-                if entry not in by_cause[causes[failure.id]]:
-                    by_cause[causes[failure.id]].append(entry)
-            else:
-                rest.append(failure)
-        new_ids = set()
-        for failure in sorted(rest, key=lambda failure: failure.provenance is Provenance.REDUCTION):
-            is_exact = self._would_be_recorded(failure)
-            fits = [
-                known
-                for known in by_cause[causes[failure.id]]
-                if (not is_exact or known.goes_by_id)
-                and (
-                    failure.provenance is not Provenance.SWEEP or self.run.major not in known.not_on
-                )
-            ]
-            if fits and not (failure.provenance is Provenance.REDUCTION and failure.id in new_ids):
-                entry = min(fits, key=lambda known: known.id != failure.id)
-                self.known.append((entry.id, failure))
-                self.unrecorded += failure.provenance is Provenance.SWEEP and not entry.goes_by_id
-            else:
-                self.new.append(failure)
-                new_ids.add(failure.id)
+    @cached_property
+    def is_of_0_2_0(self) -> bool:
+        """Whether it predates part of the sweep. Ask once the sweep has been met."""
+        return bool(self._parts_gone and old_baselines.tried_by_0_2_0(self._role, self._parts_gone))
 
-    def _recorded_in(self, failure: Failure) -> Known | None:
-        if failure.record in self._records:
-            return self._records[failure.record]
-        owner = self._owners.get(_input(failure.record))
-        is_open = self._is_format_1 or not self._would_be_recorded(failure)
-        if owner and is_open and self._fits_id(owner, failure):
-            return owner
+    def has_met(self, key: str) -> bool:
+        return key in self._met or key[: old_baselines.KEY_LENGTH] in self._met_by_0_2_0
+
+    def is_recorded(self, case: Case, fault: Defect) -> bool:
+        return record_of(key := digest(case), fault) in self._records.get(key, ())
+
+    def entries_of(self, case: Case, key: str, faults: Sequence[Defect]) -> list[str]:
+        """For each of an input's faults, the id of the entry that lists it, or nothing."""
+        records, now = self._records.get(key, {}), [record_of(key, fault) for fault in faults]
+        is_changed = len(self._own_parts) and not records.keys() <= set(now)
+        listing = [known for stored, known in self._owners if stored == key]
+        if is_changed or self.has_met(key):
+            self._met.add(key)
+            listing = []
         if self._is_format_1:
-            old = digest(failure.case, 3)
-            listing = [known for known in self._entries if old in (known.old_inputs or ())]
-            listing.sort(key=lambda known: known.id != failure.id)
-            return next((known for known in listing if self._fits_id(known, failure)), None)
-        return None
+            old = digest(case, 3)
+            self._met.update([key] * (old in self._met_by_0_1_0))
+            listing += (each for each in self._entries.values() if old in (each.old_inputs or ()))
+            listing = [each for each in listing if self._major not in each.not_on]
+        return [
+            records.get(record) or next((each.id for each in listing if _fits(each, fault)), "")
+            for record, fault in zip(now, faults, strict=True)
+        ]
 
-    def _fits_id(self, known: Known, failure: Failure) -> bool:
-        if failure.provenance is Provenance.SWEEP and self.run.major in known.not_on:
-            return False
-        _, symptom, cause = [*known.id.split("/", 2), "", ""][:3]
-        settings = re.findall(r"(?:^|\+)setting-([^+]+)", cause)
-        is_same_setting = settings == [failure.fault.setting] * bool(failure.fault.setting)
-        return symptom == failure.fault.symptom.key and is_same_setting
+    def is_new(self, case: Case, key: str, faults: Sequence[Defect]) -> bool:
+        """Whether one of the faults is new, whatever its class."""
+        is_exact = not any(known.goes_by_id for known in self._entries.values())
+        is_unlisted = not all(self.entries_of(case, key, faults))
+        return is_unlisted and is_exact and (self.has_met(key) or not self._entries)
 
-    def _would_be_recorded(self, failure: Failure) -> bool:
-        """Whether the run that wrote the baseline met this input."""
-        if failure.provenance is not Provenance.SWEEP:
-            return (
-                failure.provenance is Provenance.REGRESSION
-                and _input(failure.record) in self._changed
-            )
-        if not self._is_format_1:
-            return failure.part in self._parts or _input(failure.record) in self._changed
-        was_run = any(self.run.major in (*known.majors, *known.not_on) for known in self._entries)
-        return was_run and digest(failure.case, 3) in _sweep_of_0_1_0(self.run.role)
+    def by_id(self, key: str, *, is_met: bool = False) -> str:
+        """The id, if an entry has it and may stand for a failure that it does not list."""
+        known = self._entries.get(key)
+        if known is None or (is_met and (not known.goes_by_id or self._major in known.not_on)):
+            return ""
+        return key
 
-    def lost(self, known: Known) -> bool:
-        """Whether an input that was tried no longer fails as the entry records."""
-        gone = (known.inputs or {}).get(self.run.major, frozenset()) - self._now
-        is_own = role_of(known.id) == self.run.role and self.run.is_conclusive
-        return is_own and not self.run.tried.isdisjoint(map(_input, gone))
+    def with_symptom(self, symptom: Symptom) -> str:
+        """The id of an entry that has this symptom, if any has."""
+        return next((key for key in self._entries if f"/{symptom.key}/" in key), "")
 
-    def is_gone(self, known: Known) -> bool:
-        run = self.run
-        if role_of(known.id) != run.role or not run.is_conclusive or run.major in known.not_on:
-            return False
-        if run.major not in (known.majors or [run.major]) or known.id in dict(self.known):
-            return False
-        # What could not be tried here, such as a file's owner, is not thereby fixed.
-        return self.lost(known) or not (known.inputs or {}).get(run.major)
+
+def _fits(known: Known, fault: Defect) -> bool:
+    _, symptom, cause = [*known.id.split("/", 2), "", ""][:3]
+    settings = re.findall(r"(?:^|\+)setting-([^+]+)", cause)
+    return symptom == fault.symptom.key and settings == [fault.setting] * bool(fault.setting)
 
 
 def _input(record: str) -> str:
     return record.partition(":")[0]
 
 
-@cache
-def _sweep_of_0_1_0(role: str) -> frozenset[str]:
-    """Format 1 lists only the inputs that failed. These are all that were tried."""
-    sweeps = json.loads(Path(__file__).with_name("sweep-0.1.0.json").read_bytes())
-    return frozenset(_OLD_DIGEST.findall(sweeps[role]))
+def _words_to_store(old: Known, findings: Sequence[Finding]) -> list[str]:
+    """The example first: the old one while it fails. Then what only a drawn input showed."""
+    role = role_of(old.id)
+    failures = [each for found in findings for on in found.failures.values() for each in on]
+    failing = {digest(each.case) for each in failures}
+    words = [word for word in old.words if digest(from_word(word)[1]) in failing]
+    listed = {each.id for each in failures if each.is_listed or each.known}
+    causes = [found.example for found in findings[:1] if old.example not in words]
+    words[:0] = (to_word(role, cause.case) for cause in causes if cause.is_repeatable)
+    drawn = {f.id: f.cause for f in failures if f.id not in listed and f.cause.is_repeatable}
+    return list(dict.fromkeys([*words, *(to_word(role, each.case) for each in drawn.values())]))
 
 
 def _rewritten(
     old: Known,
     findings: Sequence[Finding],
+    words: Sequence[str],
+    stored: set[str],
     runs: Sequence[RoleRun],
     sweeps: Mapping[str, ByMajor],
-    stored: set[str],
 ) -> Known | None:
-    """None if it is gone from every major. `stored` holds the inputs that any entry spells out."""
+    """None if it is gone from every major. `stored` has the inputs that any entry spells out."""
     run_majors = {run.major for run in runs if run.role == role_of(old.id)}
     if not run_majors:
         return old
     majors = set(old.majors) - run_majors | {m for finding in findings for m in finding.majors}
     if not majors:
         return None
-    example = findings[0].word if findings else old.example
     inputs = {m: set(records) for m, records in (old.inputs or {}).items() if m not in run_majors}
-    regressions = set(old.regressions if majors - run_majors else ())
-    others = stored - set(old.words)
-    for major, failure in (
-        (m, each) for found in findings for m in found.majors for each in found.failures[m]
-    ):
-        if failure.provenance is not Provenance.SWEEP:
-            word = to_word(failure.role, failure.case)
-            if failure.provenance is Provenance.REGRESSION and word not in others:
-                regressions.add(word)
-            elif word != example or "unrepeatable" in failure.cause.features:
-                continue
-        inputs.setdefault(major, set()).add(failure.record)
+    for major, failures in (each for found in findings for each in found.failures.items()):
+        records = (f.record for f in failures if f.is_in_part or digest(f.case) in stored)
+        inputs.setdefault(major, set()).update(records)
+    example, *others = [*words, *(old.words if majors - run_majors else ())] or [""]
     is_migrated = majors <= sweeps[role_of(old.id)].keys()
     return old._replace(
         majors=sorted(majors),
         not_on=sorted((set(old.not_on) | run_majors) - majors),
         example=example,
-        regressions=sorted(regressions - {example}),
+        regressions=sorted(set(others) - {example}),
         inputs={major: frozenset(records) for major, records in inputs.items()},
         old_inputs=None if is_migrated else old.old_inputs,
     )
@@ -352,8 +329,8 @@ def _entry_to_json(known: Known) -> dict[str, object]:
 def _from_json(document: Any) -> Baseline:
     if not isinstance(document, dict) or "format" not in document:
         raise ValueError('it is not a JSON object with a "format"')
-    if (version := document["format"]) not in (1, FORMAT):
-        raise ValueError(f"it has format {version!r}, and this version reads 1 and {FORMAT}")
+    if (version := document["format"]) not in (1, 2, FORMAT):
+        raise ValueError(f"it has format {version!r}, and this version reads 1 to {FORMAT}")
     findings, sweeps = document.get("findings"), document.get("sweeps", {})
     if not isinstance(findings, list):
         raise ValueError('"findings" must be a list')
@@ -363,21 +340,14 @@ def _from_json(document: Any) -> Baseline:
     for number, fields in enumerate(findings, 1):
         if not isinstance(fields, dict) or "id" not in fields:
             raise ValueError(f'finding {number} has no "id"')
-        migrated = _migrated(fields, document.get("sweep")) if version == 1 else fields
-        entries.append(_entry_from_json(number, migrated))
-    if len({known.id for known in entries}) < len(entries) and version == FORMAT:
+        now = old_baselines.migrated(fields, document.get("sweep")) if version == 1 else fields
+        entries.append(_entry_from_json(number, now))
+    if len({known.id for known in entries}) < len(entries) and version != 1:
         raise ValueError("two findings have the same id")
-    return Baseline(entries, {role: _unpacked(sweeps[role], '"sweeps"') for role in sweeps})
-
-
-def _migrated(fields: dict[str, Any], sweep: object) -> dict[str, Any]:
-    """0.1.0 listed no input where every one failed or got no answer, and where none did."""
-    *_, symptom, cause = ["", *str(fields["id"]).split("/", 2)]
-    rest = {key: value for key, value in fields.items() if key != "inputs"}
-    is_unlisted = not fields.get("inputs") and (cause == "any" or symptom in _NO_ANSWER)
-    if sweep != 1 or "inputs" not in fields or is_unlisted:
-        return rest
-    return {**rest, "old_inputs": fields["inputs"]}
+    unpacked = {role: _unpacked(sweeps[role], '"sweeps"') for role in sweeps if role in ROLES}
+    for part in (part for each in unpacked.values() for parts in each.values() for part in parts):
+        _unclaimed(part)
+    return Baseline(entries, unpacked)
 
 
 def _entry_from_json(number: int, fields: dict[str, Any]) -> Known:
@@ -395,7 +365,7 @@ def _entry_from_json(number: int, fields: dict[str, Any]) -> Known:
         elif not isinstance(value, str):
             raise ValueError(f"{what} must be a string")
         elif key == "old_inputs":
-            values[key] = frozenset(_OLD_DIGEST.findall(value))
+            values[key] = old_baselines.digests(value)
     known = Known(**values)
     for word in known.words:
         if from_word(word)[0] != role_of(known.id):

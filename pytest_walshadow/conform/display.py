@@ -12,7 +12,7 @@ from pytest_walshadow.masking import mask_passwords, visible
 from pytest_walshadow.subjects.protocol import ROLES
 
 _MAX_WIDTH = 600
-_MAX_INPUT_LINES = 16
+_MAX_INPUT_LINES = 8
 _MAX_BLOCK_LINES = 120
 _MAX_PLAIN_WORD = 160
 _MAX_CASE_BYTES = 16 << 20
@@ -64,6 +64,9 @@ def describe(case: Case) -> list[str]:
 
 
 def _parts(case: Case) -> Iterator[str]:
+    if previous := case.get("previous"):
+        major = f" for PostgreSQL {previous['version']}" if "version" in previous else ""
+        yield f"after a request{major} with {'; '.join(_parts(previous))}"
     if "name" in case:
         yield from _assignments("", {case["name"]: case["value"]})
     yield from (f"{path}: {quoted(text)}" for path, text in case.get("files", {}).items())

@@ -3,12 +3,11 @@
 import html
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from xml.etree import ElementTree
 
 from pytest_walshadow.conform.display import block, describe, one_line
-from pytest_walshadow.conform.findings import role_of
-from pytest_walshadow.conform.mistakes import Finding
+from pytest_walshadow.conform.findings import Finding, role_of
 from pytest_walshadow.conform.report import (
     ConformanceReport,
     coverage,
@@ -19,18 +18,22 @@ from pytest_walshadow.conform.report import (
 JSON_FORMAT = 1
 
 
-def as_text(report: ConformanceReport) -> str:
+def as_text(report: ConformanceReport, shown: Container[str] = ()) -> str:
+    """`shown` holds the ids of findings that the reader has seen in full, on another major."""
     lines = [
         f"Subject: {one_line(report.name)} (seed {report.seed})",
         *_coverage_lines(report, "  "),
     ]
-    in_full, folded = _by_prominence(report)
+    in_full, folded = ([f for f in some if f.id not in shown] for some in _by_prominence(report))
     for finding in in_full:
         lines += ["", finding.id, *_detail_lines(report, finding, "  ")]
     if folded:
         lines += ["", "On exotic inputs only (a replay shows each in full):"]
     for finding in folded:
-        lines += ["", finding.id, f"  {finding.why}", f"  {report.replay_command(finding)}"]
+        details = filter(None, (finding.example.why, report.replay_command(finding)))
+        lines += ["", finding.id, *(f"  {line}" for line in details)]
+    if again := [finding.id for finding in report.new if finding.id in shown]:
+        lines += ["", f"As shown for another major: {', '.join(again)}"]
     if report.known or report.fixed:
         lines.append("")
     for finding in report.known:
@@ -41,14 +44,16 @@ def as_text(report: ConformanceReport) -> str:
 
 def _by_prominence(report: ConformanceReport) -> tuple[list[Finding], list[Finding]]:
     """Exotic findings are folded, unless there are no others."""
-    ordinary = [finding for finding in report.new if not finding.is_exotic] or report.new
+    ordinary = [finding for finding in report.new if not finding.example.is_exotic] or report.new
     return ordinary, report.new[len(ordinary) :]
 
 
 def _coverage_lines(report: ConformanceReport, prefix: str) -> Iterator[str]:
+    servers: dict[tuple[str, str], list[str]] = {}
     for run in report.runs:
-        server = report.servers[run.major]
-        yield f"{prefix}{run.role} on PostgreSQL {server}: {coverage(run)}"
+        servers.setdefault((run.role, coverage(run)), []).append(report.servers[run.major])
+    for (role, text), releases in servers.items():
+        yield f"{prefix}{role} on PostgreSQL {', '.join(releases)}: {text}"
     for reason in report.skipped:
         yield f"{prefix}skipped: {one_line(reason)}"
     for note in report.notes:
@@ -97,13 +102,13 @@ def _finding_as_json(report: ConformanceReport, finding: Finding, status: str) -
     example = finding.example
     return {
         "id": finding.id,
-        "role": example.role,
+        "role": finding.role,
         "harm": finding.symptom.harm.key,
         "summary": finding.symptom.summary,
         "status": status,
-        "why": finding.why,
+        "why": finding.example.why,
         "ids": finding.ids,
-        "exotic": finding.is_exotic,
+        "exotic": finding.example.is_exotic,
         "failing_inputs": finding.input_count,
         "reason": report.reason(finding),
         "majors": finding.majors,

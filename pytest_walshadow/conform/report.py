@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pytest_walshadow.conform.baseline import Baseline, BaselineDiff, Fixed
-from pytest_walshadow.conform.display import block, describe, one_line
-from pytest_walshadow.conform.findings import RoleRun
-from pytest_walshadow.conform.mistakes import Finding
+from pytest_walshadow.conform.baseline import Baseline, Fixed
+from pytest_walshadow.conform.display import block, describe, one_line, to_word
+from pytest_walshadow.conform.findings import Case, Finding, RoleRun, gather
 from pytest_walshadow.output import counted, shown
 
-_MAX_OTHER_IDS = 4
+_MAX_OTHER_IDS = 3
 
 
 @dataclass(frozen=True)
@@ -27,26 +26,22 @@ class ConformanceReport:
     """Why some majors were not run."""
 
     @cached_property
-    def _comparison(self) -> BaselineDiff:
-        return self.baseline.compare(self.runs)
-
-    @property
     def new(self) -> list[Finding]:
-        return self._comparison.new
+        return gather(self.runs)
 
     @cached_property
     def known(self) -> list[Finding]:
         """One that has spread to other inputs is listed as new, with only those."""
         spread = {finding.id for finding in self.new}
-        return [finding for finding in self._comparison.known if finding.id not in spread]
+        return [finding for finding in gather(self.runs, known=True) if finding.id not in spread]
 
     @property
     def findings(self) -> list[Finding]:
         return [*self.new, *self.known]
 
-    @property
+    @cached_property
     def fixed(self) -> list[Fixed]:
-        return self._comparison.fixed
+        return self.baseline.fixed(self.runs)
 
     @property
     def unfinished(self) -> list[RoleRun]:
@@ -61,10 +56,18 @@ class ConformanceReport:
     def notes(self) -> list[str]:
         """What this run could not establish."""
         notes = [note for run in self.runs for note in run.notes]
-        if count := self._comparison.unrecorded:
+        known = [(run, each) for run in self.runs for each in run.failures if each.known]
+        if count := sum(
+            each.is_listed and not (each.is_met or each.is_only_alike) for _, each in known
+        ):
             notes.append(
                 f"the baseline predates the inputs of {counted(count, 'failure')}, which were "
-                "matched by cause alone; record them with --write-baseline"
+                "matched by their class; record them with --write-baseline"
+            )
+        for run, each in {f.cause.group: (run, f) for run, f in known if f.is_only_alike}.values():
+            notes.append(
+                f"the baseline never met this input, which has the symptom of {each.known}; "
+                f"it may be another mistake: {self._replay(run.role, each.cause.case, [run.major])}"
             )
         return list(dict.fromkeys(notes))
 
@@ -76,10 +79,14 @@ class ConformanceReport:
         """For the majors that showed the very input of its example."""
         case = finding.example.case
         majors = [major for major, each in finding.examples.items() if each.case == case]
+        return self._replay(finding.role, case, majors)
+
+    def _replay(self, role: str, case: Case, majors: Sequence[int]) -> str:
         words = ["walshadow-conf", "conform"]
         if self.spec is not None:
             words += ["--subject", shown(self.spec)]
-        return shlex.join([*words, "--pg", ",".join(map(str, majors)), "--replay", finding.word])
+        words += ["--pg", ",".join(map(str, majors))]
+        return shlex.join([*words, "--replay", to_word(role, case)])
 
     def details(self, finding: Finding) -> list[tuple[str, str]]:
         """Labelled lines, safe to print."""
@@ -93,8 +100,8 @@ class ConformanceReport:
         rows += [
             (f"PostgreSQL {', '.join(majors)}", result) for result, majors in by_result.items()
         ]
-        rows.append(("why", finding.why))
-        rows += [("its conf", line) for line in block(fault.conf) if line]
+        if finding.example.why:
+            rows.append(("why", finding.example.why))
         if finding.input_count > 1:
             rows.append(("seen on", f"{finding.input_count} inputs{_other_ids(finding)}"))
         if finding.id in self.baseline.entries and any(finding is each for each in self.new):
@@ -106,7 +113,7 @@ class ConformanceReport:
         if self.baseline.entries:
             parts[0] += f" ({len(self.new)} new, {len(self.known)} known), {len(self.fixed)} fixed"
         if self.unfinished:
-            parts.append("the search stopped early")
+            parts.append("a search was stopped")
         return f"{'Passed' if self.passed else 'Failed'}: {'; '.join(parts)}."
 
 
@@ -120,10 +127,10 @@ def _other_ids(finding: Finding) -> str:
 def server_results(finding: Finding) -> dict[int, str]:
     """What each major did."""
     done = dict.fromkeys(finding.clean_majors, "does not show this finding")
-    for major, failure in finding.examples.items():
-        done[major] = one_line(failure.fault.server) or "was given nothing to judge"
-        if failure.case != finding.example.case:
-            done[major] += f" (with {'; '.join(describe(failure.case))})"
+    for major, example in finding.examples.items():
+        done[major] = one_line(example.fault.server) or "was given nothing to judge"
+        if example.case != finding.example.case:
+            done[major] += f" (with {'; '.join(describe(example.case))})"
     return done
 
 
@@ -133,7 +140,7 @@ def coverage(run: RoleRun) -> str:
     if run.unsupported:
         text += f", {run.unsupported} unsupported"
     if run.stopped:
-        return f"{text}; stopped early: {run.stopped}"
+        return f"{text}; stopped: {' '.join(block(run.stopped))}"
     return text if judged else f"{text}: nothing is proved"
 
 

@@ -10,6 +10,7 @@ from hypothesis.errors import InvalidArgument
 
 from pytest_walshadow import guc
 from pytest_walshadow.majors import DEFAULT_MAJORS, MAJORS
+from pytest_walshadow.strategies.classes import InputClass
 
 T = TypeVar("T")
 Factory = TypeVar("Factory", bound=Callable[..., object])
@@ -50,9 +51,9 @@ def varied(strategy: st.SearchStrategy[T]) -> st.SearchStrategy[T]:
     return st.lists(strategy, min_size=1, max_size=1, unique_by=id).map(itemgetter(0))
 
 
-def by_class(table: Mapping[str, Sequence[T]]) -> st.SearchStrategy[T]:
-    """Each class of a vocabulary table has one share, however many members it has."""
-    return st.one_of(*map(st.sampled_from, table.values()))
+def by_class(classes: Sequence[InputClass]) -> Texts:
+    """Each class has one share, however many members it has."""
+    return st.one_of([st.sampled_from(each.members) for each in classes])
 
 
 def unusual(strategy: st.SearchStrategy[T]) -> st.SearchStrategy[T]:

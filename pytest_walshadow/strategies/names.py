@@ -9,8 +9,9 @@ from hypothesis.errors import InvalidArgument
 from pytest_walshadow import guc
 from pytest_walshadow.majors import DEFAULT_MAJORS
 from pytest_walshadow.settings.owned import ownership
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.strategies import classes, vocabulary
 from pytest_walshadow.strategies.common import (
+    by_class,
     cached,
     evenly,
     joined,
@@ -41,7 +42,7 @@ _BAD_DOTS = ("{0}.b.c", "{0}.", ".{0}", "{0}..b", "a.b.c.{0}")
 _BAD_STARTS = ("{0}.1", "1{0}", "1{0}.b", "{0}.1b", "", "1")
 _BAD_BLANKS = ("{0} b", "{0} b.c", " {0}.b", "{0}.b ", "{0}.b\n", "{0}.b\t", "{0}\n.b", "{0}.b\r")
 _BAD_MARKS = (*(f"{{0}}.b{mark}c" for mark in "-$/:'\"#=\\,\0"), "{0}-b", "{0}.b$", '"{0}.b"')
-_INVALID_NAMES = unusual(st.sampled_from(vocabulary.INVALID_NAMES))
+_INVALID_NAMES = unusual(by_class([*classes.MALFORMED_NAMES, classes.ANY_MARK_IN_A_NAME]))
 _MALFORMED_NAMES = st.tuples(
     st.one_of(*map(st.sampled_from, (_BAD_DOTS, _BAD_STARTS, _BAD_BLANKS, _BAD_MARKS))),
     _PLAIN_WORDS,
@@ -100,7 +101,7 @@ def _unknown_names(version: int | None) -> st.SearchStrategy[str]:
 
     elsewhere = {name for catalog in catalogs for name in catalog.settings if is_unknown(name)}
     misspelt = st.sampled_from(list(known(version))).map(lambda name: name[:-1])
-    others = st.sampled_from([*vocabulary.UNKNOWN_NAMES, *sorted(elsewhere)])
+    others = st.sampled_from([*classes.UNKNOWN_NAME.members, *sorted(elsewhere)])
     return st.one_of(_PLAIN_WORDS, misspelt, others).filter(is_unknown)
 
 

@@ -5,7 +5,7 @@ import sys
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.strategies import classes, spellings, vocabulary
 from pytest_walshadow.strategies.common import (
     Texts,
     by_class,
@@ -23,17 +23,14 @@ from pytest_walshadow.strategies.vocabulary import (
     BLANKS,
     CONTROLS,
     ESCAPE_LIKE,
-    KEYWORDS,
     MARKS,
-    NAME_LIKE,
     NON_ASCII,
     NOT_UTF8,
-    NUMBER_LIKE,
-    PHRASES,
     UNITS,
     WHOLE_FORMS,
     WRONG_UNITS,
     Family,
+    with_unit,
 )
 
 # Numbers and units
@@ -51,12 +48,12 @@ _FRACTIONS = joined(
 )
 _EXPONENTS = joined(words("1 2.5 1. .5 64"), words("e1 e3 E2 e+2 e-1 e-3"))
 _NEGATIVES = words("-1 -0 -2 -0.5 -1.5 -1024 -0x1 -01")
-_ODDITIES = unusual(by_class(vocabulary.NUMBERS) | words("0x1.8p1"))
+_ODDITIES = unusual(by_class(spellings.NUMBERS).map(spellings.spelled))
 _NUMBERS = st.one_of(_PLAIN, _FRACTIONS, _PREFIXED, _EXPONENTS, _NEGATIVES, _REFORMED | _ODDITIES)
 
-_STRAY_DOTS = st.sampled_from([*vocabulary.NEAR_NUMBERS["stray dot"], "1.5.0", "1.0.0"])
+_STRAY_DOTS = by_class(spellings.NEAR_NUMBERS[:1]).map(lambda form: spellings.spelled(form, 1))
 _NEAR_NUMBERS = weighted(
-    (6, by_class(vocabulary.NEAR_NUMBERS) | st.sampled_from(vocabulary.MORE_NEAR_NUMBERS)),
+    (6, st.builds(spellings.spelled, by_class(spellings.NEAR_NUMBERS), _DIGITS)),
     (1, _STRAY_DOTS),
     (1, strings_of("01.9e-+xp8f ", min_size=1, max_size=6)),
 )
@@ -106,12 +103,6 @@ def unit_spellings(
     return varied(evenly(valid, unusual(near_misses)))
 
 
-def with_unit(number: str, gap: str, unit: str) -> str:
-    """Join them so that a hexadecimal number cannot swallow the unit."""
-    swallows = "x" in number.lower() and unit in ("B", "d")
-    return f"{number}{gap or ' ' * swallows}{unit}"
-
-
 # Text
 
 _PIECES = tuple(dict.fromkeys(("a", *"'\\\n 1A", *MARKS, *CONTROLS, *ESCAPE_LIKE)))
@@ -124,7 +115,7 @@ _OTHER_LINES = st.sampled_from(
     ["\nwork_mem = 1MB", "'\nwork_mem = '1MB", "\r\na.b = 1", "\\'\na.b = 1 #", "\n# a.b = 1"]
 )
 # Past the sizes of the server's buffers, and of those that a tool is likely to have.
-_LENGTHS = st.sampled_from([1025, 2049, 4097, 8193, 20_000, 1100, 1500])
+_LENGTHS = st.sampled_from([0, 1025, 2049, 4097, 8193, 20_000, 1100, 1500])
 _MAX_TRIM = 24
 _KEPT = st.sampled_from(range(_MAX_TRIM * 32))  # so that few draws are trimmed
 
@@ -149,9 +140,9 @@ def text_values(
         (2, _any_text(allow_nul, allow_non_utf8)),
         (4, strings_of(pieces, min_size=1)),
         (2, joined(_BLANKS, short, _BLANKS) | joined(_BLANKS, short) | joined(short, _BLANKS)),
-        (3, evenly(st.sampled_from(NAME_LIKE), _WORDS | st.sampled_from(KEYWORDS))),
-        (1, st.sampled_from(PHRASES)),
-        (2, evenly(_DECIMALS, st.sampled_from(NUMBER_LIKE), number_spellings() | unit_spellings())),
+        (3, evenly(by_class([classes.DOTTED_WORD]), _WORDS | by_class([classes.KEYWORD]))),
+        (2, by_class(classes.HABITS)),
+        (2, evenly(_DECIMALS, by_class([classes.NUMBER]), number_spellings() | unit_spellings())),
         (2, st.tuples(_QUOTINGS, short).map(lambda pair: pair[0].format(pair[1]))),
         (2, joined(short, _OTHER_LINES)),
         (2, st.tuples(short, _LENGTHS).map(lambda pair: _stretched(*pair))),
@@ -174,4 +165,5 @@ def _trimmed(text: str, head: int, tail: int) -> str:
 
 
 def _stretched(text: str, length: int) -> str:
-    return ((text or "a") * length)[:length]
+    """With no length it stays as it is, so that a long text can shrink to a short one."""
+    return ((text or "a") * length)[:length] or text

@@ -1,6 +1,6 @@
 """Values for a given setting, from its type, range, unit and check hook."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import or_
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from pytest_walshadow import guc
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.strategies import spellings, vocabulary
+from pytest_walshadow.strategies.classes import Labelled
 from pytest_walshadow.strategies.common import (
     IS_FLAWED,
     Texts,
@@ -33,9 +34,8 @@ from pytest_walshadow.strategies.texts import (
     number_spellings,
     text_values,
     unit_spellings,
-    with_unit,
 )
-from pytest_walshadow.strategies.vocabulary import UNITS
+from pytest_walshadow.strategies.vocabulary import UNITS, with_unit
 
 
 class Grammar(NamedTuple):
@@ -188,21 +188,18 @@ class Scale(NamedTuple):
 
 def _number_grammar(setting: guc.Setting) -> Grammar:
     scale = Scale.of(setting)
-    low, high = scale.low, scale.high
-    if setting.type == "integer":
-        likely = _integers(scale)
-        edges = [f"{low - 1:.0f}", f"{high + 1:.0f}"]
-        edges += [f"{end + step:.1f}" for end in (low, high) for step in (-0.5, 0.5, -0.6, 0.6)]
-    else:
-        likely = _reals(scale)
-        edges = [repr(low - 1e-3), repr(high + 1e-3), repr(high * 2)]
+
+    def listed(values: Iterable[Labelled]) -> Texts:
+        """Listing them takes a millisecond, and most settings of a run get no doubtful value."""
+        return st.deferred(lambda: st.sampled_from(list(dict.fromkeys(text for _, text in values))))
+
     doubtful = weighted(
-        (3, number_spellings()),
-        (2, st.sampled_from(edges)),
-        (4 if scale.unit else 1, unit_spellings(family=scale.family)),
-        (1, unit_spellings(allow_invalid=False)),
+        (2, number_spellings()),
+        (3, listed(spellings.limits(setting))),
+        (3, listed(spellings.values_of(setting, in_full=True))),
+        (3 if scale.unit else 1, unit_spellings(family=scale.family)),
     )
-    return Grammar(likely, doubtful)
+    return Grammar(_integers(scale) if setting.type == "integer" else _reals(scale), doubtful)
 
 
 def _integers(scale: Scale) -> Texts:

@@ -26,11 +26,13 @@ def oracle(one_postgres):
 
 @pytest.fixture(scope="session")
 def examine(oracle, _walshadow_run):
-    """By default without random inputs, which shows that no verdict rests on luck."""
+    """By default without drawn inputs, which shows that no verdict rests on luck."""
 
-    def examine(tool, role, parts=".*", *, seed=0, scale=0, baseline=None):
+    def examine(tool, role, parts=".*", *, seed=0, scale=0, baseline=None, **options):
         subject = tool if isinstance(tool, Subject) else Subject.in_process(tool)
-        options = search.SearchOptions(seed, scale, fixed_cases=False, parts=parts)
+        options = search.SearchOptions(
+            seed, scale, **{"fixed_cases": False, "parts": parts, **options}
+        )
         scratch = _walshadow_run.pool.supervisor.directory
         with closing(subject):
             return search.examine(

@@ -10,25 +10,25 @@ from tests.conform.file_tools import key
 from tests.conform.writers import carried, quote
 
 DEFAULTS = {"shared_buffers": "256MB", **spec.DEFAULTS}
-# Each with the topic that it must get.
+# Each with a piece of the id that it must get.
 MISTAKES = {
-    "ignores-port": "port",
-    "port-wraps": "port",
-    "no-unit-check": "sizes of the shadow, accepted",
-    "sorts-databases": "databases",
-    "workers-not-times-databases": "floor",
-    "swaps-timeouts": "bridge",
-    "zero-timeout-is-default": "bridge",
-    "percent-not-doubled": "percent signs",
-    "no-shell-quoting": "restore_command",
-    "repeats-defaults": "repeats",
-    "backslash-raw": "backslashes",
-    "three-part-names": "malformed names, accepted",
-    "owned-in-lower-case-only": "owned names, accepted",
-    "no-fsync": "standby settings",
-    "legacy-defaults": "defaults",
-    "redacts-password": "conninfo",
-    "owned-as-plain-keys-only": "owned names, accepted",
+    "ignores-port": "setting-port",
+    "port-wraps": "setting-port",
+    "no-unit-check": "accepted/name-shared_buffers",
+    "sorts-databases": "setting-walshadow.databases",
+    "workers-not-times-databases": "setting-max_worker_processes",
+    "swaps-timeouts": "_timeout_ms",
+    "zero-timeout-is-default": "io-timeout-ms",
+    "percent-not-doubled": "segment-dir.percent",
+    "no-shell-quoting": "setting-restore_command",
+    "repeats-defaults": "repeated/",
+    "backslash-raw": "changed/backslash",
+    "three-part-names": "accepted/name-dots",
+    "owned-in-lower-case-only": "accepted/name-",
+    "no-fsync": "dropped/setting-fsync",
+    "legacy-defaults": "setting-max_wal_size",
+    "redacts-password": "setting-primary_conninfo",
+    "owned-as-plain-keys-only": "sub-table",
 }
 
 

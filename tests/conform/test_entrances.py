@@ -26,7 +26,7 @@ def conform(oracle, capsys, tmp_path, monkeypatch):
 
 def test_both_entrances_find_the_same_and_the_replay_works(project, oracle, conform):
     status, text = conform("--subject", TWO_FAULTS, "--format", "json")
-    findings = json.loads(text)["findings"]
+    findings = json.JSONDecoder().raw_decode(text)[0]["findings"]  # progress may follow
     assert status == 1
     assert findings[0]["harm"] == "wrong-value"
 

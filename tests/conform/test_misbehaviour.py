@@ -164,7 +164,7 @@ def test_a_crash_that_no_input_explains_is_one_finding(examine):
 def test_hanging_on_everything_ends_the_search_at_once(examine):
     run = examine(Subject.start(scripted("write=hang"), timeout=1), "write")
     assert ids(run) == {"write/hang/any"}
-    assert run.asked == 2
+    assert run.asked == 1
     assert not run.is_conclusive
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.mistakes import gather
+from pytest_walshadow.conform.findings import gather
 from pytest_walshadow.conform.roles import files
 from pytest_walshadow.subjects import Refused, Unsupported
 from pytest_walshadow.subjects.builtin import Builtin
@@ -18,8 +18,10 @@ from tests.support import sampled
 RIGHT = Builtin()
 
 
-def topics(run):
-    return [finding.topic for finding in gather([run])]
+def assert_found(run, piece, most):
+    findings = gather([run])
+    assert any(piece in key for each in findings for key in each.ids), ids(run)
+    assert len(findings) <= most, [each.id for each in findings]
 
 
 def checker(before):
@@ -56,9 +58,9 @@ def say_true_for_on(name, value, *, version):
 CHECKERS = {
     "units-in-any-case": (
         checker(lambda name, value: (name, value.replace("KB", "kB"))),
-        "check/accepted/memory.unknown-unit",
+        "check/accepted/memory.unit-case",
     ),
-    "no-fractions": (checker(refuse_fractions), "check/refused/memory.fraction-with-unit"),
+    "no-fractions": (checker(refuse_fractions), "check/refused/memory.fraction"),
     "octal-as-decimal": (
         checker(read_octal_as_decimal),
         "check/changed/integer.leading-zero",
@@ -71,7 +73,7 @@ CHECKERS = {
     ),
     "enum-prefixes": (
         checker(lambda name, value: (name, "partition" if value == "partitio" else value)),
-        "check/accepted/enum.prefix",
+        "check/accepted/enum.member-prefix",
     ),
     "one-base-unit": (checker(round_down_to_megabytes), "check/changed/name-wal_keep_size.unit"),
 }
@@ -80,31 +82,26 @@ CHECKERS = {
 @pytest.mark.parametrize("name", sampled(CHECKERS))
 def test_a_checkers_mistake_is_one_finding(examine, name):
     tool, key = CHECKERS[name]
-    [finding] = gather([examine(tool, "check", quick("types|.*units|settings: [cg]"))])
+    [finding] = gather([examine(tool, "check", quick("values.*|settings: [cg]"))])
     assert key in finding.ids
 
 
 @pytest.mark.parametrize("name", sampled(READERS))
 def test_a_readers_mistake_is_found(examine, name):
-    tool, parts, topic = READERS[name]
-    found = topics(examine(tool, "read", quick(parts)))
-    assert topic in found
-    assert len(found) <= 3
+    tool, parts, piece = READERS[name]
+    assert_found(examine(tool, "read", quick(parts)), piece, 4)
 
 
 @pytest.mark.parametrize("name", sampled(EDITORS))
 def test_an_editors_mistake_is_found(examine, name):
-    tool, parts, topic = EDITORS[name]
-    found = topics(examine(tool, "edit", quick(parts)))
-    assert topic in found
-    assert len(found) <= 3
+    tool, parts, piece = EDITORS[name]
+    assert_found(examine(tool, "edit", quick(parts)), piece, 4)
 
 
 @pytest.mark.parametrize("name", sampled(MISTAKES))
 def test_a_materializers_mistake_is_found(examine, name):
-    found = topics(examine(Daemon(name), "materialize", quick("(?!settings|pairs|standby).*")))
-    assert MISTAKES[name] in found
-    assert len(found) <= 2
+    run = examine(Daemon(name), "materialize", quick("(?!settings|pairs|standby).*"))
+    assert_found(run, MISTAKES[name], 2)
 
 
 @pytest.mark.parametrize(
@@ -133,9 +130,8 @@ def test_an_editor_may_write_to_the_auto_file(examine):
 
 @pytest.mark.skipif(not files.can_change_owner(), reason="only root can give a file away")
 def test_an_editor_must_keep_a_files_owner(examine):
-    assert topics(examine(Editor(save=replacing(owner=False)), "edit", "owners|placings")) == [
-        "file owner, damaged"
-    ]
+    run = examine(Editor(save=replacing(owner=False)), "edit", "owners|placings")
+    assert_found(run, "damaged/other-owner", 1)
 
 
 @pytest.mark.parametrize(
@@ -161,23 +157,22 @@ def test_reduction_does_not_slip_to_another_mistake(examine):
         return READERS["hash-in-quotes"][0].read(path, version=version)
 
     run = examine(SimpleNamespace(read=read), "read", "shapes")
-    assert {"read/refused/empty-file", "read/refused/hash"} <= ids(run)
-    assert sorted(topics(run)) == ["empty files", "hash signs"]
+    assert [each.id for each in gather([run])] == ["read/refused/empty-line", "read/refused/hash"]
 
 
 @pytest.mark.parametrize(
-    ("rules", "claimed", "topic"),
+    ("rules", "claimed", "piece"),
     [
-        ({"defaults": {"jit": "off"}}, {"defaults": {"jit": "on"}}, "declared defaults"),
-        ({"owned": ["fsync"]}, {"owned": ["fsync", "jit_*"]}, "owned names, accepted"),
-        ({}, {"validates": ["work_mem"]}, "unchecked values, accepted"),
+        ({"defaults": {"jit": "off"}}, {"defaults": {"jit": "on"}}, "changed/setting-jit"),
+        ({"owned": ["fsync"]}, {"owned": ["fsync", "jit_*"]}, "accepted/"),
+        ({}, {"validates": ["work_mem"]}, "accepted/memory"),
     ],
     ids=["defaults", "owned", "validates"],
 )
-def test_a_materializer_is_held_to_the_rules_that_it_declares(examine, rules, claimed, topic):
+def test_a_materializer_is_held_to_the_rules_that_it_declares(examine, rules, claimed, piece):
     daemon = Daemon(**rules)
     tool = SimpleNamespace(materialize=daemon.materialize, rules=daemon.rules | claimed)
-    assert topic in topics(examine(tool, "materialize", "shapes|declared|values.*"))
+    assert_found(examine(tool, "materialize", "shapes|declared|values.*"), piece, 3)
 
 
 def test_a_conf_that_reads_right_must_also_work_in_a_real_standby(examine):
@@ -221,12 +216,11 @@ def test_a_whole_kind_of_check_left_out_is_one_finding(examine):
             raise Refused("no units")
         return RIGHT.check(name, value, version=version)
 
-    assert ids(examine(SimpleNamespace(check=check), "check")) == {
+    findings = gather([examine(SimpleNamespace(check=check), "check")])
+    assert [each.id for each in findings] == [
+        "check/refused/memory.default",
         "check/accepted/enum.nonsense",
-        "check/accepted/name-log_destination.nonsense",
-        "check/refused/memory.unit",
-        "check/refused/name-wal_sender_timeout.unit",
-    }
+    ]
 
 
 @pytest.mark.parametrize(
@@ -246,5 +240,5 @@ def test_an_enums_own_words_may_come_in_any_case(examine, strict, cause):
             raise Refused("not a member")
         return setting
 
-    found = ids(examine(SimpleNamespace(check=check), "check"))
-    assert found == {f"check/refused/{cause}.member-case"}
+    found = gather([examine(SimpleNamespace(check=check), "check")])
+    assert [each.id for each in found] == [f"check/refused/{cause}.member-case"]

@@ -6,7 +6,7 @@ import pytest
 from pytest_walshadow.conform.baseline import Baseline, Known
 from pytest_walshadow.conform.display import from_word, to_word
 from pytest_walshadow.conform.findings import Cause, Defect, Failure, RoleRun, Symptom, digest
-from pytest_walshadow.conform.formats import FORMATS
+from pytest_walshadow.conform.formats import FORMATS, as_text
 from tests.conform.conftest import report
 
 HOSTILE = "```\n</failure>|\x1b[2J\0\udce9\ufffe password=hunter2"
@@ -17,10 +17,11 @@ def case(text):
     return {"settings": {"a.b": text}}
 
 
-def failure(feature, symptom=Symptom.CHANGED, role="write", text=None, outcome=None, part=PART):
-    text = text or feature
-    fault = Defect(symptom, f"wrote {text}", f"reads {text}", outcome, conf=text, stderr=text)
-    return Failure(role, case(text), fault, Cause(frozenset({feature})), part=part)
+def failure(name, symptom=Symptom.CHANGED, role="write", text=None, *, is_known=False):
+    text, key = text or name, f"{role}/{symptom.key}/{name}"
+    fault = Defect(symptom, f"wrote {text}", f"reads {text}", conf=text, stderr=text)
+    cause = Cause(key, "", key, name.startswith("control"), case(text), fault)
+    return Failure(case(text), fault, cause, key * is_known, is_in_part=True, is_listed=True)
 
 
 def run_of(major, *failures, role="write", stopped=None, parts=(PART,)):
@@ -46,10 +47,18 @@ def test_a_finding_says_what_each_major_did():
     assert "--pg 16,17 --replay" in text
 
 
+def test_fifteen_findings_on_four_majors_fit_in_150_lines():
+    failures = [failure(f"f{number}") for number in range(15)]
+    explained = [each._replace(cause=each.cause._replace(why="A rule.")) for each in failures]
+    result = report(*(run_of(major, *explained) for major in (16, 17, 18, 19)))
+    assert len(FORMATS["text"](result).splitlines()) <= 150
+    assert len(as_text(result, {each.id for each in failures}).splitlines()) < 10
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_subjects_text_stays_text(name):
     old = Baseline([Known("write/changed/b", HOSTILE), Known(f"write/{HOSTILE}")])
-    run = run_of(18, failure("a", text=HOSTILE), failure("b"))
+    run = run_of(18, failure("a", text=HOSTILE), failure("b", is_known=True))
     text = FORMATS[name](report(run, baseline=old, name=HOSTILE))
     assert "hunter2" not in text
     assert text.replace("\n", "").isprintable()

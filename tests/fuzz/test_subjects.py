@@ -13,7 +13,9 @@ from tests.fuzz.tools import LosesDigits, RightWriter, TakesOneBadNumber
 def run(one_postgres, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for role in search.ROLE_TYPES.values():  # a whole sweep takes seconds
-        monkeypatch.setattr(role, "sweep", lambda self: {"plainest": [self.minimal_case()]})
+        monkeypatch.setattr(role, "sweep", lambda self: {})
+        monkeypatch.setattr(role, "follow_claims", lambda self: {})
+        monkeypatch.setattr(role, "recorded", lambda self: ())
 
     def run(command, tool, *arguments):
         subject = f"--subject={tool.__module__}:{tool.__name__}"
@@ -33,6 +35,20 @@ def test_a_mistake_beyond_the_sweep_is_found_and_joins_the_baseline(run):
     assert (status, {finding["status"] for finding in report["findings"]}) == (0, {"known"})
 
 
+def test_a_later_run_starts_with_what_an_earlier_one_found(
+    run, monkeypatch, tmp_path, one_postgres
+):
+    pg = f"--pg={one_postgres.major}"
+    status, first = run("fuzz", LosesDigits, "--inputs=1", "--seed=1")
+    assert (status, len(list(tmp_path.glob("fuzz-corpus/write/found-*")))) == (1, 1)
+    monkeypatch.setattr(search.Search, "draw", lambda *_, **__: [])
+    status, later = run("fuzz", LosesDigits, "--inputs=1")
+    assert (status, len(later["findings"])) == (1, len(first["findings"]))
+    assert run("fuzz", LosesDigits, "--inputs=1", "--corpus=other")[0] == 0
+    next(tmp_path.glob("fuzz-corpus/write/found-*")).write_text("[")
+    assert main(["fuzz", "--subject=tests.fuzz.tools:LosesDigits", pg, "--inputs=1"]) == 2
+
+
 def test_a_tool_gets_the_exhaustive_inputs(run):
     status, report = run("fuzz", TakesOneBadNumber, "--exhaustive=2", "--shard=7/12")
     assert (status, len(report["findings"])) == (1, 1)
@@ -43,7 +59,7 @@ def test_an_interrupted_run_neither_passes_nor_writes_a_baseline(run, monkeypatc
     def interrupt(self):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(search.Search, "sweep", interrupt)
+    monkeypatch.setattr(search.Search, "conform", interrupt)
     status, report = run("fuzz", RightWriter, "--write-baseline=b.json")
     assert (status, report["passed"], list(tmp_path.iterdir())) == (130, False, [])
 

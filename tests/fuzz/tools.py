@@ -1,5 +1,7 @@
 """Subjects with one rare mistake each. They import little, since each run starts them anew."""
 
+import re
+
 from pytest_walshadow.subjects.builtin import Builtin
 
 
@@ -9,12 +11,11 @@ class RightWriter:
 
 
 class LosesDigits(RightWriter):
-    """Wrong only on a long fraction in a built-in setting, which the fuzzer draws often."""
+    """Wrong only on a hexadecimal number with a unit, in a built-in setting."""
 
     def write(self, settings, *, version):
         def cut(name, value):
-            is_long = "." not in name and len(value.partition(".")[2]) > 10 and "0x" in value
-            return value.partition(".")[0] if is_long else value
+            return "0" if "." not in name and re.match(r"0[xX].*[Bs]$", value) else value
 
         return super().write({n: cut(n, v) for n, v in settings.items()}, version=version)
 

@@ -169,7 +169,7 @@ MATERIALIZATION = {
         "{guc.render(group)}",
         "{guc.render(group).replace(chr(92) * 2, chr(92))}",
         MATERIALIZE_ROLE,
-        r"no-start/backslash\+segment-dir",
+        r"materialize/\S*backslash",
     ),
     "a default is written beside its override": Fault(
         "else guc.render(settings)\n",
@@ -189,7 +189,7 @@ MATERIALIZATION = {
         ".replace('%', '%%')",
         "",
         MATERIALIZE_ROLE,
-        r"materialize/changed/percent\S*restore_command",
+        r"materialize/changed/\S*percent\S*restore_command",
     ),
     "the segment directory is not quoted for the shell": Fault(
         "shlex.quote($directory)",

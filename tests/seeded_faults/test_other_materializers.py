@@ -9,7 +9,7 @@ import pytest
 
 from pytest_walshadow import guc
 from pytest_walshadow.conform import nested, search
-from pytest_walshadow.conform.mistakes import gather
+from pytest_walshadow.conform.findings import gather
 from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.subjects import Refused
 from pytest_walshadow.subjects.builtin import Builtin

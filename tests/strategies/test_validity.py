@@ -4,6 +4,7 @@ import contextlib
 import posixpath
 
 import pytest
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 from psycopg.conninfo import conninfo_to_dict
@@ -12,7 +13,7 @@ from pytest_walshadow import guc
 from pytest_walshadow import strategies as pg
 from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import CachedOracle
-from pytest_walshadow.conform.properties import forall
+from pytest_walshadow.conformance.sizes import asks_a_server
 from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.settings import load_settings, materialize
@@ -54,13 +55,15 @@ def test_names_are_of_their_kind(oracle, kind):
     assert [name for name in names if not NAME_KINDS[kind](oracle, name)] == []
 
 
-@forall(value=pg.text_values())
+@asks_a_server()
+@given(value=pg.text_values())
 def test_text_values_can_be_carried(oracle, value):
     value.encode("utf-8")
     assert oracle.read(spec.conf([("a.b", value)])).values == {"a.b": value}
 
 
-@forall(value=pg.text_values(max_size=3), scale=0.5)
+@asks_a_server(0.5)
+@given(value=pg.text_values(max_size=3))
 def test_text_values_keep_to_a_size(value):
     assert len(value) <= 3
 
@@ -81,7 +84,8 @@ def test_valid_spellings_are_at_worst_out_of_range(oracle, name, spellings):
             assert "range" in f"{problem.message} {problem.hint}", value
 
 
-@forall(pair=pg.assignments(allow_invalid=False), scale=0.5)
+@asks_a_server(0.5)
+@given(pair=pg.assignments(allow_invalid=False))
 def test_valid_assignments(oracle, pair):
     assert accepts(oracle, *pair)
 
@@ -89,7 +93,8 @@ def test_valid_assignments(oracle, pair):
 @pytest.mark.parametrize(
     "name", ["SORT_MEM", "vacuum_cost_delay", "wal_compression", "DateStyle", "lc_time", "a.b"]
 )
-@forall(data=st.data(), scale=0.2)
+@asks_a_server(0.2)
+@given(data=st.data())
 def test_valid_setting_values(oracle, name, data):
     assert accepts(oracle, name, data.draw(pg.setting_values(name, allow_invalid=False)))
 
@@ -100,12 +105,14 @@ def test_every_setting_has_values(version):
         assert not pg.setting_values(name, version=version).is_empty
 
 
-@forall(text=pg.conf_files(allow_invalid=False, allow_non_utf8=False), scale=0.5)
+@asks_a_server(0.5)
+@given(text=pg.conf_files(allow_invalid=False, allow_non_utf8=False))
 def test_valid_files(oracle, text):
     assert oracle.evaluate(text.encode("utf-8")).ok
 
 
-@forall(tree=pg.include_trees(allow_invalid=False), scale=0.5)
+@asks_a_server(0.5)
+@given(tree=pg.include_trees(allow_invalid=False))
 def test_valid_trees(oracle, tree):
     files = dict(tree)
     assert oracle.evaluate(files.pop("postgresql.conf"), files=files).ok
@@ -124,14 +131,16 @@ def is_directive(line):
     return line.lstrip().lower().startswith("include") and "'" in line
 
 
-@forall(table=pg.shadow_tables(allow_invalid=False), scale=0.3)
+@asks_a_server(0.3)
+@given(table=pg.shadow_tables(allow_invalid=False))
 def test_valid_tables(oracle, table):
     assert spec.objection_to_form(table, CachedOracle(oracle), spec.Rules()) is None
     assert spec.why_not_strict(table) is None
     assert oracle.evaluate(spec.conf(spec.pairs(table))).ok
 
 
-@forall(layout=pg.layouts(allow_invalid=False), scale=0.3)
+@asks_a_server(0.3)
+@given(layout=pg.layouts(allow_invalid=False))
 def test_valid_layouts(oracle, layout):
     assert oracle.evaluate(materialize(load_settings(version=oracle.version), layout)).ok
 

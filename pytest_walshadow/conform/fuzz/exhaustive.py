@@ -12,7 +12,6 @@ from pytest_walshadow.conform.fuzz.batches import (
     compare,
     minimal_case,
 )
-from pytest_walshadow.conform.fuzz.inputs import Input
 from pytest_walshadow.conform.fuzz.spaces import Chunk, Space
 from pytest_walshadow.guc import values
 from pytest_walshadow.guc.problems import InvalidValue, Undecided
@@ -112,7 +111,7 @@ def _summarize(space: Space, inputs: Sequence[bytes], outcomes: list[str], oracl
     for outcome in ("disagreed", "accepted", "refused"):
         indexes = [index for index, each in enumerate(outcomes) if each == outcome]
         for index in indexes[len(indexes) // 4 :: len(indexes) // MAX_FINDINGS + 1]:
-            alone = Input(space.kind, {MAIN_FILE: space.conf(inputs[index])})
+            alone = {MAIN_FILE: space.conf(inputs[index])}
             if outcome == "disagreed" or compare(alone, oracle).outcome != outcome:
                 outcomes[index] = "disagreed"
                 otherwise = f"the two agree on this input alone, but in a batch it was {outcome}"

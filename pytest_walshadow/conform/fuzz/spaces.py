@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pytest_walshadow.guc import quote
 from pytest_walshadow.guc.text import decode
+from pytest_walshadow.strategies.vocabulary import UNITS
 
 _DIGITS = string.digits.encode()
 _ASCII_LETTERS = string.ascii_letters.encode()
@@ -92,6 +93,7 @@ NUMBER_FRAMES = _frames("? ?1 1? 0? 1?1 0?1 0b? 0x? ?x1 0x1.?1 1e?1 ?nf i?f in? 
 
 _ALL_BYTES = bytes(range(0x100))
 _AMOUNT = b" -015.ex"  # enough of a number to put every kind of it before a unit
+_MEMORY, _TIME = (bytes(dict.fromkeys("".join(units).encode())) for units in UNITS.values())
 
 # These settings have wide ranges and no check hook, and do nothing to the session that sets them.
 SPACES = (
@@ -105,10 +107,10 @@ SPACES = (
     ),
     Space("integer", [b"%b"], _alphabet(NUMBER_SETS).replace(b"\0", b""), "geqo_generations"),
     Space("real", [b"%b"], _alphabet(NUMBER_SETS).replace(b"\0", b""), "jit_above_cost"),
-    Space("memory unit", [b"%b"], _AMOUNT + b"BkMGTb", "log_temp_files"),
-    Space("memory unit", [b"%b"], _AMOUNT + b"BkMGTb", "min_parallel_table_scan_size"),
-    Space("time unit", [b"%b"], _AMOUNT + b"usminhd", "log_min_duration_sample"),
-    Space("time unit", [b"%b"], _AMOUNT + b"usminhd", "vacuum_cost_delay"),
+    Space("memory unit", [b"%b"], _AMOUNT + _MEMORY + b"b", "log_temp_files"),
+    Space("memory unit", [b"%b"], _AMOUNT + _MEMORY + b"b", "min_parallel_table_scan_size"),
+    Space("time unit", [b"%b"], _AMOUNT + _TIME, "log_min_duration_sample"),
+    Space("time unit", [b"%b"], _AMOUNT + _TIME, "vacuum_cost_delay"),
 )
 
 _TAIL_LENGTH = 3

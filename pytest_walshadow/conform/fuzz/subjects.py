@@ -1,42 +1,45 @@
-"""The fuzzer's inputs, as cases for the roles of any tool."""
+"""Go on with a role's search, after what `conform` tries."""
 
-from collections.abc import Callable
-from random import Random
-
-from pytest_walshadow.conform.findings import Case
+from pytest_walshadow.conform.findings import Case, gather
 from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE
-from pytest_walshadow.conform.fuzz.inputs import InputGenerator
+from pytest_walshadow.conform.fuzz.corpus import Corpus
 from pytest_walshadow.conform.fuzz.spaces import Chunk
-from pytest_walshadow.conform.properties import draw_examples
-from pytest_walshadow.conform.roles.base import Role
-from pytest_walshadow.guc.reader import MAIN_FILE
+from pytest_walshadow.conform.search import Search
+from pytest_walshadow.conform.trees import MAIN
 from pytest_walshadow.guc.text import decode
-from pytest_walshadow.servers.oracle import Oracle
 
 EXHAUSTIVE_ROLES = ("read", "check")
 
-_FAST_DRAWS = 200
-_CASES: dict[str, Callable[[InputGenerator], Case]] = {
-    "read": lambda generator: {"files": dict(generator.draw().files)},
-    "check": lambda generator: dict(zip(("name", "value"), generator.pair(), strict=True)),
-    "write": lambda generator: {"settings": dict([generator.pair()])},
-}
+
+def resume(search: Search, corpus: Corpus) -> None:
+    search.try_stored(cases := corpus.load())
+    for case in cases:
+        _is_novel(search, corpus, case)
 
 
-def random_cases(role: Role, oracle: Oracle, seed: str) -> list[Case]:
-    """One batch: mostly from the fuzzer's generator if it suits the role, else the strategy's."""
-    cases = []
-    if draw := _CASES.get(role.name):
-        generator = InputGenerator(role.catalog, Random(seed), oracle.is_quick)
-        cases = [draw(generator) for _ in range(_FAST_DRAWS)]
-    return cases + draw_examples(role.strategy(), seed, BATCH_SIZE - len(cases))
+def try_drawn(search: Search, corpus: Corpus, number: int) -> None:
+    cases = search.draw(number, BATCH_SIZE)
+    search.try_stored(())
+    for case in cases:
+        if _is_novel(search, corpus, case):
+            corpus.save(case)
 
 
-def exhaustive_cases(role: Role, chunk: Chunk) -> list[Case]:
+def save_findings(search: Search, corpus: Corpus) -> None:
+    for finding in gather([search.result()]):
+        corpus.save(finding.example.case, is_finding=True)
+
+
+def _is_novel(search: Search, corpus: Corpus, case: Case) -> bool:
+    """Whether it holds a class that has not yet had this outcome."""
+    outcome = frozenset(fault.kind for fault in search.asker.faults_of(case))
+    return corpus.is_novel((each, outcome) for each in search.role.classes_held(case))
+
+
+def try_exhaustive(search: Search, chunk: Chunk) -> None:
     """A reader gets the lines, and a checker the values."""
-    name = chunk.space.setting
-    if role.name == "read" and not name:
-        return [{"files": {MAIN_FILE: decode(text)}} for text in chunk.inputs()]
-    if role.name == "check" and name:
-        return [{"name": name, "value": decode(text)} for text in chunk.inputs()]
-    return []
+    name, texts = chunk.space.setting, map(decode, chunk.inputs())
+    if search.role.name == "read" and not name:
+        search.try_stored({"files": {MAIN: text}} for text in texts)
+    elif search.role.name == "check" and name:
+        search.try_stored({"name": name, "value": text} for text in texts)

@@ -1,23 +1,32 @@
 """What the search needs of a role: its inputs, its judge, and how to reduce an input."""
 
+import contextlib
 import itertools
+import json
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from hypothesis.strategies import SearchStrategy
 
-from pytest_walshadow.conform.cached_oracle import CachedOracle, Pair, Parse
+from pytest_walshadow import guc
+from pytest_walshadow.conform.cached_oracle import (
+    CachedOracle,
+    Pair,
+    Parse,
+    settings_of_every_minor,
+)
 from pytest_walshadow.conform.display import quoted
-from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
-from pytest_walshadow.conform.sweep import Sweep
-from pytest_walshadow.conform.tree_causes import MAIN
+from pytest_walshadow.conform.findings import Case, Defect, Symptom
+from pytest_walshadow.conform.sweep import Input, Sweep, of_class
+from pytest_walshadow.conform.trees import MAIN
 from pytest_walshadow.guc.text import fold
-from pytest_walshadow.strategies import vocabulary
-from pytest_walshadow.subjects.protocol import ProtocolError
+from pytest_walshadow.strategies import classes, spellings, vocabulary
+from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass, Labelled
+from pytest_walshadow.subjects.protocol import ProtocolError, Unsupported
 from pytest_walshadow.subjects.subject import Subject
 
 Reply = Mapping[str, Any]
@@ -25,11 +34,36 @@ Reply = Mapping[str, Any]
 # No request needs a quarter of this, and the server's time grows with its square.
 _MAX_LINES = 5000
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
-# Features that reduction must not introduce: they could trigger a different mistake.
-_SIDE_EFFECTS_OF_CUTS = re.compile(
-    r"(set-)?empty|empty-file|blank-line|missing|loop|no-final-newline|bare|no-settings|set-new"
-    r"|nothing-asked|name-(unknown|empty-part|digit-first)|duplicate|no-equals"
+# A tool that claims up to so many settings meets every value on each, or some of each class.
+_FEW_CLAIMS, _SOME_CLAIMS = 16, 120
+
+SECOND_REQUEST = InputClass(
+    "second-request", "An answer must not depend on what was asked before.", pattern="(?!)"
 )
+SEVERAL = InputClass("several-settings", "Each setting is independent of the others.", (), "(?!)")
+EVERYDAY = InputClass(
+    "built-in",
+    "The server reads this value by its setting's type and unit.",
+    (),
+    ".",
+    is_broad=True,
+)
+REASONS = {
+    "nul": classes.NO_NUL,
+    "malformed-name": classes.MALFORMED,
+    "unknown-setting": classes.UNKNOWN_NAME.why,
+    "read-only": "No file may set a setting of context internal.",
+    "out-of-range": spellings.RANGE.why,
+    "syntax": "A line is a name and one value. A quoted value ends at its first lone quote, and "
+    "only a word or a number may stand without quotes.",
+    "include": "The server refuses a missing include, an empty name, a loop, and over 10 levels.",
+    "unquoted": "Only one word or one number may stand without quotes: not a.b, 1.5GB or 1e3.",
+    "owned": "An owned setting is the daemon's to write, so [shadow] must not name it.",
+    "duplicate": "The server ignores case and knows old names, so two keys can name one setting.",
+    "conflict": "At its start the server compares this setting with another.",
+    "value-type": "A setting's value is a string, a Boolean or a number.",
+}
+"""The rule behind each reason that a judge, or the server, gives for a fault."""
 
 
 class Role(ABC):
@@ -38,6 +72,11 @@ class Role(ABC):
     name: str
     examples = 100
     """How many cases a default run draws from `strategy`."""
+    minimal_setting = PLAIN_NAME
+    knows_types = False
+    """Whether the role reads a value by its setting's type, and not as text."""
+    kinds_in_full: Sequence[str] = ()
+    """Of each, one setting meets every value even if the tool claims them all."""
 
     def __init__(self, subject: Subject, server: CachedOracle, directory: Path) -> None:
         self.subject = subject
@@ -50,10 +89,21 @@ class Role(ABC):
         """For the next request, if not the subject's own."""
         self.notes: list[str] = []
         """What could not be judged here."""
+        self.claims: dict[str, bool] = defaultdict(bool)
+        """For each setting that was asked about, whether the subject has answered for it."""
+        self.folder = directory
+        """Where the files of the current input go. Each input has a new one."""
+        self._numbers = itertools.count()
+
+    # Inputs
 
     @abstractmethod
+    def assign(self, name: str, value: str) -> Case:
+        """The plainest input that gives a setting a value."""
+
     def minimal_case(self) -> Case:
         """A valid input with nothing awkward in it."""
+        return self.assign(PLAIN_NAME, "x")
 
     @abstractmethod
     def sweep(self) -> Sweep:
@@ -66,6 +116,93 @@ class Role(ABC):
     def recorded(self) -> Iterable[Case]:
         """Inputs made from the recorded cases."""
         return ()
+
+    def values_for(self, name: str, values: Iterable[Labelled]) -> list[Input]:
+        setting = self.catalog.find(name)
+        own = spellings.setting_classes(setting)[:1] if setting else []
+        return [
+            Input(self.assign(name, text), (*own, *([each] if each else ())), fold(name))
+            for each, text in values
+        ]
+
+    def survey(self) -> list[Input]:
+        """A valid value for each setting, to learn which of them the subject answers for."""
+        return [
+            each
+            for name, setting in settings_of_every_minor(self.major).items()
+            for each in self.values_for(name, itertools.islice(spellings.edges(setting), 1))
+        ]
+
+    def follow_claims(self, replayed: Case | None = None) -> Sweep:
+        """More values for the settings that the subject claims: the fewer, the more for each."""
+        claimed = self.claimed()
+        if replayed is not None:
+            claimed = {
+                name: claimed[name] for name in claimed if name in fold(json.dumps(replayed))
+            }
+        preferred = [*spellings.TYPICAL.values(), *claimed]
+        kinds: dict[object, str] = {}
+        for name in (name for name in preferred if name in claimed):
+            kinds.setdefault(spellings.kind_of(claimed[name]), name)
+            kinds.setdefault((claimed[name].type, claimed[name].unit), name)
+        if len(claimed) <= _SOME_CLAIMS:
+            names = list(claimed)
+            in_full = set(claimed if len(claimed) <= _FEW_CLAIMS else kinds.values())
+        else:
+            names = self.among_many(claimed, list(kinds.values()))
+            in_full = {kinds[kind] for kind in self.kinds_in_full if kind in kinds}
+        return {
+            f"values: {name}": self.all_values(claimed[name], in_full=name in in_full)
+            for name in names
+        }
+
+    def claimed(self) -> dict[str, guc.Setting]:
+        """Those that it has answered for. Without an `unsupported`, that is taken to be all."""
+        is_narrow = not all(self.claims.values())
+        return {
+            name: setting
+            for name, setting in settings_of_every_minor(self.major).items()
+            if setting.context != "internal" and self.claims.get(name, not is_narrow)
+        }
+
+    def among_many(self, claimed: Mapping[str, guc.Setting], of_each_unit: list[str]) -> list[str]:
+        """The settings to follow in a tool that claims too many to follow them all."""
+        return [] if self.claims.get(PLAIN_NAME, True) else of_each_unit
+
+    def all_values(self, setting: guc.Setting, *, in_full: bool) -> list[Input]:
+        return self.values_for(fold(setting.name), spellings.values_of(setting, in_full=in_full))
+
+    def is_claimed(self, case: Case) -> bool:
+        """False if the subject's declared rules excuse it from checking the input."""
+        return True
+
+    def second_requests(self) -> list[Input]:
+        """Two requests in a row, alike enough for a cache or a reused buffer to mix them up."""
+        long, memory, time = "x" * 300, "work_mem", "statement_timeout"
+        pairs = [((PLAIN_NAME, text), (PLAIN_NAME, "z")) for text in ("z", "yy", "Z", "z ", "z\0")]
+        pairs += [((name, "z"), (PLAIN_NAME, "z")) for name in ("a.cc", "a c")]
+        pairs.append(((PLAIN_NAME, f"{long}yy{long}"), (PLAIN_NAME, f"{long}z{long}")))
+        pairs += [((memory, "96MB"), second) for second in ((memory, "96mb"), (memory, "128MB"))]
+        pairs += [((memory, "96mb"), (memory, "96MB")), ((time, "96MB"), (memory, "96MB"))]
+        cases = ({**self.assign(*then), "previous": self.assign(*first)} for first, then in pairs)
+        return of_class(SECOND_REQUEST, cases)
+
+    # Asking and judging
+
+    def may_send(self, case: Case) -> bool:
+        return self.is_fair(case) and ("previous" not in case or self.is_fair(case["previous"]))
+
+    def put(self, case: Case) -> Reply:
+        """Ask, after the request that the input has come before it."""
+        self.folder, major = self.directory / str(next(self._numbers)), self.major
+        if previous := case.get("previous"):
+            self.major = previous.get("version", major)
+            try:
+                with contextlib.suppress(Unsupported):
+                    self.ask(previous)
+            finally:
+                self.major = major
+        return self.ask(case)
 
     def prepare(self, cases: Sequence[Case]) -> None:
         """Put to the server, in a batch, the questions that these inputs will raise."""
@@ -87,21 +224,45 @@ class Role(ABC):
     def judge(self, case: Case, reply: Reply) -> Iterable[Defect]:
         """Nothing for a right answer, and for one that the host or the build would decide."""
 
+    # Reducing
+
     @abstractmethod
     def simpler(self, case: Case) -> Iterable[Case]:
         """Simpler inputs to try when reducing this one, the largest cuts first."""
 
     @abstractmethod
-    def cause(self, case: Case) -> Cause:
-        """What sets an input apart from the plainest."""
+    def classes_in(self, case: Case) -> set[InputClass]:
+        """The classes that can be seen in any input, however it was made."""
 
-    def reductions(self, case: Case) -> Iterable[Case]:
-        """The steps that cannot slip from one mistake to another."""
-        features = self.cause(case).features
-        for other in self.simpler(case):
-            gained = self.cause(other).features - features
-            if not any(map(_SIDE_EFFECTS_OF_CUTS.fullmatch, gained)):
-                yield other
+    def simpler_cases(self, case: Case) -> Iterable[Case]:
+        if "previous" in case:
+            return [{key: value for key, value in case.items() if key != "previous"}]
+        return itertools.chain([self.minimal_case()], self.simpler(case))
+
+    def classes_held(self, case: Case) -> set[InputClass]:
+        before = {SECOND_REQUEST, *self.classes_in(case["previous"])} if "previous" in case else ()
+        return self.classes_in(case).union(before)
+
+    def in_assignments(self, pairs: Iterable[Pair]) -> set[InputClass]:
+        found: set[InputClass] = set()
+        names = set()
+        for name, text in pairs:
+            names.add(fold(name))
+            if setting := self.catalog.find(name):
+                found.update(
+                    spellings.setting_classes(setting), [EVERYDAY] * (not self.knows_types)
+                )
+                of_names = (classes.NAME_CASE, classes.NAME_DIGIT, classes.OLD_NAME)
+                found |= classes.matching(of_names, name)
+            else:
+                found |= classes.in_name(name)
+            is_typed = setting and self.knows_types
+            found |= (
+                spellings.in_value(setting, text) if setting and is_typed else classes.in_text(text)
+            )
+        return found | {SEVERAL} if len(names) > 1 else found
+
+    # For the judges
 
     def request(self, **fields: object) -> dict[str, Any]:
         reply = self.subject.ask({"op": self.name, "version": self.major, **fields}, self.timeout)
@@ -166,7 +327,7 @@ def blame_quoting(fault: Defect, pairs: Iterable[Pair], conf: str) -> Defect:
     if fault.symptom in (Symptom.NO_START, Symptom.CHANGED, Symptom.DROPPED):
         for name, value in pairs:
             if len(value) < 200 and vocabulary.bare(value) != value and _is_bare(name, value, conf):
-                return fault._replace(reason="unquoted")
+                return fault._replace(reason="unquoted", why=REASONS["unquoted"])
     return fault
 
 
@@ -203,4 +364,8 @@ def is_utf8(*texts: str) -> bool:
 
 def unwritable(reason: str, did: str, outcome: object = None) -> Defect:
     what = "a NUL" if reason == "nul" else "such a name"
-    return Defect(Symptom.ACCEPTED, did, f"cannot read {what} from a file", outcome, reason)
+    return acceptance(reason, did, f"cannot read {what} from a file", outcome)
+
+
+def acceptance(reason: str, did: str, server: str, outcome: object = None) -> Defect:
+    return Defect(Symptom.ACCEPTED, did, server, outcome, reason, why=REASONS.get(reason, ""))

@@ -1,125 +1,84 @@
 """check: the subject accepts a value exactly when the server does, and reads it the same."""
 
-import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.cases import load_cases
-from pytest_walshadow.conform.cached_oracle import STAND_INS, settings_of_every_minor
-from pytest_walshadow.conform.causes import (
-    PLAIN,
-    PLAIN_NAME,
-    TYPICAL,
-    name_features,
-    simpler_names,
-    simpler_texts,
-    text_cause,
-    typical_of,
-)
+from pytest_walshadow.conform import spec
+from pytest_walshadow.conform.cached_oracle import settings_of_every_minor
 from pytest_walshadow.conform.display import quoted
-from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
-from pytest_walshadow.conform.roles import spellings
-from pytest_walshadow.conform.roles.base import Reply, Role, is_utf8, refusal, unwritable
-from pytest_walshadow.conform.sweep import Product, Sweep, by_initial
-from pytest_walshadow.guc.text import fold
+from pytest_walshadow.conform.findings import Case, Defect, Symptom
+from pytest_walshadow.conform.reduction import simpler_tables
+from pytest_walshadow.conform.roles.base import (
+    SECOND_REQUEST,
+    Reply,
+    Role,
+    acceptance,
+    is_utf8,
+    refusal,
+    unwritable,
+)
+from pytest_walshadow.conform.sweep import Input, Sweep, built, by_initial, of_class
 from pytest_walshadow.majors import DEFAULT_MAJORS
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.strategies import classes, spellings
+from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*)?([Ee][+-]?[0-9]+)?")
-_TYPE_OF = {name: kind for kind, name in TYPICAL.items()}
-_KINDS_BY_FAMILY = {"memory": ("memory", "blocks"), "time": ("time", "real-time")}
 
 
 def _case(name: str, value: str) -> Case:
     return {"name": name, "value": value}
 
 
-def _quantity(name: str, amount: str, gap: str, unit: str) -> Case:
-    return _case(name, amount + gap + unit)
-
-
-PRODUCTS = [
-    Product(
-        {
-            "name": [TYPICAL[kind]],
-            "amount": "100 1 3 70000 0.7 1.3 0.0013 0x40 0100 1e2 -1".split(),  # noqa: SIM905
-            "unit": list(units),
-            "gap": ["", *vocabulary.BLANKS[:3], "\xa0"],
-        },
-        _quantity,
-    )
-    for family, units in vocabulary.UNITS.items()
-    for kind in _KINDS_BY_FAMILY[family]
-]
-# To check no value of a type is one mistake, not one for each way to be invalid. Of the strings
-# that have a grammar, this one's is among the plainest.
-_UNCHECKED = {
-    kind: _case(name, spellings.NONSENSE)
-    for kind, name in {**TYPICAL, "string": "log_destination"}.items()
-    if kind in ("bool", "enum", "integer", "real", "string")
-}
-
-
 class Check(Role):
     name = "check"
+    minimal_setting = spellings.TYPICAL["bool"]
+    knows_types = True
+    kinds_in_full = tuple(spellings.TYPICAL)
+
+    def assign(self, name: str, value: str) -> Case:
+        return _case(name, value)
 
     def minimal_case(self) -> Case:
-        return _case(TYPICAL["bool"], "on")
+        return _case(self.minimal_setting, "on")
 
     def sweep(self) -> Sweep:
-        custom = (PLAIN_NAME, "a", *vocabulary.VALID_NAMES, *vocabulary.INVALID_NAMES[:24])
-        misspelt = ("WORK_MEM", "work-mem", "work_mem ", *vocabulary.UNKNOWN_NAMES)
-        wrong_units = (
-            _case(TYPICAL[family], f"100{unit}")
-            for family, units in vocabulary.WRONG_UNITS.items()
-            for unit in units
-        )
+        custom = classes.members_of((*classes.VALID_NAMES, *classes.MALFORMED_NAMES))
+        misspelt = [(classes.NAME_CASE, "WORK_MEM"), *classes.members_of([classes.UNKNOWN_NAME])]
+        others = {
+            name: (major, setting.default or "x")
+            for major in DEFAULT_MAJORS
+            for name, setting in settings_of_every_minor(major).items()
+            if not self.catalog.find(name)
+        }
+        # A tool may keep what it has learnt of one major for the next.
+        across = [
+            {**_case(name, value), "previous": {**_case(name, value), "version": major}}
+            for name, (major, value) in list(others.items())[:2]
+        ]
         return {
-            "types": [
-                self.minimal_case(),
-                *(
-                    _case(name, v)
-                    for kind, name in TYPICAL.items()
-                    for v in spellings.of_type(kind)
-                ),
-            ],
-            "units": [
-                *(case for product in PRODUCTS for case in product.singles()),
-                *wrong_units,
-                *(
-                    _case(n, v)
-                    for n in TYPICAL.values()
-                    for v in spellings.quantities(self._setting(n))
-                ),
-                *(case for product in PRODUCTS for case in product.pairs()),
-            ],
-            "base units": list(self._each_base_unit()),
             "names": [
-                *(_case(name, PLAIN) for name in custom),
-                *(_case(name, "64MB") for name in misspelt),
+                *self.values_for(PLAIN_NAME, [*classes.ONE_OF_EACH, (None, "x\0x")]),
+                *built(custom, lambda name: _case(name, "x")),
+                *built([*misspelt, (None, "work-mem")], lambda name: _case(name, "64MB")),
             ],
+            "second requests": [*self.second_requests(), *of_class(SECOND_REQUEST, across)],
+            "other majors": of_class(
+                classes.UNKNOWN_NAME, (_case(name, value) for name, (_, value) in others.items())
+            ),
             **by_initial("settings", self._each_setting()),
         }
 
-    def _each_base_unit(self) -> Iterator[Case]:
-        """Every conversion from one unit to another, also of amounts that must be rounded."""
-        for name in (name for (_, unit), name in STAND_INS.items() if unit):
-            units = vocabulary.UNITS[spellings.family_of(self._setting(name))]
-            for amount, unit in itertools.product(("3", "1900", "1.5", "0", "-1"), units):
-                yield _case(name, amount + unit)
-
-    def _each_setting(self) -> Iterator[tuple[str, Case]]:
-        """Each setting at its limits, and each that only other majors have at its default."""
+    def _each_setting(self) -> Iterator[Input]:
         for name in (*settings_of_every_minor(self.major), *self.catalog.old_names):
-            values = (*spellings.of_setting(self._setting(name)), *spellings.of_grammar(name))
-            yield from ((name, _case(name, value)) for value in values)
-        for major in DEFAULT_MAJORS:
-            for name, setting in settings_of_every_minor(major).items():
-                if not self.catalog.find(name):
-                    yield name, _case(name, setting.default or PLAIN)
+            setting = self.catalog.settings[self.catalog.key(name)]
+            yield from self.values_for(name, spellings.edges(setting))
+
+    def among_many(self, claimed: Mapping[str, guc.Setting], of_each_unit: list[str]) -> list[str]:
+        return [*of_each_unit, *(name for name in spec.NEED_A_UNIT if name in claimed)]
 
     def recorded(self) -> Iterator[Case]:
         for case in load_cases():
@@ -130,10 +89,8 @@ class Check(Role):
     def strategy(self) -> st.SearchStrategy[Case]:
         return strategies.assignments(version=self.major).map(lambda pair: _case(*pair))
 
-    def prepare(self, cases: Sequence[Case]) -> None:
-        self.server.check_ahead(
-            (case["name"], case["value"]) for case in cases if self.is_fair(case)
-        )
+    def look_ahead(self, answers: Sequence[tuple[Case, Reply]]) -> None:
+        self.server.check_ahead((case["name"], case["value"]) for case, _ in answers)
 
     def is_fair(self, case: Case) -> bool:
         name, value = case["name"], case["value"]
@@ -157,7 +114,7 @@ class Check(Role):
             yield unwritable(reason, "accepted it")
         elif problem := self.server.problem(name, value):
             said = f"will not start: {problem.message}"
-            yield Defect(Symptom.ACCEPTED, "accepted it", said, reason=problem.code)
+            yield acceptance(problem.code, "accepted it", said)
         elif (claimed := reply.get("setting")) is not None and (
             setting := self._other_reading(name, value, claimed)
         ) is not None:
@@ -176,63 +133,9 @@ class Check(Role):
             return None
         return setting
 
-    def reductions(self, case: Case) -> Iterator[Case]:
-        return self.simpler(case)
-
     def simpler(self, case: Case) -> Iterator[Case]:
-        name, value = case["name"], case["value"]
-        if case in _UNCHECKED.values():
-            return
-        setting = self.catalog.find(name)
-        if setting is None:
-            yield _case(name, PLAIN)
-            yield from (_case(other, value) for other in simpler_names(name, self.catalog))
-            yield from (_case(name, text) for text in simpler_texts(value))
-            return
-        if "\0" not in value and setting.context != "internal":
-            yield _UNCHECKED[setting.type]
-        labels = spellings.labels(value, setting)
-        if value != setting.default and setting.default is not None:
-            yield _case(name, setting.default)
-        for other in self._more_typical(name, setting):
-            yield _case(other, value)
-            yield from (_case(other, text) for text in self._alike(other, labels))
-        # Only values of the sweep stand in, so that no seed leads to a form of its own.
-        earlier = itertools.takewhile(lambda text: text != value, self._alike(name, labels))
-        yield from (_case(name, text) for text in earlier)
-        edges = spellings.of_setting(setting)
-        problem = self.server.problem(name, value)
-        is_out_of_range = problem and problem.code == "out-of-range"
-        if value not in edges and (name not in _TYPE_OF or is_out_of_range):
-            yield from (_case(name, text) for text in edges)
+        for table in simpler_tables({case["name"]: case["value"]}, self.catalog):
+            yield from (_case(*pair) for pair in table.items())
 
-    def _more_typical(self, name: str, setting: guc.Setting) -> Iterator[str]:
-        names = [typical_of(setting)]
-        if setting.context == "internal":
-            names = ["block_size"]
-        elif setting.unit:
-            names[:0] = [TYPICAL[setting.type], *([TYPICAL["memory"]] * ("B" in setting.unit))]
-        return itertools.takewhile(lambda other: other != name, [*names, fold(name)])
-
-    def _alike(self, name: str, labels: list[str]) -> Iterator[str]:
-        known = (
-            *spellings.of_setting(self._setting(name)),
-            *spellings.of_type(_TYPE_OF.get(name, "")),
-            *spellings.quantities(self._setting(name)),
-        )
-        return (text for text in known if self._label(name, text) in labels)
-
-    def _setting(self, name: str) -> guc.Setting:
-        return self.catalog.settings[self.catalog.key(name)]
-
-    def _label(self, name: str, value: str) -> str:
-        return spellings.labels(value, self._setting(name))[0]
-
-    def cause(self, case: Case) -> Cause:
-        name, value = case["name"], case["value"]
-        features = name_features(name, self.catalog)
-        if not self.catalog.find(name):
-            text = text_cause(value)
-            return Cause(text.features | features, text.qualifier)
-        features = frozenset({_TYPE_OF[name]}) if name in _TYPE_OF else features
-        return Cause(features, self._label(name, value))
+    def classes_in(self, case: Case) -> set[InputClass]:
+        return self.in_assignments([(case["name"], case["value"])])

@@ -8,13 +8,15 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
-from pytest_walshadow.conform import causes, tree_causes
+from pytest_walshadow.conform import reduction, trees
 from pytest_walshadow.conform.cached_oracle import Parse
-from pytest_walshadow.conform.causes import PLAIN, PLAIN_NAME, TYPICAL, Table
 from pytest_walshadow.conform.display import quoted
-from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
+from pytest_walshadow.conform.findings import Case, Defect, Symptom
 from pytest_walshadow.conform.roles import files
 from pytest_walshadow.conform.roles.base import (
+    EVERYDAY,
+    SECOND_REQUEST,
+    SEVERAL,
     Reply,
     Role,
     among_valid,
@@ -25,17 +27,34 @@ from pytest_walshadow.conform.roles.base import (
     summary,
     unwritable,
 )
-from pytest_walshadow.conform.sweep import Product, Sweep
-from pytest_walshadow.conform.tree_causes import MAIN, PLAIN_TREE, Tree
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.conform.sweep import Input, Product, Sweep, built, of_class
+from pytest_walshadow.conform.trees import MAIN, PLAIN_TREE, Tree
+from pytest_walshadow.guc.text import fold
+from pytest_walshadow.strategies import classes, spellings, vocabulary
+from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass
+
+Table = Mapping[str, str]
 
 _NEW = "z"
-# For each attribute of a file, what losing it means to the server.
+_STRING = spellings.TYPICAL["string"]
+# For each attribute of a file, what losing it means to the server, and the rule.
 _AFTER_LOSS = {
-    "link": "no longer reads its target",
-    "mode": "needs to read it as before",
-    "owner": "needs to read it as before",
+    "link": (
+        "no longer reads its target",
+        "A new file must replace a link's target, not the link.",
+    ),
+    "mode": ("needs to read it as before", "A new file in place of the old must get its mode."),
+    "owner": ("needs to read it as before", "A new file in place of the old must get its owner."),
 }
+_UNSET = InputClass("unset", "A setting is removed only if no line sets it any longer.", (), ".")
+_ADDITION = InputClass("set-new", "A setting that no line has yet must be added.", (), ".")
+_SECOND_EDIT = InputClass(
+    "second-edit",
+    "What an earlier edit left is part of the files, like any other line.",
+    (),
+    "(?!)",
+)
+_LOOKS_DONE = InputClass("looks-done", "An edit is done only if the server reads that very value.")
 _BUILT_IN = (
     ("work_mem = 5MB\n", "work_mem"),
     ("WORK_MEM = 5MB\n", "work_mem"),
@@ -64,7 +83,7 @@ def _case(tree: Tree, values: Table, unset: Sequence[str] = (), placing: str | N
 
 
 def _change(
-    old: str, new: str, context: str, form: str, names: tuple[str, str], placing: str | None
+    old: str, new: str, context: Tree, form: str, names: tuple[str, str], placing: str | None
 ) -> Case:
     """A second setting has the same line, and must keep its value."""
     in_file, requested = names
@@ -74,24 +93,22 @@ def _change(
     return _case(tree, {requested: new}, placing=placing)
 
 
+_PLACINGS = (None, "mode-600", "mode-640", "mode-664", *files.LINK_PLACINGS, "absolute-path")
 PRODUCT = Product(
     {
-        "old": list(vocabulary.TOKEN_CLASSES.values()),
-        "new": list(vocabulary.VALUE_CLASSES.values()),
-        "context": list(files.CONTEXTS),
-        "form": list(vocabulary.LINE_FORMS.values()),
+        "old": files.TOKENS,
+        "new": classes.ONE_OF_EACH,
+        "context": files.CONTEXTS,
+        "form": files.FORMS,
         "names": [
-            *((name, name) for name in (PLAIN_NAME, TYPICAL["string"], "a1.b2")),
-            *(("A.B", "a.b"), ("a.b", "A.B")),
+            *((None, (name, name)) for name in (PLAIN_NAME, _STRING)),
+            (classes.NAME_DIGIT, ("a1.b2", "a1.b2")),
+            *((classes.NAME_CASE, names) for names in (("A.B", "a.b"), ("a.b", "A.B"))),
         ],
-        "placing": [
-            *(None, "mode-600", "mode-640", "mode-664"),
-            *(*files.LINK_PLACINGS, "absolute-path"),
-        ],
+        "placing": [(files.PLACED.get(placing or ""), placing) for placing in _PLACINGS],
     },
     _change,
 )
-_PLAIN = _case(PLAIN_TREE, {PLAIN_NAME: _NEW})
 
 
 def _each_action(tree: Tree, name: str = PLAIN_NAME, placing: str | None = None) -> Iterator[Case]:
@@ -101,36 +118,44 @@ def _each_action(tree: Tree, name: str = PLAIN_NAME, placing: str | None = None)
     yield _case(tree, {"a.e": _NEW}, placing=placing)
 
 
-def _values() -> Iterator[Case]:
-    """Each new value in place of an old one, on a new line, and in place of a comment."""
-    for value in (*vocabulary.essential_values(), "\\1", "$1", "%s", "x\0x"):
-        yield from (_case(tree, {PLAIN_NAME: value}) for tree in (PLAIN_TREE, {MAIN: ""}))
-    for value in vocabulary.VALUE_CLASSES.values():
-        yield from (_case({MAIN: text}, {PLAIN_NAME: value}) for text in ("", "#a.b = 'x'\n"))
-    for value in (*vocabulary.LOOKALIKES, *"&|/@!~*?[(<+-:_", "x" * 70_000):
-        yield _case(PLAIN_TREE, {PLAIN_NAME: value})
-    yield from (_case({MAIN: text}, {PLAIN_NAME: value}) for text, value in _NEARLY_DONE)
+def _values() -> Iterator[Input]:
+    """Each new value in place of an old one. Some go on a new line, or in place of a comment."""
+    habits = classes.members_of((*classes.HABITS, classes.LENGTH))
+    marks = ((classes.character(mark)[0], mark) for mark in "&|/@!~*?[(<+-:_")
+    mixed = ((None, text) for text in itertools.islice(classes.mixed_texts(), 2))
+    values = [*classes.essential_texts(), *habits, *marks, *mixed, (None, "x\0x")]
+    yield from built(values, lambda value: _case(PLAIN_TREE, {PLAIN_NAME: value}))
+    for text, more in (("", classes.essential_texts()), ("#a.b = 'x'\n", ())):
+        for each, value in (*classes.ONE_OF_EACH, *more):
+            yield from of_class(each, [_case({MAIN: text}, {PLAIN_NAME: value})])
+    cases = (_case({MAIN: text}, {PLAIN_NAME: value}) for text, value in _NEARLY_DONE)
+    yield from of_class(_LOOKS_DONE, cases)
 
 
 def _mentions() -> Iterator[Case]:
     """Each comment that names the setting: once and twice, with no real line, and around one."""
-    for template, name in itertools.product(vocabulary.MENTIONS, (PLAIN_NAME, TYPICAL["string"])):
+    for template, name in itertools.product(vocabulary.MENTIONS, (PLAIN_NAME, _STRING)):
         comment = f"{template.format(name)}\n"
         for text in (comment, comment * 2, f"{comment}{name} = 'x'\n{comment}"):
             yield _case({MAIN: text}, {name: _NEW})
 
 
-def _names() -> Iterator[Case]:
-    for name in vocabulary.VALID_NAMES:
+def _names() -> Iterator[Input]:
+    for each, name in classes.members_of(classes.VALID_NAMES):
         tree = {MAIN: f"{name} = 'x'\n"}
-        yield from (_case(tree, {name: _NEW}), _case(tree, {}, [name]))
-    for name in ("A.B", TYPICAL["string"], *vocabulary.INVALID_NAMES[:20]):
-        yield _case(PLAIN_TREE, {name: _NEW})
+        yield from of_class(each, (_case(tree, {name: _NEW}), _case(tree, {}, [name])))
+    names = [
+        (classes.NAME_CASE, "A.B"),
+        (None, _STRING),
+        *classes.members_of(classes.MALFORMED_NAMES),
+    ]
+    yield from built(names, lambda name: _case(PLAIN_TREE, {name: _NEW}))
     for text, name in _BUILT_IN:
-        yield from (_case({MAIN: text}, {name: "8MB"}), _case({MAIN: text}, {}, [name]))
+        yield from map(Input, (_case({MAIN: text}, {name: "8MB"}), _case({MAIN: text}, {}, [name])))
     for name, values in vocabulary.EVERYDAY_VALUES.items():
         for old, new in zip(values, (*values[1:], values[0]), strict=True):
-            yield _case({MAIN: f"{name} = {vocabulary.bare(old)}\t# x\n"}, {name: new})
+            tree = {MAIN: f"{name} = {vocabulary.bare(old)}\t# x\n"}
+            yield Input(_case(tree, {name: new}), (EVERYDAY,))
 
 
 def _several() -> Iterator[Case]:
@@ -150,15 +175,20 @@ def _several() -> Iterator[Case]:
             yield from (_case(tree, {first: _NEW}, [second]), _case(tree, {}, [first, second]))
 
 
-def _bystanders() -> Iterator[Case]:
-    """Awkward values in settings that the request does not name."""
-    values = [*vocabulary.essential_values(), *vocabulary.LOOKALIKES]
-    for start in range(0, len(values), 8):
-        chunk = enumerate(values[start : start + 8])
-        text = "".join(f"a.c{number} = {vocabulary.bare(value)}\n" for number, value in chunk)
-        yield _case({MAIN: PLAIN_TREE[MAIN] + text}, {PLAIN_NAME: _NEW})
+def _bystanders() -> Iterator[Input]:
+    """Awkward values, eight at a time, in settings that the request does not name."""
+    groups = [(None, [vocabulary.bare(text) for _, text in classes.essential_texts()])]
+    groups.append((None, [f"'{text}'" for _, text in files.escapes() if "\n" not in text]))
+    for each, tokens in (
+        *groups,
+        *((c, [*map(vocabulary.bare, c.members)]) for c in classes.HABITS),
+    ):
+        for start in range(0, len(tokens), 8):
+            lines = zip("cdefghij", tokens[start : start + 8], strict=False)
+            text = "".join(f"a.{letter} = {token}\n" for letter, token in lines)
+            yield from of_class(each, [_case({MAIN: PLAIN_TREE[MAIN] + text}, {PLAIN_NAME: _NEW})])
     text = "".join(f"a.c{number} = '{'x' * 60}'\n" for number in range(1100))
-    yield _case({MAIN: text + PLAIN_TREE[MAIN]}, {PLAIN_NAME: _NEW})
+    yield Input(_case({MAIN: text + PLAIN_TREE[MAIN]}, {PLAIN_NAME: _NEW}), (classes.MANY,))
 
 
 def _second_edits() -> Iterator[Case]:
@@ -170,12 +200,11 @@ def _second_edits() -> Iterator[Case]:
             yield {**case, "earlier": first}
 
 
-def _placed(*placings: str | None) -> list[Case]:
-    trees = (PLAIN_TREE, *files.plain_includes(), files.nested_include())
+def _placed(*placings: str | None) -> list[Input]:
     return [
-        case
-        for placing, tree in itertools.product(placings, trees)
-        for case in _each_action(tree, placing=placing)
+        each
+        for placing, tree in itertools.product(placings, files.placed_trees())
+        for each in of_class(files.PLACED.get(placing or ""), _each_action(tree, placing=placing))
     ]
 
 
@@ -183,47 +212,62 @@ class Edit(Role):
     name = "edit"
     examples = 25
 
+    def assign(self, name: str, value: str) -> Case:
+        old = getattr(self.catalog.find(name), "default", None) or "x"
+        return _case({MAIN: f"{name} = {vocabulary.quoted(old)}\n"}, {name: value})
+
     def minimal_case(self) -> Case:
-        return _PLAIN
+        return self.assign(PLAIN_NAME, _NEW)
 
     def sweep(self) -> Sweep:
-        singles = [case for case in PRODUCT.singles() if _NEW in case["set"].values()]
+        singles = [each for each in PRODUCT.singles() if _NEW in each.case["set"].values()]
         sweep = {
             "shapes": [
-                case for tree in files.shapes() for case in itertools.islice(_each_action(tree), 2)
+                item
+                for each, tree in files.shapes()
+                for item in of_class(each, itertools.islice(_each_action(tree), 2))
             ],
             "values": list(_values()),
             "names": list(_names()),
             "actions": [
-                case
+                Input(case, single.classes)
                 for single in singles
-                for name in single["set"]
-                for case in _each_action(single["files"], name, single.get("placing"))
+                for name in single.case["set"]
+                for case in _each_action(single.case["files"], name, single.case.get("placing"))
             ],
-            "additions": [
-                _case(files.in_context(context, PLAIN_NAME, ""), {PLAIN_NAME: _NEW})
-                for context in files.CONTEXTS
-            ],
-            "mentions": list(_mentions()),
-            "several": list(_several()),
-            "placings": _placed(*PRODUCT.dimensions["placing"]),
-            "second edits": list(_second_edits()),
+            "additions": built(
+                files.CONTEXTS,
+                lambda context: _case(
+                    files.in_context(context, PLAIN_NAME, ""), {PLAIN_NAME: _NEW}
+                ),
+            ),
+            "mentions": of_class(trees.COMMENT, _mentions()),
+            "several": of_class(SEVERAL, _several()),
+            "placings": _placed(*_PLACINGS),
+            "second edits": [*of_class(_SECOND_EDIT, _second_edits()), *self.second_requests()],
             "bystanders": list(_bystanders()),
             "pairs": [*PRODUCT.singles(), *PRODUCT.pairs()],
+            "settings": [] if self.claims.get(PLAIN_NAME, True) else self.survey(),
         }
         if files.can_change_owner():
             return sweep | {"owners": _placed("other-owner")}
         self.notes.append("whether an edit keeps a file's owner is judged only in a run as root")
         return sweep
 
+    def second_requests(self) -> list[Input]:
+        """Somebody else has rewritten the file since the last edit."""
+        first = {"previous": _case({MAIN: "a.c = 'y'\n\na.b = 'yy'\n"}, {PLAIN_NAME: _NEW})}
+        later = of_class(SECOND_REQUEST, ({**case, **first} for case in _each_action(PLAIN_TREE)))
+        return [*super().second_requests(), *later]
+
     def strategy(self) -> st.SearchStrategy[Case]:
         texts = strategies.conf_files(version=self.major, allow_invalid=False)
-        trees = strategies.include_trees(version=self.major, allow_invalid=False)
-        either = texts.map(lambda text: {MAIN: text}) | trees.map(files.without_auto_file)
+        nested = strategies.include_trees(version=self.major, allow_invalid=False)
+        either = texts.map(lambda text: {MAIN: text}) | nested.map(files.without_auto_file)
         return either.flatmap(self._edits_of)
 
     def _edits_of(self, tree: Tree) -> st.SearchStrategy[Case]:
-        present = [line.name for line in tree_causes.lines_of(tree) if guc.is_valid_name(line.name)]
+        present = [line.name for line in trees.lines_of(tree) if guc.is_valid_name(line.name)]
         names = st.sampled_from([*present, PLAIN_NAME])
         pairs = names.flatmap(lambda name: st.tuples(st.just(name), self._values_of(name)))
         values = st.lists(pairs, max_size=2).map(dict)
@@ -237,7 +281,7 @@ class Edit(Role):
     def is_fair(self, case: Case) -> bool:
         values, unset = case["set"], case["unset"]
         return (
-            tree_causes.is_closed(case["files"])
+            trees.is_closed(case["files"])
             and not self.is_ambiguous([*values, *unset])
             and is_utf8(*values, *values.values(), *unset)
             and not self.server.why_unwritable([(name, "") for name in unset])
@@ -251,7 +295,7 @@ class Edit(Role):
     def ask(self, case: Case) -> Reply:
         """The reply gains the files before and after the edit, and the attributes they lost."""
         tree, placing = case["files"], case.get("placing")
-        with files.on_disk(tree, self.directory, placing) as directory:
+        with files.on_disk(tree, self.folder, placing) as directory:
             paths = {name: directory / name for name in tree if placing}
             if earlier := case.get("earlier"):
                 self.request(path=str(directory / MAIN), set=earlier["set"], unset=earlier["unset"])
@@ -268,10 +312,10 @@ class Edit(Role):
     def judge(self, case: Case, reply: Reply) -> Iterator[Defect]:
         if fault := self._fault_in_values(case, reply):
             yield fault
-        for reason, server in _AFTER_LOSS.items():
+        for reason, (server, why) in _AFTER_LOSS.items():
             lost = reply["losses"].items()
             if left := [f"left {name} {state}" for (name, what), state in lost if what == reason]:
-                yield Defect(Symptom.DAMAGED, ", ".join(left), server, reason, reason)
+                yield Defect(Symptom.DAMAGED, ", ".join(left), server, reason, reason, why=why)
 
     def _fault_in_values(self, case: Case, reply: Reply) -> Defect | None:
         tree, pairs = reply["before"], list(case["set"].items())
@@ -285,7 +329,8 @@ class Edit(Role):
             fault = self._difference(tree, reply["files"], before.values)
             if fault is None:
                 return None
-            return fault._replace(subject=f"refused it, but {fault.subject}", reason="half-done")
+            did, why = f"refused it, but {fault.subject}", "A refused edit must change no setting."
+            return fault._replace(subject=did, reason="half-done", why=why)
         removed = set(map(self.catalog.key, [*case["unset"], *case["set"]]))
         kept = {name: text for name, text in before.values.items() if name not in removed}
         fault = self._difference(tree, reply["files"], {**kept, **case["set"]})
@@ -301,7 +346,7 @@ class Edit(Role):
         return blame_quoting(fault, pairs, "\n".join(reply["files"].values()))
 
     def _parse(self, tree: Tree) -> Parse:
-        main, others = tree_causes.parts(tree)
+        main, others = trees.parts(tree)
         is_read_beyond = "include" in main.lower() or files.AUTO_FILE in others
         return self.server.parse(main, others if is_read_beyond else None)
 
@@ -320,62 +365,31 @@ class Edit(Role):
         return None
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        if case == _PLAIN:
-            return
-        yield _PLAIN
-        if extras := {key: case[key] for key in ("placing", "earlier") if key in case}:
-            yield _case(case["files"], case["set"], case["unset"])
-            yield {**_PLAIN, **extras}
-        for other in self._simpler_requests(case["files"], case["set"], case["unset"]):
-            yield {**other, **extras}
+        tree, values, unset = case["files"], case["set"], case["unset"]
+        yield _case(tree, values, unset)
+        changes: list[Case] = [{"files": PLAIN_TREE}, {"set": dict.fromkeys(values, _NEW)}]
+        changes += ({"set": {}}, {"unset": []}, *({"unset": [name]} for name in unset))
+        yield from ({**case, **change} for change in changes)
+        yield from ({**case, "files": each} for each in reduction.simpler_trees(tree, self.catalog))
+        for name, new in reduction.renamings([*values, *unset], self.catalog):
+            moved = {name: new, name.upper(): new.upper()}
+            yield {
+                **case,
+                "files": reduction.renamed(tree, name, new),
+                "set": {moved.get(each, each): text for each, text in values.items()},
+                "unset": [moved.get(each, each) for each in unset],
+            }
+        for table in reduction.simpler_tables(values, self.catalog):
+            if _NEW not in values.values() or set(table.values()) <= {_NEW}:
+                yield {**case, "set": table}
 
-    def _simpler_requests(self, tree: Tree, values: Table, unset: Sequence[str]) -> Iterator[Case]:
-        yield _case(tree, dict.fromkeys(values, _NEW), unset)
-        yield _case(PLAIN_TREE, values, unset)
-        if unset:
-            yield from (_case(tree, values, [name]) for name in unset)
-            yield from (_case(tree, values), _case(tree, {}, unset))
-            yield _case(tree, {**values, **dict.fromkeys(unset, _NEW)})
-        if tree != PLAIN_TREE:
-            yield from (
-                _case(t, values, unset) for t in tree_causes.simpler_trees(tree, self.catalog)
-            )
-        yield from self._renamed(tree, values, unset)
-        for other in causes.simpler_tables(values, self.catalog):
-            if all(text == _NEW for text in other.values()) or _NEW not in values.values():
-                yield _case(tree, other, unset)
-
-    def _renamed(self, tree: Tree, values: Table, unset: Sequence[str]) -> Iterator[Case]:
-        names = [*values, *unset, *(line.name for line in tree_causes.lines_of(tree))]
-        for key, new in tree_causes.renamings(names, self.catalog):
-            moved = {n: tree_causes.in_case_of(n, new) for n in names if self.catalog.key(n) == key}
-            for keeps_values in (False, True):
-                yield _case(
-                    tree_causes.renamed(tree, key, new, self.catalog, keeps_values=keeps_values),
-                    {
-                        moved.get(name, name): text if keeps_values or name not in moved else _NEW
-                        for name, text in values.items()
-                    },
-                    [moved.get(name, name) for name in unset],
-                )
-
-    def cause(self, case: Case) -> Cause:
-        in_file = tree_causes.tree_cause(case["files"], self.catalog)
-        values = {name: PLAIN if text == _NEW else text for name, text in case["set"].items()}
-        asked = causes.table_cause(values, self.catalog) if values else Cause()
-        features = in_file.features | {
-            name if name.startswith("name-") else f"set-{name}" for name in asked.features
-        }
-        for name in case["unset"]:
-            features |= {"unset", *causes.name_features(name, self.catalog)}
-        if "earlier" in case:
-            features |= {"second-edit"}
-        present = {self.catalog.key(line.name) for line in tree_causes.lines_of(case["files"])}
-        if not features and not present & set(values):
-            features = frozenset({"set-new" if values else "nothing-asked"})
-        if "placing" in case:
-            features |= {case["placing"]}
-        return Cause(features, asked.qualifier or in_file.qualifier)
+    def classes_in(self, case: Case) -> set[InputClass]:
+        present = files.assignments_in(case["files"])
+        asked = [*case["set"].items(), *((name, _NEW) for name in case["unset"])]
+        found = files.classes_in(case, self.catalog) | self.in_assignments([*present, *asked])
+        is_new = not {fold(name) for name, _ in present}.issuperset(map(fold, case["set"]))
+        actions = {_UNSET: case["unset"], _ADDITION: is_new, _SECOND_EDIT: "earlier" in case}
+        return found | {each for each in actions if actions[each]}
 
 
 def _attributes(paths: Mapping[str, Path], placing: str) -> dict[tuple[str, str], str]:

@@ -3,138 +3,229 @@
 import contextlib
 import itertools
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from pytest_walshadow.conform import trees
 from pytest_walshadow.conform.display import PLACINGS
-from pytest_walshadow.conform.tree_causes import MAIN, Line, Tree, is_closed
+from pytest_walshadow.conform.roles.base import SEVERAL
+from pytest_walshadow.conform.trees import (
+    BARE,
+    BLANK,
+    COMMENT,
+    CRLF,
+    DUPLICATE,
+    INCLUDE,
+    INCLUDE_DIR,
+    MAIN,
+    MISSING,
+    UNENDED,
+    Line,
+    Tree,
+)
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc import Catalog
 from pytest_walshadow.guc.text import decode, encode
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.strategies import classes, vocabulary
+from pytest_walshadow.strategies.classes import NAME_CASE, InputClass, Labelled
 
 AUTO_FILE = "postgresql.auto.conf"
 LINK_PLACINGS = ("linked-main", "symbolic-link")
-_NUMBERS = itertools.count()
 # They differ, so that a tool cannot pass by taking one for the other.
 _OTHER_USER, _OTHER_GROUP = 65534, 65533
 _DIRECTIVES = (
-    ("include", "f", "f"),
-    ("include_if_exists", "f", "f"),
-    ("include_dir", "d", "d/f.conf"),
+    (INCLUDE, "include", "f", "f"),
+    (trees.IF_EXISTS, "include_if_exists", "f", "f"),
+    (INCLUDE_DIR, "include_dir", "d", "d/f.conf"),
 )
 _X, _Y = "a.b = 'x'\n", "a.b = 'y'\n"
 
-CONTEXTS: Mapping[str, Tree] = {
-    "alone": {MAIN: "{line}\n"},
-    "among others": {MAIN: "a.a = 'y'\n\n{line}\n\na.c = 'y'\n"},
-    "no final newline": {MAIN: "{line}"},
-    "no final newline, after another": {MAIN: "{line}\na.c = 'y'"},
-    "no final newline, after a comment": {MAIN: "{line}\n# x"},
-    "CRLF": {MAIN: "# x\r\n{line}\r\na.c = 'y'\r\n"},
-    "commented out before": {MAIN: "#{name} = 'y'\t\t# x\n{line}\n"},
-    "commented out after": {MAIN: "{line}\n#{name} = 'y'\n"},
-    "commented out with blanks": {MAIN: " # {name} = 'y'\n{line}\n\t# {name} = 'w'\n"},
-    "commented-out copy": {MAIN: "#{line}\n{line}\n#{line}\n"},
-    "named in prose": {MAIN: "# {name} is it's own\n{line}\n# see {name}\n"},
-    "named in another's comment": {MAIN: "a.a = 'y' # {name} = 1\n{line}\na.c = 1 # {name} = 1\n"},
-    "named in another's value": {MAIN: "a.a = '{name} = y'\n{line}\na.c = '{name} = y'\n"},
-    "comment that ends in a backslash": {MAIN: "# x\\\n{line}\n"},
-    "comment with other line ends": {MAIN: "{line}\n# x\r{name} = 1\f{name} = 2\u2028{name} = 3\n"},
-    "comment that is not UTF-8": {MAIN: "# \udce9\n{line}\n"},
-    "longer names": {MAIN: "a.bb = 'y'\naa.b = 'y'\n{line}\na.b_c = 'y'\nb_a.b = 'y'\n"},
-    "duplicate before": {MAIN: "{name} = 'y'\n{line}\n"},
-    "duplicate after": {MAIN: "{line}\n{name} = 'y'\n"},
-    "three copies": {MAIN: "{line}\n{line}\na.c = 'y'\n{line}\n"},
-    "duplicate before, in upper case": {MAIN: "{upper} = 'y'\n{line}\n"},
-    "duplicate after, in upper case": {MAIN: "{line}\n{upper} = 'y'\n"},
-    "include before": {MAIN: "include 'f'\n{line}\n", "f": "{name} = 'y'\n"},
-    "include after": {MAIN: "{line}\ninclude 'f'\n", "f": "{name} = 'y'\n"},
-    "include of another setting": {MAIN: "include 'f'\n{line}\na.c = 'w'\n", "f": "a.c = 'y'\n"},
-    "only in an include": {MAIN: "include_if_exists 'f'\n", "f": "{line}\n"},
-    "only in a nested include": {MAIN: "include 'd/f'\n", "d/f": "include 'g'\n", "d/g": "{line}"},
-    "in two files of a directory": {
-        MAIN: "include_dir 'd'\n",
-        "d/a.conf": "{name} = 'y'\n",
-        "d/b.conf": "{line}\n",
-    },
-    "missing include": {MAIN: "{line}\ninclude_if_exists 'f'\n"},
-    "commented-out include": {MAIN: "{line}\n#include 'f'\n", "f": "{name} = 'y'\na.c = 'y'\n"},
-    "long file": {MAIN: f"# {'x' * 9000}\n{{line}}\n# {'x' * 9000}\na.c = 'y'\n"},
-}
+LabelledTree = tuple[InputClass | None, Tree]
+
+SIMILAR = InputClass("similar-name", "Only the whole name counts, not a text that contains it.")
+_LINE_END = InputClass("comment-line-end", classes.LINE_ENDS, is_exotic=True)
+_TWICE = InputClass("included-twice", "A file may be included twice; that is no loop.")
+_DEEP = InputClass("deep", "Includes may nest 10 levels deep.", is_exotic=True)
+_FILE_NAME = InputClass(
+    "file-name", "An include's argument is quoted like any value, and is a plain path."
+)
+_LINKS = "The server reads through a symbolic link, and looks for includes beside the link."
+PLACED = {name: InputClass(name, _LINKS * (name in LINK_PLACINGS), (), "(?!)") for name in PLACINGS}
+PLACED["absolute-path"] = InputClass("absolute-path", "An include may name an absolute path.")
+
+TOKENS: Sequence[Labelled] = (
+    *((None, "'x'"), (classes.EMPTY, "''"), (classes.LENGTH, f"'{'x' * 1100}'")),
+    *((classes.character(text[1])[0], f"'{text}'") for text in ("x x", "x''x", "x=x", "x\\\\x")),
+    *((None, f"'{text}'") for text in (" x ", "x\\'x", "x''", '"x"', "x\\\\", "x\\nx", "\\101")),
+    *((None, f"'{text}'") for text in ("x #x", "a.b = y", "(x[*+$", "é")),
+    *(
+        (BARE, text)
+        for text in vocabulary.split("x on x-x-1 x/x:x.x 70 -1 0640 0x1F 1.5 1.5e-3 8MB")
+    ),
+)
+"""A value as it stands in a file, in each kind of spelling."""
+_WHY_FORM = {"comm": COMMENT.why, "crlf": CRLF.why}
+FORMS: Sequence[Labelled] = [
+    (
+        None if name == "plain" else InputClass(name, _WHY_FORM.get(name[:4], trees.FORMS)),
+        template,
+    )
+    for name, template in vocabulary.LINE_FORMS.items()
+]
+CONTEXTS: Sequence[LabelledTree] = (
+    (None, {MAIN: "{line}\n"}),
+    (SEVERAL, {MAIN: "a.a = 'y'\n\n{line}\n\na.c = 'y'\n"}),
+    *((UNENDED, {MAIN: text}) for text in ("{line}", "{line}\na.c = 'y'", "{line}\n# x")),
+    (CRLF, {MAIN: "# x\r\n{line}\r\na.c = 'y'\r\n"}),
+    (COMMENT, {MAIN: "#{name} = 'y'\t\t# x\n{line}\n"}),
+    (COMMENT, {MAIN: "{line}\n#{name} = 'y'\n"}),
+    (COMMENT, {MAIN: " # {name} = 'y'\n{line}\n\t# {name} = 'w'\n"}),
+    (COMMENT, {MAIN: "#{line}\n{line}\n#{line}\n"}),
+    (COMMENT, {MAIN: "# {name} is it's own\n{line}\n# see {name}\n"}),
+    (COMMENT, {MAIN: "a.a = 'y' # {name} = 1\n{line}\na.c = 1 # {name} = 1\n"}),
+    (SIMILAR, {MAIN: "a.a = '{name} = y'\n{line}\na.c = '{name} = y'\n"}),
+    (COMMENT, {MAIN: "# x\\\n{line}\n"}),
+    (_LINE_END, {MAIN: "{line}\n# x\r{name} = 1\f{name} = 2\u2028{name} = 3\n"}),
+    (classes.NOT_UTF8, {MAIN: "# \udce9\n{line}\n"}),
+    (SIMILAR, {MAIN: "a.bb = 'y'\naa.b = 'y'\n{line}\na.b_c = 'y'\nb_a.b = 'y'\n"}),
+    (DUPLICATE, {MAIN: "{name} = 'y'\n{line}\n"}),
+    (DUPLICATE, {MAIN: "{line}\n{name} = 'y'\n"}),
+    (DUPLICATE, {MAIN: "{line}\n{line}\na.c = 'y'\n{line}\n"}),
+    (NAME_CASE, {MAIN: "{upper} = 'y'\n{line}\n"}),
+    (NAME_CASE, {MAIN: "{line}\n{upper} = 'y'\n"}),
+    (INCLUDE, {MAIN: "include 'f'\n{line}\n", "f": "{name} = 'y'\n"}),
+    (INCLUDE, {MAIN: "{line}\ninclude 'f'\n", "f": "{name} = 'y'\n"}),
+    (INCLUDE, {MAIN: "include 'f'\n{line}\na.c = 'w'\n", "f": "a.c = 'y'\n"}),
+    (trees.IF_EXISTS, {MAIN: "include_if_exists 'f'\n", "f": "{line}\n"}),
+    (INCLUDE, {MAIN: "include 'd/f'\n", "d/f": "include 'g'\n", "d/g": "{line}"}),
+    (
+        INCLUDE_DIR,
+        {MAIN: "include_dir 'd'\n", "d/a.conf": "{name} = 'y'\n", "d/b.conf": "{line}\n"},
+    ),
+    (MISSING, {MAIN: "{line}\ninclude_if_exists 'f'\n"}),
+    (COMMENT, {MAIN: "{line}\n#include 'f'\n", "f": "{name} = 'y'\na.c = 'y'\n"}),
+    (classes.LENGTH, {MAIN: f"# {'x' * 9000}\n{{line}}\n# {'x' * 9000}\na.c = 'y'\n"}),
+)
 """What else the files hold, around one setting's line."""
 
 
-def in_context(context: str, name: str, line: str) -> dict[str, str]:
+def in_context(context: Tree, name: str, line: str) -> dict[str, str]:
     fields = {"line": line, "name": name, "upper": encode(name).upper().decode()}
-    return {path: text.format(**fields) for path, text in CONTEXTS[context].items()}
+    return {path: text.format(**fields) for path, text in context.items()}
 
 
-def shapes() -> Iterator[Tree]:
+def escapes() -> Iterator[Labelled]:
+    """As they stand between quotes: each escape, then each before what could make another."""
+    yield from ((classes.character("\\")[0], f"x{text}x") for text in vocabulary.ESCAPES)
+    makers = ("\\\\", "\\'", "''", "\\134", "\\047")
+    for pair in itertools.product(makers, (*makers, *"nrtbf", "101", "\\n", "\\156")):
+        yield classes.ESCAPE, "x{}{}x".format(*pair)
+
+
+def shapes() -> Iterator[LabelledTree]:
     """Each choice that the grammar leaves open around a.b, by itself. Most of them are valid."""
-    texts = [_X, "", _X + "a.c = 'y'\n", "a.c = 'y'\n", "a.c = 'y'", "a.c 'y'\n" + _X]
-    texts += [f"a.b{gap}{value}\n" for gap in vocabulary.GAPS for value in ("'x'", "1")]
-    texts += [indent + _X for indent in vocabulary.INDENTS]
-    texts += [f"a.b = {value}{ending}" for ending in vocabulary.ENDINGS for value in ("'x'", "x")]
-    for comment in vocabulary.COMMENTS:
-        texts += [f"{comment}\n{_X}", f"{_X}{comment}\n", _X + comment, comment]
+    for each, texts in _lone_files():
+        yield from ((each, {MAIN: text}) for text in texts)
+    for each, found in _includes():
+        yield from ((each, tree) for tree in found)
+
+
+def _lone_files() -> Iterator[tuple[InputClass | None, Iterable[str]]]:
+    yield from ((None, [_X]), (BLANK, [""]), (UNENDED, ["a.c = 'y'"]))
+    yield SEVERAL, [_X + "a.c = 'y'\n", "a.c = 'y'\n", "a.c = 'x'\n" + _X]
+    for gap in vocabulary.GAPS:
+        each = CRLF if "\r" in gap else trees.SPACING if "=" in gap else trees.NO_EQUALS
+        yield each, (f"a.b{gap}'x'\n", f"a.b{gap}1\n", f"a.c{gap}'y'\n{_X}")
+    yield trees.SPACING, (indent + _X for indent in vocabulary.INDENTS)
+    for end in vocabulary.ENDINGS:
+        each = COMMENT if "#" in end else CRLF if "\r" in end else trees.SPACING if end else UNENDED
+        yield each, (f"a.b = 'x'{end}", f"a.b = x{end}")
+    for text in vocabulary.COMMENTS:
+        each = _LINE_END if re.search("[\r\f\u2028]", text) else COMMENT if "#" in text else BLANK
+        yield from ((each, (f"{text}\n{_X}", f"{_X}{text}\n")), (UNENDED, (_X + text, text)))
     for char in (*vocabulary.MARKS, "\x1c", "\x85", "\u2028", "é", "\udce9"):
-        texts += [f"{_X}#x{char}a.c = 'y'\n", f"{_X}# a.c = {char}y\n"]
-    for first, second in itertools.product(("a.b", "A.B"), repeat=2):
-        texts += [f"{first} = 'x'\n{second} = {value}\n" for value in ("'x'", "'y'")]
-    texts += ["A.B = 'x'\n", _X + "a.c = 'x'\n" + _Y, _X + _Y + _X]
-    texts += [f"{name} = 'y'\n{_X}" for name in ("a.bb", "aa.b", "a_b.b", *vocabulary.VALID_NAMES)]
+        each = COMMENT if len(f"x{char}x".splitlines()) == 1 else _LINE_END
+        texts = f"{_X}#x{char}a.c = 'y'\n", f"{_X}# a.c = {char}y\n"
+        yield classes.NOT_UTF8 if char == "\udce9" else each, texts
+    yield DUPLICATE, (_X + _Y, _X + _X, _X + "a.c = 'x'\n" + _Y, _X + _Y + _X)
+    yield DUPLICATE, [f"{_X}a.c = 'x'\na.c = 'y'\na.c = 'x'\n"]
+    upper = "A.B = 'x'\n"
+    yield NAME_CASE, (upper, upper + _X, upper + _Y, _Y + upper, upper + _Y.upper())
+    yield from ((each, [f"{n} = 'y'\n{_X}"]) for each, n in classes.members_of(classes.VALID_NAMES))
     # A tool that replaces text, and not a line, finds these too.
-    texts += [f"a{_X}{_X}", f"{_X}a{_X}", "a.c = 'a.b = 1'\na.b = 1\n", "a.c = 'x'\n" + _X]
-    texts.append(f"{_X}a.c = 'x'\na.c = 'y'\na.c = 'x'\n")
-    others = ("'x#x'", "'x\rx'", "'x\fx'", "'\udce9'", "010", "'x\tx'", "'x  x'")
-    texts += [f"a.c = {value}\n{_X}" for value in (*vocabulary.TOKEN_CLASSES.values(), *others)]
-    yield from ({MAIN: text} for text in texts)
-    yield from _includes()
+    yield SIMILAR, (f"{name} = 'y'\n{_X}" for name in ("a.bb", "aa.b", "a_b.b"))
+    yield SIMILAR, (f"a{_X}{_X}", f"{_X}a{_X}", "a.c = 'a.b = 1'\na.b = 1\n")
+    others = ((classes.character(char)[0], f"'x{char}x'") for char in "#\r\f\t\udce9")
+    for kind, token in (*TOKENS, *others, (BARE, "010"), (None, "'x  x'")):
+        yield kind, [f"a.c = {token}\n{_X}"]
 
 
-def plain_includes() -> Iterator[Tree]:
-    for directive, target, path in _DIRECTIVES:
-        yield {MAIN: f"{directive} '{target}'\n", path: _X}
+def plain_includes() -> list[Tree]:
+    return [{MAIN: f"{name} '{target}'\n", path: _X} for _, name, target, path in _DIRECTIVES]
 
 
-def nested_include() -> Tree:
-    return {MAIN: "include 'f'\n", "f": "include 'g'\n", "g": _X}
+def placed_trees() -> list[Tree]:
+    nested = {MAIN: "include 'f'\n", "f": "include 'g'\n", "g": _X}
+    return [trees.PLAIN_TREE, *plain_includes(), nested]
 
 
-def _includes() -> Iterator[Tree]:
-    for directive, target, path in _DIRECTIVES:
+def _includes() -> Iterator[tuple[InputClass, Iterable[Tree]]]:
+    for each, directive, target, path in _DIRECTIVES:
         line = f"{directive} '{target}'\n"
-        spellings = [line, f" {line}", line.replace(" ", " = "), line.replace("'", ""), line[:-1]]
-        spellings += [line.replace(directive, directive.upper()), line.replace("\n", " # x\n")]
-        yield from ({MAIN: main, path: _Y} for main in (*spellings, line * 2))
+        forms = {
+            line: each,
+            line.replace(directive, directive.upper()): NAME_CASE,
+            **dict.fromkeys((f" {line}", line.replace(" ", " = ")), trees.SPACING),
+            line.replace("'", ""): BARE,
+            line[:-1]: UNENDED,
+            line.replace("\n", " # x\n"): COMMENT,
+        }
+        yield from ((form, [{MAIN: main, path: _Y}]) for main, form in forms.items())
         for main in (_X + line, line + _X):
-            yield from ({MAIN: main, path: text} for text in (_Y, f"#{_Y}", _Y[:-1], "", "a.b\n"))
-        yield {MAIN: f"{line}a.c = 'x'\n", path: "a.c = 'y'\n"}
-        yield {MAIN: f"a.c = 'x'\n{line}", path: "a.c = 'y'\n"}
-        yield from ({MAIN: _X + line}, {MAIN: line + _X}, {MAIN: f"{directive} ''\n"})
-        yield {MAIN: "include 'e/g'\n", "e/g": line, f"e/{path}": _X, path: _Y}
-        yield {MAIN: f"{directive} './{target}'\n", path: _X}
-        for name in vocabulary.FILE_NAMES:
-            yield {MAIN: f"{directive} {vocabulary.quoted(name)}\n", name + path[1:]: _X}
-        yield {MAIN: "include 'g'\n", "g": line * 2, path: _Y}
+            yield each, [{MAIN: main, path: text} for text in (_Y, f"#{_Y}", _Y[:-1], "", "a.b\n")]
+        for main in (f"{line}a.c = 'x'\n", f"a.c = 'x'\n{line}"):
+            yield each, [{MAIN: main, path: "a.c = 'y'\n"}]
+        yield MISSING, ({MAIN: _X + line}, {MAIN: line + _X}, {MAIN: f"{directive} ''\n"})
+        yield INCLUDE, [{MAIN: "include 'e/g'\n", "e/g": line, f"e/{path}": _X, path: _Y}]
+        yield each, [{MAIN: f"{directive} './{target}'\n", path: _X}]
+        for name in (*vocabulary.FILE_NAMES, "f g"):
+            main = f"{directive} {vocabulary.quoted(name)}\n"
+            yield _FILE_NAME, [{MAIN: main, name + path[1:]: _X}]
+        yield _TWICE, ({MAIN: line * 2, path: _Y}, {MAIN: "include 'g'\n", "g": line * 2, path: _Y})
+    line = "include_dir 'd'\n"
     for entries in vocabulary.DIRECTORY_ENTRIES:
         files = {f"d/{name}": text for name, text in zip(entries, (_X, _Y), strict=False)}
-        yield {MAIN: "include_dir 'd'\n", **files}
-    yield {MAIN: f"{_X}include_dir 'd'\n", "d/": ""}
-    yield {MAIN: f"include_dir 'd'\n{_X}", "d/": ""}
+        yield INCLUDE_DIR, [{MAIN: line, **files}]
+    yield INCLUDE_DIR, ({MAIN: _X + line, "d/": ""}, {MAIN: line + _X, "d/": ""})
     # Each file overrides the one before, so no order that a file system lists is right by luck.
     chained = {f"d/{n}.conf": f"a.b{n} = 'x'\na.b{n + 1} = 'y'\n" for n in range(10)}
-    yield {MAIN: "include_dir 'd'\n", **chained}
-    yield {MAIN: "include_dir 'd/'\n", "d/f.conf": _X}
-    yield {MAIN: "include 'd/f.conf'\n", "d/f.conf": "include 'g'\n", "d/g": _X, "g": _Y}
-    yield {MAIN: "include 'd/f.conf'\n", "d/f.conf": "include '../g'\n", "g": _Y}
-    yield {MAIN: "include 'f g'\n", "f g": _X}
-    yield {MAIN: f"include '{MAIN}'\n"}
+    yield INCLUDE_DIR, ({MAIN: line, **chained}, {MAIN: "include_dir 'd/'\n", "d/f.conf": _X})
+    line = "include 'd/f.conf'\n"
+    yield INCLUDE, [{MAIN: line, "d/f.conf": "include 'g'\n", "d/g": _X, "g": _Y}]
+    yield INCLUDE, [{MAIN: line, "d/f.conf": "include '../g'\n", "g": _Y}]
+    yield _DEEP, [{MAIN: f"include '{MAIN}'\n"}]
     for depth in (2, 10, 11):
         chain = {f"f{level}": f"include 'f{level + 1}'\n" for level in range(1, depth)}
-        yield {MAIN: "include 'f1'\n", **chain, f"f{depth}": _X}
+        yield _DEEP if depth > 2 else INCLUDE, [{MAIN: "include 'f1'\n", **chain, f"f{depth}": _X}]
+
+
+def assignments_in(tree: Tree) -> list[tuple[str, str]]:
+    """Each line's name, and its value with its backslashes as they are written."""
+    lines = trees.lines_of(tree)
+    return [
+        (line.name, line.text.replace("''", "'"))
+        for line in lines
+        if not line.is_directive and (line.name or line.value)
+    ]
+
+
+def classes_in(case: Mapping[str, Any], catalog: Catalog) -> set[InputClass]:
+    placing = {PLACED[case["placing"]]} if case.get("placing") in PLACED else set()
+    return trees.in_tree(case["files"], catalog) | placing
 
 
 def without_auto_file(tree: Tree) -> Tree:
@@ -153,11 +244,9 @@ def can_change_owner() -> bool:
 
 
 @contextlib.contextmanager
-def on_disk(tree: Tree, parent: Path, placing: str | None = None) -> Iterator[Path]:
-    """The directory that holds it. A new one each time defeats a cache in the subject."""
-    if not is_closed(tree) or placing not in (None, *PLACINGS):
+def on_disk(tree: Tree, directory: Path, placing: str | None = None) -> Iterator[Path]:
+    if not trees.is_closed(tree) or placing not in (None, *PLACINGS):
         raise SetupError(f"the files of an input must hold {MAIN} and stay inside their directory")
-    directory = parent / str(next(_NUMBERS))
     directory.mkdir()
     try:
         for name, text in tree.items():

@@ -1,13 +1,14 @@
 """A shadow's layout: its classes, how it is reduced, and the settings that follow from it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pytest_walshadow.conform import nested, spec
-from pytest_walshadow.conform.causes import PLAIN, simpler_texts, text_cause
 from pytest_walshadow.conform.display import quoted
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.conform.reduction import simpler_texts
+from pytest_walshadow.strategies import classes, vocabulary
+from pytest_walshadow.strategies.classes import InputClass
 
 LayoutJson = Mapping[str, Any]
 """As in the protocol's request."""
@@ -45,13 +46,45 @@ _FRAMES = {
 }
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./]{1,64}")
 
-DIMENSIONS: Mapping[str, list[Any]] = {
-    "databases": [["x"], *map(list, vocabulary.DATABASE_LISTS)],
-    **{name: [_PLAIN_FIELDS[name], *ns] for name, ns in vocabulary.LAYOUT_NUMBERS.items()},
-    "walsender": [None, *vocabulary.CONNINFOS],
-    "library_dir": [None, _FRAMES["library_dir"] + PLAIN],
+FIELDS = {
+    field: InputClass(field.replace("_", "-"), pattern=".", is_broad=field == "bridge")
+    for field in _PLAIN_FIELDS
 }
-"""The classes of each field that no materializer may refuse."""
+_CHOICES: Mapping[str, Sequence[Any]] = {
+    "databases": [list(names) for names in vocabulary.DATABASE_LISTS],
+    **vocabulary.LAYOUT_NUMBERS,
+    "walsender": vocabulary.CONNINFOS,
+    "library_dir": [_FRAMES["library_dir"] + "x"],
+}
+DIMENSIONS = {
+    field: [(None, _PLAIN_FIELDS[field]), *((FIELDS[field], each) for each in choices)]
+    for field, choices in _CHOICES.items()
+}
+"""The values of each field that no materializer may refuse."""
+
+_PERCENT = InputClass(
+    "percent", "In restore_command the server expands %f, %p and %r, so a path's % must be %%."
+)
+_DASH = InputClass("dash-first", "A path that starts with - is an option to cp: write cp -- first.")
+_RULES = {
+    "restore_command": "restore_command's directory must survive the conf's escapes and a shell.",
+    "unix_socket_directories": "The socket directory stands in a list, where a comma, a blank "
+    'and " are special, and that list between quotes.',
+    "dynamic_library_path": "dynamic_library_path is the library directory, a colon and $libdir.",
+    "walshadow.databases": 'The databases stand in order, each in double quotes, with " doubled.',
+    "port": "The port is the layout's, from 1 to 65535.",
+    "primary_conninfo": "primary_conninfo is the layout's walsender, if it has one.",
+    **dict.fromkeys(
+        spec.FLOOR,
+        "A standby needs the floor's values, and one more worker for each database and worker.",
+    ),
+    **dict.fromkeys((*spec.STANDBY, *spec.RECOVERY), "Every shadow has this setting and value."),
+}
+
+
+def rule_of(name: str) -> str:
+    """For a setting that follows from the layout."""
+    return _RULES.get(name, "The bridge's settings follow from the layout's bridge.")
 
 
 def expanded(overrides: Overrides) -> LayoutJson:
@@ -76,7 +109,7 @@ def changed(overrides: Overrides, changes: Overrides) -> Overrides:
     return {f: fields[f] for f, plain in _PLAIN_FIELDS.items() if fields.get(f, plain) != plain}
 
 
-def _framed(overrides: Overrides, field: str, text: str = PLAIN) -> Overrides:
+def _framed(overrides: Overrides, field: str, text: str = "x") -> Overrides:
     return changed(overrides, {field: _FRAMES[field] + text})
 
 
@@ -86,14 +119,20 @@ def shapes() -> Iterator[Overrides]:
         yield from (overrides, _framed(overrides, "walsender"))
 
 
-def awkward_texts() -> Iterator[Overrides]:
-    """Each piece that another grammar gives a meaning, in each field that holds text."""
+def awkward_texts() -> Iterator[tuple[tuple[InputClass, ...], Overrides]]:
+    """Each piece that another grammar or a habit gives a meaning, in each field that holds text."""
+    habits = ["$HOME", "${PATH}", "~", "{port}", "{{x}}", "".join(classes.UNICODE_FORM.members[:4])]
     paths = [f"x{piece}x" for piece in (*vocabulary.PATH_PIECES, "\0")]
-    paths += ["x ", "x\\", "$libdir", "x/", "x" * 50]
+    paths += ["x ", "x\\", "$libdir", "x/", *habits, *("x" * size for size in (50, 300, 1100))]
+    values = [*vocabulary.CONNINFO_VALUES, "%x", *habits, "x" * 900]
     for field in _FRAMES:
-        texts = vocabulary.CONNINFO_VALUES if field == "walsender" else paths
-        yield from (_framed({}, field, text) for text in texts)
-    yield from ({"segment_dir": path} for path in ("x", "-x"))
+        for text in values if field == "walsender" else paths:
+            own = [_PERCENT] * (field == "segment_dir" and "%" in text)
+            yield (FIELDS[field], *own), _framed({}, field, text)
+    for name in (*(f"x{char}x" for char in " '\\\",é%"), *habits):
+        yield (FIELDS["databases"],), changed({}, {"databases": [name]})
+    yield (FIELDS["segment_dir"],), {"segment_dir": "x"}
+    yield (FIELDS["segment_dir"], _DASH), {"segment_dir": "-x"}
 
 
 def simpler_layouts(overrides: Overrides) -> Iterator[Overrides]:
@@ -111,19 +150,12 @@ def simpler_layouts(overrides: Overrides) -> Iterator[Overrides]:
             yield from (changed(overrides, {field: names}) for names in lists)
 
 
-def layout_features(overrides: Overrides) -> set[str]:
-    features = {field.replace("_", "-") for field in _fields_to_name(overrides)}
+def classes_in(overrides: Overrides) -> set[InputClass]:
+    found = {FIELDS[field] for field in overrides}
     for field, value in overrides.items():
-        if field in _FRAMES:
-            features |= text_cause(value.removeprefix(_FRAMES[field])).features
-        elif field == "databases" and len(value) == 1:
-            features |= text_cause(value[0]).features
-    return features
-
-
-def _fields_to_name(overrides: Overrides) -> set[str]:
-    """If a field of the bridge matters, the bridge itself need not be named."""
-    return set(overrides) - ({"bridge"} if overrides.keys() & _BRIDGE.keys() else set())
+        texts = [value.removeprefix(_FRAMES[field])] if field in _FRAMES else []
+        found = found.union(*map(classes.in_text, value if field == "databases" else texts))
+    return found
 
 
 class Nested(NamedTuple):

@@ -3,6 +3,7 @@
 The protocol names no policy, so a table that only `strict` refuses may be refused or written.
 """
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,16 +12,19 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from pytest_walshadow import strategies
-from pytest_walshadow.conform import causes, spec
+from pytest_walshadow import guc, strategies
+from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import Parse, settings_of_every_minor
-from pytest_walshadow.conform.causes import PLAIN, PLAIN_NAME, TYPICAL
 from pytest_walshadow.conform.display import quoted
-from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
-from pytest_walshadow.conform.roles import layouts, spellings, standby
+from pytest_walshadow.conform.findings import Case, Defect, Symptom
+from pytest_walshadow.conform.reduction import simpler_tables
+from pytest_walshadow.conform.roles import layouts, standby
 from pytest_walshadow.conform.roles.base import (
+    SECOND_REQUEST,
+    SEVERAL,
     Reply,
     Role,
+    acceptance,
     among_valid,
     assignment,
     blame_quoting,
@@ -29,9 +33,10 @@ from pytest_walshadow.conform.roles.base import (
     summary,
 )
 from pytest_walshadow.conform.roles.layouts import LayoutJson, Nested, Wanted
-from pytest_walshadow.conform.sweep import Product, Sweep, by_initial
+from pytest_walshadow.conform.sweep import Input, Product, Sweep, built, by_initial, of_class
 from pytest_walshadow.settings import Layout
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.strategies import classes, spellings, vocabulary
+from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass
 
 OVERRIDES = {
     "shared_buffers": "64MB",
@@ -43,33 +48,52 @@ OVERRIDES = {
     "maintenance_io_concurrency": 64,
     "app.note": "it's C:\\temp\n",
 }
-_ENTRIES: tuple[spec.Table, ...] = (
-    {PLAIN_NAME: PLAIN},
-    *({name: value} for name, value in OVERRIDES.items()),
-    *({PLAIN_NAME: value} for value in (True, False, 0, -7, 2**53 + 1, 1.5, ["x"], "x\0x")),
-    *({"seq_page_cost": value} for value in (0.00001, 1e21, 0.123456789)),
-    *({"work_mem": value} for value in ("1.5MB", "1.2.3GB", "4gb", "0x400", "1kB", 4096)),
-    *({name: PLAIN} for name in ("é.b", "A.b", "primary.b", "walshadow2.b", "includer.b", "a1.b2")),
-    *({name: PLAIN} for name in (*vocabulary.INVALID_NAMES[:22], "unknown")),
-    *({"a": {"b": PLAIN}}, {"a": {"b": {"c": PLAIN}}}, {"a": {"b": PLAIN}, "a.b": PLAIN}),
-    *({"a": {"b": value}} for value in (True, 7, 1.5, "x'x", ["x"])),
-    *({"a": {"b": "x", "c": "y"}, "c": {"b": "z"}}, {"a": {"b": "x"}, "a.c": "y"}),
-    *({"sort_mem": "8MB"}, {"sort_mem": "8MB", "work_mem": "9MB"}, {"a.b": "x", "A.b": "y"}),
-    *({"WAL_RECYCLE": "off"}, {"shared_buffers": 4096}, {"max_wal_size": "16MB"}),
-    *({"a.b": "x", "a.bb": "y", "a.port": "z"}, {"a.b": "port = 1"}, {"a.shared_buffers": "x"}),
+_AS_TEXT = "A Boolean is written as on or off, and a number as its decimal text, in full."
+_KINDS: dict[type, InputClass] = {
+    bool: InputClass("boolean-value", _AS_TEXT, pattern="(?!)"),
+    int: InputClass("integer-value", _AS_TEXT, pattern="(?!)"),
+    float: InputClass("float-value", _AS_TEXT, pattern="(?!)"),
+    list: InputClass("array-value", pattern="(?!)"),
+    dict: InputClass("sub-table", "A sub-table is a way to write dotted names.", pattern="(?!)"),
+}
+_ENTRY = InputClass("any-entry", is_plain=True)
+_STANDBY = InputClass("standby", "A real standby must start, replay and show what the conf says.")
+_SCALARS = (True, False, 0, 1, -7, 2**24 + 1, 2**31, 2**53 + 1, 1.5, 1.0, 0.1, 2.0**24 + 1, ["x"])
+_SIZES = ("1.5MB", "1.2.3GB", "4gb", "0x400", "1kB", 4096)
+_ENTRIES: Sequence[tuple[InputClass | None, spec.Table]] = (
+    (_ENTRY, {PLAIN_NAME: "x"}),
+    *((None, {name: value}) for name, value in OVERRIDES.items()),
+    *((None, {name: value}) for name in ("work_mem", "shared_buffers") for value in _SIZES),
+    *((_KINDS[type(value)], {PLAIN_NAME: value}) for value in _SCALARS),
+    *(
+        (_KINDS[float], {"seq_page_cost": value})
+        for value in (1e-5, 1e21, 0.123456789, 1e39, 1e-46)
+    ),
+    *((each, {name: "x"}) for each, name in classes.members_of(classes.VALID_NAMES)),
+    *((each, {name: "x"}) for each, name in classes.members_of(classes.MALFORMED_NAMES)),
+    *(
+        (_KINDS[dict], {"a": {"b": value}})
+        for value in ("x", {"c": "x"}, True, 7, 1.5, "x'x", ["x"])
+    ),
+    (_KINDS[dict], {"a": {"b": "x", "c": "y"}, "c": {"b": "z"}}),
+    *((_KINDS[dict], {"a": {"b": "x"}, name: "y"}) for name in ("a.b", "a.c")),
+    *((classes.OLD_NAME, {"sort_mem": "8MB", **more}) for more in ({}, {"work_mem": "9MB"})),
+    *((classes.NAME_CASE, table) for table in ({"WAL_RECYCLE": "off"}, {"a.b": "x", "A.b": "y"})),
+    *((classes.UNKNOWN_NAME, {"unknown": "x"}), (None, {"max_wal_size": "16MB"})),
+    *((SEVERAL, {"a.b": "x", "a.bb": "y", "a.port": "z"}), (None, {PLAIN_NAME: "port = 1"})),
+    (
+        SEVERAL,
+        {"é.b": "x", "É.b": "y", "e\u0301.b": "z", f"a.{'b' * 70}": "x", f"a.{'b' * 71}": "y"},
+    ),
 )
 _REFUSABLE = (*vocabulary.UNWRITABLE, ("fsync", "on"), ("shared_buffers", "4gb"), ("a.c", ["x"]))
 _OWNED_EXAMPLES = ("primary_conninfo", "primary_slot_name", "recovery_min_apply_delay")
 _OWNED = (*spec.OWNED, *spec.RECOVERY, *_OWNED_EXAMPLES, "walshadow.x", "FSYNC", "Walshadow.x")
-_KINDS: dict[type, str] = {
-    bool: "boolean-value",
-    int: "integer-value",
-    float: "float-value",
-    list: "array-value",
-    dict: "sub-table",
+_DEFAULTS = 'The conf holds the specification\'s defaults, or those that hello declares in "rules".'
+_BY_SYMPTOM = {
+    Symptom.REPEATED: "Each setting must stand exactly once, whatever its case or old name.",
+    Symptom.ADDED: "The conf holds only defaults, [shadow] and what follows from the layout.",
 }
-# To check no value at all, or no range, is one mistake, not one for each setting.
-_UNCHECKED = {"invalid-value": {"work_mem": PLAIN}, "out-of-range": {"work_mem": "1kB"}}
 _ANY_DEFAULT_SIZE = "a whole number of MB from 256MB to 8GB"
 _BLOCKS_A_MB = 128
 # A standby is started only if these are right: it would act on them, or be sure to fail.
@@ -93,97 +117,126 @@ def _drawn_case(table: spec.Table, layout: Layout) -> Case:
     return _case(as_json, layouts.overrides_of(layout.to_json()))
 
 
-PRODUCT = Product(
-    {**layouts.DIMENSIONS, "table": [{}, {"wal_init_zero": True}, {"work_mem": "8MB", "z.z": 1}]},
-    _laid_out,
-)
+_TABLES: Sequence[spec.Table] = ({}, {"wal_init_zero": True}, {"work_mem": "8MB", "z.z": 1})
+PRODUCT = Product({**layouts.DIMENSIONS, "table": [(None, each) for each in _TABLES]}, _laid_out)
+
+
+def _habits() -> Iterator[Input]:
+    """Eight values at a time, since a request is costly."""
+    groups = [(each, each.members) for each in classes.HABITS]
+    for each, texts in (*groups, (None, [text for _, text in classes.essential_texts()])):
+        for start in range(0, len(texts), 8):
+            table = zip("bcdefghi", texts[start : start + 8], strict=False)
+            yield from of_class(each, [_case({f"a.{letter}": text for letter, text in table})])
 
 
 class Materialize(Role):
     name = "materialize"
     examples = 20
+    minimal_setting = ""
+    knows_types = True
 
     @cached_property
     def rules(self) -> spec.Rules:
         return spec.Rules(**self.subject.rules)
 
+    def assign(self, name: str, value: object) -> Case:
+        return _case({name: value})
+
     def minimal_case(self) -> Case:
         return _case({})
 
     def sweep(self) -> Sweep:
-        overrides = self._unowned(OVERRIDES)
-        texts = [text for char in vocabulary.MARKS + "é" for text in (f"x{char}x", char)]
-        texts += [*vocabulary.VALUE_CLASSES.values(), *vocabulary.INJECTIONS, "x" * 9000]
-        essential = enumerate(vocabulary.essential_values())
+        overrides, shapes = self._unowned(OVERRIDES), list(layouts.shapes())
+        texts = [
+            *((classes.character(char)[0], f"x{char}x") for char in f"{vocabulary.MARKS}^é\0"),
+            *classes.ONE_OF_EACH,
+            *classes.members_of([classes.LENGTH]),
+            *((None, text) for text in itertools.islice(classes.mixed_texts(), 2)),
+        ]
+        many = _case({f"a.b{number}": "x" for number in range(300)})
+        safe = {"standby": True, **_case(self._unowned(standby.TABLE))}
         return {
-            "shapes": [_case({}, layout) for layout in layouts.shapes()],
-            "entries": [_case(table) for table in _ENTRIES],
-            "among others": [_case(table) for each in _REFUSABLE for table in among_valid(*each)],
-            "texts": [_case({PLAIN_NAME: text}) for text in texts],
+            "shapes": [Input(_case({}, layout)) for layout in shapes],
+            "entries": built(_ENTRIES, _case),
+            "among others": [Input(_case(t)) for each in _REFUSABLE for t in among_valid(*each)],
+            "texts": [
+                *self.values_for(PLAIN_NAME, texts),
+                *_habits(),
+                Input(many, (classes.MANY,)),
+            ],
             "layouts": PRODUCT.singles(),
-            "paths": [_case({}, layout) for layout in layouts.awkward_texts()],
+            "paths": [Input(_case({}, layout), own) for own, layout in layouts.awkward_texts()],
             "owned": list(self._each_spelling(_OWNED)),
             "declared": list(self._each_spelling(self._declared_names())),
-            **{f"values: {name}": list(self._values_of(name)) for name in self._claimed()},
-            **by_initial("settings", self._each_setting()),
-            "overrides": [_case(overrides, layout) for layout in layouts.shapes()],
+            "second requests": self.second_requests(),
+            **by_initial("settings", self.survey()),
+            **by_initial("settings: invalid", self._invalid_values()),
+            "overrides": [Input(_case(overrides, layout)) for layout in shapes],
             "pairs": PRODUCT.pairs(),
-            "mixtures": [_case({f"a.b{number}": value for number, value in essential})],
-            "standby": [{"standby": True, **_case(self._unowned(standby.TABLE))}],
+            "standby": [Input(safe, (_STANDBY,))],
         }
 
-    def _harmless(self, name: str) -> Case:
-        return _case({name: spec.harmless_value(name, self.major)})
+    def second_requests(self) -> list[Input]:
+        """Nothing may be left of an earlier table or layout."""
+        whole = _case(self._unowned(OVERRIDES), list(layouts.shapes())[-1])
+        after = [{**_case({}), "previous": whole}]
+        after.append({**self.assign(PLAIN_NAME, 1), "previous": self.assign(PLAIN_NAME, True)})
+        return [*super().second_requests(), *of_class(SECOND_REQUEST, after)]
 
-    def _each_spelling(self, names: Iterable[str]) -> Iterator[Case]:
+    def _each_spelling(self, names: Iterable[str]) -> Iterator[Input]:
         """A dotted name is also sent as a sub-table."""
         for name in names:
-            yield self._harmless(name)
+            yield Input(self.assign(name, value := spec.harmless_value(name, self.major)))
             prefix, dot, rest = name.partition(".")
             if dot:
-                yield _case({prefix: {rest: spec.harmless_value(name, self.major)}})
+                yield Input(self.assign(prefix, {rest: value}))
 
     def _unowned(self, table: spec.Table) -> spec.Table:
         return {name: table[name] for name in table if not self.rules.owns(name, self.catalog)}
 
     def _declared_names(self) -> Iterator[str]:
         for name in (*(self.rules.owned or ()), *(self.rules.defaults or ())):
-            yield from (name.replace("*", PLAIN), name.replace("*", PLAIN).upper())
+            yield from (name.replace("*", "x"), name.replace("*", "x").upper())
 
-    def _claimed(self) -> list[str]:
-        """The settings that meet every class of value. The others meet a valid and invalid one."""
-        if self.rules.validates is None:
-            return [*spec.NEED_A_UNIT, *(TYPICAL[kind] for kind in ("bool", "enum", "integer"))]
-        return [
-            name
-            for name in settings_of_every_minor(self.major)
-            if self.rules.checks(name, self.catalog)
-        ]
-
-    def _values_of(self, name: str) -> Iterator[Case]:
-        setting = self.catalog.settings[name]
-        texts = [*spellings.of_setting(setting), *spellings.quantities(setting), spellings.NONSENSE]
-        texts += spellings.of_grammar(name)
-        if setting.type == "bool":
-            texts += (*vocabulary.BOOLEANS.likely, *vocabulary.BOOLEANS.doubtful)
-        elif setting.type in ("integer", "real") and not setting.unit:
-            classes = (*vocabulary.NUMBERS.values(), *vocabulary.NEAR_NUMBERS.values())
-            texts += (each[0] for each in classes)
-        return (_case({name: value}) for value in (*texts, "", True, 300, 1.5))
-
-    def _each_setting(self) -> Iterator[tuple[str, Case]]:
+    def _invalid_values(self) -> Iterator[Input]:
         for name, setting in settings_of_every_minor(self.major).items():
-            yield name, self._harmless(name)
-            if setting.type != "string" and setting.context != "internal":
-                yield name, _case({name: spellings.NONSENSE})
+            is_typed = setting.type != "string" and setting.context != "internal"
+            if is_typed and self.rules.checks(name, self.catalog):
+                yield from self.values_for(name, classes.members_of([spellings.NONSENSE]))
+
+    def claimed(self) -> dict[str, guc.Setting]:
+        """Those that it says it validates, or else those that it answers for, if they are few."""
+        answered = super().claimed()
+        allowed = {n: answered[n] for n in answered if not self.rules.owns(n, self.catalog)}
+        checked = {n: allowed[n] for n in allowed if self.rules.checks(n, self.catalog)}
+        return checked or ({} if all(self.claims.values()) else allowed)
+
+    def among_many(self, claimed: Mapping[str, guc.Setting], of_each_unit: list[str]) -> list[str]:
+        typical = (spellings.TYPICAL[kind] for kind in ("bool", "enum", "integer", "real"))
+        return [name for name in (*spec.NEED_A_UNIT, *typical) if name in claimed] or of_each_unit
+
+    def all_values(self, setting: guc.Setting, *, in_full: bool) -> list[Input]:
+        """Also in TOML's own types."""
+        name, own = setting.name.lower(), spellings.setting_classes(setting)[0]
+        low, high = setting.min or 0, setting.max or 0
+        natives = (True, 300, 1.5, *((low, high, low - 1, high + 1, 0, 300.0) if in_full else ()))
+        typed = (Input(self.assign(name, value), (own, _KINDS[type(value)])) for value in natives)
+        return [*super().all_values(setting, in_full=in_full), *typed]
+
+    def is_claimed(self, case: Case) -> bool:
+        return all(
+            self.rules.checks(name, self.catalog) for name in case["shadow"] if "." not in name
+        )
 
     def strategy(self) -> st.SearchStrategy[Case]:
         shadows = strategies.shadow_tables(version=self.major)
         return st.builds(_drawn_case, shadows, strategies.layouts())
 
-    def prepare(self, cases: Sequence[Case]) -> None:
-        tables = [case["shadow"] for case in cases if _is_text(case["shadow"])]
-        self.server.check_ahead(pair for table in tables for pair in table.items())
+    def look_ahead(self, answers: Sequence[tuple[Case, Reply]]) -> None:
+        super().look_ahead(answers)
+        pairs = (pair for case, _ in answers for pair in case["shadow"].items())
+        self.server.check_ahead(pair for pair in pairs if isinstance(pair[1], str))
 
     def is_fair(self, case: Case) -> bool:
         if "standby" in case:  # a stored input must not choose what a real server acts on
@@ -231,10 +284,9 @@ class Materialize(Role):
         if objection := objection or self._objection_to_values(table, layout):
             values = self.server.parse(conf).values
             outcome = [values.get(self.catalog.key(name)) for name, _ in spec.leaves(table)]
-            said = objection.message
-            yield Defect(
-                Symptom.ACCEPTED, "wrote a conf", said, outcome, objection.reason, conf=conf
-            )
+            keys = [name for name, _ in spec.leaves(table) if self.catalog.key(name) in values]
+            did = f"wrote {', '.join(_lines_of(name, conf) for name in keys) or 'a conf'}"
+            yield acceptance(objection.reason, did, objection.message, outcome)._replace(conf=conf)
         elif "standby" not in case:
             yield from self._conf_faults(table, layout, conf)
         else:
@@ -289,8 +341,10 @@ class Materialize(Role):
             did = "left it out" if symptom is Symptom.DROPPED else f"wrote {_lines_of(name, conf)}"
             outcome = [text for each, text in found.entries if self.catalog.key(each) == name]
             fault = Defect(symptom, did, f"reads {seen}", outcome, conf=conf)
+            fault = fault._replace(why=_BY_SYMPTOM.get(symptom, ""))
             if name not in given:
-                yield fault._replace(setting=name)
+                rule = layouts.rule_of(name) if name in layouts.derived(layout) else _DEFAULTS
+                yield fault._replace(setting=name, fallback=rule)
             elif not is_table_blamed:
                 is_table_blamed = True
                 yield blame_quoting(fault, spec.pairs(table), conf)
@@ -341,56 +395,18 @@ class Materialize(Role):
 
     def simpler(self, case: Case) -> Iterator[Case]:
         table, overrides = case["shadow"], case["layout"]
-        yield from (_case({}), _case({}, overrides), _case(table))
+        yield from (_case({}, overrides), _case(table))
         if "standby" not in case:
             yield from (_case(table, other) for other in layouts.simpler_layouts(overrides))
-            yield from (_case(other, overrides) for other in self._simpler_tables(table))
+            yield _case(dict(spec.leaves(table)), overrides)
+            yield from (_case(other, overrides) for other in simpler_tables(table, self.catalog))
 
-    def _simpler_tables(self, table: spec.Table) -> Iterator[spec.Table]:
-        flat = dict(spec.leaves(table))
-        yield flat
-        yield from ({name: value} for name, value in table.items())
-        if not _is_text(table):
-            if all(isinstance(value, str | int | float) for value in table.values()):
-                yield dict(spec.pairs(table))
-        elif (typed := self._typed_entry(table)) is None:
-            yield from causes.simpler_tables(table, self.catalog)
-        elif table not in _UNCHECKED.values():
-            # A tool may check each setting in a way of its own, so the name is kept if it can be.
-            name, value = typed
-            yield from ({PLAIN_NAME: PLAIN}, {PLAIN_NAME: value})
-            if (problem := self.server.problem(name, value)) is None:
-                yield self._harmless(name)["shadow"]
-                return
-            yield {name: spellings.NONSENSE}
-            is_unchecked = value == spellings.NONSENSE or problem.code == "out-of-range"
-            if is_unchecked and name not in spec.NEED_A_UNIT:
-                yield _UNCHECKED.get(problem.code, table)
-
-    def _typed_entry(self, table: spec.Table) -> tuple[str, str] | None:
-        """Its only entry, if that gives a text to a built-in setting of another type."""
-        for name, value in table.items() if len(table) == 1 else ():
-            setting = self.catalog.find(name)
-            if setting and setting.type != "string" and isinstance(value, str):
-                return name, value
-        return None
-
-    def cause(self, case: Case) -> Cause:
-        table = case["shadow"]
-        if "standby" in case:
-            return Cause(frozenset({"standby"}))
-        features, label = layouts.layout_features(case["layout"]), ""
-        if table:
-            kinds = {_KINDS[type(value)] for value in table.values() if type(value) in _KINDS}
-            texts = {name: v if isinstance(v, str) else PLAIN for name, v in spec.leaves(table)}
-            features |= kinds | causes.table_cause(texts, self.catalog).features or {"any-entry"}
-        if typed := self._typed_entry(table):
-            label = spellings.labels(typed[1], self.catalog.settings[self.catalog.key(typed[0])])[0]
-        return Cause(frozenset(features), "" if label in ("default", "text") else label)
-
-
-def _is_text(table: Mapping[str, object]) -> bool:
-    return all(isinstance(value, str) for value in table.values())
+    def classes_in(self, case: Case) -> set[InputClass]:
+        entries = list(spec.leaves(case["shadow"]))
+        values = (*case["shadow"].values(), *(value for _, value in entries))
+        found = {_KINDS[type(value)] for value in values if type(value) in _KINDS}
+        found |= self.in_assignments((n, v if isinstance(v, str) else "x") for n, v in entries)
+        return found | layouts.classes_in(case["layout"])
 
 
 def _number(text: str) -> float | None:

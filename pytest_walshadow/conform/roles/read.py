@@ -1,6 +1,5 @@
 """read: the subject finds the text that wins for each name, and refuses what will not parse."""
 
-import itertools
 import re
 from collections.abc import Iterator, Mapping
 
@@ -8,71 +7,93 @@ from hypothesis import strategies as st
 
 from pytest_walshadow import strategies
 from pytest_walshadow.cases import load_cases
-from pytest_walshadow.conform import tree_causes
+from pytest_walshadow.conform import trees
 from pytest_walshadow.conform.cached_oracle import Parse
-from pytest_walshadow.conform.causes import PLAIN, PLAIN_NAME, TYPICAL
-from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
+from pytest_walshadow.conform.findings import Case, Defect, Symptom
+from pytest_walshadow.conform.reduction import simpler_trees
 from pytest_walshadow.conform.roles import files
-from pytest_walshadow.conform.roles.base import Reply, Role, is_utf8, listed, refusal, summary
-from pytest_walshadow.conform.sweep import Product, Sweep
-from pytest_walshadow.conform.tree_causes import MAIN, PLAIN_TREE
+from pytest_walshadow.conform.roles.base import (
+    EVERYDAY,
+    Reply,
+    Role,
+    acceptance,
+    is_utf8,
+    listed,
+    refusal,
+    summary,
+)
+from pytest_walshadow.conform.sweep import Input, Product, Sweep, built
+from pytest_walshadow.conform.trees import MAIN, Tree
 from pytest_walshadow.guc.text import fold
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.strategies import classes, spellings, vocabulary
+from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass, Labelled
 
 # Such a recorded case is about what a value means, which is no concern of a reader.
 _ONE_PLAIN_LINE = re.compile(r"[a-z_]+ = '[ -&(-\[\]-~]*'\n")
-# A tool that reads this refuses no line: one mistake, not one for each way to break a line.
-_GARBAGE = {"files": {MAIN: "^ = ^ ^'\n"}}
+_STRING = spellings.TYPICAL["string"]
 
 
-def _case(token: str, context: str, form: str, name: str) -> Case:
+def _case(token: str, context: Tree, form: str, name: str) -> Case:
     return {"files": files.in_context(context, name, form.format(name, token))}
 
 
 PRODUCT = Product(
     {
-        "token": list(vocabulary.TOKEN_CLASSES.values()),
-        "context": list(files.CONTEXTS),
-        "form": list(vocabulary.LINE_FORMS.values()),
-        "name": [PLAIN_NAME, TYPICAL["string"], "A.B", "a1.b2"],
+        "token": files.TOKENS,
+        "context": files.CONTEXTS,
+        "form": files.FORMS,
+        "name": [
+            *((None, name) for name in (PLAIN_NAME, _STRING)),
+            *((each, each.members[0]) for each in classes.VALID_NAMES[:2]),
+        ],
     },
     _case,
 )
 
 
-def _lines() -> Iterator[str]:
-    """Every awkward name and value, as it is and quoted, and lines that are no assignment."""
-    yield from (line.format(PLAIN_NAME, PLAIN) for line in vocabulary.BROKEN_LINES)
-    yield from (f"{name} = 'x'" for name in (*vocabulary.INVALID_NAMES, "work_mem", "DateStyle"))
-    yield from ("work_mem = 8MB", "WORK_MEM = 8MB", "enable_sort = off", "sort_mem = 8MB")
-    yield from (f"a.b = 'x{escape}x'" for escape in vocabulary.ESCAPES)
-    for value in vocabulary.essential_values():
-        yield from (f"a.b = {value}", f"a.b = '{value}'", f"a.b = {vocabulary.quoted(value)}")
-        yield f"log_line_prefix = {vocabulary.quoted(value)}"
-    for value in (*vocabulary.LOOKALIKES, *vocabulary.BARE_WORDS, *vocabulary.short_tokens(2)):
-        yield from (f"a.b = {value}", f"a.b = {vocabulary.quoted(value)}")
-    yield from (f"a.b = 'x{char}x'" for char in (*vocabulary.ASCII, *vocabulary.NON_ASCII))
-    yield from (f"a.b = '{'x' * 70_000}'", "\n".join(f"a.b{n} = {n}" for n in range(1100)))
+def _lines() -> Iterator[Labelled]:
+    """Every awkward name and value, quoted and as it is, and lines that are no assignment."""
+    quoted = vocabulary.quoted
+    yield InputClass("any-line", is_plain=True), "^ = ^ ^'"
+    for each, text in classes.essential_texts():
+        yield from ((each, f"a.b = {quoted(text)}"), (each, f"a.b = '{text}'"))
+        yield trees.BARE, f"a.b = {text}"
+    for char in (*vocabulary.ASCII, *vocabulary.NON_ASCII):
+        yield from ((each, f"a.b = 'x{char}x'") for each in classes.character(char)[:1])
+    yield from ((each, f"a.b = '{text}'") for each, text in files.escapes())
+    for each, text in classes.members_of((*classes.HABITS, classes.LENGTH)):
+        yield from ((each, f"a.b = {quoted(text)}"), (trees.BARE, f"a.b = {text}"))
+    for text in (*vocabulary.BARE_WORDS, *(t for t in classes.TOKEN.members if len(t) < 3)):
+        yield from ((classes.TOKEN, f"a.b = {quoted(text)}"), (trees.BARE, f"a.b = {text}"))
+    yield from ((each, f"{_STRING} = {quoted(text)}") for each, text in classes.ONE_OF_EACH)
+    for name, values in vocabulary.EVERYDAY_VALUES.items():
+        yield from ((EVERYDAY, f"{name} = {vocabulary.bare(text)}") for text in values[:6])
+    broken = InputClass("broken-line")
+    yield from ((broken, line.format(PLAIN_NAME, "x")) for line in vocabulary.BROKEN_LINES)
+    names = classes.members_of((*classes.MALFORMED_NAMES, classes.ANY_MARK_IN_A_NAME))
+    yield from ((each, f"{name} = 'x'") for each, name in names)
+    yield classes.MANY, "\n".join(f"a.b{n} = {n}" for n in range(1100))
 
 
 class Read(Role):
     name = "read"
     examples = 40
 
-    def minimal_case(self) -> Case:
-        return {"files": PLAIN_TREE}
+    def assign(self, name: str, value: str) -> Case:
+        return {"files": {MAIN: f"{name} = {vocabulary.quoted(value)}\n"}}
 
     def sweep(self) -> Sweep:
-        trees = (*files.plain_includes(), files.nested_include())
-        placed = itertools.product(("absolute-path", *files.LINK_PLACINGS), trees)
         return {
-            "shapes": [{"files": tree} for tree in files.shapes()],
-            "lines": [{"files": {MAIN: f"{line}\n"}} for line in _lines()],
+            "shapes": built(files.shapes(), lambda tree: {"files": tree}),
+            "lines": built(_lines(), lambda line: {"files": {MAIN: f"{line}\n"}}),
             "placings": [
-                *({"files": tree, "placing": placing} for placing, tree in placed),
-                {"files": PLAIN_TREE, "placing": "linked-main"},
+                Input({"files": tree, "placing": placing}, (files.PLACED[placing],))
+                for placing in ("absolute-path", *files.LINK_PLACINGS)
+                for tree in files.placed_trees()
             ],
+            "second requests": self.second_requests(),
             "pairs": [*PRODUCT.singles(), *PRODUCT.pairs()],
+            "settings": [] if self.claims.get(PLAIN_NAME, True) else self.survey(),
         }
 
     def recorded(self) -> Iterator[Case]:
@@ -86,10 +107,10 @@ class Read(Role):
         return either.map(lambda tree: {"files": files.without_auto_file(tree)})
 
     def is_fair(self, case: Case) -> bool:
-        return tree_causes.is_closed(case["files"])
+        return trees.is_closed(case["files"])
 
     def ask(self, case: Case) -> Reply:
-        with files.on_disk(case["files"], self.directory, case.get("placing")) as directory:
+        with files.on_disk(case["files"], self.folder, case.get("placing")) as directory:
             reply = self.request(path=str(directory / MAIN))
         # A report and a baseline must not hold a name that changes from run to run.
         here = f"{directory}/"
@@ -101,7 +122,7 @@ class Read(Role):
         }
 
     def judge(self, case: Case, reply: Reply) -> Iterator[Defect]:
-        truth = self.server.parse(*tree_causes.parts(case["files"]))
+        truth = self.server.parse(*trees.parts(case["files"]))
         if "refused" in reply:
             # No JSON carries a stray byte, and the server itself garbles a value with a NUL.
             is_excused = "\0" in "".join(case["files"].values()) or not is_utf8(
@@ -111,11 +132,11 @@ class Read(Role):
                 yield refusal(reply, summary(truth))
             return
         found = reply["settings"]
-        symptom = Symptom.ACCEPTED if truth.problem else self._misreading(found, truth)
-        if symptom:
-            outcome = sorted((fold(name), text) for name, text in found.items())
-            reason = truth.problem.code if truth.problem else ""
-            yield Defect(symptom, f"read {listed(found)}", summary(truth), outcome, reason)
+        outcome = sorted((fold(name), text) for name, text in found.items())
+        if truth.problem:
+            yield acceptance(truth.problem.code, f"read {listed(found)}", summary(truth), outcome)
+        elif symptom := self._misreading(found, truth):
+            yield Defect(symptom, f"read {listed(found)}", summary(truth), outcome)
 
     def _misreading(self, found: Mapping[str, str], truth: Parse) -> Symptom | None:
         if not is_utf8(*truth.values):
@@ -135,20 +156,10 @@ class Read(Role):
         return difference[0] if difference else None
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        tree = case["files"]
-        yield self.minimal_case()
-        if "placing" in case:
-            yield from ({"files": tree}, {**case, "files": next(files.plain_includes())})
-        elif tree != PLAIN_TREE and case != _GARBAGE:
-            lines = tree_causes.lines_of(tree)
-            if self.server.parse(*tree_causes.parts(tree)).problem:
-                yield _GARBAGE
-            yield from ({"files": other} for other in tree_causes.simpler_trees(tree, self.catalog))
-            for key, new in tree_causes.renamings([line.name for line in lines], self.catalog):
-                yield {"files": tree_causes.renamed(tree, key, new, self.catalog)}
+        yield {"files": case["files"]}
+        yield from ({**case, "files": tree} for tree in simpler_trees(case["files"], self.catalog))
 
-    def cause(self, case: Case) -> Cause:
-        if case == _GARBAGE:
-            return Cause(frozenset({"any-line"}))
-        cause = tree_causes.tree_cause(case["files"], self.catalog)
-        return Cause(cause.features | {case["placing"]}) if "placing" in case else cause
+    def classes_in(self, case: Case) -> set[InputClass]:
+        return files.classes_in(case, self.catalog) | self.in_assignments(
+            files.assignments_in(case["files"])
+        )

@@ -1,17 +1,18 @@
 """write: the server reads each setting once, with the value that was given, and nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from hypothesis import strategies as st
 
 from pytest_walshadow import strategies
 from pytest_walshadow.cases import load_cases
-from pytest_walshadow.conform import causes
 from pytest_walshadow.conform.cached_oracle import settings_of_every_minor
-from pytest_walshadow.conform.causes import PLAIN, PLAIN_NAME, TYPICAL
 from pytest_walshadow.conform.display import quoted
-from pytest_walshadow.conform.findings import Case, Cause, Defect, Symptom
+from pytest_walshadow.conform.findings import Case, Defect, Symptom
+from pytest_walshadow.conform.reduction import simpler_tables
 from pytest_walshadow.conform.roles.base import (
+    EVERYDAY,
+    SEVERAL,
     Reply,
     Role,
     among_valid,
@@ -20,13 +21,14 @@ from pytest_walshadow.conform.roles.base import (
     refusal,
     unwritable,
 )
-from pytest_walshadow.conform.sweep import Product, Sweep, by_initial
-from pytest_walshadow.strategies import vocabulary
+from pytest_walshadow.conform.sweep import Input, Product, Sweep, built, by_initial, of_class
+from pytest_walshadow.strategies import classes, spellings, vocabulary
+from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass
 
+_STRING = spellings.TYPICAL["string"]
 # For each built-in string. A tool may have a rule of its own for lists, paths or commands.
-_ANY_STRING = ("Zz,a, b", '/Zz y/it\'s \\ "%p" #$x/')
+_ANY_STRING = ((None, "Zz,a, b"), (None, '/Zz y/it\'s \\ "%p" #$x/'))
 _SEVERAL = (
-    {},
     {"a.b": "x", "a.c": "y"},
     {"a.c": "x", "a.b": "x"},
     {"a.b": "x", "a.bb": "y", "aa.b": "z", "c.b": "w", "a_b.c": "v", "a.b_c": "u"},
@@ -36,13 +38,12 @@ _SEVERAL = (
     {"é.b": "x", "É.b": "y", "e\u0301.b": "z"},
     {"a." + "b" * 70: "x", "a." + "b" * 71: "y"},
     {"work_mem": "8MB", "maintenance_work_mem": "8MB", "a.work_mem": "x", "enable_sort": "off"},
-    *({f"a.b{number}": f"x{number}" for number in range(count)} for count in (3, 12, 70, 1100)),
     *(table for entry in vocabulary.UNWRITABLE for table in among_valid(*entry)),
 )
 
 
-def _case(name: str, value: str) -> Case:
-    return {"settings": {name: value}}
+def _case(table: Mapping[str, str]) -> Case:
+    return {"settings": table}
 
 
 def _among_others(name: str, value: str, neighbour: str | None, is_first: bool) -> Case:
@@ -52,10 +53,13 @@ def _among_others(name: str, value: str, neighbour: str | None, is_first: bool) 
 
 PRODUCT = Product(
     {
-        "value": list(vocabulary.VALUE_CLASSES.values()),
-        "neighbour": [None, *list(vocabulary.VALUE_CLASSES.values())[1:]],
-        "name": [PLAIN_NAME, TYPICAL["string"], "archive_command", "A.B", "a1.b2", "é.b"],
-        "is_first": [True, False],
+        "value": classes.ONE_OF_EACH,
+        "neighbour": [(None, None), *classes.ONE_OF_EACH[1:]],
+        "name": [
+            *((None, name) for name in (PLAIN_NAME, _STRING, "archive_command")),
+            *((each, each.members[0]) for each in classes.VALID_NAMES[:3]),
+        ],
+        "is_first": [(None, True), (None, False)],
     },
     _among_others,
 )
@@ -64,35 +68,44 @@ PRODUCT = Product(
 class Write(Role):
     name = "write"
 
-    def minimal_case(self) -> Case:
-        return _case(PLAIN_NAME, PLAIN)
+    def assign(self, name: str, value: str) -> Case:
+        return _case({name: value})
 
     def sweep(self) -> Sweep:
-        with_nul = ("x\0x", "\0", "x\0", "\0x", "'\0", "1\0")
-        essential = list(vocabulary.essential_values())
-        names = (*vocabulary.VALID_NAMES, *vocabulary.INVALID_NAMES)
-        everyday = vocabulary.EVERYDAY_VALUES.items()
+        with_nul = [*classes.in_each_place("\0"), (None, "'\0"), (None, "1\0")]
+        names = (*classes.VALID_NAMES, *classes.MALFORMED_NAMES, classes.ANY_MARK_IN_A_NAME)
+        essential = [text for _, text in classes.essential_texts()]
+        tables = ({f"a.b{n}": f"x{n}" for n in range(count)} for count in (3, 12, 70, 1100))
         return {
-            "values": [_case(PLAIN_NAME, v) for v in (PLAIN, *vocabulary.text_values(), *with_nul)],
+            "values": self.values_for(PLAIN_NAME, [*classes.all_texts(), *with_nul]),
             # A tool that takes only built-in names must meet the awkward values too.
-            "built-in string": [_case(TYPICAL["string"], v) for v in (*essential, "x\0x")],
-            "names": [_case(name, PLAIN) for name in names],
-            "everyday": [_case(name, value) for name, values in everyday for value in values],
-            "several": [{"settings": table} for table in _SEVERAL],
+            "built-in string": self.values_for(_STRING, [*classes.essential_texts(), with_nul[0]]),
+            "names": built(classes.members_of(names), lambda name: _case({name: "x"})),
+            "everyday": [
+                each
+                for name, values in vocabulary.EVERYDAY_VALUES.items()
+                for each in self.values_for(name, ((EVERYDAY, value) for value in values))
+            ],
+            "several": [
+                *of_class(InputClass("no-settings"), [_case({})]),
+                *of_class(SEVERAL, map(_case, _SEVERAL)),
+                *of_class(classes.MANY, map(_case, tables)),
+            ],
+            "second requests": self.second_requests(),
             **by_initial("settings", self._each_setting()),
             "pairs": [*PRODUCT.singles(), *PRODUCT.pairs()],
             "mixtures": [
-                *(_case(PLAIN_NAME, value) for value in vocabulary.mixed_values()),
-                {"settings": {f"a.b{number}": value for number, value in enumerate(essential)}},
+                *self.values_for(PLAIN_NAME, ((None, text) for text in classes.mixed_texts())),
+                Input(_case({f"a.b{number}": text for number, text in enumerate(essential)})),
             ],
         }
 
-    def _each_setting(self) -> Iterator[tuple[str, Case]]:
+    def _each_setting(self) -> Iterator[Input]:
         for setting in settings_of_every_minor(self.major).values():
-            values = [setting.default, *(_ANY_STRING if setting.type == "string" else ())]
-            for value in values if setting.context != "internal" else ():
-                if value is not None:
-                    yield setting.name, _case(setting.name, value)
+            if setting.context != "internal":
+                default = [] if setting.default is None else [(spellings.DEFAULT, setting.default)]
+                strings = _ANY_STRING if setting.type == "string" else ()
+                yield from self.values_for(setting.name, [*default, *strings])
 
     def recorded(self) -> Iterator[Case]:
         for case in load_cases():
@@ -134,9 +147,7 @@ class Write(Role):
             yield blame_quoting(fault, pairs, conf)
 
     def simpler(self, case: Case) -> Iterator[Case]:
-        yield self.minimal_case()
-        for table in causes.simpler_tables(case["settings"], self.catalog):
-            yield {"settings": table}
+        return map(_case, simpler_tables(case["settings"], self.catalog))
 
-    def cause(self, case: Case) -> Cause:
-        return causes.table_cause(case["settings"], self.catalog)
+    def classes_in(self, case: Case) -> set[InputClass]:
+        return self.in_assignments(case["settings"].items())
