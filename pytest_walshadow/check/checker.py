@@ -8,14 +8,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from itertools import islice
+from functools import cache, partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pytest_walshadow import guc
 from pytest_walshadow.atomic import update_files
 from pytest_walshadow.check import fixes
-from pytest_walshadow.check.configuration import Configuration
-from pytest_walshadow.check.discovery import STDIN, Finder
+from pytest_walshadow.check.configuration import Configuration, Reading
+from pytest_walshadow.check.discovery import Finder
 from pytest_walshadow.check.primary import Primary, data_directory_problems, read_primary
 from pytest_walshadow.check.problems import NOT_CHECKED, ReportedProblem, located, not_checked
 from pytest_walshadow.check.project import Projects, ignored_by_line, parse_codes
@@ -91,15 +91,13 @@ def check_paths(
     def run(
         files: Files, servers: "LiveServers | None" = None
     ) -> tuple[list[Assessment], list[str], list[ReportedProblem]]:
-        where = None if root is None else os.fspath(root)
-        finder = Finder(
-            files, checker.projects, at=at, root=where, kind=kind, is_lenient=skip_others
-        )
+        reading = Reading(files, None if root is None else os.fspath(root), at, False, [], {})
+        finder = Finder(reading, checker.projects, kind, is_lenient=skip_others)
         found = finder.find(names) if names else [Configuration(COMMAND_LINE, "arguments")]
-        assessments, refusals, skipped = [], finder.refusals, finder.skipped
+        assessments, refusals = [], finder.refusals
         for configuration in found:
             if reason := checker.why_unsupported(configuration):
-                skipped.append(located(not_checked(guc.Entry("", "", configuration.path), reason)))
+                reading.skip(guc.Entry("", "", configuration.path), reason)
             elif arguments and configuration.kind == "toml":
                 refusals.append(f"{shown(configuration.path)}: -c does not apply to [shadow]")
             else:
@@ -107,10 +105,9 @@ def check_paths(
                 assessments.append(checker.assess(configuration, files, servers))
         if refusals and not assessments:
             raise SetupError("\n".join(refusals))
-        behind_a_tool = (each.configuration for each in assessments if each.configuration.traits)
-        for first in islice(behind_a_tool, 1):
-            skipped.append(located(not_checked(guc.Entry("", "", first.path), OWN_RULES)))
-        return assessments, refusals, skipped
+        if tools := [each.configuration.path for each in assessments if each.configuration.traits]:
+            reading.skip(guc.Entry("", "", tools[0]), OWN_RULES)
+        return assessments, refusals, reading.skipped
 
     def make_plan() -> fixes.FixPlan:
         return fixes.plan(lambda files: run(files)[0])
@@ -160,12 +157,15 @@ class _Checker(NamedTuple):
         stated = [v for v in ([own] if own else configuration.likely_versions) if v.major in MAJORS]
         known = self.versions or sorted(stated, key=str) or project.versions
         versions: Sequence[Version] = known or tuple(map(Version, DEFAULT_MAJORS))
-        comments, ignored = _Comments(configuration, files), set()
+        comments, ignored = cache(partial(_comments, configuration, files)), set()
         found: dict[ReportedProblem, set[Version]] = {}
         for version, each in self._problems(configuration, versions, servers):
             each = _presentable(each, configuration, version.major)
-            is_waived = each.code in self.ignore | project.ignore or comments.ignore(each)
-            if is_waived and each.code not in _NO_VERDICT:
+            on_line = comments(each.file).get(each.line, ()) if each.line else ()
+            if (
+                each.code in (*self.ignore, *project.ignore, *on_line)
+                and each.code not in _NO_VERDICT
+            ):
                 ignored.add((each.code, each.file, each.line))
             else:
                 found.setdefault(each, set()).add(version)
@@ -241,9 +241,8 @@ class _Checker(NamedTuple):
             elif place in entries:
                 found.append(configuration.locate(problem, entries[place], "value"))
             else:
-                found.append(
-                    located(problem, span_of(problem.text, "value") if problem.text else None)
-                )
+                columns = span_of(problem.text, "value") if problem.text else None
+                found.append(located(problem, columns))
         alone = statement_diagnostics(configuration, version)
         return found + [each for _, each in self._placed(alone, configuration)]
 
@@ -327,21 +326,10 @@ def _presentable(
     return found
 
 
-class _Comments:
-    """The `# walshadow: ignore[CODE]` comments of the files that have problems."""
-
-    def __init__(self, configuration: Configuration, files: Files) -> None:
-        self._files = files
-        self._by_file: dict[str, Mapping[int, set[str]]] = {COMMAND_LINE: {}, STDIN: {}}
-        if configuration.content is not None:
-            self._by_file[configuration.path] = ignored_by_line(configuration.content)
-
-    def ignore(self, problem: ReportedProblem) -> bool:
-        if not problem.file or not problem.line:
-            return False
-        if problem.file not in self._by_file:
-            self._by_file[problem.file] = {}
-            with suppress(OSError, NotAFile):
-                content = self._files.read(problem.file, MAX_BYTES)
-                self._by_file[problem.file] = ignored_by_line(content)
-        return problem.code in self._by_file[problem.file].get(problem.line, ())
+def _comments(configuration: Configuration, files: Files, path: str) -> Mapping[int, set[str]]:
+    """The codes that `# walshadow: ignore[CODE]` hides on each line of a file."""
+    if configuration.content is not None and path == configuration.path:
+        return ignored_by_line(configuration.content)
+    with suppress(OSError, NotAFile):
+        return ignored_by_line(files.read(path, MAX_BYTES))
+    return {}

@@ -5,7 +5,13 @@ import re
 from itertools import islice
 
 from pytest_walshadow.check.configuration import NotAConfiguration
-from pytest_walshadow.check.names import OTHER_PROGRAMS, POSTGRES, is_telling, meant_setting
+from pytest_walshadow.check.names import (
+    OTHER_PROGRAMS,
+    POSTGRES,
+    are_telling,
+    is_telling,
+    meant_setting,
+)
 from pytest_walshadow.guc.lexer import INCLUDES
 from pytest_walshadow.guc.reader import AUTO_FILE, MAIN_FILE
 from pytest_walshadow.guc.text import decode
@@ -13,7 +19,7 @@ from pytest_walshadow.guc.text import decode
 KINDS = ("conf", "toml", "yaml", "sql")
 SAMPLE_BYTES = 256 * 1024
 COMPOSE_FILE = r"(?i).*compose.*\.ya?ml"
-DOCKERFILE = r"(?i)(.*[._-])?(docker|container)file([._-].*)?"
+DOCKERFILE = r"(?i:(.*[._-])?(docker|container)file([._-].*)?)"
 TEMPLATE_SUFFIXES = (".template", ".tmpl", ".tpl", ".in", ".envsubst")
 TEMPLATE = "is a template, not a configuration; check what it renders"
 
@@ -37,7 +43,7 @@ _SEARCHED = (
     r"(?i).*\.(ya?ml|json|p?g?sql|conf|tf|tfvars|hcl|bicep|nix|pp|sls|cue|jsonnet|libsonnet|toml|ini"
     r"|cnf|cfg|properties|env|service|container|mk|sh|bash|zsh|ps1|bat|cmd|j2|jinja2?|erb|epp"
     r"|mustache|hbs|gotmpl|tftpl|tmpl|tpl|template|in|envsubst|sample|example|dist|default)"
-    rf"|[^.]*|\.env.*|.*\.conf[._-].*|{DOCKERFILE[4:]}"
+    rf"|[^.]*|\.env.*|.*\.conf[._-].*|{DOCKERFILE}"
 )
 # A conf with a stray [section] must stay a conf, so only the shadow's own table counts.
 _LOOKS_LIKE = {
@@ -68,7 +74,7 @@ def kind_by_name(path: str) -> str | None:
     return _KIND_BY_SUFFIX.get(os.path.splitext(plain_name(path))[1])
 
 
-def classify(path: str, sample: bytes, *, is_named: bool, has_at: bool = False) -> str:
+def classify(path: str, sample: bytes, *, is_named: bool, has_at: bool, is_deployed: bool) -> str:
     """One of `KINDS`. Raises NotAConfiguration, with what the file is instead.
 
     A named file gets the benefit of the doubt, and one that was found does not. Whether YAML or
@@ -77,8 +83,8 @@ def classify(path: str, sample: bytes, *, is_named: bool, has_at: bool = False) 
     name, kind = os.path.basename(path).lower(), kind_by_name(path)
     if is_named and name == MAIN_FILE and not re.search(rb"\{[{%]|<%", sample):
         return "conf"  # the commonest case, which is spared the compiling of patterns
-    if kind in ("yaml", "sql"):
-        return kind
+    if kind in ("yaml", "sql") or re.search(r"(group|host)_vars/[^.]*$", path):
+        return kind or "yaml"
     for pattern, reason in _REFUSED_BY_NAME.items():
         if re.fullmatch(pattern, name):
             raise NotAConfiguration(reason)
@@ -89,8 +95,11 @@ def classify(path: str, sample: bytes, *, is_named: bool, has_at: bool = False) 
         if re.search(pattern, text) or (has_at and other == "yaml"):
             return other
     has_logic = re.search(r"(?m)^[ \t]*(?:\{%|<%|\{\{)", text)
-    if has_logic or (
-        re.search(_LOOKS_LIKE_TEMPLATE, text) and not name.endswith(TEMPLATE_SUFFIXES)
+    is_format = not is_named and re.search(r"(?m)^\w+ = (\{[\w.]+\}|%\(\w+\)s|<\w+>)", text)
+    if (
+        has_logic
+        or is_format
+        or (re.search(_LOOKS_LIKE_TEMPLATE, text) and not name.endswith(TEMPLATE_SUFFIXES))
     ):
         raise NotAConfiguration(TEMPLATE)
     words = first_words(text)
@@ -98,7 +107,7 @@ def classify(path: str, sample: bytes, *, is_named: bool, has_at: bool = False) 
         raise NotAConfiguration(_HBA)
     if is_named and not name.startswith("postgres") and _is_another_language(words, text):
         raise NotAConfiguration("is not a PostgreSQL configuration; --type conf overrules that")
-    if not is_named and not is_postgres_conf(path, text):
+    if not is_named and not is_postgres_conf("postgres/" * is_deployed + path, text):
         raise NotAConfiguration("names settings, but seems to be another program's")
     return "conf"
 
@@ -122,7 +131,7 @@ def is_postgres_conf(path: str, text: str) -> bool:
     known = sum(meant_setting(word) is not None for word in words)
     if re.search(OTHER_PROGRAMS, name) or name == "recovery.conf":
         return False
-    if any(map(is_telling, words)):
+    if are_telling(words, path):
         return name.startswith("postgres") or 3 * known > len(words)
     if any(word in _CLIENT_WORDS or not re.match("[a-z_]", word) for word in words):
         return False

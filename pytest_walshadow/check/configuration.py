@@ -78,7 +78,7 @@ class Statement(NamedTuple):
 
     entry: guc.Entry
     verb: str
-    """SET, ALTER ROLE, ALTER DATABASE, ALTER SYSTEM, or nothing for a line of a conf."""
+    """What would fail: SET, one of the ALTERs, or "a connection". Empty for a line of a conf."""
     is_conditional: bool
 
 

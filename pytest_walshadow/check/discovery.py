@@ -16,8 +16,7 @@ from pytest_walshadow import guc
 from pytest_walshadow.check import classifier
 from pytest_walshadow.check.classifier import COMPOSE_FILE, DOCKERFILE, SAMPLE_BYTES
 from pytest_walshadow.check.configuration import Configuration, NotAConfiguration, Reading
-from pytest_walshadow.check.names import settings_named
-from pytest_walshadow.check.problems import ReportedProblem
+from pytest_walshadow.check.names import seems_to_hold_settings
 from pytest_walshadow.check.project import Projects
 from pytest_walshadow.check.readers.conf import read_conf, read_piped
 from pytest_walshadow.check.readers.images import note_copies
@@ -31,6 +30,7 @@ from pytest_walshadow.majors import MAJORS
 from pytest_walshadow.output import shown
 
 STDIN = "<stdin>"
+_GIVERS = f"{COMPOSE_FILE}|{DOCKERFILE}"
 _LEVELS = 3
 """How far above a file to look for the conf that includes it, or the service that mounts it."""
 
@@ -40,7 +40,7 @@ def find_configurations(
 ) -> list[Configuration]:
     """The configurations in these files and directories. Raises SetupError if there are none."""
     paths = list(paths)
-    finder = Finder(Files(), Projects(), at=at, root=root, kind=kind, is_alone=True)
+    finder = Finder(Reading(Files(), root, at, False, [], {}), Projects(), kind, is_alone=True)
     found = finder.find(paths)
     if finder.refusals or not found:
         nothing = f"{shown(', '.join(paths))} holds no PostgreSQL configuration that can be read"
@@ -57,25 +57,23 @@ class Finder:
 
     def __init__(
         self,
-        files: Files,
+        reading: Reading,
         projects: Projects,
+        kind: str | None,
         *,
-        at: str | None = None,
-        root: str | None = None,
-        kind: str | None = None,
         is_alone: bool = False,
         is_lenient: bool = False,
     ) -> None:
-        if root is not None and not os.path.isdir(root):
-            raise SetupError(f"--root {shown(root)}: there is no such directory")
+        if reading.root is not None and not os.path.isdir(reading.root):
+            raise SetupError(f"--root {shown(reading.root)}: there is no such directory")
         self.refusals: list[str] = []
         """One line for each named path that is no configuration."""
-        self.skipped: list[ReportedProblem] = []
-        self._reading = Reading(files, root, at, False, self.skipped, {})
+        self.skipped = reading.skipped
+        self._reading = reading
         self._projects = projects
         self._kind = kind
         self._is_alone = is_alone
-        self._is_lenient = is_lenient and not kind and not at
+        self._is_lenient = is_lenient and not kind and not reading.at
         self._neighbours: dict[object, list[Configuration]] = {}
 
     def find(self, paths: Iterable[str]) -> list[Configuration]:
@@ -144,7 +142,7 @@ class Finder:
         except NotAConfiguration as error:
             if is_named:
                 self.refusals.append(f"{shown(path)} {shown(str(error))}")
-            elif any(settings_named(content)):
+            elif seems_to_hold_settings(path, content):
                 reading.skip(guc.Entry("", "", path), f"this file {error}")
         except OSError as error:
             if is_given:
@@ -165,16 +163,12 @@ class Finder:
         if not reading.is_named and re.fullmatch(DOCKERFILE, os.path.basename(path)):
             note_copies(path, decode(content), reading)
         asks = is_given and kind != "yaml" and not self._is_alone
-        services = (
-            self._near(path, f"{COMPOSE_FILE}|{DOCKERFILE[4:]}", self._service) if asks else []
-        )
+        services = self._near(path, _GIVERS, partial(self._file, is_named=False)) if asks else []
         found = []
         is_part = is_given or (kind == "conf" and os.path.dirname(path).endswith(".d"))
         if is_part and kind in ("conf", None) and os.path.basename(path) != MAIN_FILE:
-            real = os.path.realpath(path)
-            confs = self._near(
-                path, r".*\.conf", partial(self._includer, reading), reading.is_named
-            )
+            real, includer = os.path.realpath(path), partial(self._includer, reading)
+            confs = self._near(path, r".*\.conf", includer, reading.is_named)
             found = [conf for conf in confs if real in conf.reads and conf.identity != real]
             mains = [conf for conf in found if os.path.basename(conf.path) == MAIN_FILE]
             found = mains if mains and path.endswith(AUTO_FILE) else found
@@ -188,7 +182,11 @@ class Finder:
         self, path: str, content: bytes, reading: Reading, *, is_piped: bool
     ) -> list[Configuration]:
         kind = (self._kind if reading.is_named else None) or classifier.classify(
-            path, content, is_named=reading.is_named, has_at=bool(reading.at)
+            path,
+            content,
+            is_named=reading.is_named,
+            has_at=bool(reading.at),
+            is_deployed=bool(reading.versions_for(path)),
         )
         if kind == "conf":
             found = [read_piped(path, content) if is_piped else read_conf(path, reading)]
@@ -223,9 +221,6 @@ class Finder:
             found += self._neighbours[place]
         del self.skipped[count:]
         return found
-
-    def _service(self, path: str) -> list[Configuration]:
-        return self._file(path, is_named=False)
 
     def _includer(self, reading: Reading, path: str) -> list[Configuration]:
         may_include = classifier.may_include(path, reading.files.read(path, SAMPLE_BYTES))

@@ -1,9 +1,11 @@
 """Write a report as text, as JSON, as GitHub's workflow annotations or as SARIF."""
 
+import json
 import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 from pytest_walshadow.check.checker import OWN_RULES
 from pytest_walshadow.check.codes import CODES
@@ -37,9 +39,10 @@ def format_report(
 
 
 def _streamed(document: Mapping[str, object], margin: str = "\n") -> Iterator[str]:
-    """What `as_json` gives, for a document in which a long list is an iterator."""
+    """JSON in which each item of a long list, which is an iterator, has a line of its own."""
     if not any(isinstance(value, Iterator) for value in document.values()):
-        yield as_json(document).replace("\n", margin)
+        text = json.dumps(document)
+        yield as_json(document) if "\\ud" in text else text  # only that copes with stray bytes
         return
     for index, (key, value) in enumerate(document.items()):
         yield "," if index else "{"
@@ -47,11 +50,10 @@ def _streamed(document: Mapping[str, object], margin: str = "\n") -> Iterator[st
             yield as_json({key: value})[1:-2].replace("\n", margin)
             continue
         yield f'{margin}  "{key}": ['
-        count = 0
-        for count, item in enumerate(value, 1):
-            yield f"{',' * (count > 1)}{margin}    "
+        for number, item in enumerate(value):
+            yield f"{',' * bool(number)}{margin}    "
             yield from _streamed(item, f"{margin}    ")
-        yield f"{margin}  ]" if count else "]"
+        yield "]"
     yield f"{margin}}}"
 
 
@@ -257,23 +259,25 @@ def _sarif(report: CheckReport, problems: list[ReportedProblem]) -> dict[str, ob
     return {"$schema": schema, "version": "2.1.0", "runs": iter([run])}
 
 
-def _sarif_result(problem: ReportedProblem, rule: int) -> dict[str, object]:
+@lru_cache(maxsize=16)
+def _artifact(path: str, directory: str) -> dict[str, str]:
     # Slow to import, and no other format needs it.
     from urllib.parse import quote  # noqa: PLC0415
 
-    def artifact(path: str) -> dict[str, str]:
-        relative = os.path.relpath(path)
-        if relative.startswith(os.pardir):
-            return {"uri": f"file://{quote(os.fsencode(os.path.abspath(path)))}"}
-        return {"uri": quote(os.fsencode(relative))}
+    relative = os.path.relpath(path, directory)
+    if relative.startswith(os.pardir):
+        return {"uri": f"file://{quote(os.fsencode(os.path.abspath(path)))}"}
+    return {"uri": quote(os.fsencode(relative))}
 
+
+def _sarif_result(problem: ReportedProblem, rule: int) -> dict[str, object]:
     def region(line: int, column: int | None, end_column: int | None) -> dict[str, int]:
         fields = {"startLine": line, "startColumn": column, "endColumn": end_column}
         return {key: value for key, value in fields.items() if value}
 
     text = _headline(problem) + (f"\nfix: {_clipped(problem.hint)}" if problem.hint else "")
     place: dict[str, object] = {
-        "artifactLocation": artifact(problem.file or ""),
+        "artifactLocation": _artifact(problem.file or "", os.getcwd()),
         "region": region(problem.line or 1, problem.column, problem.end_column),
     }
     if problem.line and problem.text and problem.text_column == 1:
@@ -294,7 +298,7 @@ def _sarif_result(problem: ReportedProblem, rule: int) -> dict[str, object]:
             replacement = {"deletedRegion": deleted, "insertedContent": {"text": new}}
             replacements.setdefault(file, []).append(replacement)
         changes = [
-            {"artifactLocation": artifact(file), "replacements": each}
+            {"artifactLocation": _artifact(file, os.getcwd()), "replacements": each}
             for file, each in replacements.items()
         ]
         description = {"text": _clipped(problem.hint or problem.code)}

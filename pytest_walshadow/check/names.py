@@ -1,5 +1,6 @@
 """Which words are PostgreSQL's settings, and which texts therefore seem to hold some."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -9,20 +10,21 @@ from pytest_walshadow.guc.removed import REMOVED
 from pytest_walshadow.guc.text import misspelt
 from pytest_walshadow.majors import MAJORS, Version
 
-POSTGRES = r"(?i)postgres|pgsql|psql|timescale|patroni|(?<![a-z])pg(?![a-z])"
+POSTGRES = r"(?i:postgres|pgsql|psql|timescale|patroni|(?<![a-z])pg(?![a-z]))"
 # Programs that borrow PostgreSQL's names, or whose files stand beside its own.
 OTHER_PROGRAMS = r"(?i)bouncer|pgpool|pooler|odyssey|pgcat|mysql|maria|exporter|createcluster"
 
 # Names that other programs have too, and settings that clients make for their own sessions.
 _COMMON = (
-    r"(?!fsync|autovacuum)[a-z]+|max_connections|(config|data|log)_(file|directory)|log_filename"
+    r"(?!fsync|autovacuum|jit)[a-z]+|max_connections|(config|data|log)_(file|directory)|log_filename"
     r"|(ssl|tcp|lc|client|server|syslog|transaction)_.*|(application|cluster)_name|search_path"
-    r"|(lock|statement|authentication)_timeout|event_source|huge_page.*|block_size"
+    r"|(lock|statement|authentication)_timeout|event_source|huge_page.*|block_size|is_superuser"
 )
 # Names that speak of PostgreSQL even in a text that never mentions it.
 _UNMISTAKABLE = (
     r"(.*_)?(wal|work_mem|autovacuum|vacuum|bgwriter|standby|page_cost|preload)(_.*)?|effective_.*"
     r"|(shared|temp)_buffers|checkpoint_.*|synchronous_.*|log_(min_.*|line_prefix)|archive_command"
+    r"|listen_addresses"
     r"|max_(parallel_workers.*|replication_slots|prepared_transactions|locks_per_transaction)"
 )
 # What may be joined to a name, as in -cwork_mem, PG_WORK_MEM and postgresql_conf_work_mem.
@@ -33,10 +35,10 @@ _LETTERS = bytes(
 _ALTERS = rb"alter\s+(?:system|(?:role|user|database)\s+\S+)\s+set\b"
 # How a text that mentions PostgreSQL sets something whose name does not give it away.
 _SETS = (
-    rb"(?:-c\W{0,4}[a-z]+_[a-z_]+=|(?:postgres\w{0,3}|pg_|['\"/#^]|^\s*)max_connections\W{0,3}[=:\"])"
-    rb"|_parameter_group\"|database_flags|postgresql\w*_configuration\""
+    rb"-c\W{0,4}[a-z]+_[a-z_]+=|_parameter_group\"|database_flags|postgresql\w*_configuration\""
+    rb"|(?:postgres\w{0,3}|pg_|['\"/#^]|^[ \t]*)max_connections\W{0,3}[=:\"]"
 )
-_ONLY_READS = rb"(?m)^[ \t]*(?:#|//|-- ).*|\bshow\s+\w+|current_setting\([^)\n]*"
+_ONLY_READS = rb"(?m)^[ \t]*(?:#|//|;|-- ).*|\bshow\s+\w+|current_setting\([^)\n]*"
 
 
 def find_setting(name: str) -> guc.Setting | None:
@@ -56,13 +58,31 @@ def meant_setting(word: str) -> str | None:
     if is_setting(word):
         return word
     is_long = "_" in word and 6 < len(word) < 64
-    return misspelt(word, guc.catalog(MAJORS[-1]).settings) if is_long else None
+    alike = [name for end in (word[:5], word[-5:]) for name in _by_either_end().get(end, ())]
+    return misspelt(word, alike) if is_long and alike else None
+
+
+@cache
+def _by_either_end() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in guc.catalog(MAJORS[-1]).settings:
+        for end in (name[:5], name[-5:]):
+            found.setdefault(end, []).append(name)
+    return found
 
 
 def is_telling(word: str) -> bool:
     """Whether a word names a setting that other programs hardly have."""
     name = meant_setting(word)
     return name is not None and not re.fullmatch(_COMMON, name)
+
+
+def are_telling(words: list[str], context: str) -> bool:
+    """Whether names must be PostgreSQL's: by themselves, or with the path that leads to them."""
+    telling = {meant_setting(word) or "" for word in words if is_telling(word)}
+    if len(telling) == 1 and not re.search(POSTGRES, context):
+        return bool(re.fullmatch(_UNMISTAKABLE, telling.pop()))
+    return bool(telling)
 
 
 def settings_named(content: bytes) -> Iterator[tuple[int, str]]:
@@ -78,8 +98,13 @@ def settings_named(content: bytes) -> Iterator[tuple[int, str]]:
         return
     for number, line in enumerate(re.sub(_ONLY_READS, _line_ends, text).split(b"\n"), 1):
         name = next((names[word] for word in _words(line) if word in names), "")
-        if name or re.search(pattern, line):
+        is_prose = b"=" not in line and len(line.split()) > 10
+        if (name and not is_prose) or re.search(pattern, line):
             yield number, name
+
+
+def seems_to_hold_settings(path: str, content: bytes) -> bool:
+    return any(settings_named(content)) and not re.search(OTHER_PROGRAMS, os.path.basename(path))
 
 
 def _line_ends(match: re.Match[bytes]) -> bytes:

@@ -19,8 +19,8 @@ _NOT_SEARCHED = frozenset(
     (".git", ".hg", ".svn", ".terraform", ".tox", "__pycache__", "node_modules", "site-packages")
 )
 
-_Rules = list[tuple[str, Any]]
-"""Directories and their patterns, the innermost first."""
+_Rules = list[tuple[str, re.Pattern[str], Any]]
+"""The innermost first: a directory, what a path must hold to be worth matching, the patterns."""
 
 
 def search(top: str, project: Project, unreadable: Callable[[OSError], None]) -> Iterator[str]:
@@ -49,7 +49,11 @@ def search(top: str, project: Project, unreadable: Callable[[OSError], None]) ->
         inherited.update((os.path.join(directory, name), rules) for name in subdirectories)
         for name in sorted(filter(is_searched, names)):
             path = os.path.normpath(os.path.join(directory, name))
-            if not _is_ignored(f"{absolute}/{name}", rules) and not project.excludes(path):
+            if _is_ignored(f"{absolute}/{name}", rules) or project.excludes(path):
+                continue
+            # Some packages hold hundreds of links to one huge script.
+            is_alias = name.endswith(".sql") and os.path.islink(path)
+            if not (is_alias and re.fullmatch(r"[^/]*\.sql", os.readlink(path))):
                 yield path
 
 
@@ -86,9 +90,11 @@ def _rules_in(directory: str, name: str) -> _Rules:
     for line in lines:
         with suppress(ValueError, re.error):  # Git passes over a malformed pattern too
             patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [(directory, GitIgnoreSpec(patterns))]
+    literals = (max(re.split(r"\[.*\]|[*?/!\\\s]", line), key=len) for line in lines)
+    return [(directory, re.compile("|".join(map(re.escape, literals))), GitIgnoreSpec(patterns))]
 
 
 def _is_ignored(path: str, rules: _Rules) -> bool:
-    verdicts = (spec.check_file(path[len(base) + 1 :]).include for base, spec in rules)
+    inside = ((path[len(base) + 1 :], literals, spec) for base, literals, spec in rules)
+    verdicts = (spec.check_file(each).include for each, words, spec in inside if words.search(each))
     return next((verdict for verdict in verdicts if verdict is not None), False)

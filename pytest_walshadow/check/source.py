@@ -9,8 +9,9 @@ from functools import cached_property
 from pytest_walshadow import guc
 from pytest_walshadow.guc.reader import Disk
 
+BRACES = r"\{\{(?:[^{\n]|\{(?!\{)){1,300}?\}\}"
 PLACEHOLDER = (
-    r"\$?\{\{[^\n]{1,300}?\}\}|\$\{[^{}\n]{1,200}\}|\{%[^\n]{1,200}?%\}|<%=[^%\n]{1,200}%>"
+    rf"\$?{BRACES}|\$\{{[^{{}}\n]{{1,200}}\}}|\{{%[^%\n]{{1,200}}%\}}|<%=[^%\n]{{1,200}}%>"
 )
 VARIABLE = r"\$[A-Za-z_]\w*"
 

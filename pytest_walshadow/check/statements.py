@@ -51,9 +51,10 @@ def _alone(
     setting, config = known.find(entry.name), guc.Config()
     config.partial = True
     config.placeholders = {entry} & configuration.config.placeholders
+    is_in_time = verb == "a connection" and setting and setting.context.endswith("backend")
     if verb == "ALTER SYSTEM":
         config.alter_system(entry)
-    elif verb and setting and setting.context in _NOT_IN_A_SESSION:
+    elif verb and setting and setting.context in _NOT_IN_A_SESSION and not is_in_time:
         message = f"{setting.name} {_NOT_IN_A_SESSION[setting.context]}; {verb} would fail"
         yield _about(problem_at(entry, "set", message, "use ALTER SYSTEM, or the conf"), entry)
         return

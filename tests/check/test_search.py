@@ -1,8 +1,15 @@
 """What a search of a repository judges, lists and leaves alone."""
 
+import subprocess
+import tempfile
+from pathlib import Path
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pytest_walshadow.check import check_paths
+from tests.support import IS_THOROUGH
 
 VALUE = "<value>"
 WORKFLOW = "jobs:\n  test:\n    services:\n      db:\n        image: %s\n        %s\n"
@@ -35,6 +42,9 @@ READ = {
     "tasks/b.yml": "- postgresql_set: {name: '{{ item.name }}', value: '{{ item.value }}'}\n"
     "  loop: [{name: work_mem, value: <value>}, {name: temp_buffers, value: 8mb}]",
     "tasks/c.yml": "- lineinfile: {path: '{{ conf }}', line: work_mem = <value>}",
+    "group_vars/all": "postgresql_parameters: [{option: work_mem, value: <value>}]",
+    "db/compose.yaml": "services:\n  db:\n    image: postgres\n"
+    "    environment: [PGOPTIONS=-c log_connections=on -c work_mem=<value>]",
     "migrate.sql": "SET work_mem = '<value>';",
 }
 # These hold it in a form that is not read.
@@ -52,6 +62,10 @@ LISTED = {
     "old/values.yaml": "postgresql:\n  image: {tag: 13.4.0}\n  parameters: {work_mem: <value>}",
     "etc/postgresql/12/main/postgresql.conf": "work_mem = <value>",
     "do.sql": "DO $$ BEGIN EXECUTE 'ALTER DATABASE a SET work_mem = 1'; END $$;",
+    "site/postgresql.conf": "cluster_name = {name}\nwork_mem = 25%",
+    "snippet.sql": "SET search_path = <schema>;",
+    "snowflake.sql": "ALTER USER a SET DEFAULT_ROLE = b;",
+    "mssql/init.sql": "ALTER DATABASE app SET COMPATIBILITY_LEVEL = 150\nGO",
     "oracle.sql": "ALTER SYSTEM SET processes = 500 SCOPE = SPFILE;",
 }
 OTHERS = {
@@ -67,9 +81,12 @@ OTHERS = {
     "default/postgresql.conf": "PGDATA=/srv/pg\nPGPORT=5432",
     "mysql/custom.conf": "[mysqld]\nmax_connections = 100",
     "mysql/dump.sql": "/*!40101 SET NAMES utf8 */;\nSET time_zone = '+00:00';",
-    "mssql/init.sql": "ALTER DATABASE app SET COMPATIBILITY_LEVEL = 150\nGO",
     "mysql/values.yaml": "primary:\n  configuration: |\n    [mysqld]\n    max_connections=1x",
     "pooler/values.yaml": "pgbouncer:\n  parameters: {log_connections: 1, pool_mode: session}",
+    "mysql/compose.yaml": "services: {db: {image: percona, command: --log_error_verbosity=3}}",
+    "mssql/query.sql": "SET LOCK_TIMEOUT 1800;",
+    "pgbouncer.ini": "[pgbouncer]\nlog_connections = 1\nauth_user = postgres",
+    "django.yml": "config: {is_superuser: admins, log_hostname: a}",
     "app.yaml": "database: {max_connections: 5, statement_timeout: 5, url: 'postgres://db'}",
     "pod.yaml": "resources: {limits: {hugepages-2Mi: 1Gi}}\nimage: postgres",
     "wait.sh": "# work_mem = 8MB\npsql -c 'show wal_level'",
@@ -172,3 +189,32 @@ def test_a_mounted_data_directory_brings_its_auto_conf(cli):
 def test_a_shadow_at_the_top_hides_nothing(cli):
     write(cli, {"ch-config.toml": "[shadow]", "db/postgresql.conf": "jit = x"})
     assert errors() == [("db/postgresql.conf", "invalid-value")]
+
+
+TREE = ["a.conf", "b.conf", "db/a.conf", "db/db/b.conf", "db/x/a.conf", "x/b.conf"]
+patterns = st.builds(
+    "{}{}{}".format,
+    st.sampled_from(["", "", "!", "/", "**/", "db/", "!db/", "*/"]),
+    st.sampled_from(["db", "x", "*", "a.conf", "*.conf", "[ab].c?nf", "d*"]),
+    st.sampled_from(["", "", "/", "/*", " "]),
+)
+
+
+@settings(max_examples=500 if IS_THOROUGH else 25, deadline=None, derandomize=True)
+@given(st.lists(patterns, max_size=4), st.lists(patterns, max_size=2))
+def test_a_search_finds_the_files_that_git_would_add(outer, inner):
+    with tempfile.TemporaryDirectory() as top:
+        files = {".gitignore": "\n".join(outer), "db/.gitignore": "\n".join(inner)}
+        for name, text in (files | dict.fromkeys(TREE, "work_mem = 8MB")).items():
+            Path(top, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(top, name).write_text(text)
+        git = [
+            "sh",
+            "-c",
+            "git init -q --template= && git ls-files -oc --exclude-standard '*.conf'",
+        ]
+        listed = subprocess.run(
+            git, cwd=top, capture_output=True, text=True, check=True, timeout=60
+        )
+        found = {each.path[len(top) + 1 :] for each in check_paths(top, pg=18).inputs}
+    assert found == set(listed.stdout.split())

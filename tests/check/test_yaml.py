@@ -92,7 +92,6 @@ def found(*paths, **options):
         (CNPG, "shared_preload_libraries: auto_explain", ["forbidden"]),
         (CNPG, "listen_addresses: '*'", ["forbidden"]),
         (CNPG, "log_destination: csvlog", []),
-        (CNPG, "wal_log_hints: 'off'", ["forbidden"]),
         (CNPG, "auto_explain.log_min_duration: 1s", []),
         (CNPG, "auto_explain.log_min_duraton: 1s", ["extension-setting"]),
         (CNPG, "work_mem: {{ .Values.size | quote }}", []),

@@ -10,7 +10,13 @@ from pytest_walshadow.check.classifier import TEMPLATE_SUFFIXES, plain_name
 from pytest_walshadow.check.configuration import Configuration, Reading
 from pytest_walshadow.check.names import version_in
 from pytest_walshadow.check.problems import located
-from pytest_walshadow.check.source import PLACEHOLDER, Files, has_placeholder, hide_placeholders
+from pytest_walshadow.check.source import (
+    PLACEHOLDER,
+    Files,
+    has_placeholder,
+    hide,
+    hide_placeholders,
+)
 from pytest_walshadow.guc.problems import Undecided
 from pytest_walshadow.guc.reader import AUTO_FILE, MAIN_FILE, Config
 from pytest_walshadow.guc.text import decode, encode
@@ -44,10 +50,11 @@ def read_conf(path: str, reading: Reading) -> Configuration:
     version = data_version(directory)
     # What a search finds outside a data directory is deployed elsewhere, perhaps by a script.
     is_source = not reading.is_named and not version
-    source = (
-        _Source(reading, path, is_source) if is_source or name.endswith(TEMPLATE_SUFFIXES) else None
-    )
-    configuration = Configuration(path, "conf", Config(source or reading.files, root=reading.root))
+    is_elsewhere = is_source and reading.root is None
+    has_placeholders = is_source or name.endswith(TEMPLATE_SUFFIXES)
+    source = _Template(reading.files, is_elsewhere) if has_placeholders else reading.files
+    root = hide("/") if is_elsewhere else reading.root  # an absolute path is that host's to fill in
+    configuration = Configuration(path, "conf", Config(source, root=root))
     config = configuration.config
     _read(configuration, path, auto=True)
     # A fragment whose parent was not found is not all that the server reads.
@@ -110,26 +117,21 @@ def data_version(directory: str) -> Version | None:
     return Version(int(major)) if major.isdigit() else None
 
 
-class _Source:
-    """Files with placeholders. With `is_elsewhere`, what only the real host has is left open."""
+class _Template:
+    """Files with placeholders. A path that has one is left open."""
 
-    def __init__(self, reading: Reading, main: str, is_elsewhere: bool) -> None:
-        self._files = reading.files
-        self._is_elsewhere = is_elsewhere and reading.root is None
-        self._top = os.path.dirname(os.path.dirname(main)) if os.path.isabs(main) else None
-
-    def _require_here(self, path: str) -> None:
-        is_outside = os.path.isabs(path) and not (self._top and path.startswith(self._top))
-        if has_placeholder(path) or (self._is_elsewhere and is_outside):
-            raise Undecided
+    def __init__(self, files: Files, is_elsewhere: bool) -> None:
+        self._files = files
+        self._is_elsewhere = is_elsewhere
 
     def read(self, path: str, limit: int) -> bytes:
-        self._require_here(path)
+        if has_placeholder(path):
+            raise Undecided
         return encode(hide_placeholders(decode(self._files.read(path, limit)), _IN_A_CONF))
 
     def conf_files(self, directory: str) -> list[str]:
-        self._require_here(directory)
-        if self._is_elsewhere and not os.path.lexists(directory):  # Git keeps no empty directory
+        # Git keeps no empty directory, so the real host may well have one that is missing here.
+        if has_placeholder(directory) or (self._is_elsewhere and not os.path.lexists(directory)):
             raise Undecided
         return self._files.conf_files(directory)
 

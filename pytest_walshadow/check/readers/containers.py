@@ -7,9 +7,15 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from pytest_walshadow import guc
+from pytest_walshadow.check import names
 from pytest_walshadow.check.classifier import plain_name
-from pytest_walshadow.check.configuration import MAX_SETTINGS, NO_START, Configuration, Reading
-from pytest_walshadow.check.names import is_telling, meant_setting
+from pytest_walshadow.check.configuration import (
+    MAX_SETTINGS,
+    NO_START,
+    Configuration,
+    Reading,
+    Statement,
+)
 from pytest_walshadow.check.problems import NOT_CHECKED
 from pytest_walshadow.check.readers import images
 from pytest_walshadow.check.readers.arguments import (
@@ -82,6 +88,8 @@ def server_commands(container: Container) -> list[list[Word]]:
     """The words after `postgres`, for each command that runs the server."""
     words = [*container.entrypoint, *container.arguments]
     texts = [word.text for word in words]
+    if re.search(names.OTHER_PROGRAMS, container.image):
+        return []
     for index, text in enumerate(texts[:-2]):
         if posixpath.basename(text) in _SHELLS and re.fullmatch("-[a-z]*c[a-z]*", texts[index + 1]):
             if not re.search(r"(?s)postgres|-c\s?.{1,200}=", texts[index + 2]):
@@ -89,9 +97,8 @@ def server_commands(container: Container) -> list[list[Word]]:
             commands = split_as_shell(words[index + 2], container.environment)
             found = (_server_words(each, is_implied=False) for each in commands)
             return [each for each in found if each is not None]
-    is_server = images.is_server(container.image) or (
-        not words and any(_variables(container, f"{_INITDB_VARIABLE}|{_SERVER_VARIABLE}"))
-    )
+    has_variables = any(_variables(container, f"{_INITDB_VARIABLE}|POSTGRES(QL)?_EXTRA_FLAGS"))
+    is_server = images.is_server(container.image) or (has_variables and not words)
     given = _server_words(words, is_implied=is_server)
     return [] if given is None else [given]
 
@@ -125,7 +132,8 @@ def _server_words(command: list[Word], *, is_implied: bool) -> list[Word] | None
 def _starts_with_a_setting(text: str) -> bool:
     match = re.match(r"\s*(-c\s*|--(?=\w+_))['\"]?([\w.-]+)=", text)
     name = match[2].lower().replace("-", "_") if match else ""
-    return bool(match and (is_telling(name) if match[1] == "--" else meant_setting(name)))
+    is_short = match and match[1] != "--" and name != "port"
+    return bool(names.meant_setting(name) if is_short else names.are_telling([name], ""))
 
 
 def _variables(container: Container, pattern: str) -> Iterator[tuple[str, Word]]:
@@ -207,6 +215,10 @@ class _Start:
             target = initdb if "config_file" in named else found
             for argument in parse_initdb_arguments([each.text for each in split]):
                 target.config.add(self._entries(target, argument, word))
+        for _, word in _variables(container, "PGOPTIONS"):  # the image's own psql has them too
+            for argument in parse_arguments(re.findall(r"(?:\\.|\S)+", word.text)):
+                entries = self._entries(found, argument, word)
+                found.statements += (Statement(entry, "a connection", False) for entry in entries)
         for argument in arguments:
             for entry in self._entries(found, argument, words[argument.word]):
                 if argument.name.lower() == "config_file" and not main:

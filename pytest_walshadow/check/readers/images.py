@@ -68,7 +68,7 @@ def note_copies(path: str, dockerfile: str, reading: Reading) -> None:
             *sources, target = (
                 word for word in re.findall(r'[^\s\[\]",]+', line) if word[0] != "-"
             )
-            for source in sources[:20]:
+            for source in (each for each in sources[:20] if "*" not in os.path.dirname(each)):
                 contexts = upwards(os.path.dirname(path), 3)
                 matches = (glob(os.path.join(each, source.lstrip("/"))) for each in contexts)
                 for local in next(filter(None, matches), ()):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from pytest_walshadow.check.configuration import Unreadable
-from pytest_walshadow.check.source import hide, hide_placeholders, restore
+from pytest_walshadow.check.source import BRACES, hide, hide_placeholders, restore
 
 _MAX_LENGTH = 1_000_000
 _ASSIGNMENT = (
@@ -45,4 +45,4 @@ def interpolate(text: str, variables: Mapping[str, str]) -> str:
 
     if text.isascii() and "$" not in text:
         return text
-    return re.sub(_REFERENCE, value, hide_placeholders(restore(text), r"\{\{[^\n]{1,300}?\}\}"))
+    return re.sub(_REFERENCE, value, hide_placeholders(restore(text), BRACES))

@@ -60,7 +60,6 @@ _CRUNCHY_FORBIDDEN = (
     "|restore_command|recovery_(target.*|min_apply_delay)|hot_standby|synchronous_standby_names"
     "|primary_(conninfo|slot_name)|cluster_name|logging_collector|log_file_mode"
 )
-_CRUNCHY_MAX_PARAMETERS = 50
 # Its mandatory parameters, which replace those of Patroni's dynamic configuration.
 _CRUNCHY_MANDATORY = {
     **dict.fromkeys(("unix_socket_directories", "ssl_ca_file", "ssl_cert_file", "ssl_key_file")),
@@ -126,18 +125,6 @@ def _cloudnativepg(configuration: Configuration, file: YamlFile, resource: YamlN
     elif libraries:
         configuration.imply({"shared_preload_libraries": ",".join(libraries)})
 
-    is_replicated = spec["instances"].text not in ("", "0", "1")
-    for entry in entries:
-        if entry in configuration.config.placeholders:
-            continue
-        if entry.name == "wal_level" and entry.value not in ("logical", "replica"):
-            if entry.value != "minimal" or is_replicated or archiving:
-                reason, hint = "it archives and replicates WAL", "write replica or logical"
-                _forbid(configuration, entry, "CloudNativePG", reason, hint)
-        elif entry.name == "wal_log_hints" and is_replicated and _is_off(entry):
-            reason = "it must be on with more than one instance"
-            _forbid(configuration, entry, "CloudNativePG", reason, "remove it")
-
 
 def _zalando(configuration: Configuration, file: YamlFile, resource: YamlNode) -> None:
     """The operator sorts the parameters into Patroni's two sections, so none is misplaced."""
@@ -157,16 +144,11 @@ def _crunchy(configuration: Configuration, file: YamlFile, resource: YamlNode) -
     dynamic = spec.at("patroni.dynamicConfiguration")
     entries = patroni.loaded_entries(configuration, file, dynamic.at("postgresql.parameters"))
     entries = patroni.without_forced(configuration, entries, _CRUNCHY_MANDATORY, "PGO")
-    typed = _typed_entries(configuration, file, spec.at("config.parameters"), ("str", "int"))
-    for entry in typed[_CRUNCHY_MAX_PARAMETERS:][:1]:
-        reason = f"it allows {_CRUNCHY_MAX_PARAMETERS} parameters"
-        _forbid(configuration, entry, "PGO", reason, "move some to patroni.dynamicConfiguration")
-    templated = configuration.config.placeholders
-    for entry in typed:
-        if re.fullmatch(_CRUNCHY_FORBIDDEN, entry.name):
+    for entry in _typed_entries(configuration, file, spec.at("config.parameters"), ("str", "int")):
+        is_other_level = entry.name == "wal_level" and entry.value != "logical"
+        is_known = entry not in configuration.config.placeholders
+        if re.fullmatch(_CRUNCHY_FORBIDDEN, entry.name) or (is_other_level and is_known):
             _forbid(configuration, entry, "PGO", "it manages that setting", "remove it")
-        elif entry.name == "wal_level" and entry.value != "logical" and entry not in templated:
-            _forbid(configuration, entry, "PGO", "it allows only logical", "write logical")
         else:
             entries.append(entry)
     _behind_patroni(configuration, entries, dynamic["synchronous_mode"].load() is True)
@@ -223,10 +205,6 @@ def _kubernetes_type(value: YamlNode) -> str:
 def _major(node: YamlNode) -> Version | None:
     match = re.fullmatch(r"([0-9]{1,2})(\.[0-9]+)?", node.text)
     return Version(int(match[1])) if match else None
-
-
-def _is_off(entry: guc.Entry) -> bool:
-    return entry.value.lower() in ("off", "false", "no", "0")
 
 
 def _forbid(

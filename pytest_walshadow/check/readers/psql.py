@@ -10,7 +10,7 @@ MAX_PIECES = 400_000
 
 _LETTER = r"A-Za-z_\x80-\U0010ffff"
 WORD = rf"[{_LETTER}][{_LETTER}0-9$]*"
-_STRING = r"[Ee]'[^'\\]*(?:(?:\\.|'')[^'\\]*)*'|(?:[Uu]&)?'[^']*(?:''[^']*)*'"
+_STRING = r"[Ee]'[^'\\]*(?:(?:\\.|'')[^'\\]*){0,999999}'|(?:[Uu]&)?'[^']*(?:''[^']*){0,999999}'"
 # The arguments of a backslash command end with the line, or at the next backslash outside quotes.
 _COMMAND = (
     r"\\(?:copy|!|[es][fv]\+?|h|help)(?![a-z])[^\n]*"

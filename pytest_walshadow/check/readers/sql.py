@@ -25,13 +25,14 @@ from pytest_walshadow.guc.text import decode
 from pytest_walshadow.majors import MAJORS
 
 MAX_BYTES = 16 * 1024 * 1024
+_SAMPLED = 32 * 1024
 
-_GAP = r"(?:\s|--.{0,200}\n|/\*[^*]{0,200}\*/){1,200}"
-_ALTER_SYSTEM = rf"alter{_GAP}system\b"
 _SET = r"set(?:\s+(?:local\s+|session\s+)?\"?|_config ?\( ?')(?!null\b|not\b|default\b)([\w.]+)"
-_HIDDEN = (
-    rf"{_ALTER_SYSTEM}|alter\s+(role|user|database)\s+\S+\s+set\s+(?!tablespace)\w+\s*(=|to\s)"
+_ALTERS = (
+    r"alter(?:(?:\s|--.{0,200}\n|/\*[^*]{0,200}\*/){1,200}system\b"
+    r"|\s+(?:role|user|database)\s[^;]{1,200}?\sset\s+\"?[\w.]+\"?\s*(?:=|to\s))"
 )
+_BARE = r"[\w.]+(?: ?[A-Za-z]{1,3})?"
 _CATCHES = r"(?i)exception\s+when"
 # The first words of the statements that are read, up to SET or RESET.
 _VERBS = {
@@ -61,14 +62,15 @@ def read_sql(
     """A script's settings. Raises NotAConfiguration for one that is not meant for a server."""
     is_sure = reading.is_named or bool(reading.versions_for(path))
     lower = content.replace(b"\0", b"").lower().decode("latin-1")
-    alters = list(re.finditer(_ALTER_SYSTEM, lower)) if "system" in lower else []
+    alters = list(re.finditer(_ALTERS, lower))
     sets = [each for each in re.finditer(_SET, lower) if is_sure or names.meant_setting(each[1])]
     if not alters and not sets and len(content) <= MAX_BYTES:
         return []
+    has_alter = any(each[0].endswith("system") or "." in each[0] for each in alters)
     if not is_sure and len(content) <= MAX_BYTES:
-        _require_ours(path, lower, {each[1] for each in sets})
+        _require_ours(path, lower[:_SAMPLED], {each[1] for each in sets}, has_alter=has_alter)
     source = SourceText(path, decode(content))
-    script = _Script(Configuration(path, "sql", name=name), source, is_sure=is_sure)
+    script = _Script(Configuration(path, "sql", name=name), source, reading, is_sure=is_sure)
     try:
         if len(content) > MAX_BYTES:
             raise Unreadable("limit", f"it is larger than {MAX_BYTES >> 20} MB")
@@ -84,12 +86,12 @@ def read_sql(
     return [script.found] if script.found.positions or script.found.notes else []
 
 
-def _require_ours(path: str, text: str, words: set[str]) -> None:
+def _require_ours(path: str, text: str, words: set[str], *, has_alter: bool) -> None:
     directory, name = os.path.split(path)
     if os.path.exists(os.path.join(directory, "..", "expected", f"{name[:-4]}.out")):
         raise NotAConfiguration("is a regression test, whose statements may be meant to fail")
     known = list(filter(names.is_setting, words))
-    is_marked = known or re.search(rf"{names.POSTGRES}|alter\s+(system|role|database)", path + text)
+    is_marked = known or has_alter or re.search(names.POSTGRES, path + text)
     if not any(map(names.is_telling, known)) and (re.search(_OTHER_DIALECT, text) or not is_marked):
         raise NotAConfiguration("seems to be for another database")
 
@@ -112,9 +114,12 @@ def _in_sql_terms(found: Diagnostic) -> guc.Problem:
 class _Script:
     """Unless `is_sure`, a SET of a name that is nothing like a setting's is another dialect's."""
 
-    def __init__(self, found: Configuration, source: SourceText, *, is_sure: bool) -> None:
+    def __init__(
+        self, found: Configuration, source: SourceText, reading: Reading, *, is_sure: bool
+    ) -> None:
         self.found = found
         self._source = source
+        self._reading = reading
         self._is_sure = is_sure
         self._in_this_run: set[str] = set()
         """The names that ALTER SYSTEM has set since the last statement of another kind."""
@@ -152,9 +157,9 @@ class _Script:
             return
         text = _joined(tokens).lower()
         is_told = any(map(names.is_telling, filter(names.is_setting, re.findall(_SET, text))))
-        if re.search(_HIDDEN, text) or (is_told and first not in ("update", "with")):
+        if re.search(_ALTERS, text) or (is_told and first not in ("update", "with")):
             reason = "this sets something from within another statement"
-            self.found.note(self._source.place(tokens[0].start), NOT_CHECKED, reason)
+            self._reading.skip(self._source.place(tokens[0].start), reason)
 
     def _fail(self, token: Token, fault: str, hint: str) -> None:
         message = f"ALTER SYSTEM {fault}, so it would fail"
@@ -204,13 +209,16 @@ class _Script:
             try:
                 self._set(entry_for(flatten(self._source, name, values)), verb, sent)
             except BadStatement as error:
-                self._refuse(entry_for(""), verb, *error.args, typed=typed)
+                if self._is_sure or verb != "SET" or re.fullmatch(_BARE, typed):
+                    self._refuse(entry_for(""), verb, *error.args, typed=typed)
+                else:  # it may be a snippet, or some tool's template
+                    self._reading.skip(self._source.place(first.start), "this SET cannot be read")
 
     def _is_about_a_setting(self, verb: str, name: str, form: str) -> bool:
         """SET has other forms, such as SET TIME ZONE, and other databases have other names."""
         if form == "set from current" or (form == "set = default" and verb != "SET"):
             return False
-        is_generic = form.startswith("set =") or names.find_setting(name)
+        is_generic = form.startswith("set =") or (self._is_sure and names.find_setting(name))
         is_ours = self._is_sure or verb != "SET" or names.meant_setting(name.lower())
         return bool(is_generic and is_ours and not re.fullmatch(_NOT_JUDGED, name))
 
@@ -255,9 +263,8 @@ class _Script:
     ) -> None:
         """Offer quotes around what was `typed`, if they are all that it lacks."""
         setting, fix = names.find_setting(entry.name), None
-        is_bare = re.fullmatch(r"[\w.]+(?: ?[A-Za-z]{1,3})?", typed)
-        is_meant = is_bare and guc.check_value(entry.name, typed, version=MAJORS[-1]).ok
-        if is_meant and setting and setting.type != "string":
+        is_bare = setting and setting.type != "string" and re.fullmatch(_BARE, typed)
+        if is_bare and guc.check_value(entry.name, typed, version=MAJORS[-1]).ok:
             edits = self.found.edits(entry, entry.name, typed)
             fix, hint = Fix(True, tuple(edits)) if edits else None, f"write '{typed}'"
         code = "alter-system" if verb == "ALTER SYSTEM" else "set"

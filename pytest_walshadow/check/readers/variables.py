@@ -27,7 +27,9 @@ _Trust = Literal["exact", "names", "snake case", "known names"]
 
 _MAX_CONFS = 500
 _HOLDS_TEXT = r"(?i).*\.conf|[^.]*(conf|setting|param)[^.]*|block|content|line"
-_HOLDS_SETTINGS = r"(?i)conf|setting|param|option|flags|guc|tun(e|ing)|^data$|^postgres(ql)?$"
+_HOLDS_SETTINGS = (
+    r"(?i)conf|setting|param|option|flags|guc|tun(e|ing)|^data$|_dict$|^postgres(ql)?$"
+)
 _TASK = r"(.*\.)?postgresql_(set|alter_system)"
 _HANDED_ON = rf"(?i)(pg|postgres(ql)?)_?(parameters|global_config_options)|{_TASK}"
 _BITNAMI = r"postgresqlConfiguration|(postgresqlE|e)xtendedConf(iguration)?"
@@ -46,7 +48,7 @@ def read_variables(file: YamlFile, document: YamlNode, reading: Reading) -> Iter
             continue
         if re.search(names.OTHER_PROGRAMS, " ".join([title, keys[-1]])):
             continue
-        if _is_conf_text(file, keys, parent, node):
+        if _is_conf_text(f"{file.path} {title}", keys, parent, node):
             found = _conf_text(file, document, keys, parent, node)
         elif trust := _trust(keys, node):
             found = _settings(file, keys, node, trust)
@@ -72,17 +74,16 @@ def read_at(file: YamlFile, at: str) -> Iterator[Configuration]:
                 raise NotAConfiguration(f"has neither a mapping of settings nor conf text at {at}")
 
 
-def _is_conf_text(file: YamlFile, keys: _Keys, parent: YamlNode, node: YamlNode) -> bool:
+def _is_conf_text(title: str, keys: _Keys, parent: YamlNode, node: YamlNode) -> bool:
     if node.kind != "scalar" or not re.fullmatch(_HOLDS_TEXT, keys[-1]):
         return False
     if target := parent["path"] or parent["dest"]:  # a task that edits a file
         is_conf = ".conf" in target.text or is_templated(target)
         if not is_conf or re.search(names.OTHER_PROGRAMS, target.text):
             return False
-    is_bitnami = re.fullmatch(_BITNAMI, keys[-1])
     is_shaped = keys[-1].endswith(".conf") or re.search(r"(?m)^[ \t]*[\w.]+[ \t]*=", node.text)
-    context = "/".join([file.path, target.text, *keys]) + "/postgres" * bool(is_bitnami)
-    return bool(is_bitnami or is_shaped) and is_postgres_conf(context, node.text)
+    is_ours = is_shaped and is_postgres_conf("/".join([title, target.text, *keys]), node.text)
+    return bool(is_ours or (node.text and re.fullmatch(_BITNAMI, keys[-1])))
 
 
 def _conf_text(
@@ -110,8 +111,8 @@ def _trust(keys: _Keys, node: YamlNode) -> _Trust | None:
         return "names"
     typed = [key.text for key, value in _pairs(keys, node) if not value.children]
     known = [name for name in map(_snake_case, typed) if names.meant_setting(name)]
-    has_context = re.search(names.POSTGRES, _snake_case(" ".join(keys)))
-    is_told = any(map(names.is_telling, known)) or (has_context and "param" in keys[-1].lower())
+    context = _snake_case(" ".join(keys))
+    is_told = names.are_telling(known, context) or re.search(f"{names.POSTGRES}.*param", context)
     if not known or not is_told or 2 * len(known) < len(node.steps):
         return None
     is_plain = all(name == _snake_case(name) for name in typed)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.classifier import COMPOSE_FILE, TEMPLATE
+from pytest_walshadow.check.classifier import COMPOSE_FILE, TEMPLATE, TEMPLATE_SUFFIXES
 from pytest_walshadow.check.configuration import (
     Configuration,
     NotAConfiguration,
@@ -36,9 +36,9 @@ PART_READERS: list[Reader] = [
     variables.read_variables,
 ]
 
-_MAX_LISTED_LINES = 100
+_MAX_LISTED_LINES = 20
 # Parsing is slow, so a search takes only a file that names a setting or has both kinds of word.
-_SERVER_WORDS = (b"postgres", b"postgis", b"timescale", b"pgvect", b"paradedb", b"pgparam")
+_SERVER_WORDS = (b"postg", b"timescale", b"pgvect", b"paradedb", b"pgparam", b"extendedconf")
 _SETTING_WORDS = (
     rb"parameters|scope:|option:|conf\b|configuration:|initdb|_args|_flags|_preload_|postgresql_set"
     rb"|[\s\"'\[](?:-c[\s\"',]|-c\w+=|-[bnsf]\b|--[\w.-]+=)"
@@ -65,7 +65,8 @@ def read_yaml(path: str, content: bytes, reading: Reading) -> list[Configuration
         found = list(islice(_configurations(file, reading), MAX_CONFIGURATIONS + 1))
         file.count("configurations", len(found), MAX_CONFIGURATIONS)
     except Unreadable as error:
-        if error.code == "yaml" and re.search(r"\{[{%]|<%", source.text):
+        is_template = path.endswith(TEMPLATE_SUFFIXES) or re.search(r"\{[{%]|<%", source.text)
+        if error.code == "yaml" and is_template:
             return _passed_over(path, TEMPLATE, reading, bool(lines))
         is_ours = is_compose or (error.code != "limit" and re.search(_SURELY_OURS, source.text))
         if reading.is_named or (is_likely and is_ours):
