@@ -13,7 +13,7 @@ from typing import Protocol
 
 from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.subjects.protocol import ProtocolError
-from pytest_walshadow.subjects.serving import answer
+from pytest_walshadow.subjects.serving import RAISED, answer
 
 _CHUNK = 1 << 16
 _MAX_REPLY_BYTES = 16 << 20
@@ -173,3 +173,17 @@ class ChildProcess:
         hint = "its line never ended" if self._output else "is stdout flushed after each line?"
         what = f"timed out: no answer within {timeout:g} s ({hint})"
         return ProtocolError("hang", what, self.stderr_tail())
+
+
+class Raised(ProtocolError):
+    """A Python subject has raised an exception, and its process can go on."""
+
+
+class PythonProcess(ChildProcess):
+    """It runs `serving`."""
+
+    def exchange(self, request: bytes, timeout: float) -> bytes:
+        line = super().exchange(request, timeout)
+        if line.startswith(RAISED.encode()):
+            raise Raised("crash", json.loads(line[len(RAISED) :]), self.stderr_tail())
+        return line

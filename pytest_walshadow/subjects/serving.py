@@ -4,6 +4,7 @@ import json
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from typing import Any
 from pytest_walshadow.subjects.protocol import ROLES, Refused, Unsupported
 
 Request = Mapping[str, Any]
+
+RAISED = "!"
+"""It starts the line that stands for a reply when the object has raised an exception."""
 
 
 def answer(tool: Any, request: Request) -> dict[str, object]:
@@ -82,7 +86,14 @@ def _serve(target: str, search_path: list[str]) -> None:
     if isinstance(tool, type):
         tool = tool()
     for line in requests:
-        print(json.dumps(answer(tool, json.loads(line))), file=replies, flush=True)
+        try:
+            reply = json.dumps(answer(tool, json.loads(line)))
+        except Exception as error:
+            traceback.print_exc()
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+            reply = RAISED + json.dumps(f"raised {type(error).__name__} at {place}")
+        print(reply, file=replies, flush=True)
 
 
 if __name__ == "__main__":

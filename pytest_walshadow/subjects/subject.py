@@ -8,6 +8,7 @@ import re
 import shlex
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,13 @@ from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.settings import Layout
 from pytest_walshadow.subjects import replies
 from pytest_walshadow.subjects.builtin import Builtin
-from pytest_walshadow.subjects.channels import Channel, ChildProcess, InProcess
+from pytest_walshadow.subjects.channels import (
+    Channel,
+    ChildProcess,
+    InProcess,
+    PythonProcess,
+    Raised,
+)
 from pytest_walshadow.subjects.protocol import (
     PROTOCOL,
     ROLES,
@@ -38,6 +45,8 @@ _HELLO_TIMEOUT_FACTOR = 2
 # What it has done before, it gets this multiple of the time to do again, and some seconds at least.
 _REPEAT_FACTOR, _MIN_REPEAT_SECONDS = 20, 2.0
 _RECOVERY_ATTEMPTS = 2
+# Once a new process has repeated an exception, a restart would show nothing more, and is slow.
+_RESTARTS_PER_EXCEPTION = 2
 _MAX_HANGS_BEFORE_AN_ANSWER = 3
 
 
@@ -69,7 +78,7 @@ class Subject:
     """The type of `open_subject` and of the `conf_subject` fixture. `version` is the major.
 
     Each role's method raises `Refused` or `Unsupported` if the subject says so. It raises
-    `ProtocolError` if the subject crashes, hangs or babbles, and the next call gets a new process.
+    `ProtocolError` if the subject crashes, hangs or babbles, and the next call goes on.
     If a new process is no better, that call and every later one raises `SubjectBroken`.
     """
 
@@ -81,6 +90,7 @@ class Subject:
         self._channel: Channel | None = None
         self._answered: _Answered | None = None
         self._hangs = 0
+        self._exceptions = Counter[str]()
         self.why_broken: str | None = None
         """The cause, once it has broken down."""
         self.timeout = timeout
@@ -107,9 +117,8 @@ class Subject:
     def start(cls, spec: str | None, timeout: float = DEFAULT_TIMEOUT) -> "Subject":
         if spec is None:
             return cls.in_process(Builtin())
-        return cls(
-            partial(ChildProcess, command=_command(spec), directory=os.getcwd()), spec, timeout
-        )
+        kind = PythonProcess if _PYTHON_OBJECT.fullmatch(spec) else ChildProcess
+        return cls(partial(kind, command=_command(spec), directory=os.getcwd()), spec, timeout)
 
     @classmethod
     def in_process(cls, tool: object) -> "Subject":
@@ -170,7 +179,8 @@ class Subject:
             try:
                 return self._ask(request, timeout or self.timeout)
             except ProtocolError as error:
-                self.why_broken = self._breakdown(request, error) if self._is_process else None
+                if self._is_process and self._channel is None:
+                    self.why_broken = self._breakdown(request, error)
                 if not self.why_broken:
                     raise
         # From one place, or Hypothesis would take the first and the later ones for two failures.
@@ -218,6 +228,7 @@ class Subject:
                 f"it has hung on its first {self._hangs} {request['op']} requests: {_told(error)}"
             )
         for _ in range(_RECOVERY_ATTEMPTS):
+            self.stop(politely=False)
             if not (relapse := self._restart()):
                 return None
         return f"{_told(error)}\n{relapse}"
@@ -277,6 +288,12 @@ class Subject:
             if (reply := replies.well_formed(request["op"], line)) is None:
                 what = replies.complaint(request["op"], line)
                 raise ProtocolError("bad-reply", what, self._channel.stderr_tail())
+        except Raised as error:
+            self._exceptions[str(error)] += 1
+            is_known = self._exceptions[str(error)] > _RESTARTS_PER_EXCEPTION
+            if not is_known or request["op"] == "hello":
+                self.stop(politely=False)
+            raise
         except BaseException:  # Ctrl-C too: a late reply would be taken for the next request's
             self.stop(politely=False)
             raise

@@ -119,6 +119,22 @@ def test_a_breakdown_is_told_from_a_bad_input(deeds, words, tmp_path, monkeypatc
             subject.ask(write("x"))
 
 
+def test_an_exception_that_a_new_process_repeats_costs_no_more_restarts(tmp_path, monkeypatch):
+    (tmp_path / "tool.py").write_text(
+        "import os\n"
+        "class Tool:\n"
+        "    def write(self, settings, *, version):\n"
+        "        return str(os.getpid() // len(settings['a.b']))\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    with closing(Subject.start("tool:Tool")) as subject:
+        pids = []
+        for _ in range(5):
+            pids.append(subject.ask(write("x"))["conf"])
+            assert str(error_of(subject, "")) == "raised ZeroDivisionError at tool.py:4"
+    assert len(set(pids)) == 3
+
+
 def test_a_subject_that_only_ever_hangs_is_broken():
     with closing(Subject.start(scripted("write=hang"))) as subject:
         for error in (ProtocolError, ProtocolError, SubjectBroken):
