@@ -38,7 +38,7 @@ _SETS = (
     rb"-c\W{0,4}[a-z]+_[a-z_]+=|_parameter_group\"|database_flags|postgresql\w*_configuration\""
     rb"|(?:postgres\w{0,3}|pg_|['\"/#^]|^[ \t]*)max_connections\W{0,3}[=:\"]"
 )
-_ONLY_READS = rb"(?m)^[ \t]*(?:#|//|;|-- ).*|\bshow\s+\w+|current_setting\([^)\n]*"
+_ONLY_READS = rb"(?m)^[ \t]*(?:#|//|;|-- ).*| # .*|\bshow\s+\w+|current_setting\([^)\n]*"
 
 
 def find_setting(name: str) -> guc.Setting | None:

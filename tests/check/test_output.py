@@ -1,11 +1,13 @@
 import json
 import re
 import sys
+import tracemalloc
 
 import pytest
 
+from pytest_walshadow.check import check_paths
 from pytest_walshadow.check.codes import CODES
-from pytest_walshadow.check.formats import WIDTH
+from pytest_walshadow.check.formats import WIDTH, format_report
 from tests.check.test_yaml import CNPG, COMPOSE
 from tests.support import REPO
 
@@ -26,6 +28,11 @@ SECRETS = [
     ("a.yaml", COMPOSE % "command: -c app.key=hunter2 -c work_mem=4gb -c app.key=hunter2"),
     ("a.yaml", COMPOSE % "command:\n      - -c app.secret=hunter2"),
     ("a.yaml", COMPOSE % "command: -c work_mem=4gb -c app.a=${KEY:-hunter2}"),
+    ("a.yaml", COMPOSE % "environment: [POSTGRES_INITDB_ARGS=-c app.key=hunter2 -c app.key=a]"),
+    ("a.yaml", "pg_parameters:\n- name: primary_conninf\n  value: password=hunter2"),
+    ("a.yaml", "extendedConfiguration: |\n  primary_conninfo = password=hunter2 host=a"),
+    ("a.sql", "alter role a set primary_conninfo = 'password=hunter2';"),
+    ("a.sql", "alter role a set app.secret = 'hunter2', 'hunter2';"),
     ("a.sql", "create role a password 'hunter2'; alter system set work_mem = 4GB;"),
     ("a.sql", "alter system set app.secret = hunter2 hunter2;"),
     ("a.sql", "alter system set primaryconninfo = 'password=hunter2';"),
@@ -103,3 +110,15 @@ def test_every_code_in_the_source_is_explained():
     used = {code for source in sources for code in re.findall(pattern, source)}
     assert len(used) > 25
     assert used - {"error", "warning"} <= CODES.keys()
+
+
+@pytest.mark.parametrize("style", ["text", "json", "github", "sarif"])
+def test_a_report_is_never_whole_in_memory(cli, style):
+    report = check_paths(cli.write("a.conf", "jit = off\n" * 1000), pg=18)
+    length = sum(map(len, format_report(report, style)))
+    tracemalloc.start()
+    try:
+        assert sum(map(len, format_report(report, style))) == length
+        assert tracemalloc.get_traced_memory()[1] < length / 3
+    finally:
+        tracemalloc.stop()

@@ -218,3 +218,21 @@ def test_a_search_finds_the_files_that_git_would_add(outer, inner):
         )
         found = {each.path[len(top) + 1 :] for each in check_paths(top, pg=18).inputs}
     assert found == set(listed.stdout.split())
+
+
+def test_a_value_on_its_own_line_is_pointed_at_and_fixed(cli):
+    text = "postgresql_parameters:\n  - option: work_mem\n    value: 4gb\n"
+    text += "  - option: primary_conninfo\n    value: password=hunter2\n" * 2
+    outcome = cli.json("check", cli.write("vars.yml", text))
+    assert outcome.problems("line", "column", "code")[0] == (3, 12, "invalid-value")
+    assert "hunter" not in outcome.out
+    cli("check", "--fix", "vars.yml")
+    assert Path("vars.yml").read_text() == text.replace("4gb", "4GB")
+
+
+def test_a_conf_is_not_blamed_for_what_an_unread_include_may_provide(cli):
+    service = "services: {db: {image: postgres, command: -c config_file=/a, volumes: ['./a:/a']}}"
+    write(cli, {"compose.yaml": service, "a": "wal_level = minimal\ninclude '/etc/more.conf'"})
+    assert errors() == []
+    cli.write("a", "wal_level = minimal")
+    assert errors() == [("a", "conflict")]

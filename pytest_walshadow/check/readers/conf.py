@@ -59,7 +59,7 @@ def read_conf(path: str, reading: Reading) -> Configuration:
     _read(configuration, path, auto=True)
     # A fragment whose parent was not found is not all that the server reads.
     is_fragment = is_source or name == AUTO_FILE or directory.endswith(".d")
-    config.partial = (is_fragment and plain_name(path) != MAIN_FILE) or bool(config.undecided)
+    config.partial |= is_fragment and plain_name(path) != MAIN_FILE
     configuration.is_on_disk = reading.root is None and not config.undecided
     configuration.identity = os.path.realpath(path)
     configuration.reads.update(map(os.path.realpath, [path, *config.files]))
@@ -104,6 +104,7 @@ def _read(configuration: Configuration, path: str, *, auto: bool) -> None:
         config.read_path(path, auto=auto)
     except guc.LimitError as limit:
         configuration.failure = located(limit.problem)
+    config.partial = bool(config.undecided)  # an include was not followed
     config.placeholders.update(entry for entry in config.entries if has_placeholder(entry.value))
 
 

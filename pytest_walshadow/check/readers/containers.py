@@ -206,7 +206,7 @@ class _Start:
             container.place.file or "",
         )
         found = read_mounted(path, container.kind, self._mounts, main, files, container.name)
-        found.config.partial = not main and (not container.is_official or "config_file" in named)
+        found.config.partial |= not main and (not container.is_official or "config_file" in named)
         # With config_file the server never reads initdb's conf, but initdb must still take it.
         initdb = Configuration(path, container.kind, name=f"{container.name}, initdb")
         initdb.config.partial = True

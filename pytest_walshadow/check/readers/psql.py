@@ -17,7 +17,7 @@ _COMMAND = (
     r"""|\\[^\s\\;:]*(?:[^\n\\'"`]+|'(?:\\.|[^'\\\n])*'|"[^"\n]*"|`[^`\n]*`|['"`][^\n]*)*(?:\\\\)?"""
 )
 _PIECE = re.compile(
-    rf"(?s)(?P<blank>[\s\ufeff]+|--[^\n]*)|(?P<comment>/\*)|(?P<end>\\?;)|(?P<command>{_COMMAND})"
+    rf"(?s)(?P<blank>[\s\ufeff]+|--[^\n\r]*)|(?P<comment>/\*)|(?P<end>\\?;)|(?P<command>{_COMMAND})"
     rf'|{_STRING}|"[^"]*(?:""[^"]*)*"|(?P<dollar>\$(?:[{_LETTER}][{_LETTER}0-9]*)?\$)'
     r"""|\([^()'"\\$;/-]*(?:'[^'\\]*'[^()'"\\$;/-]*){0,500}\)"""  # a plain row of VALUES, at one go
     rf"""|(?P<open>[Ee]?'|")|{WORD}|[0-9][\w.]*|."""

@@ -97,7 +97,8 @@ def _conf_text(
     if document["kind"].text == "ConfigMap":
         kind, label = "kubernetes", document.at("metadata.name").text + main
     found = read_mounted(file.path, kind, mounts, main, Files(), label)
-    found.identity, found.config.partial = mounts[main].identity, keys[-1] != MAIN_FILE
+    found.identity = mounts[main].identity
+    found.config.partial |= keys[-1] != MAIN_FILE
     return found
 
 
@@ -129,6 +130,12 @@ def _settings(file: YamlFile, keys: _Keys, node: YamlNode, trust: _Trust) -> Con
         if value.type == "null" or not key or is_templated(key) or not (text or trust == "exact"):
             continue
         entry, setting = file.entry(found, key, value, text, name), names.find_setting(name)
+        if setting and value.kind == "scalar" and file.line(value.start) != entry.line:
+            entry = file.entry(
+                found, YamlNode("scalar", value.start, value.start), value, text, name
+            )
+        if text != as_loaded(value):  # a fix would drop the quotes that the template needs
+            found.positions[entry] = found.positions[entry]._replace(spell=None)
         # A template may add the unit, or have a use of its own for the key.
         is_open = not names.meant_setting(name) or (setting and setting.unit and text.isdigit())
         if value.kind != "scalar" or (trust == "known names" and is_open):
