@@ -104,7 +104,7 @@ class Node(Server):
         self._is_archiving = False
         self._first_pid: int | None = None  # of a primary that started with its origin's floor
         self._reached: History | None = None  # what it last caught up with, and by way of whom
-        self._reached_by: list[tuple[Node, int | None]] = []
+        self._reached_by: list[tuple[Cluster, int | None]] = []
         self.cluster.other_passwords = lambda: {
             one.password for node in group.nodes for one in node.cluster.forebears
         }
@@ -369,45 +369,47 @@ class Node(Server):
         self._require_standby()
         replay.require_running(self.cluster)
         chain = self._chain()
-        top, is_given = chain[-1], lsn is not None
-        target = int(LSN(lsn)) if lsn is not None else 0
-        timeline, theirs = 0, None
-        if top is not self:
-            top.cluster.require_open()
-            if not (is_given or top.pid or control.read(top.cluster).is_shut_down):
-                raise sessions.NodeUnreachable(
-                    f"cannot connect to {top.cluster.title}: it is not running\nAfter a crash not "
-                    "all of its WAL may have left it; start() it, or give catch_up() an lsn=\n"
-                    + top.cluster.diagnosis()
-                )
-            # Flushing also lets an `lsn` arrive that was only inserted.
-            theirs = wal.history(top.cluster, max(limit, wal.MIN_QUERY_TIME))
-            streams = [node._fetch_wal() for node in reversed(chain[:-1])]
-            if not is_given:
-                target, timeline = theirs.end, theirs.timeline if all(streams) and top.pid else 0
-        elif not is_given:
-            raise SetupError(f"{self.cluster.title} follows no node; pass the lsn= to wait for")
-        horizon = target if is_given else NEVER
-        wanted = Replay([node.cluster for node in chain], target, timeline, horizon=horizon)
+        top, position = chain[-1].cluster, None if lsn is None else int(LSN(lsn))
+        if position is None and top is self.cluster:
+            raise SetupError(f"{top.title} follows no node; pass the lsn= to wait for")
+        top.require_open()
+        if position is None and not (top.pid or control.read(top).is_shut_down):
+            raise sessions.NodeUnreachable(
+                f"cannot connect to {top.title}: it is not running\nAfter a crash not all of its "
+                f"WAL may have left it; start() it, or give catch_up() an lsn=\n{top.diagnosis()}"
+            )
+        # Flushing also lets an `lsn` arrive that was only inserted.
+        theirs = wal.history(top, max(limit, wal.MIN_QUERY_TIME))
+        streams = [node._fetch_wal() for node in reversed(chain[:-1])]
+        clusters = [node.cluster for node in chain]
+        if position is None:
+            wanted = Replay(
+                clusters, theirs.end, theirs.timeline if all(streams) and top.pid else 0
+            )
+        else:
+            wanted = Replay(clusters, position, horizon=position)
         replayed = wanted.wait(limit, self._describe_chain)
         self._refuse_shared_tablespaces()
-        if given := wal.history_behind(lsn):
-            if not History.of(self.cluster, replayed).includes(given):
-                raise ServerError(
-                    f"{self.cluster.title} has diverged from {given.cluster.title}, and will "
-                    f"never have what that node had written up to {lsn}"
-                )
-        elif theirs and is_given:
-            replay.refuse_if_diverged(self.cluster, History.of(self.cluster, target), top.cluster)
-        elif theirs:
-            # While the same servers run, the histories can only grow.
-            if (route := [(node, node.pid) for node in chain]) != self._reached_by:
-                # Streaming overwrites pg_wal, so what it had reached before is a witness too.
-                for ours in filter(None, (History.of(self.cluster, replayed), self._reached)):
-                    replay.refuse_if_diverged(self.cluster, ours, top.cluster)
-            self._reached, self._reached_by = theirs, route
-            if self.cluster.password != top.cluster.password:
-                self.cluster.use_password(top.cluster.password)
+        if position is None:
+            self._confirm_history(clusters, replayed, theirs)
+        elif not (given := wal.history_behind(lsn)):
+            replay.refuse_if_diverged(self.cluster, History.of(self.cluster, position), top)
+        elif not History.of(self.cluster, replayed).includes(given):
+            raise ServerError(
+                f"{self.cluster.title} has diverged from {given.cluster.title}, and will never "
+                f"have what that node had written up to {lsn}"
+            )
+
+    def _confirm_history(self, chain: list[Cluster], replayed: int, theirs: History) -> None:
+        """While the same servers run, histories can only grow, and are not compared again."""
+        cluster, top = chain[0], chain[-1]
+        if (route := [(one, one.pid) for one in chain]) != self._reached_by:
+            # Streaming overwrites pg_wal, so what it had reached before is a witness too.
+            for ours in filter(None, (History.of(cluster, replayed), self._reached)):
+                replay.refuse_if_diverged(cluster, ours, top)
+        self._reached, self._reached_by = theirs, route
+        if cluster.password != top.password:
+            cluster.use_password(top.password)
 
     def _fetch_wal(self) -> bool:
         """Have WAL brought here, unless it is streamed. Returns whether it is."""

@@ -93,7 +93,7 @@ class Shadow(Node):
                     )
                 )
                 if not backup:
-                    self._reached_by = [(self, self.pid), (source, source.pid)]
+                    self._reached_by = [(self.cluster, self.pid), (source.cluster, source.pid)]
 
     @property
     def settings(self) -> Settings:
