@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import math
 import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from typing import Any, ClassVar, Protocol
 
+from hypothesis import assume
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.nodes.node import Node
@@ -21,6 +23,13 @@ FAULTS = ("cut", "stall", "pause", "kill", "restart", "failover")
 _MAX_STANDBYS = 8  # of 10 WAL senders and 10 slots, by default
 _YOURS = ("standby_count", "conf", "faults", "step_timeout", "tcp", "settled")
 _OURS = (*FAULTS, "heal", "primary", "standbys")
+_MAX_FAULTS_ALONE = 3
+
+# Hypothesis follows each example with about five near copies, unless it has discarded a draw. New
+# examples find a fault three times as often, so each begins by discarding one.
+_A_DISCARDED_DRAW = st.builds(itertools.count).flatmap(
+    lambda tries: st.integers(0, 2**32).filter(lambda _: next(tries))
+)
 
 
 class Host(Protocol):
@@ -67,7 +76,8 @@ class ClusterMachine(RuleBasedStateMachine):
         if not hosts:
             raise SetupError(f"{type(self).__name__} needs a test that takes `run_machine`")
         self.__host = hosts[-1]
-        self.__is_initialized = not self.__host.is_searching
+        self.__steps_taken = -1 if self.__host.is_searching else 0  # -1 until it is initialized
+        self.__faults_taken = 0
         self.__outer_error = sys.exc_info()[1]
         has_links = not {"cut", "stall"}.isdisjoint(self.faults)
         self.__topology = Topology(*self.__host.open(self), has_links=has_links)
@@ -101,25 +111,40 @@ class ClusterMachine(RuleBasedStateMachine):
         error = sys.exc_info()[1]
         error = None if error is self.__outer_error else error
         try:
-            if error is None and self.__is_initialized:
+            if error is None and self.__steps_taken >= 0:
                 for standby in [*self.__topology.faults]:
                     self.__topology.heal(standby)
                 self.catch_up()
                 self.settled()
+                self._count_only_if(self.__faults_taken > 0 or not self.faults)
         except BaseException as raised:
             error = raised
             raise
         finally:
             self.__host.close(self, error)
 
-    def _note_initialized(self) -> bool:
-        self.__is_initialized = True
+    @initialize(draw=_A_DISCARDED_DRAW)
+    def _vary(self, draw: int) -> None:
+        """Reports leave this step out."""
+
+    def _count_step(self) -> bool:
+        self.__steps_taken += 1
         return False
 
-    @precondition(lambda self: self._note_initialized())
+    @precondition(lambda self: self._count_step())
     @invariant()
     def _never_checked(self) -> None:
-        """An example may end between two initializers. Invariants are tried only after the last."""
+        """Hypothesis tries an invariant after the last initializer, and after each later step."""
+
+    def _count_only_if(self, is_telling: bool) -> None:
+        """Hypothesis turns rules off at random. Such an example must not use up `max_examples`."""
+        if self.__host.is_searching:
+            assume(is_telling)
+
+    def _count_fault(self) -> None:
+        has_only_faults = self.__steps_taken == self.__faults_taken >= _MAX_FAULTS_ALONE
+        self._count_only_if(not has_only_faults or len(self.rules) == len(FAULTS) + 1)
+        self.__faults_taken += 1
 
     def _targets(self, step: str) -> dict[str, Node]:
         topology = self.__topology
@@ -139,6 +164,7 @@ class ClusterMachine(RuleBasedStateMachine):
                 f"{type(self).__name__} cannot {step} {name!r} here, but only: "
                 f"{', '.join(legal) or 'no node'}; check its faults, and the steps before this one"
             )
+        self._count_fault()
         return legal[name]
 
     @_fault("cut")
@@ -178,6 +204,7 @@ class ClusterMachine(RuleBasedStateMachine):
 
         Every other node follows it, rewound if need be, and with its fault healed.
         """
+        self._count_fault()
         self.__topology.fail_over()
 
 

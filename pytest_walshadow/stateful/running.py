@@ -93,7 +93,7 @@ class MachineHost:
         forward = reporting.current_reporter()
 
         def record(line: object) -> None:
-            self._steps.append(str(line))
+            self._steps += _users_lines([str(line)])
             if settings.verbosity > Verbosity.normal:
                 forward(line)
 
@@ -110,9 +110,9 @@ class MachineHost:
                 "on time, chance or an earlier example. These steps "
                 f"{'failed' if self._failure else 'were the last'}:\n"
                 + "\n".join([*steps, "state.teardown()"])
-            ) from _without_hypothesis_frames(cause)
+            ) from _tidied(cause)
         except BaseException as error:
-            raise _without_hypothesis_frames(error) from error.__cause__
+            raise _tidied(error) from error.__cause__
         finally:
             self.is_searching = False
             self._has_missed_a_teardown |= bool(self._open)
@@ -142,15 +142,21 @@ def _adapted(given: hypothesis.settings) -> hypothesis.settings:
         given,
         deadline=None,
         suppress_health_check=list(HealthCheck),
-        stateful_step_count=_STEPS if is_default else given.stateful_step_count,
+        stateful_step_count=1 + (_STEPS if is_default else given.stateful_step_count),  # and _vary
         phases=[phase for phase in given.phases if phase != Phase.explain],
         report_multiple_bugs=False,  # a report has the logs of one example
         verbosity=Verbosity.debug,  # only then does it name the steps of a run that will not replay
     )
 
 
-def _without_hypothesis_frames(error: BaseException) -> BaseException:
-    """At our verbosity, Hypothesis leaves its own frames in."""
+def _users_lines(lines: list[str]) -> list[str]:
+    return [line for line in lines if not line.startswith("state._vary(")]
+
+
+def _tidied(error: BaseException) -> BaseException:
+    """Without our own step, and the frames that Hypothesis leaves in at our verbosity."""
+    if notes := vars(error).get("__notes__"):
+        notes[:] = _users_lines(notes)
     theirs = os.path.dirname(hypothesis.__file__), __file__
     entry = error.__traceback__
     while entry and entry.tb_next and entry.tb_frame.f_code.co_filename.startswith(theirs):
