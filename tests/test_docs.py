@@ -38,7 +38,7 @@ PROGRAMS = {
     "pgbouncer": ("pgbouncer",),
     "tls": ("openssl",),
 }
-SLOW = ("downstream-project", "patroni")
+SLOW = ("downstream-project", "find-a-failover-bug", "patroni")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 

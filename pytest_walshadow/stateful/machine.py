@@ -8,7 +8,7 @@ import math
 import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, cast
 
 from hypothesis import assume
 from hypothesis import strategies as st
@@ -114,8 +114,12 @@ class ClusterMachine(RuleBasedStateMachine):
             if error is None and self.__steps_taken >= 0:
                 for standby in [*self.__topology.faults]:
                     self.__topology.heal(standby)
-                self.catch_up()
-                self.settled()
+                self.__topology.catch_up()  # a subclass may have a `catch_up` of its own
+                if (result := cast(Callable[[], object], self.settled)()) is not None:
+                    raise SetupError(
+                        f"{type(self).__name__}.settled returned {result!r}, which checks nothing; "
+                        "assert in it, and do not make it async"
+                    )
                 self._count_only_if(self.__faults_taken > 0 or not self.faults)
         except BaseException as raised:
             error = raised

@@ -9,7 +9,7 @@ from typing import final
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity, reporting
-from hypothesis.errors import Flaky, UnsatisfiedAssumption
+from hypothesis.errors import Flaky, StopTest, UnsatisfiedAssumption
 from hypothesis.stateful import run_state_machine_as_test
 
 from pytest_walshadow import guc
@@ -80,9 +80,8 @@ class MachineHost:
 
     def close(self, machine: ClusterMachine, error: BaseException | None) -> None:
         stack = self._open.pop(machine, ExitStack())
-        if isinstance(error, Exception) and not isinstance(error, UnsatisfiedAssumption):
+        if error and not isinstance(error, UnsatisfiedAssumption | StopTest):
             self._failure = error, [*self._steps]
-        if error and not isinstance(error, UnsatisfiedAssumption):
             stack.__exit__(type(error), error, error.__traceback__)
         stack.close()
 

@@ -83,7 +83,7 @@ class Topology:
             self._end = wal.flush(self.primary.cluster, self.primary.timeout)
         for standby in receiving:
             if standby in self.faults:
-                standby.poll_query_until(f"select pg_last_wal_receive_lsn() >= '{self._end}'")
+                _await(standby, f"select pg_last_wal_receive_lsn() >= '{self._end}'")
             else:
                 standby.catch_up()
                 self._await_slots(standby)
@@ -130,7 +130,7 @@ class Topology:
         self._await_senders(standby, 1)
 
     def _await_senders(self, standby: Node, count: int) -> None:
-        self.primary.poll_query_until(_HAS_SENDERS.format(count=count, name=standby.name))
+        _await(self.primary, _HAS_SENDERS.format(count=count, name=standby.name).strip())
 
     def start_again(self, node: Node, *, is_killed: bool) -> None:
         self.catch_up()
@@ -177,3 +177,14 @@ class Topology:
             self._set_link(standby)
             standby.follow(new, rewind=True, via=self._link(standby), slot=f"standby{number}")
         self.catch_up()
+
+
+def _await(node: Node, condition: str) -> None:
+    """In a session that the machine's `conf` cannot disable."""
+    with node.control() as session:
+        wait_until(
+            lambda: session.value(condition),
+            timeout=node.timeout,
+            what=f"{node.cluster.title} to answer {condition!r} with True",
+            diagnose=node.cluster.diagnosis,
+        )

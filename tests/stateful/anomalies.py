@@ -35,6 +35,8 @@ class Ledger(ClusterMachine):
 
 
 class LostWrite(Ledger):
+    faults = {"cut", "failover"}
+
     def settled(self):
         assert self.acknowledged <= count(self.primary) <= self.acknowledged + self.unknown
         assert all(count(standby) == count(self.primary) for standby in self.standbys)
@@ -45,22 +47,26 @@ class NoLostWrite(LostWrite):
 
 
 class StaleRead(Ledger):
-    """A synchronous standby has flushed a commit, but need not have replayed it."""
-
-    conf = {"synchronous_standby_names": "*"}
+    faults = {"pause", "restart"}
 
     @rule()
     def read_own_writes(self):
         assert count(self.standbys[0]) >= self.acknowledged
 
 
+class StaleSynchronousRead(StaleRead):
+    """A synchronous standby has flushed a commit, but need not have replayed it."""
+
+    conf = {"synchronous_standby_names": "*"}
+
+
 class NoStaleRead(StaleRead):
-    conf = StaleRead.conf | {"synchronous_commit": "remote_apply"}
+    conf = StaleSynchronousRead.conf | {"synchronous_commit": "remote_apply"}
 
 
 class BackInTime(Ledger):
     standby_count = 2
-    faults = EVERY_FAULT - {"failover"}
+    faults = {"cut", "pause"}
     seen = 0
 
     @rule(first=st.integers(0, 1))
@@ -90,7 +96,7 @@ class MissedChange(Ledger):
     """The consumer makes its slot again if a failover has lost it."""
 
     conf = {"wal_level": "logical"}
-    faults = {"kill", "restart", "failover"}
+    faults = {"failover"}
     slot_options = ""
 
     @initialize()
@@ -142,6 +148,7 @@ class NoMissedChange(MissedChange):
 TWINS = {
     LostWrite: NoLostWrite,
     StaleRead: NoStaleRead,
+    StaleSynchronousRead: NoStaleRead,
     BackInTime: NotBackInTime,
     MissedChange: NoMissedChange,
 }

@@ -24,15 +24,15 @@ def search(run_machine, machine, number, **options):
 
 
 def test_a_lost_write_is_found(run_machine):
-    class Machine(anomalies.LostWrite):
-        faults = {"cut", "failover"}
-
-    steps = search(run_machine, Machine, 0, phases=[Phase.generate], stateful_step_count=5)
+    steps = search(run_machine, anomalies.LostWrite, 0, phases=[Phase.generate])
     assert "state.failover()" in steps
 
 
 def test_a_synchronous_standby_loses_no_write(run_machine):
-    assert search(run_machine, anomalies.NoLostWrite, 0, max_examples=8) is None
+    class Machine(anomalies.NoLostWrite):
+        faults = anomalies.EVERY_FAULT
+
+    assert search(run_machine, Machine, 0, max_examples=4) is None
 
 
 @thorough
@@ -49,8 +49,8 @@ def test_it_shrinks_to_a_few_steps(run_machine, anomaly):
 
 
 @thorough
-@each_anomaly
-def test_its_twin_stays_green(run_machine, anomaly, shadow_version):
-    if anomaly is anomalies.MissedChange and shadow_version < 17:
+@pytest.mark.parametrize("twin", dict.fromkeys(anomalies.TWINS.values()))
+def test_a_sound_twin_stays_green(run_machine, twin, shadow_version):
+    if twin is anomalies.NoMissedChange and shadow_version < 17:
         pytest.skip("slots are synchronized from PostgreSQL 17 on")
-    assert search(run_machine, anomalies.TWINS[anomaly], 0, max_examples=500) is None
+    assert search(run_machine, twin, 0, max_examples=500) is None

@@ -59,6 +59,13 @@ def test_a_teardown_that_would_skip_settled_is_refused(run_machine):
 
 
 @any_major
+def test_a_settled_that_checks_nothing_is_refused(run_machine):
+    state = type("Unchecked", (Idle,), {"settled": lambda self: False})()
+    with pytest.raises(SetupError, match=r"Unchecked\.settled returned"):
+        state.teardown()
+
+
+@any_major
 def test_the_settings_of_the_class_hold_and_each_example_has_new_nodes(run_machine):
     seen = []
 
@@ -92,6 +99,7 @@ def test_reports(project, shadow_version):
         "test_it.py",
         """
         import itertools
+        import pytest
         from hypothesis import settings
         from hypothesis.stateful import rule
         from pytest_walshadow.stateful import ClusterMachine
@@ -104,7 +112,8 @@ def test_reports(project, shadow_version):
 
             @rule()
             def roll(self):
-                assert next(RUNS)
+                if not next(RUNS):
+                    pytest.fail("which raises no Exception")
 
             def settled(self):
                 pass

@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow import SetupError, WaitTimeout
+from pytest_walshadow.stateful import ClusterMachine
 from tests.stateful.anomalies import Ledger, LostWrite, NoLostWrite, count
 
 
@@ -54,6 +55,7 @@ def test_a_paused_standby_receives_nothing_once_its_primary_has_restarted(run_ma
 
 def test_a_blocked_commit_ends_for_every_kind_of_client(run_machine):
     class Quick(NoLostWrite):
+        faults = {"stall"}
         step_timeout = 0.7
 
     state = Quick()
@@ -67,6 +69,20 @@ def test_a_blocked_commit_ends_for_every_kind_of_client(run_machine):
     with pytest.raises(psycopg.OperationalError), psycopg.connect(state.primary.url()) as theirs:
         theirs.execute(insert)
     state.unknown = 3
+    state.teardown()
+
+
+def test_neither_the_conf_nor_a_method_of_the_subclass_disables_a_wait(run_machine):
+    class Strict(ClusterMachine):
+        conf = {"default_transaction_isolation": "serializable"}
+        faults = {"pause"}
+
+        def catch_up(self):
+            raise AssertionError("this one is the application's")
+
+    state = Strict()
+    state.pause(node="node2")
+    ClusterMachine.catch_up(state)
     state.teardown()
 
 
