@@ -18,6 +18,8 @@ from pytest_walshadow.runtime.waits import meanwhile, wait_until
 
 Fault = Literal["cut", "stall", "pause"]
 
+# The receiver reports nothing until it gets past what the standby had at its start.
+_HAS_RECEIVED = "select greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn()) >= '{end}'"
 _HAS_SENDERS = """
     select count(*) = {count} from pg_stat_replication where application_name = '{name}'
 """
@@ -83,7 +85,7 @@ class Topology:
             self._end = wal.flush(self.primary.cluster, self.primary.timeout)
         for standby in receiving:
             if standby in self.faults:
-                _await(standby, f"select pg_last_wal_receive_lsn() >= '{self._end}'")
+                _await(standby, _HAS_RECEIVED.format(end=self._end))
             else:
                 standby.catch_up()
                 self._await_slots(standby)
