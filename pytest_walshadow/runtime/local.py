@@ -116,7 +116,7 @@ class LocalRuntime:
         cwd: PurePosixPath | None,
         env: Mapping[str, str] | None,
         stream: str | bytes,
-    ) -> tuple[int, float]:
+    ) -> tuple[int, int]:
         cwd, bindir = cwd or self.root, str(self.install.bindir)
         variables = {**plain_environment(cwd, bindir), **(env or {})}
         program, *args = map(str, command)

@@ -27,8 +27,8 @@ from pytest_walshadow.runtime.waits import poll
 RUN_VARIABLE = "WALSHADOW_RUN"
 """Holds the run directory in the environment of every program that the run starts."""
 
-Identity = tuple[int, float]
-"""A process's id and its start time, since the id alone may be given to another."""
+Identity = tuple[int, int]
+"""A process's id and a hash of its start time, since the id alone may be given to another."""
 
 _GRACE_SECONDS = 2.0
 _AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
@@ -56,7 +56,7 @@ class Children:
             try:
                 identity = identify(psutil.Process(child.pid))
             except psutil.Error:  # macOS says nothing about a child that has ended already
-                identity = (child.pid, 0.0)
+                identity = (child.pid, 0)
             self._running[child.pid] = identity
             return identity
 
@@ -86,9 +86,7 @@ class Children:
 
 
 def identify(process: psutil.Process) -> Identity:
-    # Linux counts from the boot, and psutil adds a boot time that moves when the clock is set.
-    since = psutil.boot_time() if psutil.LINUX else 0
-    return process.pid, round(process.create_time() - since, 2)
+    return process.pid, hash(process)  # unlike create_time(), it stays when the clock is set
 
 
 def find(identity: Identity) -> list[psutil.Process]:

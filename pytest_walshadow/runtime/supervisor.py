@@ -262,7 +262,7 @@ class LocalProcess:
     """A program on this machine. With `cwd`, the servers that work there count as its own."""
 
     def __init__(
-        self, supervisor: Supervisor, identity: tuple[int, float], cwd: str | None
+        self, supervisor: Supervisor, identity: tuple[int, int], cwd: str | None
     ) -> None:
         self.pid = identity[0]
         self._supervisor = supervisor
