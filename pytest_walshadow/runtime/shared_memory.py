@@ -27,6 +27,7 @@ _IPC_RMID, _SHM_RDONLY = 0, 0o10000
 _TIMEOUT = 10
 _TABLE = Path("/proc/sysvipc/shm")
 _LIBC = ctypes.CDLL(None)
+_LIBRT = _LIBC if hasattr(_LIBC, "shm_open") else ctypes.CDLL("librt.so.1")  # before glibc 2.34
 _LIBC.shmat.restype = ctypes.c_ssize_t
 
 
@@ -60,7 +61,7 @@ def free(origins: Iterable[Origin], handles: Iterable[int] = ()) -> None:
     if suspects := [one for one in suspects if one[1] in creators or not _TABLE.exists()]:
         _free_as_account(suspects, creators)
     for handle in handles:  # last, since the control segment is among them
-        _LIBC.shm_unlink(_posix_name(handle))
+        _LIBRT.shm_unlink(_posix_name(handle))
 
 
 def _free_as_account(suspects: list[tuple[Origin, int]], creators: dict[int, int]) -> None:
@@ -99,10 +100,10 @@ def _free_if_from(origin: Origin, segment: int, kernels_creator: int | None) -> 
 
 def _free_dynamic(control: int) -> None:
     """A handle is a name or a key, as dynamic_shared_memory_type is posix or sysv."""
-    if (descriptor := _LIBC.shm_open(_posix_name(control), os.O_RDONLY, 0)) >= 0:
+    if (descriptor := _LIBRT.shm_open(_posix_name(control), os.O_RDONLY, 0)) >= 0:
         content = mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)[:]
         for handle in _listed(content, control):
-            _LIBC.shm_unlink(_posix_name(handle))
+            _LIBRT.shm_unlink(_posix_name(handle))
     elif start := _read(segment := _find_dynamic(control), _CONTROL.size):
         magic, count, _ = _CONTROL.unpack(start)
         size = _CONTROL.size + count * _CONTROL_ITEM.size * (magic == _CONTROL_MAGIC)

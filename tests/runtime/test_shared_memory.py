@@ -68,3 +68,25 @@ def test_a_segment_that_is_only_open_so_far(tmp_path):
         assert segment.exists()
         processes.end([psutil.Process(server.pid)])
     assert not segment.exists()
+
+
+def test_a_c_library_that_keeps_shm_open_in_librt():
+    """As glibc does before 2.34: in RHEL 8, Debian 11 and Ubuntu 20.04."""
+    script = """if True:
+        import ctypes
+        class Older(ctypes.CDLL):
+            def __getitem__(self, name):
+                if name.startswith("shm_") and self._name is None:
+                    raise AttributeError(name)
+                return super().__getitem__(name)
+        ctypes.CDLL = Older
+        import sys, pytest_walshadow.runtime.shared_memory as shared_memory
+        shared_memory.free([], [int(sys.argv[1])])
+    """
+    handle = str(int.from_bytes(os.urandom(4), "big"))
+    (segment := Path(f"/dev/shm/PostgreSQL.{handle}")).touch(exist_ok=False)
+    try:
+        subprocess.run([sys.executable, "-c", script, handle], check=True)
+        assert not segment.exists()
+    finally:
+        segment.unlink(missing_ok=True)
