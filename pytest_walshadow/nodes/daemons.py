@@ -77,7 +77,9 @@ class Daemon:
         with contextlib.ExitStack() as stack:
             # All that the program starts stays below a supervisor of its own, even if it detaches.
             self._supervisor = stack.enter_context(Supervisor())
-            root = Path(self._supervisor.call("root", "sockets"))
+            # In Docker, for one, nothing in /dev/shm can be run.
+            has_script = any(text[:2] in ("#!", b"#!") for text in (files or {}).values())
+            root = Path(self._supervisor.call("root", "disk" if has_script else "sockets"))
             self.directory = Path(os.path.abspath(cwd)) if cwd else root / "daemon"
             """Where it works, and where its `files` are."""
             self._log = stack.enter_context(open(root / "daemon.log", "ab+", buffering=0))

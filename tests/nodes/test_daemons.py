@@ -1,8 +1,10 @@
 """Programs that run beside the nodes."""
 
 import os
+import shutil
 import signal
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -34,6 +36,24 @@ def test_it_gets_its_files_and_variables_and_leaves_nothing(daemon_factory, monk
     assert (daemon.log, daemon.returncode, daemon.pid) == ("outer 7 it's\n", -signal.SIGTERM, None)
     assert not is_alive(pid)
     assert not daemon.directory.exists()
+
+
+def test_its_script_runs_where_nothing_in_memory_may(project):
+    mount = 'mount -t tmpfs -o noexec,size=8g none /dev/shm && exec "$@"'
+    as_in_docker = ["unshare", "--mount", "sh", "-c", mount, "sh"]
+    if not shutil.which("unshare") or subprocess.call([*as_in_docker, "true"]):
+        pytest.skip("cannot mount a private /dev/shm here")
+    project.write(
+        "test_it.py",
+        r"""
+        def test(daemon_factory):
+            with daemon_factory(["./run"], files={"run": "#!/bin/sh\nexit 3"}) as script:
+                assert script.wait() == 3
+        """,
+    )
+    command, env = [*as_in_docker, sys.executable, "-m", "pytest"], project.env | {"TMPDIR": ""}
+    run = subprocess.Popen(command, cwd=project.path, env=env, stdout=subprocess.PIPE, text=True)
+    finish(run).assert_outcomes(passed=1)
 
 
 def test_a_directory_of_the_users_is_left_as_it_was(daemon_factory, tmp_path):
