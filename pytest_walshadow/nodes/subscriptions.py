@@ -93,7 +93,7 @@ class Subscription:
                     ),
                 )
                 partitions = {name for (name,) in there.rows(_PARTITIONS, [self.name])}
-        if tables and (new := partitions - {*tables}):
+        if new := partitions - {*tables}:
             raise ServerError(
                 f"the subscription {self.name} skips the rows of the new partition {min(new)}; "
                 f"run ALTER SUBSCRIPTION {self.name} REFRESH PUBLICATION on {subscriber.title}"

@@ -142,6 +142,20 @@ def test_partitioned_tables(shadow_source, node_factory):
         assert rows(alike) == [2]
 
 
+@any_major
+def test_the_first_partition_is_not_skipped_in_silence(shadow_source, node_factory):
+    with node_factory() as node:
+        for one in (shadow_source, node):
+            one.sql("create table t (n int primary key) partition by list (n)")
+        subscription = node.subscribe(shadow_source)
+        for one in (shadow_source, node):
+            one.sql("create table t1 partition of t default")
+        write(shadow_source, 1)
+        with pytest.raises(ServerError, match=r"new partition public\.t1"):
+            subscription.catch_up()
+        assert rows(node) == []
+
+
 @pytest.mark.shadow(source={"wal_level": "replica"})
 def test_a_standby_cannot_decode_what_its_primary_does_not_log(shadow_source):
     with pytest.raises(SetupError, match=r'the source .* cannot decode .*"wal_level": "logical"'):
