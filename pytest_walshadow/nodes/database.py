@@ -172,10 +172,10 @@ class AttachedDatabase(Database):
 
     def _open(self, **keywords: Any) -> Connection:
         self._require_open()
-        parameters: dict[str, Any] = {"connect_timeout": math.ceil(self.timeout), **self._given}
+        parameters: dict[str, Any] = {"connect_timeout": math.ceil(self.timeout), "password": ""}
         try:
             with without_pg_variables():
-                return _connect(**parameters | keywords)
+                return _connect(**parameters | self._given | keywords)
         except psycopg.OperationalError as error:
             raise NodeUnreachable(f"cannot connect to {self._title}: {error}") from None
 

@@ -52,6 +52,8 @@ _LOGIN_SETTINGS = """
           and setdatabase in (0, (select oid from pg_database where datname = current_database()))
           order by setdatabase) as entries
 """
+# These stay set, or another thread's client would fall back on this machine's own server.
+_ALWAYS_OVERRIDDEN = {"PGHOST", "PGPORT", "PGUSER", "PGDATABASE", "PGPASSWORD"}
 _environment_lock = threading.Lock()
 _connect = psycopg.connect  # taken now, as a test may mock it for its own code
 
@@ -176,7 +178,8 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
 def without_pg_variables() -> Iterator[None]:
     """libpq has no way to ignore PGSERVICE, PGTZ and their like but to unset them."""
     with _environment_lock:
-        hidden = {name: os.environ.pop(name) for name in list(os.environ) if name[:2] == "PG"}
+        names = {name for name in os.environ if name[:2] == "PG"} - _ALWAYS_OVERRIDDEN
+        hidden = {name: os.environ.pop(name) for name in names}
         if hidden:
             try:
                 yield

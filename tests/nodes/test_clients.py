@@ -1,6 +1,7 @@
 """What application tests need: drivers, URLs, migration tools and frameworks."""
 
 import asyncio
+import os
 import socket
 from urllib.parse import unquote, urlsplit
 
@@ -10,6 +11,7 @@ import pytest
 from pytest_walshadow import NodeUnreachable
 from pytest_walshadow.harness import options
 from pytest_walshadow.majors import DEFAULT_MAJORS
+from pytest_walshadow.nodes import sessions
 from tests.nodes.support import any_major, replayed, rows, write
 
 BOTH_WAYS = pytest.mark.parametrize(
@@ -191,3 +193,16 @@ def test_django_with_a_replica_router(project, pytestconfig):
         f"--walshadow-backend={chosen.backend}",
     ]
     project.pytest(*flags).assert_outcomes(passed=2 * len(majors))
+
+
+@any_major
+def test_the_variables_that_aim_a_client_stay_set_and_do_not_aim_us(node_factory, monkeypatch):
+    """Or a client in another thread would reach this machine's own server meanwhile."""
+    aims = {"PGHOST": "/absent", "PGPORT": "1", "PGUSER": "u", "PGDATABASE": "d", "PGPASSWORD": "p"}
+    for name, value in aims.items():
+        monkeypatch.setenv(name, value)
+    with sessions.without_pg_variables():
+        assert aims.items() <= os.environ.items()
+    with node_factory(tcp=True) as node, node.connect(password=node.env["PGPASSWORD"]) as ours:
+        assert (ours.info.user, ours.info.dbname) == ("postgres", "postgres")
+        assert node.sql("select current_user, current_database()") == [("postgres", "postgres")]
