@@ -197,6 +197,7 @@ class DatabaseServer:
                 raise
             return None
         for watch in () if self.lent else self._watches():
+            watch.node.close_connections()
             watch.node.cluster.forget_log()  # or wait_for_log could find an earlier test's line
         self.lent.add(copy)
         self.is_spoiled = False

@@ -47,7 +47,7 @@ class Server(sessions.Address, Queryable):
         self._close_callbacks = self._stack.enter_context(contextlib.ExitStack())
         self._connections: list[Connection] = []
         # After the server's end, which wakes any thread that is blocked on one of them.
-        self._stack.callback(self._close_connections)
+        self._stack.callback(self.close_connections)
         self.cluster = cluster = self._stack.enter_context(making)
         """For the plugin: the data directory and its postmaster."""
         super().__init__(cluster.endpoint.client, cluster)
@@ -360,10 +360,12 @@ class Server(sessions.Address, Queryable):
 
     def on_start(self, callback: Callable[[], None]) -> None:
         """Call this at every later start, as soon as the new postmaster has a `pid`."""
+        self.cluster.has_leftovers = True
         self.cluster.on_spawn.append(callback)
 
     def on_close(self, callback: Callable[[], None]) -> None:
         """Call this once the node's processes have ended for good. A kept node's never do."""
+        self.cluster.has_leftovers = True
         self._close_callbacks.callback(lambda: None if self.is_kept else callback())
 
     @property
@@ -375,7 +377,8 @@ class Server(sessions.Address, Queryable):
         """End and remove it now, with its standbys and links, as the end of its test would."""
         self._stack.close()
 
-    def _close_connections(self) -> None:
+    def close_connections(self) -> None:
+        """For the plugin: close those that `connect` has made."""
         for connection in self._connections:
             connection.close()
 

@@ -93,7 +93,7 @@ class Cluster:
         self.restore_dir: PurePosixPath | None = None
         """Where its restore_command looks, if that is known."""
         self.has_leftovers = False
-        """Whether a test has made links or files, which SQL cannot see."""
+        """Whether a test has made links, files or callbacks, which SQL cannot see."""
         self.other_passwords: Callable[[], set[str]] = set
         """Those that replaying another node's WAL may have given the superuser."""
         self.on_spawn: list[Callable[[], None]] = []

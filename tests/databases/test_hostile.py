@@ -261,6 +261,11 @@ def leaves_a_link(db, patch):
 
 
 @act(NEW_SERVER)
+def leaves_a_callback(db, patch):
+    db.node.on_start(pytest.fail)
+
+
+@act(NEW_SERVER)
 def starts_its_own_standby(db, patch):
     db.node.standby(name="own")
 
@@ -394,3 +399,10 @@ def test_the_log_holds_no_line_of_an_earlier_test(take):
                 with pytest.raises(psycopg.errors.DivisionByZero):
                     place.sql("select 1 / 0")
                 place.node.wait_for_log("division")
+
+
+def test_a_connection_that_was_left_open_on_the_node_keeps_no_descriptor(take):
+    with take() as db:
+        left = db.node.connect()
+    with take():
+        assert left.closed
