@@ -261,9 +261,7 @@ class Supervisor:
 class LocalProcess:
     """A program on this machine. With `cwd`, the servers that work there count as its own."""
 
-    def __init__(
-        self, supervisor: Supervisor, identity: tuple[int, int], cwd: str | None
-    ) -> None:
+    def __init__(self, supervisor: Supervisor, identity: tuple[int, int], cwd: str | None) -> None:
         self.pid = identity[0]
         self._supervisor = supervisor
         self._identity = identity
