@@ -173,9 +173,10 @@ class AttachedDatabase(Database):
     def _open(self, **keywords: Any) -> Connection:
         self._require_open()
         parameters: dict[str, Any] = {"connect_timeout": math.ceil(self.timeout), "password": ""}
+        parameters |= self._given | keywords
         try:
             with without_pg_variables():
-                return _connect(**parameters | self._given | keywords)
+                return _connect(**parameters)
         except psycopg.OperationalError as error:
             raise NodeUnreachable(f"cannot connect to {self._title}: {error}") from None
 
