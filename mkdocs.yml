@@ -67,9 +67,10 @@ nav:
       - reference/cases.md
       - reference/oracle.md
       - reference/api.md
+  - troubleshooting.md
   - Evidence:
       - evidence.md
       - reference/scoreboard.md
   - Development:
       - architecture.md
-      - how-to/add-a-major.md
+      - contributing.md

@@ -10,6 +10,7 @@
 A file of tests that no command of its page runs is run under pytest when the page ends.
 """
 
+import ast
 import doctest
 import os
 import re
@@ -148,3 +149,13 @@ def test_the_links_of_the_readme_lead_somewhere():
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert targets
     assert [target for target in targets if not (REPO / target).exists()] == []
+
+
+def test_the_troubleshooting_page_quotes_real_messages():
+    trees = (ast.parse(path.read_bytes()) for path in (REPO / "pytest_walshadow").rglob("*.py"))
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    strings = "\n".join(node.value for node in nodes if isinstance(node.value, str))
+    page = (REPO / "docs/troubleshooting.md").read_text(encoding="utf-8")
+    quoted = re.findall(r"(?m)^\| `(.+?)` \|", page)
+    assert quoted
+    assert [words for words in quoted if words not in strings] == []
