@@ -105,12 +105,13 @@ def test_catching_up_includes_slots_that_the_server_synchronizes(run_machine, sh
         conf = {"wal_level": "logical", "hot_standby_feedback": 1, "sync_replication_slots": 1}
 
     state = Synchronized()
-    state.create()
+    # Before any write, or the standby's feedback may give the slot a horizon that it has passed.
     state.primary.sql(
         "select pg_create_logical_replication_slot('c', 'test_decoding', failover => true)",
         timeout=60,
     )
     state.catch_up()
+    state.create()
     state.write()
     state.failover()
     changes = state.primary.sql("select data from pg_logical_slot_get_changes('c', null, null)")
