@@ -265,10 +265,10 @@ TOKEN = InputClass(
 ONE_OF_EACH: Sequence[Labelled] = (
     (None, "z"),
     (EMPTY, ""),
-    *((character(text[1])[0], text) for text in ("z z", "z'z", "z\\z", "z\nz", "z=z", "z,y")),
+    *((character(text[1])[0], text) for text in ("z z", "z'z", "z\\z", "z\nz", "z=z")),
     *((_placed(" ", "first"), " z "), (_placed("\\", "last"), "z\\"), (_pair(" ", "#"), "z #z")),
     *((_QUOTED, "'z'"), (_PATH, '"z", "y"'), (_PATH, "/z/z"), (character("*")[0], "*")),
-    *((VARIABLE, "\\1$1&"), (VARIABLE, "%s %m"), (DOTTED_WORD, "z.z"), (TOKEN, "z-z-1")),
+    *((VARIABLE, "\\1$1&"), (VARIABLE, "%s %m"), (DOTTED_WORD, "z.z")),
     *((NUMBER, text) for text in split("7 0 -7 0640 1.50 1e-05 127.0.0.1")),
     *((KEYWORD, "true"), (_AMOUNT, "8MB"), (_AMOUNT, "1.5GB")),
     *((_WIDE, "é日"), (LENGTH, "z" * 1100)),

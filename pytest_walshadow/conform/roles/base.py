@@ -21,6 +21,7 @@ from pytest_walshadow.conform.cached_oracle import (
 )
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Defect, Symptom
+from pytest_walshadow.conform.spec import NEED_A_UNIT
 from pytest_walshadow.conform.sweep import Input, Sweep, of_class
 from pytest_walshadow.conform.trees import MAIN
 from pytest_walshadow.guc.text import fold
@@ -140,7 +141,7 @@ class Role(ABC):
             claimed = {
                 name: claimed[name] for name in claimed if name in fold(json.dumps(replayed))
             }
-        preferred = [*spellings.TYPICAL.values(), *claimed]
+        preferred = [*spellings.TYPICAL.values(), *NEED_A_UNIT, *claimed]
         kinds: dict[object, str] = {}
         for name in (name for name in preferred if name in claimed):
             kinds.setdefault(spellings.kind_of(claimed[name]), name)
@@ -149,7 +150,7 @@ class Role(ABC):
             names = list(claimed)
             in_full = set(claimed if len(claimed) <= _FEW_CLAIMS else kinds.values())
         else:
-            names = self.among_many(claimed, list(kinds.values()))
+            names = self.among_many(claimed, list(dict.fromkeys(kinds.values())))
             in_full = {kinds[kind] for kind in self.kinds_in_full if kind in kinds}
         return {
             f"values: {name}": self.all_values(claimed[name], in_full=name in in_full)
@@ -167,7 +168,7 @@ class Role(ABC):
 
     def among_many(self, claimed: Mapping[str, guc.Setting], of_each_unit: list[str]) -> list[str]:
         """The settings to follow in a tool that claims too many to follow them all."""
-        return [] if self.claims.get(PLAIN_NAME, True) else of_each_unit
+        return of_each_unit if self.knows_types or not self.claims.get(PLAIN_NAME, True) else []
 
     def all_values(self, setting: guc.Setting, *, in_full: bool) -> list[Input]:
         return self.values_for(fold(setting.name), spellings.values_of(setting, in_full=in_full))

@@ -1,13 +1,12 @@
 """check: the subject accepts a value exactly when the server does, and reads it the same."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from hypothesis import strategies as st
 
-from pytest_walshadow import guc, strategies
+from pytest_walshadow import strategies
 from pytest_walshadow.cases import load_cases
-from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import settings_of_every_minor
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Defect, Symptom
@@ -76,9 +75,6 @@ class Check(Role):
         for name in (*settings_of_every_minor(self.major), *self.catalog.old_names):
             setting = self.catalog.settings[self.catalog.key(name)]
             yield from self.values_for(name, spellings.edges(setting))
-
-    def among_many(self, claimed: Mapping[str, guc.Setting], of_each_unit: list[str]) -> list[str]:
-        return [*of_each_unit, *(name for name in spec.NEED_A_UNIT if name in claimed)]
 
     def recorded(self) -> Iterator[Case]:
         for case in load_cases():

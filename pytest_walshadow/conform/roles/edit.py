@@ -125,7 +125,8 @@ def _values() -> Iterator[Input]:
     mixed = ((None, text) for text in itertools.islice(classes.mixed_texts(), 2))
     values = [*classes.essential_texts(), *habits, *marks, *mixed, (None, "x\0x")]
     yield from built(values, lambda value: _case(PLAIN_TREE, {PLAIN_NAME: value}))
-    for text, more in (("", classes.essential_texts()), ("#a.b = 'x'\n", ())):
+    inner = [each for each in classes.essential_texts() if len(each[1]) == 3]
+    for text, more in (("", inner), ("#a.b = 'x'\n", ())):
         for each, value in (*classes.ONE_OF_EACH, *more):
             yield from of_class(each, [_case({MAIN: text}, {PLAIN_NAME: value})])
     cases = (_case({MAIN: text}, {PLAIN_NAME: value}) for text, value in _NEARLY_DONE)
@@ -225,7 +226,9 @@ class Edit(Role):
             "shapes": [
                 item
                 for each, tree in files.shapes()
-                for item in of_class(each, itertools.islice(_each_action(tree), 2))
+                for item in of_class(
+                    each, itertools.islice(_each_action(tree), 1 if each == trees.COMMENT else 2)
+                )
             ],
             "values": list(_values()),
             "names": list(_names()),

@@ -81,8 +81,7 @@ CONTEXTS: Sequence[LabelledTree] = (
     (SEVERAL, {MAIN: "a.a = 'y'\n\n{line}\n\na.c = 'y'\n"}),
     *((UNENDED, {MAIN: text}) for text in ("{line}", "{line}\na.c = 'y'", "{line}\n# x")),
     (CRLF, {MAIN: "# x\r\n{line}\r\na.c = 'y'\r\n"}),
-    (COMMENT, {MAIN: "#{name} = 'y'\t\t# x\n{line}\n"}),
-    (COMMENT, {MAIN: "{line}\n#{name} = 'y'\n"}),
+    (COMMENT, {MAIN: "#{name} = 'y'\t\t# x\n{line}\n#{name} = 'y'\n"}),
     (COMMENT, {MAIN: " # {name} = 'y'\n{line}\n\t# {name} = 'w'\n"}),
     (COMMENT, {MAIN: "#{line}\n{line}\n#{line}\n"}),
     (COMMENT, {MAIN: "# {name} is it's own\n{line}\n# see {name}\n"}),
@@ -108,7 +107,6 @@ CONTEXTS: Sequence[LabelledTree] = (
     ),
     (MISSING, {MAIN: "{line}\ninclude_if_exists 'f'\n"}),
     (COMMENT, {MAIN: "{line}\n#include 'f'\n", "f": "{name} = 'y'\na.c = 'y'\n"}),
-    (classes.LENGTH, {MAIN: f"# {'x' * 9000}\n{{line}}\n# {'x' * 9000}\na.c = 'y'\n"}),
 )
 """What else the files hold, around one setting's line."""
 
@@ -151,6 +149,7 @@ def _lone_files() -> Iterator[tuple[InputClass | None, Iterable[str]]]:
         each = COMMENT if len(f"x{char}x".splitlines()) == 1 else _LINE_END
         texts = f"{_X}#x{char}a.c = 'y'\n", f"{_X}# a.c = {char}y\n"
         yield classes.NOT_UTF8 if char == "\udce9" else each, texts
+    yield classes.LENGTH, [f"# {'x' * 9000}\n{_X}# {'x' * 9000}\na.c = 'y'\n"]
     yield DUPLICATE, (_X + _Y, _X + _X, _X + "a.c = 'x'\n" + _Y, _X + _Y + _X)
     yield DUPLICATE, [f"{_X}a.c = 'x'\na.c = 'y'\na.c = 'x'\n"]
     upper = "A.B = 'x'\n"

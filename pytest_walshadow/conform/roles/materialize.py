@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform import spec
-from pytest_walshadow.conform.cached_oracle import Parse, settings_of_every_minor
+from pytest_walshadow.conform.cached_oracle import Parse
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Defect, Symptom
 from pytest_walshadow.conform.reduction import simpler_tables
@@ -170,8 +170,7 @@ class Materialize(Role):
             "owned": list(self._each_spelling(_OWNED)),
             "declared": list(self._each_spelling(self._declared_names())),
             "second requests": self.second_requests(),
-            **by_initial("settings", self.survey()),
-            **by_initial("settings: invalid", self._invalid_values()),
+            **self._each_setting(),
             "overrides": [Input(_case(overrides, layout)) for layout in shapes],
             "pairs": PRODUCT.pairs(),
             "standby": [Input(safe, (_STANDBY,))],
@@ -199,11 +198,30 @@ class Materialize(Role):
         for name in (*(self.rules.owned or ()), *(self.rules.defaults or ())):
             yield from (name.replace("*", "x"), name.replace("*", "x").upper())
 
-    def _invalid_values(self) -> Iterator[Input]:
-        for name, setting in settings_of_every_minor(self.major).items():
+    def _each_setting(self) -> Sweep:
+        """An invalid value for each, which shows what is claimed, and valid ones eight at a time."""
+        invalid, alone, together = [], [], []
+        for each in self.survey():
+            [(name, text)], setting = (
+                each.case["shadow"].items(),
+                self.catalog.settings[each.setting],
+            )
             is_typed = setting.type != "string" and setting.context != "internal"
-            if is_typed and self.rules.checks(name, self.catalog):
-                yield from self.values_for(name, classes.members_of([spellings.NONSENSE]))
+            if is_typed:
+                invalid += self.values_for(name, classes.members_of([spellings.NONSENSE]))
+            is_refusable = self.rules.owns(name, self.catalog) or name in spec.INTERDEPENDENT
+            is_sure = is_typed and not is_refusable and not self.server.depends_on_host(name, text)
+            if is_sure and setting.context != "postmaster" and not setting.hidden:
+                together.append((name, text))
+            else:
+                alone.append(each)
+        count = len(together) // 8 + 1
+        tables = [Input(_case(dict(together[start::count]))) for start in range(count)]
+        return {
+            **by_initial("settings: invalid", invalid),
+            **by_initial("settings", alone),
+            "settings: together": tables,
+        }
 
     def claimed(self) -> dict[str, guc.Setting]:
         """Those that it says it validates, or else those that it answers for, if they are few."""
