@@ -15,7 +15,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_walshadow.conform.findings import Harm, RoleRun, gather
+from pytest_walshadow.conform.display import describe
+from pytest_walshadow.conform.findings import Harm, RoleRun, gather, role_of
 from pytest_walshadow.conform.search import SearchOptions, examine
 from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.servers.oracle import Oracle
@@ -30,7 +31,10 @@ _PERL_TIMEOUT = 60
 
 
 class KnownDisagreement(NamedTuple):
-    """One that was listed by reading a tool's source, and a pattern for the ids that show it."""
+    """One that was listed by reading a tool's source, and a pattern for a failure that shows it.
+
+    A failure reads `role/symptom` and then its input, as a report describes it.
+    """
 
     about: str
     pattern: str
@@ -38,7 +42,13 @@ class KnownDisagreement(NamedTuple):
 
     def is_found(self, runs: Iterable[RoleRun]) -> bool:
         failures = (each for run in runs if run.major == self.major for each in run.failures)
-        return any(re.fullmatch(self.pattern, failure.id) for failure in failures)
+        told = (
+            f"{role_of(each.id)}/{each.fault.symptom.key} {'; '.join(describe(each.case))}"
+            for each in failures
+        )
+        return any(
+            re.fullmatch(self.pattern, text.replace("postgresql.conf: ", "")) for text in told
+        )
 
 
 def known_disagreements(tool: str) -> list[KnownDisagreement]:

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 import itertools
 import sys
 import time
@@ -73,6 +74,7 @@ def _number(text: str) -> float:
 
 def run(args: argparse.Namespace) -> int:
     _require_sound_call(args)
+    gc.freeze()  # or the collector would walk all that was imported, again and again
     baseline = load_baseline(args)
     with closing(Subject.start(args.subject, args.timeout)) as subject:
         report = _judge(subject, baseline, args)

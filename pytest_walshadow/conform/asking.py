@@ -50,7 +50,7 @@ class Asker:
                 if isinstance(answer := self._repeatable_answer(case), Defect):
                     self._faults[key] = [answer]
                     yield key, [answer]  # at once, since each such input costs a restart
-                else:
+                elif not self.ends_all:
                     answers.append((key, case, answer))
             if answers and answers[-1][2] is None:
                 self._require_consistency()

@@ -237,10 +237,6 @@ class Match:
             return ""
         return key
 
-    def with_symptom(self, symptom: Symptom) -> str:
-        """The id of an entry that has this symptom, if any has."""
-        return next((key for key in self._entries if f"/{symptom.key}/" in key), "")
-
 
 def _fits(known: Known, fault: Defect) -> bool:
     _, symptom, cause = [*known.id.split("/", 2), "", ""][:3]

@@ -130,7 +130,10 @@ class CachedOracle:
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self._problems]
         new = [(name, text) for name, text in new if "." not in name and "\0" not in text]
         for pair, problems in zip(new, self.oracle.check_values(new), strict=True):
-            self._problems[pair] = problems[0] if problems else None
+            problem = problems[0] if problems else None
+            if problem and "exceeds integer range" in (problem.hint or ""):
+                problem = problem._replace(code="out-of-range")
+            self._problems[pair] = problem
 
     def problem(self, name: str, text: str) -> guc.Problem | None:
         """What the server has against one writable value, rules between settings aside."""

@@ -94,6 +94,7 @@ class Search:
         self._pending: list[_Pending] = []
         self._failures: list[Failure] = []
         self._lost: list[Case] = []
+        self._known_symptoms: dict[Symptom, str] = {}
         self._stateful: dict[str, Cause] = {}
         self._shrunk = self._restarts = 0
 
@@ -140,7 +141,7 @@ class Search:
         """One batch of the role's strategy."""
         if self.asker.stopped:
             return []
-        batch = self.role.strategy(), f"{self.options.seed} {self.role.name} {number}", count
+        batch = self.role.drawn(), f"{self.options.seed} {self.role.name} {number}", count
         cases = drawing.draw(*batch)
         self._try(map(Input, cases), "drawn inputs", False, partial(drawing.shrink_drawn, *batch))
         if is_recorded:
@@ -270,6 +271,7 @@ class Search:
                     if not known:
                         rest.append((each, fault))
                         continue
+                    self._known_symptoms.setdefault(fault.symptom, known)
                     root = grouping.containing(each.item, fault, partial(_is_of, known))
                     self._keep(
                         each, fault, root or grouping.add(grouping.root_of(each.item, fault, known))
@@ -284,7 +286,7 @@ class Search:
         # A subject that has not changed must pass, on another seed and after an upgrade.
         is_unforeseen = self._match.is_of_0_2_0 or not failed.is_listed
         is_excused = is_unforeseen and not (known or is_met or self.options.is_strict)
-        alike = self._match.with_symptom(fault.symptom) if is_excused else ""
+        alike = self._known_symptoms.get(fault.symptom, "") if is_excused else ""
         is_in_part = failed.key in self._in_parts
         failure = Failure(failed.item.case, fault, root.cause, known or alike, is_in_part)
         self._failures.append(

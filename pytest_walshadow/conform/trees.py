@@ -116,6 +116,8 @@ def parts(tree: Tree) -> tuple[str, Tree]:
 
 def is_closed(tree: Tree) -> bool:
     """Whether it has a main file, and nothing in it leads out of its directory."""
+    if len(tree) == 1 and "include" not in tree.get(MAIN, "include").lower():
+        return True
     paths = (*map(posixpath.normpath, tree), *_included_paths(tree))
     return MAIN in tree and not any(re.match(r"/|\.\.(/|$)|.*[\\\0]", path) for path in paths)
 

@@ -286,12 +286,12 @@ def all_texts() -> Iterator[Labelled]:
     """Each character in each place, pairs of marks, every habit, and lengths around buffers."""
     yield from essential_texts()
     for pair in itertools.product(MARKS[:9], repeat=2):
-        forms = ("x{}{}x", "{}{}", "x{}x{}x")
+        forms = ("x{}{}x", "{}{}")
         yield from ((_pair(*pair), form.format(*pair)) for form in forms)
     for char in (*ASCII, *NON_ASCII):
         if char not in string.ascii_letters + string.digits:
             yield from in_each_place(char)
-            yield from ((NUMBER, f"1{char}"), (NUMBER, f"1{char}1"), (None, f"x{char}7"))
+            yield from ((NUMBER, f"1{char}1"), (None, f"x{char}7"))
     yield from members_of((*HABITS, TOKEN, LENGTH))
     yield from ((_LINE_LIKE, f"x {mark} x") for mark in string.punctuation)
     yield from ((ESCAPE, "".join(chars)) for chars in itertools.product("'\\n", repeat=4))

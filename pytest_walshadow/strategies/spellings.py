@@ -103,7 +103,7 @@ def spelled(template: str, amount: int = 100) -> str:
 
 # Units and words
 
-DEFAULT = InputClass("default", "The server has this setting, and takes this value.", is_plain=True)
+DEFAULT = InputClass("default", "The server has this setting.", is_plain=True)
 NONSENSE = InputClass(
     "nonsense", "The server checks each value against its setting.", ["x y"], is_plain=True
 )

@@ -1,6 +1,7 @@
 """Values for a given setting, from its type, range, unit and check hook."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from operator import or_
 from typing import NamedTuple
 
@@ -191,7 +192,8 @@ def _number_grammar(setting: guc.Setting) -> Grammar:
 
     def listed(values: Iterable[Labelled]) -> Texts:
         """Listing them takes a millisecond, and most settings of a run get no doubtful value."""
-        return st.deferred(lambda: st.sampled_from(list(dict.fromkeys(text for _, text in values))))
+        texts = cache(lambda _: st.sampled_from(list(dict.fromkeys(text for _, text in values))))
+        return st.none().flatmap(texts)
 
     doubtful = weighted(
         (2, number_spellings()),

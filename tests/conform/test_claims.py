@@ -101,6 +101,11 @@ def test_an_honest_narrow_checker_is_judged_hard_and_passes(examine, setting, le
     assert run.asked - run.unsupported > least
 
 
+def test_drawn_inputs_follow_the_claims_too(examine):
+    listed, drawn = (examine(only("work_mem"), "check", "settings: w", scale=n) for n in (0, 1))
+    assert len(drawn.tried) - len(listed.tried) > 30
+
+
 def test_a_reader_of_one_setting_meets_awkward_values_on_it(examine):
     def read(path, *, version):
         if not path.read_bytes().startswith(b"archive_command ="):

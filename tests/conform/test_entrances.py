@@ -69,6 +69,20 @@ def test_from_a_first_run_to_a_green_job(conform, project, oracle, tmp_path):
     ).assert_outcomes(passed=1)
 
 
+@pytest.mark.parametrize("command", ["conform", "fuzz"])
+def test_a_subject_that_breaks_for_good_ends_the_run_with_the_cause(
+    oracle, capsys, tmp_path, monkeypatch, command
+):
+    monkeypatch.chdir(tmp_path)
+    subject = scripted("300=mark", "marked-write=crash")
+    arguments = "--pg", str(oracle.version), "--subject", subject, "--write-baseline", "known.json"
+    assert main([command, *arguments]) == 1
+    assert re.search(
+        r"29\d requests judged; stopped: .*broken down.*last words", capsys.readouterr().out
+    )
+    assert not (tmp_path / "known.json").exists()
+
+
 def test_pytest_says_once_that_the_subject_cannot_start(project):
     result = project.pytest("--walshadow-subject=./nothing")
     assert result.ret == pytest.ExitCode.USAGE_ERROR

@@ -7,10 +7,11 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hypothesis.strategies import SearchStrategy
+from hypothesis.strategies import SearchStrategy, sampled_from
 
 from pytest_walshadow import guc
 from pytest_walshadow.conform.cached_oracle import (
@@ -25,8 +26,9 @@ from pytest_walshadow.conform.spec import NEED_A_UNIT
 from pytest_walshadow.conform.sweep import Input, Sweep, of_class
 from pytest_walshadow.conform.trees import MAIN
 from pytest_walshadow.guc.text import fold
-from pytest_walshadow.strategies import classes, spellings, vocabulary
+from pytest_walshadow.strategies import classes, setting_values, spellings, vocabulary
 from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass, Labelled
+from pytest_walshadow.strategies.common import weighted
 from pytest_walshadow.subjects.protocol import ProtocolError, Unsupported
 from pytest_walshadow.subjects.subject import Subject
 
@@ -92,9 +94,12 @@ class Role(ABC):
         """What could not be judged here."""
         self.claims: dict[str, bool] = defaultdict(bool)
         """For each setting that was asked about, whether the subject has answered for it."""
-        self.folder = directory
+        self._inputs = 0
+
+    @property
+    def folder(self) -> str:
         """Where the files of the current input go. Each input has a new one."""
-        self._numbers = itertools.count()
+        return f"{self.directory}/{self._inputs}"
 
     # Inputs
 
@@ -112,7 +117,7 @@ class Role(ABC):
 
     @abstractmethod
     def strategy(self) -> SearchStrategy[Case]:
-        """Random inputs."""
+        """Inputs for Hypothesis to draw."""
 
     def recorded(self) -> Iterable[Case]:
         """Inputs made from the recorded cases."""
@@ -157,6 +162,16 @@ class Role(ABC):
             for name in names
         }
 
+    def drawn(self) -> SearchStrategy[Case]:
+        """Its strategy. For a tool with few claims, most draws are values for those settings."""
+        if not 0 < len(claimed := self.claimed()) <= _SOME_CLAIMS:
+            return self.strategy()
+
+        def cases_for(name: str) -> SearchStrategy[Case]:
+            return setting_values(name, version=self.major).map(partial(self.assign, name))
+
+        return weighted((2, sampled_from(list(claimed)).flatmap(cases_for)), (1, self.strategy()))
+
     def claimed(self) -> dict[str, guc.Setting]:
         """Those that it has answered for. Without an `unsupported`, that is taken to be all."""
         is_narrow = not all(self.claims.values())
@@ -195,7 +210,7 @@ class Role(ABC):
 
     def put(self, case: Case) -> Reply:
         """Ask, after the request that the input has come before it."""
-        self.folder, major = self.directory / str(next(self._numbers)), self.major
+        self._inputs, major = self._inputs + 1, self.major
         if previous := case.get("previous"):
             self.major = previous.get("version", major)
             try:

@@ -227,7 +227,7 @@ class Edit(Role):
                 item
                 for each, tree in files.shapes()
                 for item in of_class(
-                    each, itertools.islice(_each_action(tree), 1 if each == trees.COMMENT else 2)
+                    each, [*_each_action(tree)][: 1 if each == trees.COMMENT else 2]
                 )
             ],
             "values": list(_values()),
@@ -299,12 +299,12 @@ class Edit(Role):
         """The reply gains the files before and after the edit, and the attributes they lost."""
         tree, placing = case["files"], case.get("placing")
         with files.on_disk(tree, self.folder, placing) as directory:
-            paths = {name: directory / name for name in tree if placing}
+            paths = {name: Path(directory, name) for name in tree if placing}
             if earlier := case.get("earlier"):
-                self.request(path=str(directory / MAIN), set=earlier["set"], unset=earlier["unset"])
+                self.request(path=f"{directory}/{MAIN}", set=earlier["set"], unset=earlier["unset"])
                 tree = files.from_disk(directory)
             before = _attributes(paths, placing or "")
-            reply = self.request(path=str(directory / MAIN), set=case["set"], unset=case["unset"])
+            reply = self.request(path=f"{directory}/{MAIN}", set=case["set"], unset=case["unset"])
             after, now = files.from_disk(directory), _attributes(paths, placing or "")
         require_modest("\n".join(after.values()))
         if "refused" in reply:

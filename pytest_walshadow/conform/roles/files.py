@@ -243,20 +243,28 @@ def can_change_owner() -> bool:
 
 
 @contextlib.contextmanager
-def on_disk(tree: Tree, directory: Path, placing: str | None = None) -> Iterator[Path]:
+def on_disk(tree: Tree, directory: str, placing: str | None = None) -> Iterator[str]:
     if not trees.is_closed(tree) or placing not in (None, *PLACINGS):
         raise SetupError(f"the files of an input must hold {MAIN} and stay inside their directory")
-    directory.mkdir()
+    os.mkdir(directory)
     try:
         for name, text in tree.items():
-            path = directory / name
             if "/" in name:
-                (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
-            if not name.endswith("/"):
-                _place(path, text, placing or "", is_main=name == MAIN)
+                os.makedirs(os.path.dirname(f"{directory}/{name}"), exist_ok=True)
+            if name.endswith("/"):
+                continue
+            if placing:
+                _place(Path(directory, name), text, placing, is_main=name == MAIN)
+            else:
+                with open(f"{directory}/{name}", "wb", buffering=0) as file:
+                    file.write(encode(text))
         yield directory
     finally:
-        shutil.rmtree(directory, ignore_errors=True)
+        try:  # most inputs have one file, and rmtree takes longer than a subject's answer
+            os.unlink(f"{directory}/{MAIN}")
+            os.rmdir(directory)
+        except OSError:
+            shutil.rmtree(directory, ignore_errors=True)
 
 
 def _place(path: Path, text: str, placing: str, *, is_main: bool) -> None:
@@ -280,15 +288,16 @@ def _absolute(line: Line, directory: Path) -> str:
     return str(line._replace(value=target) if line.is_directive else line)
 
 
-def from_disk(directory: Path) -> Tree:
+def from_disk(directory: str) -> Tree:
     """The files as they are now. Absolute includes that stay inside become relative again."""
     tree = {}
     for parent, directories, names in os.walk(directory):
         prefix = f"{parent}/".removeprefix(f"{directory}/")
         if prefix and not directories and not names:
             tree[prefix] = ""
-        for path in (Path(parent, name) for name in names):
-            if path.is_file():
-                text = decode(path.read_bytes()).replace(f"{parent}/", "")
-                tree[prefix + path.name] = text.replace(f"{directory}/", "../" * prefix.count("/"))
+        for name in names:
+            if os.path.isfile(path := f"{parent}/{name}"):
+                with open(path, "rb", buffering=0) as file:
+                    text = decode(file.read()).replace(f"{parent}/", "")
+                tree[prefix + name] = text.replace(f"{directory}/", "../" * prefix.count("/"))
     return dict(sorted(tree.items()))

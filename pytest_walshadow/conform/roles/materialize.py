@@ -199,7 +199,7 @@ class Materialize(Role):
             yield from (name.replace("*", "x"), name.replace("*", "x").upper())
 
     def _each_setting(self) -> Sweep:
-        """An invalid value for each, which shows what is claimed, and valid ones eight at a time."""
+        """An invalid value for each, which shows what is claimed, and valid ones in groups."""
         invalid, alone, together = [], [], []
         for each in self.survey():
             [(name, text)], setting = (

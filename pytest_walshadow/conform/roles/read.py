@@ -111,7 +111,7 @@ class Read(Role):
 
     def ask(self, case: Case) -> Reply:
         with files.on_disk(case["files"], self.folder, case.get("placing")) as directory:
-            reply = self.request(path=str(directory / MAIN))
+            reply = self.request(path=f"{directory}/{MAIN}")
         # A report and a baseline must not hold a name that changes from run to run.
         here = f"{directory}/"
         if "refused" in reply:
