@@ -48,7 +48,7 @@ class Grouping:
         rules = {each.why for each in named if each.why}
         why = fault.why or (rules.pop() if len(rules) == 1 else fault.fallback)
         name = ".".join(each.id for each in item.classes)
-        if not any(each.why for each in item.classes):  # they do not say what is special about it
+        if not (name and (fault.why or any(each.why for each in item.classes))):
             others = [each for each in held - {*item.classes} if not (name and each.is_broad)]
             name = "+".join(filter(None, (name, *(each.id for each in _most_telling(others)))))
         name = "+".join(filter(None, (name, fault.setting and f"setting-{fault.setting}")))

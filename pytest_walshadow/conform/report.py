@@ -113,7 +113,7 @@ class ConformanceReport:
         if self.baseline.entries:
             parts[0] += f" ({len(self.new)} new, {len(self.known)} known), {len(self.fixed)} fixed"
         if self.unfinished:
-            parts.append("a search was stopped")
+            parts.append(f"stopped: {block(self.unfinished[0].stopped or '')[0]}")
         return f"{'Passed' if self.passed else 'Failed'}: {'; '.join(parts)}."
 
 

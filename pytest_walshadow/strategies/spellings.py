@@ -103,7 +103,7 @@ def spelled(template: str, amount: int = 100) -> str:
 
 # Units and words
 
-DEFAULT = InputClass("default", "The server has this setting.", is_plain=True)
+DEFAULT = InputClass("default", "This is the setting's default, or a value near it.", is_plain=True)
 NONSENSE = InputClass(
     "nonsense", "The server checks each value against its setting.", ["x y"], is_plain=True
 )
@@ -150,6 +150,11 @@ def edges(setting: guc.Setting) -> Iterator[Labelled]:
         ends = (setting.min, setting.max, setting.min - step, setting.max + step)
         for number, name in zip(ends, ("minimum", "maximum", "too-low", "too-high"), strict=True):
             yield InputClass(name, _RANGE), str(number)
+    if setting.unit and setting.type == "integer":  # in a smaller unit, to be rounded up
+        sizes = UNITS[family_of(setting)]
+        unit = max(sizes, key=lambda each: sizes[each] * (sizes[each] < _size(setting)))
+        if sizes[unit] < _size(setting):
+            yield _UNIT, f"{int((_amount(setting) - 0.25) * _size(setting) / sizes[unit])}{unit}"
     for spelling in setting.spellings:
         is_hidden = spelling not in setting.values
         yield InputClass("hidden-" * is_hidden + "member", _MEMBERS, is_exotic=is_hidden), spelling
@@ -184,7 +189,7 @@ def values_of(setting: guc.Setting, *, in_full: bool) -> Iterator[Labelled]:
     if setting.type == "string":
         yield from classes.essential_texts() if in_full else classes.ONE_OF_EACH
         yield from classes.members_of((*classes.HABITS, classes.LENGTH) if in_full else ())
-        yield None, "x\0x"
+        yield from ((None, text) for text in ("x\0x", *itertools.islice(classes.mixed_texts(), 2)))
     elif setting.type in ("bool", "enum"):
         yield from _words(setting, None if in_full else 2)
     else:
@@ -221,12 +226,10 @@ def _numbers(setting: guc.Setting, count: int | None) -> Iterator[Labelled]:
         unit = max((each for each in sizes if sizes[each] <= max(total, 1)), key=sizes.__getitem__)
         forms = [(number := total // sizes[unit], unit), *forms[: count is None]]
         for each, size in sizes.items():
-            yield from ((_UNIT, f"{max(total // size, 1)}{each}"), (_UNIT, f"1900{each}"))
-            for share in (1.5, 1.0003, 0, -1)[:count]:
-                yield (
-                    _FRACTION if share % 1 else _UNIT,
-                    f"{_text(share * max(total / size, 1))}{each}",
-                )
+            whole = max(total // size, 1)
+            yield from ((_UNIT, f"{text}{each}") for text in (whole, 1900, 0, -1)[:count])
+            fractions = (whole + 0.3, whole + 0.5, whole + 0.0003, 1.3 * total / size, 0.7)
+            yield from ((_FRACTION, _text(part) + each) for part in fractions[:count])
         yield from (
             (_BLANK, f"{number}{blank}{unit}")
             for blank in (*vocabulary.BLANKS, " \t ", "  ")[:count]

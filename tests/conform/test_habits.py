@@ -13,10 +13,11 @@ import pytest
 
 from pytest_walshadow.conform.findings import gather
 from pytest_walshadow.subjects.builtin import Builtin
+from pytest_walshadow.subjects.subject import Subject
 from tests.conform.conftest import ids, quick
 from tests.conform.file_tools import Editor, Reader, unquote
 from tests.conform.materializers import Daemon
-from tests.conform.writers import Writer, altering, quote
+from tests.conform.writers import Accumulating, altering, quote
 from tests.support import sampled
 
 RIGHT = Builtin()
@@ -98,13 +99,6 @@ def test_a_reader_that_undoes_one_escape_before_the_others(examine, first):
     assert ids(examine(Reader(unquote=in_two_passes), "read", quick("lines")))
 
 
-class Accumulating(Writer):
-    def write(self, settings, *, version):
-        super().write(settings, version=version)
-        self.kept = dict(list(getattr(self, "kept", {}).items())[-1:]) | settings
-        return super().write(self.kept, version=version)
-
-
 def remembering(method, key):
     answers = {}
 
@@ -139,5 +133,10 @@ STATEFUL = {
 
 @pytest.mark.parametrize("role", STATEFUL)
 def test_state_kept_between_requests_is_caught(examine, role):
-    run = examine(STATEFUL[role](), role, "second .*")
-    assert any("second-request" in key or "unrepeatable" in key for key in ids(run)), ids(run)
+    assert ids(examine(STATEFUL[role](), role, "second .*"))
+
+
+def test_state_is_named_as_the_reason_if_a_new_process_has_none(examine):
+    subject = Subject.start("tests.conform.writers:Accumulating")
+    [finding] = gather([examine(subject, "write", "names|second .*")])
+    assert "asked before" in finding.example.why

@@ -26,7 +26,8 @@ def assert_found(run, piece, most):
 
 def checker(before):
     def check(name, value, *, version):
-        return RIGHT.check(*before(name, value), version=version)
+        pair = (name, value) if type_of(name) in ("string", None) else before(name, value)
+        return RIGHT.check(*pair, version=version)
 
     return SimpleNamespace(check=check)
 
@@ -82,7 +83,7 @@ CHECKERS = {
 @pytest.mark.parametrize("name", sampled(CHECKERS))
 def test_a_checkers_mistake_is_one_finding(examine, name):
     tool, key = CHECKERS[name]
-    [finding] = gather([examine(tool, "check", quick("values.*|settings: [cg]"))])
+    [finding] = gather([examine(tool, "check", quick("values.*|settings: [cgw]"))])
     assert key in finding.ids
 
 
@@ -219,7 +220,9 @@ def test_a_whole_kind_of_check_left_out_is_one_finding(examine):
     findings = gather([examine(SimpleNamespace(check=check), "check")])
     assert [each.id for each in findings] == [
         "check/refused/memory.default",
+        "check/refused/name-wal_sender_timeout.unit",
         "check/accepted/enum.nonsense",
+        "check/accepted/name-datestyle+nul",
     ]
 
 

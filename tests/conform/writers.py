@@ -49,6 +49,13 @@ class Writer:
         return step["finish"]("".join(lines))
 
 
+class Accumulating(Writer):
+    def write(self, settings, *, version):
+        super().write(settings, version=version)
+        self.kept = dict(list(getattr(self, "kept", {}).items())[-1:]) | settings
+        return super().write(self.kept, version=version)
+
+
 def escaping(*pairs):
     def spell(value):
         for pair in pairs:

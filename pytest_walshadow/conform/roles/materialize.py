@@ -186,7 +186,10 @@ class Materialize(Role):
     def _each_spelling(self, names: Iterable[str]) -> Iterator[Input]:
         """A dotted name is also sent as a sub-table."""
         for name in names:
-            yield Input(self.assign(name, value := spec.harmless_value(name, self.major)))
+            value = spec.harmless_value(name, self.major)
+            yield from (
+                each._replace(setting="") for each in self.values_for(name, [(None, value)])
+            )
             prefix, dot, rest = name.partition(".")
             if dot:
                 yield Input(self.assign(prefix, {rest: value}))
