@@ -37,6 +37,8 @@ class Host(Protocol):
 
     is_searching: bool
     """Whether Hypothesis takes the steps. Otherwise the test does, as pasted from a report."""
+    has_settled: bool
+    """Whether any example has got that far."""
 
     def open(self, machine: ClusterMachine) -> tuple[Node, ExitStack]:
         """A primary for the machine, and the stack that removes it."""
@@ -120,6 +122,7 @@ class ClusterMachine(RuleBasedStateMachine):
                         f"{type(self).__name__}.settled returned {result!r}, which checks nothing; "
                         "assert in it, and do not make it async"
                     )
+                self.__host.has_settled = True
                 self._count_only_if(self.__faults_taken > 0 or not self.faults)
         except BaseException as raised:
             error = raised

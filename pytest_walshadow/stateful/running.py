@@ -48,7 +48,7 @@ class MachineHost:
     """Gives the machines of one test their nodes, and sees that none outlives it."""
 
     def __init__(self, clusters: ClusterFactory, watch: Watch) -> None:
-        self.is_searching = False
+        self.is_searching = self.has_settled = False
         self._clusters = clusters
         self._watch = watch
         self._open: dict[ClusterMachine, ExitStack] = {}
@@ -97,6 +97,7 @@ class MachineHost:
                 forward(line)
 
         self.is_searching, self._has_missed_a_teardown, self._failure = True, False, None
+        self.has_settled = False
         try:
             with reporting.with_reporter(record):
                 run_state_machine_as_test(machine, settings=_adapted(settings))
@@ -119,6 +120,10 @@ class MachineHost:
         if self._has_missed_a_teardown:
             raise SetupError(
                 f"{machine.__name__}.teardown must call super().teardown(), which calls settled()"
+            )
+        if not self.has_settled:
+            raise SetupError(
+                f"{machine.__name__} never got past its initializers; raise stateful_step_count"
             )
 
     def _require_valid_conf(self, machine: type[ClusterMachine]) -> None:

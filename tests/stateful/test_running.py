@@ -94,6 +94,16 @@ def test_the_settings_of_the_class_hold_and_each_example_has_new_nodes(run_machi
 
 
 @any_major
+def test_a_run_that_never_gets_past_its_initializers_does_not_pass(run_machine):
+    steps = {name: initialize()(lambda self: None) for name in ("first", "second")}
+    with pytest.raises(SetupError, match="never got past its initializers"):
+        run_machine(
+            type("Short", (Idle,), steps),
+            settings=settings(max_examples=1, stateful_step_count=1, database=None),
+        )
+
+
+@any_major
 def test_reports(project, shadow_version):
     project.write(
         "test_it.py",
