@@ -204,13 +204,14 @@ class Supervisor:
         # Not subprocess's PIPE and DEVNULL, which a fake file system breaks.
         self._stderr, stderr = System.socketpair()
         null = System.open(os.devnull, os.O_WRONLY)
-        module = f"{__package__}.service"
+        # Or PYTHONWARNINGS=error would fail its forks, from Python 3.15 on.
+        python = [sys.executable, "-S", "-W", "ignore"]
         with contextlib.ExitStack() as stack:
             stack.callback(theirs.close)
             stack.callback(stderr.close)
             stack.callback(System.close, null)
             self._process = System.Popen(
-                [sys.executable, "-S", "-m", module, str(self._owner), self._parent],
+                [*python, "-m", f"{__package__}.service", str(self._owner), self._parent],
                 cwd="/",
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(_SEARCH_PATH)},
                 stdin=theirs.fileno(),

@@ -44,7 +44,7 @@ def test_a_server_that_was_killed_along_with_its_run(project, one_postgres, dead
     prefix = WEAK_ROOT if os.geteuid() == 0 and shutil.which("setpriv") else []
 
     def python(*args):
-        env = project.env | {"DEAD": dead}
+        env = project.env | {"DEAD": dead, "PYTHONWARNINGS": "error::DeprecationWarning"}
         command = [*prefix, sys.executable, *args]
         return finish(subprocess.Popen(command, cwd=project.path, env=env, stdout=-1, text=True))
 
