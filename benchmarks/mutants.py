@@ -28,7 +28,7 @@ from pytest_walshadow.conform.baseline import Baseline
 from pytest_walshadow.conform.report import ConformanceReport
 from pytest_walshadow.conform.search import SearchOptions, examine
 from pytest_walshadow.runtime.pool import ServerPool
-from pytest_walshadow.subjects import SubjectBroken, open_subject
+from pytest_walshadow.subjects import open_subject
 
 _TOOLS = tomli.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 # A change in these alters only what a person is told.
@@ -110,26 +110,27 @@ class Trial:
             runs = [examine(subject, oracle, role, options) for role in subject.roles]
         self._baseline = Baseline().updated(runs)
         # The mutants get another seed than the baseline, which must catch nothing by itself.
-        if not self._passes(subject.roles):
-            sys.exit(f"the unchanged {tool} fails its own baseline")
+        if failure := self._failure(subject.roles):
+            sys.exit(f"the unchanged {tool} fails its own baseline: {failure}")
 
-    def _passes(self, roles: Sequence[str]) -> bool:
+    def _failure(self, roles: Sequence[str]) -> str | None:
         options = SearchOptions(seed=1, exitfirst=True)
         with open_subject(self._spec, timeout=3) as subject:
             for role in roles:
                 run = examine(subject, self._oracle, role, options, baseline=self._baseline)
-                if not ConformanceReport("", None, 1, {}, [run], self._baseline).passed:
-                    return False
-        return True
+                report = ConformanceReport("", None, 1, {}, [run], self._baseline)
+                if not report.passed:
+                    return report.new[0].id if report.new else report.verdict()
+        return None
 
-    def catches(self, mutant: Mutant) -> bool:
+    def failure_of(self, mutant: Mutant) -> str | None:
         path = self.package / mutant.file
         original = path.read_bytes()
         try:
             _rewrite(path, mutant.source.encode())
-            return not self._passes(mutant.roles)
-        except (SetupError, SubjectBroken):  # it cannot be imported, or never answers
-            return True
+            return self._failure(mutant.roles)
+        except SetupError:
+            return "it cannot be imported"
         finally:
             _rewrite(path, original)
 
@@ -163,9 +164,10 @@ def main() -> None:
         chosen = [each for each in everything if not args.ids or each.id in args.ids]
         random.Random(0).shuffle(chosen)
         for mutant in chosen[: args.sample]:
-            outcome = "caught" if trial.catches(mutant) else labels.get(mutant.id, "unlabelled")
+            failure = trial.failure_of(mutant)
+            outcome = "caught" if failure else labels.get(mutant.id, "unlabelled")
             outcomes[outcome] += 1
-            print(f"{outcome:<11}{mutant}", flush=True)
+            print(f"{outcome:<11}{mutant!s:.160}  {failure or ''}", flush=True)
     faulty = outcomes.total() - outcomes["equivalent"]
     print(f"{outcomes.total()} of {len(everything)} mutants: {dict(outcomes)}")
     print(f"caught {outcomes['caught']} of the {faulty} that are not labelled equivalent")
