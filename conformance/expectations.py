@@ -14,6 +14,7 @@ from pytest_walshadow.conform.cached_oracle import CachedOracle, settings_of_eve
 from pytest_walshadow.conform.roles import layouts
 from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.settings import Layout
+from pytest_walshadow.strategies import spellings
 from pytest_walshadow.subjects import Refused, Subject, Unsupported
 
 Table = Mapping[str, Any]
@@ -22,6 +23,11 @@ PLAIN_LAYOUT = Layout(socket_dir="/socket", segment_dir="/segments")
 
 _CUSTOM_NAME = "app.note"
 _NARROW = 12  # settings at most
+
+
+class _Listed(list[str]):
+    def __repr__(self) -> str:
+        return f"<{len(self)} listed spellings>"
 
 
 class Expectations:
@@ -143,6 +149,13 @@ class Expectations:
         if not self._is_narrow:
             return texts.map(lambda text: [text])
         return st.builds(operator.add, st.lists(texts, min_size=1, unique=True), st.lists(texts))
+
+    def every_spelling(self, name: str) -> st.SearchStrategy[list[str]]:
+        """For a narrow subject, one example that leaves no class of value to luck."""
+        if not self._is_narrow or name not in self._settings:
+            return st.nothing()
+        listed = spellings.values_of(self._settings[name], in_full=True)
+        return st.just(_Listed(dict.fromkeys(text for _, text in listed)))
 
     @cached_property
     def _is_narrow(self) -> bool:

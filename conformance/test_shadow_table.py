@@ -98,8 +98,8 @@ def test_unit_spellings(expected: Expectations, data: st.DataObject) -> None:
     """`1.5GB`, `0x10 kB`, `4gb` and each limit, on the settings that the subject validates."""
     name = data.draw(expected.checked_settings)
     spellings = strategies.setting_values(name, version=expected.version)
-    spellings |= strategies.unit_spellings()
-    judge(expected, [{name: value} for value in data.draw(expected.several(spellings))])
+    values = data.draw(expected.every_spelling(name) | expected.several(spellings))
+    judge(expected, [{name: value} for value in values])
 
 
 @asks_a_server

@@ -37,7 +37,7 @@ MISTAKES = {
     "no fractions": ("unit_spellings", "which is valid"),
     "no hexadecimal": ("unit_spellings", "which is valid"),
     "no blank before a unit": ("unit_spellings", "which is valid"),
-    "cuts fractions": ("unit_spellings", "PostgreSQL reads|it accepts"),
+    "cuts fractions": ("unit_spellings", "PostgreSQL reads|it accepts|it refuses"),
     "no octal": ("unit_spellings", "PostgreSQL reads|it accepts|it refuses"),
     "rounds hours only once": ("unit_spellings", "PostgreSQL reads|it accepts|it refuses"),
     "backslashes raw": ("quoted_values", "PostgreSQL (cannot read|reads)"),
@@ -73,7 +73,7 @@ def test_a_narrow_materializers_mistake_is_caught(run, mistake):
 @pytest.mark.parametrize("passes_through", [True, False])
 @pytest.mark.parametrize("name", PROPERTIES)
 def test_a_sound_one_passes(run, name, passes_through):
-    run(name, Narrow(passes_through=passes_through), examples=8)
+    run(name, Narrow(passes_through=passes_through), examples=3)
 
 
 def test_claims_are_learnt_without_rules(run):
