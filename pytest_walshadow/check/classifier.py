@@ -55,12 +55,16 @@ _LOOKS_LIKE = {
 _LOOKS_LIKE_TEMPLATE = r"(?m)^[ \t]*(?:\{[%{]|<%|[\w.]+[ \t=]+'?\{\{)"
 _HBA_WORDS = ("local", "host", "hostssl", "hostnossl", "hostgssenc", "hostnogssenc")
 _CLIENT_WORDS = ("host", "hosts", "user", "username", "password", "dbname", "database", "driver")
+_FOREIGN_LINE = (
+    r"(?m)^[ \t]*(?:[A-Z_]+=|\w+[ \t]+[^\s=#']+[ \t]+[^\s#]|.*\{[ \t\r]*$|(?:kernel|vm)\."
+    r"|\w+\.(?:\w+\.|\*))"
+)
 _SAMPLED_LINES = 200
 
 
-def is_searched(name: str) -> bool:
-    """Whether a search looks into a file of this name."""
-    return bool(re.fullmatch(_SEARCHED, name))
+def is_searched(directory: str, name: str) -> bool:
+    """Whether a search looks into a file. Ansible names a host's variables after the host."""
+    return bool(re.fullmatch(_SEARCHED, name)) or directory.endswith("host_vars")
 
 
 def plain_name(path: str) -> str:
@@ -83,7 +87,7 @@ def classify(path: str, sample: bytes, *, is_named: bool, has_at: bool, is_deplo
     name, kind = os.path.basename(path).lower(), kind_by_name(path)
     if is_named and name == MAIN_FILE and not re.search(rb"\{[{%]|<%", sample):
         return "conf"  # the commonest case, which is spared the compiling of patterns
-    if kind in ("yaml", "sql") or re.search(r"(group|host)_vars/[^.]*$", path):
+    if kind in ("yaml", "sql") or re.search(r"(group|host)_vars/([^.]*|[^/]*)$", path):
         return kind or "yaml"
     for pattern, reason in _REFUSED_BY_NAME.items():
         if re.fullmatch(pattern, name):
@@ -114,7 +118,7 @@ def classify(path: str, sample: bytes, *, is_named: bool, has_at: bool, is_deplo
 
 def first_words(text: str) -> list[str]:
     """The first word of each of a text's first statements, in lower case."""
-    lines = re.finditer(r"(?m)^[ \t\ufeff]*([^\s#{\ue000-\ue07f][\w.]*)", text)
+    lines = re.finditer(r"(?m)^[ \t\ufeff]*([^\s#;{\ue000-\ue07f][\w.]*)", text)
     return [match[1].lower() for match in islice(lines, _SAMPLED_LINES)]
 
 
@@ -136,10 +140,7 @@ def is_postgres_conf(path: str, text: str) -> bool:
     if any(word in _CLIENT_WORDS or not re.match("[a-z_]", word) for word in words):
         return False
     if name in (MAIN_FILE, AUTO_FILE) and not os.path.dirname(path).endswith(".d"):
-        others = (
-            r"(?m)^[ \t]*(?:[A-Z_]+=|\w+[ \t]+[^\s=#']+[ \t]+[^\s#]|.*\{[ \t\r]*$|(?:kernel|vm)\.)"
-        )
-        return 2 * known > len(words) or not re.search(others, text)
+        return 2 * known > len(words) or not re.search(_FOREIGN_LINE, text)
     return 0 < len(words) < 2 * known and bool(re.search(POSTGRES, path))
 
 

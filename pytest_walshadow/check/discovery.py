@@ -20,7 +20,7 @@ from pytest_walshadow.check.names import seems_to_hold_settings
 from pytest_walshadow.check.project import Projects
 from pytest_walshadow.check.readers.conf import read_conf, read_piped
 from pytest_walshadow.check.readers.images import note_copies
-from pytest_walshadow.check.search import SHADOW_FILE, search, upwards
+from pytest_walshadow.check.search import SHADOW_FILE, is_data_directory, search, upwards
 from pytest_walshadow.check.source import Files
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.reader import AUTO_FILE, MAIN_FILE, MAX_BYTES
@@ -105,7 +105,7 @@ class Finder:
         """The one file that is meant by a directory which is not to be searched."""
         directory = directory.rstrip(os.sep) or os.sep
         main, base = (os.path.join(directory, name) for name in (MAIN_FILE, SHADOW_FILE))
-        if os.path.lexists(os.path.join(directory, "PG_VERSION")):
+        if is_data_directory(directory):
             if not os.path.lexists(main):
                 hint = "Debian and Ubuntu keep a cluster's under /etc/postgresql"
                 raise SetupError(f"{shown(directory)} holds no {MAIN_FILE} ({hint})")

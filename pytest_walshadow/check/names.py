@@ -48,8 +48,8 @@ def find_setting(name: str) -> guc.Setting | None:
 
 def is_setting(word: str) -> bool:
     """Whether PostgreSQL or a known extension has, or once had, a setting of this name."""
-    known = guc.catalog(MAJORS[-1])
-    return word in REMOVED or bool((known.with_extensions() if "." in word else known).find(word))
+    find = guc.catalog(MAJORS[-1]).with_extensions().find if "." in word else find_setting
+    return word in REMOVED or bool(find(word))
 
 
 @lru_cache(maxsize=4096)
@@ -104,7 +104,9 @@ def settings_named(content: bytes) -> Iterator[tuple[int, str]]:
 
 
 def seems_to_hold_settings(path: str, content: bytes) -> bool:
-    return any(settings_named(content)) and not re.search(OTHER_PROGRAMS, os.path.basename(path))
+    name = os.path.basename(path)  # as a comment, it can only say that the text is about PostgreSQL
+    is_others = re.search(OTHER_PROGRAMS, name)
+    return not is_others and any(settings_named(content + b"\n#" + os.fsencode(name)))
 
 
 def _line_ends(match: re.Match[bytes]) -> bytes:

@@ -34,7 +34,7 @@ def search(top: str, project: Project, unreadable: Callable[[OSError], None]) ->
         absolute, rules = os.path.abspath(directory), inherited.pop(directory)
         if ".gitignore" in names:
             rules = _rules_in(absolute, ".gitignore") + rules
-        if "PG_VERSION" in names or "pyvenv.cfg" in names:
+        if "pyvenv.cfg" in names or ("PG_VERSION" in names and is_data_directory(directory)):
             names, subdirectories[:], rules = [MAIN_FILE] * (MAIN_FILE in names), [], []
         if "ch-config.d" in subdirectories:
             subdirectories.remove("ch-config.d")
@@ -47,7 +47,7 @@ def search(top: str, project: Project, unreadable: Callable[[OSError], None]) ->
             and not project.excludes(os.path.join(directory, name))
         )
         inherited.update((os.path.join(directory, name), rules) for name in subdirectories)
-        for name in sorted(filter(is_searched, names)):
+        for name in sorted(name for name in names if is_searched(directory, name)):
             path = os.path.normpath(os.path.join(directory, name))
             if _is_ignored(f"{absolute}/{name}", rules) or project.excludes(path):
                 continue
@@ -55,6 +55,13 @@ def search(top: str, project: Project, unreadable: Callable[[OSError], None]) ->
             is_alias = name.endswith(".sql") and os.path.islink(path)
             if not (is_alias and re.fullmatch(r"[^/]*\.sql", os.readlink(path))):
                 yield path
+
+
+def is_data_directory(directory: str) -> bool:
+    """A repository may have a PG_VERSION of its own, to pin what it builds."""
+    return os.path.lexists(os.path.join(directory, "PG_VERSION")) and any(
+        os.path.lexists(os.path.join(directory, name)) for name in (MAIN_FILE, "global")
+    )
 
 
 def upwards(directory: str, levels: int) -> Iterator[str]:

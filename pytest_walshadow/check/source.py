@@ -12,6 +12,7 @@ from pytest_walshadow.guc.reader import Disk
 BRACES = r"\{\{(?:[^{\n]|\{(?!\{)){1,300}?\}\}"
 PLACEHOLDER = (
     rf"\$?{BRACES}|\$\{{[^{{}}\n]{{1,200}}\}}|\{{%[^%\n]{{1,200}}%\}}|<%=[^%\n]{{1,200}}%>"
+    r"|\b__[A-Z][A-Z0-9_]{0,200}__\b"
 )
 VARIABLE = r"\$[A-Za-z_]\w*"
 

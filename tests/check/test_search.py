@@ -46,6 +46,13 @@ READ = {
     "db/compose.yaml": "services:\n  db:\n    image: postgres\n"
     "    environment: [PGOPTIONS=-c log_connections=on -c work_mem=<value>]",
     "migrate.sql": "SET work_mem = '<value>';",
+    "host_vars/db.example.org": "postgresql_parameters: [{option: work_mem, value: <value>}]",
+    "patroni.yml": "scope: a\nbootstrap:\n  dcs:\n    postgresql:\n"
+    "      parameters: {max_connections: __MAX__, work_mem: <value>}",
+    "sed/postgresql.conf": "port = %PORT%\nwork_mem = <value>",
+    "tasks/d.yml": "- lineinfile: {path: a.conf, line: work_mem = <value>}\n"
+    "- lineinfile: {path: a.conf, line: wal_keep_segments = 8, state: absent}\n"
+    "- lineinfile: {path: a.conf, line: 'work_mem = \\1', backrefs: yes}",
 }
 # These hold it in a form that is not read.
 LISTED = {
@@ -66,6 +73,8 @@ LISTED = {
     "snippet.sql": "SET search_path = <schema>;",
     "snowflake.sql": "ALTER USER a SET DEFAULT_ROLE = b;",
     "mssql/init.sql": "ALTER DATABASE app SET COMPATIBILITY_LEVEL = 150\nGO",
+    "mssql/a.sql": "SET NOCOUNT ON; SET LOCK_TIMEOUT 1; ALTER DATABASE a SET QUERY_STORE = ON;",
+    "client/postgresql.conf": "max_connections = 10\npassword = a",
     "oracle.sql": "ALTER SYSTEM SET processes = 500 SCOPE = SPFILE;",
 }
 OTHERS = {
@@ -79,6 +88,8 @@ OTHERS = {
     "collectd/postgresql.conf": "LoadPlugin postgresql\n<Plugin postgresql>\n</Plugin>",
     "postfix/postgresql.conf": "hosts = db\nuser = mail\nquery = SELECT 1",
     "default/postgresql.conf": "PGDATA=/srv/pg\nPGPORT=5432",
+    "play/postgresql.conf": "db.default.driver = org.postgresql.Driver",
+    "rsyslog/postgresql.conf": "local0.* /var/log/pg.log",
     "mysql/custom.conf": "[mysqld]\nmax_connections = 100",
     "mysql/dump.sql": "/*!40101 SET NAMES utf8 */;\nSET time_zone = '+00:00';",
     "mysql/values.yaml": "primary:\n  configuration: |\n    [mysqld]\n    max_connections=1x",
@@ -177,6 +188,34 @@ def test_a_file_whose_major_is_not_known_is_taken_to_be_for_one_that_it_suits(cl
     assert not check_paths(path).ok
     cli.write(path, "io_method = sync\nold_snapshot_threshold = -1")
     assert not check_paths(".").ok
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "code"),
+    [
+        ("postgresql.conf", "; a comment\nmax_connections = 10", "syntax"),
+        ("a.sql", "ALTER ROLE a SET lock_timeout = x; UPDATE t SET scope = 1;", "invalid-value"),
+        ("pg/a.conf", "db_user_namespace = x", "invalid-value"),
+    ],
+)
+def test_a_fault_in_a_file_with_few_signs_of_postgresql_is_found(cli, name, text, code):
+    cli.write(name, text)
+    assert (name, code) in errors()
+
+
+@pytest.mark.parametrize(
+    ("tag", "ok"), [("", False), (":latest", False), (":alpine", False), ("@sha256:0a", True)]
+)
+def test_an_image_with_no_number_is_not_taken_for_an_old_major(cli, tag, ok):
+    service = f"{{image: 'postgres{tag}', command: -c old_snapshot_threshold=1}}"
+    cli.write("compose.yaml", f"services: {{db: {service}}}")
+    assert check_paths(".").ok == ok
+
+
+@pytest.mark.parametrize("top", [".", "db"])
+def test_a_file_that_pins_the_major_hides_nothing(cli, top):
+    write(cli, {f"{top}/PG_VERSION": "17", "db/conf/postgresql.conf": "jit = x"})
+    assert errors() == [("db/conf/postgresql.conf", "invalid-value")]
 
 
 def test_a_mounted_data_directory_brings_its_auto_conf(cli):

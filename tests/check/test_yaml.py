@@ -284,7 +284,7 @@ def test_config_maps_alone(cli):
         ("quay.io/sclorg/postgresql-16-c9s", "16"),
         ("apache/age:release_PG16_1.5.0", "16"),
         ("citusdata/citus:12.1", "None"),
-        ("postgres:latest", "None"),
+        ("postgres:latest", "18"),
         ("ankane/pgvector:v0.5.1", "None"),
         ("mine:17", "None"),
     ],

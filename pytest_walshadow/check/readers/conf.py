@@ -23,7 +23,7 @@ from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.majors import Version
 
 # What envsubst, sed or configure fill in. The server's own $user and $libdir are lower case.
-_IN_A_CONF = rf"{PLACEHOLDER}|\$[A-Z_][A-Z0-9_]*|(?<!\w)(@|__|%%)[A-Z][A-Z0-9_]*\1|(?<!\w)@\w+@"
+_IN_A_CONF = rf"{PLACEHOLDER}|\$[A-Z_][A-Z0-9_]*|(?<!\w)(@|__|%%?)[A-Z][A-Z0-9_]*\1|(?<!\w)@\w+@"
 
 
 class InlineConf(NamedTuple):

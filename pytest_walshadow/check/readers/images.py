@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from pytest_walshadow.check.configuration import Reading
 from pytest_walshadow.check.search import upwards
-from pytest_walshadow.majors import MAJORS, Version
+from pytest_walshadow.majors import MAJORS, Version, release
 
 _SERVER = (
     r"postgres(ql)?|postgis|pgvector(-rs)?|pgvecto-rs|timescaledb(-ha)?|paradedb|pgautoupgrade"
@@ -14,6 +14,7 @@ _SERVER = (
 )
 # Images that start the server with initdb's conf and nothing more.
 _OFFICIAL = r"((docker\.io/)?(library/)?postgres|postgis/postgis|pgvector/pgvector)([:@].*)?"
+_LATEST = r"(docker\.io/)?(library/)?postgres(:(latest|alpine[0-9.]*|trixie|bookworm))?"
 _NUMBER = r"(9(?=\.)|[1-9][0-9])(?:\.([0-9]{1,2}))?(?![0-9])"
 # Where an image looks for its conf, its fragments or the scripts that it runs at first.
 _FOR_THE_SERVER = r"initdb\.d|conf|postgresql"
@@ -34,6 +35,8 @@ def is_official(image: str) -> bool:
 
 def image_version(image: str, *, is_postgres: bool = False) -> Version | None:
     """What a name says: `postgres:17.4-alpine`, `spilo-16:3.3`, `timescaledb:2.17.2-pg16`."""
+    if re.fullmatch(_LATEST, image):
+        return Version(max(major for major in MAJORS if not release(major).prerelease_image))
     name, tag = _parts(image)
     marked = rf"(?<![a-z])(?:pg|postgres(?:ql)?|spilo(?:-cdp)?)[-_]?{_NUMBER}"
     match = re.search(marked, f"{tag} {name}")

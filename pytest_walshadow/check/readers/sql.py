@@ -46,7 +46,8 @@ _NOT_JUDGED = (
     r"@|tablespace|role|session_authorization|transaction_(isolation|read_only|deferrable)"
 )
 _OTHER_DIALECT = (
-    r"(?im)^go\s*$|\b(scope|engine)\s*=|sysdba|varchar2|alter session|^/\*!\d|^use\s|oracle"
+    r"(?im)^go\s*$|\bscope\s*=\s*(spfile|both|memory)|\)\s*engine\s*=|sysdba|varchar2|alter session"
+    r"|^/\*!\d|^use\s|oracle|set\s+(nocount|ansi_nulls|default_(role|warehouse))\b"
 )
 _ALONE = (
     r"(?i)[ \t]*(?:alter\s[\w\s\"]{1,200}\s)?(?:re)?set\s+\"?",

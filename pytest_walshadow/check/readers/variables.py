@@ -79,7 +79,10 @@ def _is_conf_text(title: str, keys: _Keys, parent: YamlNode, node: YamlNode) -> 
         return False
     if target := parent["path"] or parent["dest"]:  # a task that edits a file
         is_conf = ".conf" in target.text or is_templated(target)
-        if not is_conf or re.search(names.OTHER_PROGRAMS, target.text):
+        is_added = parent["state"].text != "absent"
+        if not is_conf or not is_added or re.search(names.OTHER_PROGRAMS, target.text):
+            return False
+        if parent["backrefs"] and "\\" in node.text:  # the line takes in a part of the old one
             return False
     is_shaped = keys[-1].endswith(".conf") or re.search(r"(?m)^[ \t]*[\w.]+[ \t]*=", node.text)
     is_ours = is_shaped and is_postgres_conf("/".join([title, target.text, *keys]), node.text)
