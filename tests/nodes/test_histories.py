@@ -6,10 +6,18 @@ import psycopg
 import pytest
 
 from pytest_walshadow import ServerError, SetupError
+from pytest_walshadow.harness import options
 from tests.nodes.support import any_major, replayed, rows, write
-from tests.support import eventually
+from tests.support import IS_THOROUGH, eventually
 
 pytestmark = [any_major, pytest.mark.shadow(initdb=["--wal-segsize=1"])]
+
+
+@pytest.fixture(autouse=True)
+def _seldom_in_containers(request):
+    is_contained = request.config.stash[options.KEY].backend == "container"
+    if is_contained and not IS_THOROUGH and "password" not in request.node.name:
+        pytest.skip("in containers only with WALSHADOW_THOROUGH=1")
 
 
 def receive(standby, upstream):
