@@ -49,6 +49,12 @@ READ = {
     "host_vars/db.example.org": "postgresql_parameters: [{option: work_mem, value: <value>}]",
     "patroni.yml": "scope: a\nbootstrap:\n  dcs:\n    postgresql:\n"
     "      parameters: {max_connections: __MAX__, work_mem: <value>}",
+    "group_vars/db.yml": "postgresql_conf: [{port: 5432}, {work_mem: <value>}]",
+    "tasks/e.yml": "- lineinfile: {path: a.conf, line: work_mem = <value>}\n  when: version > 13\n"
+    "- lineinfile: {path: a.conf, line: wal_keep_segments = 8}\n  when: [version < 13]\n"
+    "- copy: {dest: /pg/recovery.conf, content: standby_mode = on}\n"
+    "- lineinfile: {path: a.conf, state: absent}\n  loop: [{line: wal_keep_segments = 8}]\n"
+    "- ini_file: {path: pgpool.conf}\n  loop: [{option: listen_addresses, value: a}]",
     "sed/postgresql.conf": "port = %PORT%\nwork_mem = <value>",
     "tasks/d.yml": "- lineinfile: {path: a.conf, line: work_mem = <value>}\n"
     "- lineinfile: {path: a.conf, line: wal_keep_segments = 8, state: absent}\n"
@@ -75,6 +81,7 @@ LISTED = {
     "mssql/init.sql": "ALTER DATABASE app SET COMPATIBILITY_LEVEL = 150\nGO",
     "mssql/a.sql": "SET NOCOUNT ON; SET LOCK_TIMEOUT 1; ALTER DATABASE a SET QUERY_STORE = ON;",
     "client/postgresql.conf": "max_connections = 10\npassword = a",
+    "roles/pgpool/vars/main.yml": "conf: [{key: listen_addresses, value: a}, {key: b, value: c}]",
     "oracle.sql": "ALTER SYSTEM SET processes = 500 SCOPE = SPFILE;",
 }
 OTHERS = {

@@ -40,11 +40,12 @@ def read_variables(file: YamlFile, document: YamlNode, reading: Reading) -> Iter
     # JSON that nobody named is seldom input, and often a dump of what some server reported.
     if not reading.is_named and file.path.endswith(".json"):
         return
-    title = f"{os.path.basename(file.path)} {document.at('metadata.name').text}"
+    roles = re.findall(r"\broles/([^/]*)", file.path)
+    title = " ".join([*roles, os.path.basename(file.path), document.at("metadata.name").text])
     versions = {document: _stated_version(document, ())}
     taken: set[YamlNode] = set()
     for keys, parent, node in document.walk():
-        if parent not in versions or node in taken:
+        if parent not in versions or node in taken or (parent.items and _is_idle(file, node)):
             continue
         if re.search(names.OTHER_PROGRAMS, " ".join([title, keys[-1]])):
             continue
@@ -74,15 +75,28 @@ def read_at(file: YamlFile, at: str) -> Iterator[Configuration]:
                 raise NotAConfiguration(f"has neither a mapping of settings nor conf text at {at}")
 
 
+def _is_idle(file: YamlFile, task: YamlNode) -> bool:
+    """Whether an Ansible task, with its loop, removes lines or is for other files or old majors."""
+    when = task["when"]
+    if when and re.search(
+        r"(?s)version.*<", file.text[when.start : min(when.end, when.start + 500)]
+    ):
+        return True
+    return any(
+        each["state"].text == "absent"
+        or re.search(rf"{names.OTHER_PROGRAMS}|/recovery\.conf", target.text)
+        for _, each in task.steps
+        if (target := each["path"] or each["dest"])
+    )
+
+
 def _is_conf_text(title: str, keys: _Keys, parent: YamlNode, node: YamlNode) -> bool:
     if node.kind != "scalar" or not re.fullmatch(_HOLDS_TEXT, keys[-1]):
         return False
     if target := parent["path"] or parent["dest"]:  # a task that edits a file
         is_conf = ".conf" in target.text or is_templated(target)
-        is_added = parent["state"].text != "absent"
-        if not is_conf or not is_added or re.search(names.OTHER_PROGRAMS, target.text):
-            return False
-        if parent["backrefs"] and "\\" in node.text:  # the line takes in a part of the old one
+        keeps_a_part = parent["backrefs"] and "\\" in node.text
+        if not is_conf or keeps_a_part or re.search(names.OTHER_PROGRAMS, target.text):
             return False
     is_shaped = keys[-1].endswith(".conf") or re.search(r"(?m)^[ \t]*[\w.]+[ \t]*=", node.text)
     is_ours = is_shaped and is_postgres_conf("/".join([title, target.text, *keys]), node.text)
@@ -153,7 +167,9 @@ def _settings(file: YamlFile, keys: _Keys, node: YamlNode, trust: _Trust) -> Con
 
 
 def _pairs(keys: _Keys, node: YamlNode) -> list[tuple[YamlNode, YamlNode]]:
-    """A mapping's, or those of items such as Ansible's {option: work_mem, value: 4MB}."""
+    """A mapping's, or those of items such as {option: work_mem, value: 4MB} or {work_mem: 4MB}."""
+    if node.items and all(len(each.pairs) == 1 for each in node.items):
+        return [each.pairs[0] for each in node.items]
     items = [node] if keys and re.fullmatch(_TASK, keys[-1]) else node.items
     return [
         (
