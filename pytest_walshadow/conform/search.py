@@ -125,7 +125,7 @@ class Search:
         if self._pending and self._pending[0].faults[0].is_silence:
             summary = self._pending[0].faults[0].symptom.summary
             self.asker.stop(f"{summary} on the plainest input")
-        for sweep in (role.sweep, role.follow_claims):
+        for sweep in (role.sweep, role.second_survey, role.follow_claims):
             chosen = {k: part for k, part in sweep().items() if re.fullmatch(options.parts, k)}
             self._try_parts(chosen, "sweep")
         if options.fixed_cases:

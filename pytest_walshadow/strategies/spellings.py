@@ -73,7 +73,7 @@ NUMBERS = (
 NEAR_NUMBERS = (
     InputClass("stray-dot", _AS_IN_C, split("{0}.2.3 {0}..2 {0}.2. ..5 . -. .e5"), r"\..*\."),
     InputClass("separator", _AS_IN_C, [*split("{0}_0 {0},5 {0},000"), "{0} 0"], r"\d[_, ]\d"),
-    InputClass("base", _AS_IN_C, split("0{0}9 08 09.5 08e0 0x 0x. 0x1G 0o{0:o} 0b 0b101 0x.8p4")),
+    InputClass("base", _AS_IN_C, split("0{0}9 08 09.5 08e0 0x 0x. 0x1G 0o{0:o} 0b 0b{0:b} 0x.8p4")),
     InputClass("stray-sign", _AS_IN_C, [*split("--{0} +.5 -.4 + {0}e {0}e+ e3 {0}+1"), "- 1"]),
     InputClass("word", _AS_IN_C, split("x{0} {0}x 50% inf -inf Infinity nan nan(1) on")),
     InputClass(
@@ -123,6 +123,12 @@ _BLANK = InputClass("blank", _SPACED, pattern=r"\s")
 _BOOLEAN = InputClass("boolean", _WORDS, pattern=rf"\A({'|'.join(BOOLEAN_WORDS)}|0|1)\Z")
 _PREFIX = InputClass("prefix", _WORDS, pattern=r"(?i)\A(t|tru?|f|fa|fals?|ye?|n|of?)\Z")
 _UPPER_CASE = InputClass("upper-case", _WORDS, pattern=r"\A[A-Za-z_]*[A-Z][A-Za-z_]*\Z")
+_CONF_SYNTAX = InputClass(
+    "conf-syntax",
+    "Quotes and comments belong to the file, and are no part of a number or a word.",
+    ("'{}'", '"{}"', "{} # x"),
+    "['\"#]",
+)
 _GRAMMAR = InputClass("grammar", "This setting has a check of its own, beyond its type.")
 
 
@@ -131,9 +137,9 @@ def in_value(setting: guc.Setting, value: str) -> set[InputClass]:
     if setting.type == "string":
         return set(classes.in_text(value))
     if setting.type in ("bool", "enum"):
-        return classes.matching((_BOOLEAN, _PREFIX, _UPPER_CASE, _BLANK), value)
+        return classes.matching((_BOOLEAN, _PREFIX, _UPPER_CASE, _BLANK, _CONF_SYNTAX), value)
     of_units = (_NO_UNIT, _UNIT_CASE) if setting.unit else ()
-    return classes.matching((*NUMBERS, *NEAR_NUMBERS, *of_units), value)
+    return classes.matching((*NUMBERS, *NEAR_NUMBERS, _CONF_SYNTAX, *of_units), value)
 
 
 def edges(setting: guc.Setting) -> Iterator[Labelled]:
@@ -186,6 +192,8 @@ def values_of(setting: guc.Setting, *, in_full: bool) -> Iterator[Labelled]:
     """Every class of its type and unit: with all their members, or with a few."""
     yield from edges(setting)
     yield from ((NONSENSE, NONSENSE.members[0]), (classes.EMPTY, ""))
+    for _, valid in itertools.islice(edges(setting), setting.type != "string"):
+        yield from ((_CONF_SYNTAX, form.format(valid)) for form in _CONF_SYNTAX.members)
     if setting.type == "string":
         yield from classes.essential_texts() if in_full else classes.ONE_OF_EACH
         yield from classes.members_of((*classes.HABITS, classes.LENGTH) if in_full else ())
@@ -225,9 +233,10 @@ def _numbers(setting: guc.Setting, count: int | None) -> Iterator[Labelled]:
     if setting.unit:
         unit = max((each for each in sizes if sizes[each] <= max(total, 1)), key=sizes.__getitem__)
         forms = [(number := total // sizes[unit], unit), *forms[: count is None]]
+        yield from in_each_unit(setting)
         for each, size in sizes.items():
             whole = max(total // size, 1)
-            yield from ((_UNIT, f"{text}{each}") for text in (whole, 1900, 0, -1)[:count])
+            yield from ((_UNIT, f"{text}{each}") for text in (1900, 0, -1) if count is None)
             fractions = (whole + 0.3, whole + 0.5, whole + 0.0003, 1.3 * total / size, 0.7)
             yield from ((_FRACTION, _text(part) + each) for part in fractions[:count])
         yield from (
@@ -248,6 +257,12 @@ def _numbers(setting: guc.Setting, count: int | None) -> Iterator[Labelled]:
     for (number, unit), kind in itertools.product(forms, (*NUMBERS, *NEAR_NUMBERS)):
         for template in kind.members[:count]:
             yield kind, vocabulary.with_unit(spelled(template, number), "", unit)
+
+
+def in_each_unit(setting: guc.Setting) -> Iterator[Labelled]:
+    total = _amount(setting) * _size(setting)
+    for unit, size in UNITS[family_of(setting)].items() if setting.unit else ():
+        yield _UNIT, f"{max(total // size, 1)}{unit}"
 
 
 def limits(setting: guc.Setting, *, in_full: bool = True) -> Iterator[Labelled]:

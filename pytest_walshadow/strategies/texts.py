@@ -145,9 +145,9 @@ def text_values(
         (2, evenly(_DECIMALS, by_class([classes.NUMBER]), number_spellings() | unit_spellings())),
         (2, st.tuples(_QUOTINGS, short).map(lambda pair: pair[0].format(pair[1]))),
         (2, joined(short, _OTHER_LINES)),
-        (2, st.tuples(short, _LENGTHS).map(lambda pair: _stretched(*pair))),
     )
-    texts = varied(st.builds(_trimmed, awkward, _KEPT, _KEPT))
+    stretched = st.builds(_stretched, short, _LENGTHS)
+    texts = varied(weighted((7, st.builds(_trimmed, awkward, _KEPT, _KEPT)), (1, stretched)))
     return texts if max_size is None else texts.map(lambda text: text[:max_size])
 
 

@@ -60,6 +60,7 @@ MISTAKES = {
         "accepted",
         "overflow",
     ),
+    "unquotes": ("work_mem", lambda v: v.strip("'"), "accepted", "conf-syntax"),
     "strips a word": ("wal_recycle", str.strip, "accepted", "blank"),
     "single precision": (
         "checkpoint_completion_target",
@@ -99,6 +100,18 @@ def test_an_honest_narrow_checker_is_judged_hard_and_passes(examine, setting, le
     run = examine(only(setting), "check")
     assert report(run).passed
     assert run.asked - run.unsupported > least
+
+
+@pytest.mark.parametrize("rules", [{"validates": ["work_mem"]}, {}], ids=["declared", "learnt"])
+def test_a_setting_is_claimed_though_nonsense_for_it_is_unsupported(examine, rules):
+    def materialize(shadow, layout, *, version):
+        if shadow and not re.fullmatch("[0-9]+[A-Za-z]+", str(shadow.get("work_mem"))):
+            raise Unsupported("not a size")
+        return Daemon().materialize(shadow, layout, version=version)
+
+    tool = SimpleNamespace(materialize=materialize, rules=rules)
+    run = examine(tool, "materialize", "settings.*|values.*")
+    assert {"work_mem": "4mb"} in [each.case["shadow"] for each in run.failures]
 
 
 def test_drawn_inputs_follow_the_claims_too(examine):

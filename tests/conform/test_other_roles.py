@@ -222,7 +222,7 @@ def test_a_whole_kind_of_check_left_out_is_one_finding(examine):
         "check/refused/memory.default",
         "check/refused/name-wal_sender_timeout.unit",
         "check/accepted/enum.nonsense",
-        "check/accepted/name-datestyle+nul",
+        "check/accepted/name-datestyle",
     ]
 
 

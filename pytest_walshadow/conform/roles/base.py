@@ -139,6 +139,15 @@ class Role(ABC):
             for each in self.values_for(name, itertools.islice(spellings.edges(setting), 1))
         ]
 
+    def second_survey(self) -> Sweep:
+        """An `unsupported` may have been about the value, so each such setting gets valid ones."""
+        inputs = []
+        for name, setting in settings_of_every_minor(self.major).items():
+            if not self.claims.get(name, True):
+                valid = itertools.islice(spellings.edges(setting), 1)
+                inputs += self.values_for(name, [*valid, *spellings.in_each_unit(setting)])
+        return {"settings: again": inputs}
+
     def follow_claims(self, replayed: Case | None = None) -> Sweep:
         """More values for the settings that the subject claims: the fewer, the more for each."""
         claimed = self.claimed()

@@ -213,13 +213,11 @@ def _includes() -> Iterator[tuple[InputClass, Iterable[Tree]]]:
 
 
 def assignments_in(tree: Tree) -> list[tuple[str, str]]:
-    """Each line's name, and its value with its backslashes as they are written."""
-    lines = trees.lines_of(tree)
-    return [
-        (line.name, line.text.replace("''", "'"))
-        for line in lines
-        if not line.is_directive and (line.name or line.value)
-    ]
+    """Each line's name with its value: as it is written, and with the blanks that it escapes."""
+    lines = [line for line in trees.lines_of(tree) if line.name or line.value]
+    written = [(each.name, each.text.replace("''", "'")) for each in lines if not each.is_directive]
+    meant = ((name, re.sub(r"\\[ntrf]", "\n", text)) for name, text in written)
+    return [*written, *meant]
 
 
 def classes_in(case: Mapping[str, Any], catalog: Catalog) -> set[InputClass]:

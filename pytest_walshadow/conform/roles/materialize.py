@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform import spec
-from pytest_walshadow.conform.cached_oracle import Parse
+from pytest_walshadow.conform.cached_oracle import Parse, settings_of_every_minor
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Defect, Symptom
 from pytest_walshadow.conform.reduction import simpler_tables
@@ -229,6 +229,13 @@ class Materialize(Role):
     def claimed(self) -> dict[str, guc.Setting]:
         """Those that it says it validates, or else those that it answers for, if they are few."""
         answered = super().claimed()
+        if self.rules.validates is not None:
+            every = settings_of_every_minor(self.major).items()
+            answered |= {
+                n: each
+                for n, each in every
+                if each.context != "internal" and self.rules.checks(n, self.catalog)
+            }
         allowed = {n: answered[n] for n in answered if not self.rules.owns(n, self.catalog)}
         checked = {n: allowed[n] for n in allowed if self.rules.checks(n, self.catalog)}
         return checked or ({} if all(self.claims.values()) else allowed)
