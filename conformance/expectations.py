@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import CachedOracle, settings_of_every_minor
 from pytest_walshadow.conform.roles import layouts
+from pytest_walshadow.conform.roles.materialize import may_be_refused, objection_to_values
 from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.settings import Layout
 from pytest_walshadow.strategies import spellings
@@ -52,33 +53,17 @@ class Expectations:
 
     def why_invalid(self, table: Table, layout: Layout) -> str | None:
         """Why the subject must refuse the table, if it must."""
-        if objection := spec.objection_to_form(table, self._server, self._rules):
-            may_merge = objection.reason == "duplicate" and self.subject.rules
-            return None if may_merge else f"PostgreSQL {objection.message}"
-        checked = {
-            name: text
-            for name, text in spec.pairs(table)
-            if self._rules.checks(name, self._catalog)
-            and not self._server.depends_on_host(name, text)
-        }
-        problem = self._server.first_problem(checked.items())
-        is_related = not set(map(self.key, checked)).isdisjoint(spec.INTERDEPENDENT)
-        if not problem and is_related and self._rules.validates is None:
-            floor = layout.to_json()["floor"]
-            problem = next(iter(spec.ask_server(checked, floor, self._server).problems), None)
-        return f"PostgreSQL says: {problem.message}" if problem else None
+        objection = spec.objection_to_form(table, self._server, self._rules)
+        if objection and objection.reason == "duplicate" and self.subject.rules:
+            return None  # under rules of its own, it may keep one of the two
+        fields = layout.to_json()
+        objection = objection or objection_to_values(table, fields, self._server, self._rules)
+        return f"PostgreSQL {objection.message}" if objection else None
 
     def may_refuse(self, table: Table, layout: Layout) -> bool:
         """Whether it is invalid, the host decides, or the strict policy or a path forbids it."""
-        server, fields = self._server, layout.to_json()
-        return bool(
-            spec.objection_to_form(table, server, self._rules)
-            or spec.why_not_strict(table)
-            or layouts.has_awkward_path(fields)
-            or not self.meant(table).keys().isdisjoint(layouts.derived(fields))
-            or not server.starts_anywhere(spec.pairs(table))
-            or not spec.ask_server(table, fields["floor"], server).ok
-        )
+        objection = spec.objection_to_form(table, self._server, self._rules)
+        return bool(objection) or may_be_refused(table, layout.to_json(), self._server)
 
     # What the conf holds
 

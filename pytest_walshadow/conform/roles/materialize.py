@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from pytest_walshadow import guc, strategies
 from pytest_walshadow.conform import spec
-from pytest_walshadow.conform.cached_oracle import Parse, settings_of_every_minor
+from pytest_walshadow.conform.cached_oracle import CachedOracle, Parse, settings_of_every_minor
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Defect, Symptom
 from pytest_walshadow.conform.reduction import simpler_tables
@@ -301,7 +301,7 @@ class Materialize(Role):
         layout = reply.get("layout") or layouts.expanded(case["layout"])
         objection = spec.objection_to_form(table, self.server, self.rules)
         if "refused" in reply:
-            if not objection and not self._may_be_refused(table, layout):
+            if not objection and not may_be_refused(table, layout, self.server):
                 yield refusal(reply, "starts with these settings")
             return
         conf = reply["conf"]
@@ -309,7 +309,7 @@ class Materialize(Role):
             found = self.server.parse(conf)
             if not found.problem and not self.repeated(found):
                 return
-        if objection := objection or self._objection_to_values(table, layout):
+        if objection := objection or objection_to_values(table, layout, self.server, self.rules):
             values = self.server.parse(conf).values
             outcome = [values.get(self.catalog.key(name)) for name, _ in spec.leaves(table)]
             keys = [name for name, _ in spec.leaves(table) if self.catalog.key(name) in values]
@@ -325,35 +325,6 @@ class Materialize(Role):
             yield from faults
             if reply["run"]:
                 yield from standby.faults(reply["run"], conf, self.server)
-
-    def _may_be_refused(self, table: spec.Table, layout: LayoutJson) -> bool:
-        keys = {self.catalog.key(name) for name, _ in spec.leaves(table)}
-        return bool(
-            self.server.first_problem(spec.pairs(table))
-            or spec.why_not_strict(table)
-            or layouts.has_awkward_path(layout)
-            or not keys.isdisjoint(layouts.derived(layout))
-            or spec.depends_on_host(table, self.server)
-            or not self.server.starts_anywhere(spec.pairs(table))
-            or not spec.ask_server(table, layout["floor"], self.server).ok
-        )
-
-    def _objection_to_values(self, table: spec.Table, layout: LayoutJson) -> spec.Objection | None:
-        claimed = [
-            (name, text)
-            for name, text in spec.pairs(table)
-            if self.rules.checks(name, self.catalog) and not self.server.depends_on_host(name, text)
-        ]
-        if problem := self.server.first_problem(claimed):
-            return spec.Objection(problem.code, f"will not start: {problem.message}")
-        # Rules between settings are held against a tool that claims to check everything.
-        is_interdependent = any(
-            self.catalog.key(name) in spec.INTERDEPENDENT for name, _ in claimed
-        )
-        if is_interdependent and self.rules.validates is None:
-            for problem in spec.ask_server(dict(claimed), layout["floor"], self.server).problems:
-                return spec.Objection("conflict", f"will not start: {problem.message}")
-        return None
 
     def _conf_faults(self, table: spec.Table, layout: LayoutJson, conf: str) -> Iterator[Defect]:
         """One for each default or derived setting that is wrong, and one for the table's own."""
@@ -444,3 +415,35 @@ def _number(text: str) -> float | None:
 def _lines_of(name: str, conf: str) -> str:
     lines = re.findall(rf"(?im)^[ \t]*{re.escape(name)}(?![\w.]).*", conf)
     return " and ".join(map(quoted, lines)) or "it under another name"
+
+
+def may_be_refused(table: spec.Table, layout: LayoutJson, server: CachedOracle) -> bool:
+    """Whether a value is invalid or the host's to judge, or a policy or a path forbids it."""
+    keys = {server.catalog.key(name) for name, _ in spec.leaves(table)}
+    return bool(
+        spec.why_not_strict(table)
+        or layouts.has_awkward_path(layout)
+        or not keys.isdisjoint(layouts.derived(layout))
+        or spec.depends_on_host(table, server)
+        or not server.starts_anywhere(spec.pairs(table))
+        or not spec.ask_server(table, layout["floor"], server).ok
+    )
+
+
+def objection_to_values(
+    table: spec.Table, layout: LayoutJson, server: CachedOracle, rules: spec.Rules
+) -> spec.Objection | None:
+    """What the server has against the values that the subject claims to check."""
+    claimed = [
+        (name, text)
+        for name, text in spec.pairs(table)
+        if rules.checks(name, server.catalog) and not server.depends_on_host(name, text)
+    ]
+    if problem := server.first_problem(claimed):
+        return spec.Objection(problem.code, f"will not start: {problem.message}")
+    # Rules between settings are held against a tool that claims to check everything.
+    is_interdependent = any(server.catalog.key(name) in spec.INTERDEPENDENT for name, _ in claimed)
+    if is_interdependent and rules.validates is None:
+        for problem in spec.ask_server(dict(claimed), layout["floor"], server).problems:
+            return spec.Objection("conflict", f"will not start: {problem.message}")
+    return None
