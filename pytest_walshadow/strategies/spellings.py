@@ -260,9 +260,8 @@ def _numbers(setting: guc.Setting, count: int | None) -> Iterator[Labelled]:
 
 
 def in_each_unit(setting: guc.Setting) -> Iterator[Labelled]:
-    total = _amount(setting) * _size(setting)
     for unit, size in UNITS[family_of(setting)].items() if setting.unit else ():
-        yield _UNIT, f"{max(total // size, 1)}{unit}"
+        yield _UNIT, f"{max(_amount(setting) * _size(setting) // size, 1)}{unit}"
 
 
 def limits(setting: guc.Setting, *, in_full: bool = True) -> Iterator[Labelled]:

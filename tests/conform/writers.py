@@ -109,7 +109,7 @@ FAULTY = {
     "first-three-backslashes": (escaping((*B, 3), Q, N), "changed/escape"),
     "first-newline-only": (escaping(B, Q, (*N, 1)), "newline.twice"),
     "doubled-quotes-kept": (escaping(B, ("''", "'"), Q, N), "changed/quote.twice"),
-    "escaped-quote-kept": (escaping(("\\'", "'"), B, Q, N), "backslash+quote"),
+    "escaped-quote-kept": (escaping(("\\'", "'"), B, Q, N), "changed/escape"),
     "vertical-tab-as-v": (escaping(B, Q, N, ("\v", "\\v")), "control-0b"),
     "bell-as-a": (escaping(B, Q, N, ("\a", "\\a")), "control-07"),
     "form-feed-as-b": (escaping(B, Q, N, ("\f", "\\b")), "control-0c"),
@@ -151,7 +151,7 @@ FAULTY = {
     "booleans-retyped": (altering(lambda v: {"yes": "on", "no": "off"}.get(v, v)), "keyword"),
     "booleans-lowered": (altering(lambda v: v.lower() if v == "TRUE" else v), "keyword"),
     "none-emptied": (altering(lambda v: "" if v == "None" else v), "keyword"),
-    "zeros-lost": (altering(lambda v: re.sub(r"\A0+(?=[0-9]+\Z)", "", v)), "changed/token"),
+    "zeros-lost": (altering(lambda v: re.sub(r"\A0+(?=[0-9]+\Z)", "", v)), "changed/number"),
     "through-a-double": (
         altering(lambda v: str(int(float(v))) if re.fullmatch("[1-9][0-9]{0,30}", v) else v),
         "precise-number",
