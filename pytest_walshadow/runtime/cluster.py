@@ -134,8 +134,8 @@ class Cluster:
     @property
     def pid(self) -> int | None:
         """The postmaster's id. One that pg_ctl or a daemon has started here becomes ours."""
-        if self._process and self._process.poll() is None:
-            return self._process.pid
+        if (process := self._process) and process.poll() is None:  # another thread may forget it
+            return process.pid
         named = self._pid_file()[0]
         if named.isdecimal() and (found := self.runtime.find_process(int(named), self.data_dir)):
             self._process = found
