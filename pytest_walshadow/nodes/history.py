@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from pytest_walshadow.errors import ServerError
 from pytest_walshadow.nodes import control
 from pytest_walshadow.runtime.cluster import Cluster
+from pytest_walshadow.runtime.waits import poll
 
 NEVER = 2**64
 
@@ -16,6 +17,7 @@ _SEGMENT = re.compile(r"[0-9A-F]{24}")
 _PAGE_SIZE = 8192
 _PAGE_ADDRESS = slice(8, 16)  # XLogPageHeaderData.xlp_pageaddr
 _READ_SIZE = 32 * _PAGE_SIZE
+_REPLACEMENT_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class History:
     def of(cls, cluster: Cluster, end: int | None = None) -> "History":
         """By default, up to the last record in pg_wal, whether or not that was replayed."""
         runtime, directory = cluster.runtime, cluster.data_dir / "pg_wal"
-        names = [*filter(_SEGMENT.fullmatch, runtime.list_dir(directory))]
-        if not (size := names and runtime.size(directory / names[-1])):
+        names, size = _list_segments(cluster, directory)
+        if not size:
             raise ServerError(f"{cluster.title} has no WAL in {directory}")
         newest = int(names[-1][:8], 16)
         text = cluster.read(f"pg_wal/{newest:08X}.history") if newest > 1 else ""
@@ -81,7 +83,7 @@ class History:
 
     def files(self) -> list[str]:
         """The segments that are there, of whatever timeline, and unused ones too."""
-        return [*filter(_SEGMENT.fullmatch, self.cluster.runtime.list_dir(self.directory))]
+        return _list_segments(self.cluster, self.directory)[0]
 
     def has_dropped(self, position: int) -> bool:
         """Whether all that is left of the WAL lies after this position."""
@@ -144,3 +146,26 @@ class History:
             has_copy = any(name[8:24] == copy[8:] and name[:8] < copy[:8] for copy in copied)
             if has_copy and f"{name}.ready" not in waiting:
                 self.cluster.runtime.remove(self.directory / name)
+
+
+def _list_segments(cluster: Cluster, directory: PurePosixPath) -> tuple[list[str], int | None]:
+    """Their names and their size, at a time when none is being replaced.
+
+    Recovery removes a file before it puts a restored one there (KeepFileRestoredFromArchive).
+    """
+    runtime = cluster.runtime
+    segments: list[str] = []
+    size = None
+
+    def is_whole() -> bool:
+        nonlocal segments, size
+        names = runtime.list_dir(directory)
+        segments = [*filter(_SEGMENT.fullmatch, names)]
+        size = runtime.size(directory / segments[-1]) if segments else None
+        # A restore_command that has failed may leave an empty file.
+        restored = (runtime.size(directory / name) for name in names if name.startswith("RECOVERY"))
+        is_replacing = not size or any(length != 0 for length in restored)
+        return not (is_replacing and cluster.is_standby and cluster.pid)
+
+    poll(is_whole, _REPLACEMENT_SECONDS)
+    return segments, size

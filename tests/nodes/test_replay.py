@@ -161,6 +161,18 @@ def test_catch_up_after_a_clean_stop_of_the_source(shadow_factory, walsender):
 
 @any_major
 @pytest.mark.shadow(walsender=False, initdb=["--wal-segsize=1"])
+def test_a_segment_that_is_being_replaced_is_waited_for(shadow):
+    """Recovery takes too short a time over that to be caught at it."""
+    write(shadow, 1)
+    shadow.catch_up()
+    shadow.pause()
+    replace = "mkdir aside; mv 0* aside; (sleep 1; mv aside/* .; rmdir aside) >/dev/null 2>&1 &"
+    shadow.run("sh", "-ec", f"cd pg_wal; {replace}")
+    assert shadow.lsn("replay") > "0/0"
+
+
+@any_major
+@pytest.mark.shadow(walsender=False, initdb=["--wal-segsize=1"])
 def test_replayed_segments_are_not_kept(shadow):
     for n in range(5):
         write(shadow, n)
