@@ -44,7 +44,7 @@ NodeT = TypeVar("NodeT", bound="Node")
 
 # By default a standby would wait 5 s after each lost connection.
 _STANDBY_DEFAULTS = {"wal_retrieve_retry_interval": "100ms"}
-_LOGIN_FILES = ("pg_hba.conf", "pg_ident.conf")
+_LOGIN_FILES = ("pg_hba.conf", "pg_ident.conf", "pg_hosts.conf")  # the last from 19 on
 
 
 class NodeGroup:
@@ -213,7 +213,9 @@ class Node(Server):
             own |= backups.archive_settings(node.cluster) if self._is_archiving else {}
             text = node._with_standby_defaults(self._inheritable_conf())
             files = {conf.MAIN: conf.changed(text, own | changes, self.version), conf.AUTO: ""}
-            files |= {name: self.cluster.read(name) for name in _LOGIN_FILES}
+            files |= {
+                name: self.cluster.read(name) for name in {*_LOGIN_FILES} & {*self.list_dir()}
+            }
             node._write(files | {STANDBY_SIGNAL: ""})
             node.cluster.spawn()
             target = wal.history(self.cluster).end if node.cluster.origin else 0
@@ -241,7 +243,7 @@ class Node(Server):
             and top._first_pid == top.pid
             and list_dir(cluster.data_dir / "pg_wal")[0] == origin.wal_files[0]
             and len(list_dir(cluster.data_dir / "pg_wal")) <= len(origin.wal_files) + 1
-            and {*backups.own_files(cluster)} == {conf.MAIN, conf.AUTO, *_LOGIN_FILES}
+            and {*backups.own_files(cluster)} <= {conf.MAIN, conf.AUTO, *_LOGIN_FILES}
             and not list_dir(cluster.data_dir / "pg_tblspc")
             and not (cluster.identity is None and list_dir(origin.path / "pg_replslot"))
         ):
@@ -324,6 +326,7 @@ class Node(Server):
             rewinds.rewind(ours, source)
         else:
             backups.drop_later_timelines(self.cluster, self.data_dir, ours.timeline)
+            backups.supply_forks(ours, History.of(upstream.cluster, NEVER))
         # After a rewind, the node opens only once it has all that its upstream had inserted.
         timeline = wal.history(upstream.cluster).timeline
         self.start()

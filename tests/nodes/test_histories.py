@@ -164,6 +164,24 @@ def test_copies_of_a_standby_that_has_only_heard_of_a_new_timeline(shadow_source
         assert replayed(node.standby()) == rows(node)
 
 
+@pytest.mark.shadow(archive=True, initdb=["--wal-segsize=1"])
+@pytest.mark.parametrize("switches", [0, 2])
+def test_a_standby_that_slept_through_two_promotions(shadow_source, switches):
+    first, asleep = shadow_source.standby(), shadow_source.standby()
+    second = first.standby()
+    write(shadow_source)
+    asleep.stop()
+    for n in range(switches):
+        write(shadow_source, -n)
+        shadow_source.sql("select pg_switch_wal()")
+    for n, node in enumerate((first, second), 1):
+        node.catch_up()
+        node.promote()
+        write(node, n)
+    asleep.follow(second)
+    assert replayed(asleep) == rows(second)
+
+
 def test_a_promoted_shadow_keeps_wal_for_its_old_source(shadow):
     assert shadow.show("wal_keep_size") == "0"
     shadow.promote()
