@@ -42,7 +42,7 @@ def hide_our_frames(call: pytest.CallInfo[None]) -> None:
         del modules[next(calls, len(modules)) :]
     elif not isinstance(error, WalshadowError):
         return
-    while modules[-1] == "contextlib" or modules[-1].startswith(_OUR_MODULES):
+    while modules[-1] in ("contextlib", "functools") or modules[-1].startswith(_OUR_MODULES):
         modules.pop()
     # A copy: `__tracebackhide__` could not hide psycopg's frames, and the error keeps its own.
     shown = None

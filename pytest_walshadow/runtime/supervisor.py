@@ -164,15 +164,15 @@ class Supervisor:
     def _send(self, name: str, args: object, descriptors: Sequence[int]) -> _Socket:
         idle = self._idle.setdefault(getpid(), [])
         while True:
-            try:
-                connection, is_new = idle.pop(), False
-            except IndexError:
-                connection, is_new = self._connect(), True
+            used = None
+            with contextlib.suppress(IndexError):  # another thread may take the last one
+                used = idle.pop()
+            connection = used or self._connect()
             try:
                 send(connection, (name, args), descriptors)
             except ConnectionError:
                 connection.close()
-                if is_new:
+                if not used:
                     raise
             else:
                 return connection
