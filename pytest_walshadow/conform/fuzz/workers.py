@@ -4,6 +4,7 @@ import multiprocessing
 import signal
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
@@ -43,9 +44,13 @@ def _start_worker(backend: BackendChoice, stack: ExitStack) -> Connection:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=_work, args=(theirs, backend))
-    with theirs:
+    # Ctrl-C reaches a worker too, and must wait until that has loaded and can ignore it.
+    resource_tracker.ensure_running()  # or `start` would, and unblock the signal
+    with theirs, ExitStack() as blocked:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        blocked.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         process.start()
-    stack.callback(_stop_worker, process, ours)
+        stack.callback(_stop_worker, process, ours)
     return ours
 
 
@@ -58,10 +63,10 @@ def _stop_worker(process: BaseProcess, line: Connection) -> None:
 
 def _receive(line: Connection) -> list[Batch]:
     try:
-        reply: list[Batch] | WalshadowError = line.recv()
+        reply: list[Batch] | Exception = line.recv()
     except (EOFError, ConnectionError):
         raise ServerError("a fuzzing process died; the system may be short of memory") from None
-    if isinstance(reply, WalshadowError):
+    if isinstance(reply, Exception):
         raise reply
     return reply
 
@@ -69,6 +74,7 @@ def _receive(line: Connection) -> list[Batch]:
 def _work(line: Connection, backend: BackendChoice) -> None:
     """Serve jobs until the other end closes, which it also does by dying."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     with (
         suppress(EOFError, ConnectionError),
         ServerPool(backend) as pool,
@@ -80,3 +86,5 @@ def _work(line: Connection, backend: BackendChoice) -> None:
                 line.send(job(servers))
             except WalshadowError as error:
                 line.send(ServerError(str(error)))
+            except OSError as error:
+                line.send(error)
