@@ -31,6 +31,7 @@ from pytest_walshadow.output import shown
 
 STDIN = "<stdin>"
 _GIVERS = f"{COMPOSE_FILE}|{DOCKERFILE}"
+_OURS = f"{COMPOSE_FILE}|{re.escape(MAIN_FILE)}"
 _LEVELS = 3
 """How far above a file to look for the conf that includes it, or the service that mounts it."""
 
@@ -74,6 +75,7 @@ class Finder:
         self._kind = kind
         self._is_alone = is_alone
         self._is_lenient = is_lenient and not kind and not reading.at
+        self._needed: set[str] = set()  # a run that cannot read one of these must not pass
         self._neighbours: dict[object, list[Configuration]] = {}
 
     def find(self, paths: Iterable[str]) -> list[Configuration]:
@@ -85,8 +87,12 @@ class Finder:
                 files[single] = not is_picked
                 given.add(single)
             else:
+                self._needed.add(os.path.normpath(path))
                 searched = search(path, self._projects.of(path), self._unreadable)
                 files |= {each: False for each in searched if each not in files}
+        self._needed |= {
+            os.path.normpath(path) for path in files if re.fullmatch(_OURS, os.path.basename(path))
+        }
         # A conf or a script is read last, when it is known which images are given it.
         order = sorted(files, key=lambda path: classifier.kind_by_name(path) in ("conf", "sql"))
         read = {
@@ -118,7 +124,11 @@ class Finder:
         return base if has_fragments or os.path.lexists(base) else None
 
     def _unreadable(self, error: OSError) -> None:
-        self._reading.skip(guc.Entry("", "", error.filename), f"cannot be read: {error.strerror}")
+        path, reason = os.fsdecode(error.filename or ""), f"cannot be read: {error.strerror}"
+        if os.path.normpath(path) in self._needed:
+            self.refusals.append(f"{shown(path)} {reason}; check its permissions")
+        else:
+            self._reading.skip(guc.Entry("", "", path), reason)
 
     def _file(self, path: str, *, is_named: bool, is_given: bool = False) -> list[Configuration]:
         """A file that has no configuration is refused if it was named, and else may be listed."""

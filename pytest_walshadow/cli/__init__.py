@@ -5,6 +5,7 @@ A subcommand's module has `add_arguments(parser)` and `run(args)`, which returns
 
 import argparse
 import codecs
+import errno
 import io
 import os
 import sys
@@ -28,6 +29,10 @@ COMMANDS = {
     "bench": "measure what the shadow's settings do",
 }
 _MODULES = {"set": "edit", "unset": "edit"}
+_REMEDIES: dict[int | None, str] = {
+    errno.ENOSPC: "; make room (temporary files go where TMPDIR points)",
+    errno.EMFILE: "; raise the limit with `ulimit -n`",
+}
 
 FINE, INPUT_AT_FAULT, SETUP_AT_FAULT, INTERRUPTED, BROKEN_PIPE = 0, 1, 2, 130, 141
 
@@ -76,9 +81,12 @@ def _prepare_streams() -> None:
 
 
 def _complaint(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename and error.strerror:
-        return f"{error.filename}: {error.strerror}; check the path and its permissions"
-    return str(error)
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error)
+    if not isinstance(error.filename, str | bytes | os.PathLike):
+        return error.strerror + _REMEDIES.get(error.errno, "")
+    remedy = _REMEDIES.get(error.errno, "; check the path and its permissions")
+    return f"{os.fsdecode(error.filename)}: {error.strerror}{remedy}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
