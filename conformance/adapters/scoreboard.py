@@ -9,7 +9,6 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -90,9 +89,8 @@ def _table(*rows: Sequence[object]) -> str:
 def _scores(name: str, runs: Sequence[RoleRun]) -> Iterator[Sequence[object]]:
     for run in runs:
         findings = gather([run])
-        harms = Counter(finding.symptom.harm for finding in findings)
-        judged = run.asked - run.unsupported
-        yield name, run.role, judged, len(findings), *(harms[harm] for harm in Harm)
+        silent = sum(finding.symptom.harm is Harm.WRONG_VALUE for finding in findings)
+        yield name, run.role, len(findings), silent
 
 
 def main() -> None:
@@ -112,8 +110,7 @@ def main() -> None:
             if known:
                 missed = [each.about for each in known if not each.is_found(runs)]
                 recall.append((tool, len(known), len(known) - len(missed), "; ".join(missed)))
-    harms = (harm.value.capitalize() for harm in Harm)
-    print(_table(("Tool", "Role", "Requests", "Mistakes", *harms), *scores), end="\n\n")
+    print(_table(("Tool", "Role", "Findings", "Silently wrong"), *scores), end="\n\n")
     print(_table(("Tool", "Known", "Found again", "Missed"), *recall))
 
 
