@@ -276,7 +276,7 @@ class Subject:
         except OSError as error:
             raise SetupError(
                 f"cannot start the subject: {shown(str(error.filename))}: {error.strerror}; "
-                "give a command that runs in this directory, or module:object"
+                'give a command such as "python tool.py" or ./tool, or module:object'
             ) from None
         return self._exchange({"op": "hello", "protocol": PROTOCOL}, timeout)
 
