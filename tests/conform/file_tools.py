@@ -346,7 +346,7 @@ READERS = {
     "semicolons": (
         Reader(pattern=line_pattern(tail=r";?[ \t\r]*(?:#.*)?")),
         "lines",
-        "accepted/broken-line",
+        "read/accepted/",
     ),
     "ini-comments": (
         Reader(unquote=lambda token: re.sub(r"\s;.*", "", unquote(token))),

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_walshadow.cli import main
 from pytest_walshadow.conform import search
-from tests.fuzz.tools import LosesDigits, RightWriter, TakesOneBadNumber
+from tests.fuzz.tools import LosesTabs, RightWriter, TakesOneBadNumber
 
 
 @pytest.fixture
@@ -26,12 +26,10 @@ def run(one_postgres, capsys, monkeypatch, tmp_path):
 
 
 def test_a_mistake_beyond_the_sweep_is_found_and_joins_the_baseline(run):
-    status, report = run("fuzz", LosesDigits, "--inputs=1", "--seed=1", "--write-baseline=b.json")
+    status, report = run("fuzz", LosesTabs, "--inputs=1", "--seed=1", "--write-baseline=b.json")
     assert (status, {finding["role"] for finding in report["findings"]}) == (0, {"write"})
-    assert run("fuzz", LosesDigits, "--inputs=1", "--seed=2", "--baseline=b.json")[0] == 0
-    status, report = run(
-        "conform", LosesDigits, "--scale=0", "--no-fixed-cases", "--baseline=b.json"
-    )
+    assert run("fuzz", LosesTabs, "--inputs=1", "--seed=2", "--baseline=b.json")[0] == 0
+    status, report = run("conform", LosesTabs, "--scale=0", "--no-fixed-cases", "--baseline=b.json")
     assert (status, {finding["status"] for finding in report["findings"]}) == (0, {"known"})
 
 
@@ -39,14 +37,14 @@ def test_a_later_run_starts_with_what_an_earlier_one_found(
     run, monkeypatch, tmp_path, one_postgres
 ):
     pg = f"--pg={one_postgres.major}"
-    status, first = run("fuzz", LosesDigits, "--inputs=1", "--seed=1")
+    status, first = run("fuzz", LosesTabs, "--inputs=1", "--seed=1")
     assert (status, len(list(tmp_path.glob("fuzz-corpus/write/found-*")))) == (1, 1)
     monkeypatch.setattr(search.Search, "draw", lambda *_, **__: [])
-    status, later = run("fuzz", LosesDigits, "--inputs=1")
+    status, later = run("fuzz", LosesTabs, "--inputs=1")
     assert (status, len(later["findings"])) == (1, len(first["findings"]))
-    assert run("fuzz", LosesDigits, "--inputs=1", "--corpus=other")[0] == 0
+    assert run("fuzz", LosesTabs, "--inputs=1", "--corpus=other")[0] == 0
     next(tmp_path.glob("fuzz-corpus/write/found-*")).write_text("[")
-    assert main(["fuzz", "--subject=tests.fuzz.tools:LosesDigits", pg, "--inputs=1"]) == 2
+    assert main(["fuzz", "--subject=tests.fuzz.tools:LosesTabs", pg, "--inputs=1"]) == 2
 
 
 def test_a_tool_gets_the_exhaustive_inputs(run):
@@ -70,7 +68,7 @@ def test_an_interrupted_run_neither_passes_nor_writes_a_baseline(run, monkeypatc
         (["--baseline=b.json"], "--baseline needs --subject"),
         (["--subject=x", "--jobs=2"], "--jobs has no meaning with --subject"),
         (
-            ["--subject=tests.fuzz.tools:LosesDigits", "--exhaustive=1"],
+            ["--subject=tests.fuzz.tools:LosesTabs", "--exhaustive=1"],
             "only for the roles read",
         ),
     ],

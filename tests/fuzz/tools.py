@@ -1,6 +1,4 @@
-"""Subjects with one rare mistake each. They import little, since each run starts them anew."""
-
-import re
+"""Subjects with one mistake each. They import little, since each run starts them anew."""
 
 from pytest_walshadow.subjects.builtin import Builtin
 
@@ -10,14 +8,10 @@ class RightWriter:
         return Builtin().write(settings, version=version)
 
 
-class LosesDigits(RightWriter):
-    """Wrong only on a hexadecimal number with a unit, in a built-in setting."""
-
+class LosesTabs(RightWriter):
     def write(self, settings, *, version):
-        def cut(name, value):
-            return "0" if "." not in name and re.match(r"0[xX].*[Bs]$", value) else value
-
-        return super().write({n: cut(n, v) for n, v in settings.items()}, version=version)
+        kept = {n: text.replace("\t", "x") if "." in n else text for n, text in settings.items()}
+        return super().write(kept, version=version)
 
 
 class TakesOneBadNumber:
