@@ -75,6 +75,8 @@ def shell_words(command: str) -> list[str] | None:
     while position < len(command):
         if not (token := _SHELL_TOKEN.match(command, position)):
             return None
+        if not words[-1] and token[0][0] == "~":  # a home directory
+            return None
         position = token.end()
         if token["gap"]:
             words.append("")

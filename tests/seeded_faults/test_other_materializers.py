@@ -102,6 +102,7 @@ def test_the_suite_splits_words_as_a_shell_does(words):
         'cp "/a$b/%f" %p',
         "cp /a%b/%f %p",
         "cp '/a/%f %p",
+        "cp ~/a/%f %p",
         "mv /a/%f %p",
         "cp %p /a/%f",
     ],

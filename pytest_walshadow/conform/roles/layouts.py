@@ -131,7 +131,7 @@ def awkward_texts() -> Iterator[tuple[tuple[InputClass, ...], Overrides]]:
             yield (FIELDS[field], *own), _framed({}, field, text)
     for name in (*(f"x{char}x" for char in " '\\\",é%"), *habits):
         yield (FIELDS["databases"],), changed({}, {"databases": [name]})
-    yield (FIELDS["segment_dir"],), {"segment_dir": "x"}
+    yield from (((FIELDS["segment_dir"],), {"segment_dir": path}) for path in ("x", "~/x"))
     yield (FIELDS["segment_dir"], _DASH), {"segment_dir": "-x"}
 
 
