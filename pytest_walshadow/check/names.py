@@ -12,7 +12,9 @@ from pytest_walshadow.majors import MAJORS, Version
 
 POSTGRES = r"(?i:postgres|pgsql|psql|timescale|patroni|(?<![a-z])pg(?![a-z]))"
 # Programs that borrow PostgreSQL's names, or whose files stand beside its own.
-OTHER_PROGRAMS = r"(?i)bouncer|pgpool|pooler|odyssey|pgcat|mysql|maria|exporter|createcluster"
+OTHER_PROGRAMS = (
+    r"(?i)bouncer|pg(?:pool|cat|agroal)|pooler|odyssey|mysql|maria|exporter|createcluster"
+)
 
 # Names that other programs have too, and settings that clients make for their own sessions.
 _COMMON = (

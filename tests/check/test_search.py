@@ -104,6 +104,7 @@ OTHERS = {
     "mysql/compose.yaml": "services: {db: {image: percona, command: --log_error_verbosity=3}}",
     "mssql/query.sql": "SET LOCK_TIMEOUT 1800;",
     "pgbouncer.ini": "[pgbouncer]\nlog_connections = 1\nauth_user = postgres",
+    "pgagroal.conf": "[pgagroal]\nlog_connections = on\nlog_disconnections = on",
     "django.yml": "config: {is_superuser: admins, log_hostname: a}",
     "app.yaml": "database: {max_connections: 5, statement_timeout: 5, url: 'postgres://db'}",
     "pod.yaml": "resources: {limits: {hugepages-2Mi: 1Gi}}\nimage: postgres",
