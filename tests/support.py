@@ -15,8 +15,8 @@ import pytest
 from pytest_walshadow.runtime.waits import poll
 
 REPO = Path(__file__).parent.parent
-RUN_TIMEOUT = 300
 IS_THOROUGH = os.environ.get("WALSHADOW_THOROUGH") == "1"
+RUN_TIMEOUT = 3600 if IS_THOROUGH else 300
 
 
 def _sample_of_this_commit():

@@ -4,10 +4,10 @@ import pytest
 
 from pytest_walshadow.majors import MAJORS, label
 from tests.containers.support import MAJOR
-from tests.support import IS_THOROUGH, REPO
+from tests.support import IS_THOROUGH, REPO, SAMPLE
 
-# A back end is the same for every major. So, short of a thorough run, one major gets all but the
-# properties, and the others one test of each step in a shadow's life.
+# A back end is the same for every major. So, short of a thorough run, one major gets a third of
+# the files, and the others one test of each step in a shadow's life.
 EACH_STEP = (
     "streams_from or says_which or alter_system_lasts or adopted_shadow or mid_replay or is_retried"
     " or requested_pause or segment_directory or from_a_crash or (promoted and call)"
@@ -21,9 +21,13 @@ pytestmark = pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("major", MAJORS, ids=label)
 def test_fixtures_and_life_cycle(project, major):
     flags = (f"--walshadow-pg={major}", "--walshadow-backend=container", "-pno:cacheprovider")
-    if not IS_THOROUGH:
-        flags += ("-k", "not test_life_cycle_properties" if major == MAJOR else EACH_STEP)
-    result = project.pytest(REPO / "tests" / "nodes", *flags, "-Werror")
+    files = sorted(REPO.glob("tests/nodes/test_*.py"))
+    if not IS_THOROUGH and major == MAJOR:
+        files = files[SAMPLE::3]
+        flags += ("-k", "not test_life_cycle_properties")
+    elif not IS_THOROUGH:
+        flags += ("-k", EACH_STEP)
+    result = project.pytest(*files, *flags, "-Werror")
     assert result.ret == 0
     result.stdout.re_match_lines([rf"{label(major)} +{major}\S+ container +[1-9][0-9]+ +0 +0 "])
 

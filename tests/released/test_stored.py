@@ -18,7 +18,7 @@ import pytest
 from pytest_walshadow import Layout, load_settings
 from pytest_walshadow.cases import load_cases, save_cases
 from pytest_walshadow.settings import write_shadow_files
-from tests.support import IS_THOROUGH, REPO
+from tests.support import IS_THOROUGH, REPO, sampled
 
 HERE = REPO / "tests/released"
 RELEASES = [HERE / "0.1.0", HERE / "0.2.0"]
@@ -136,7 +136,9 @@ def judge(project, path, *args, mistakes=""):
 
 
 @on_18
-@pytest.mark.parametrize("path", stored("baselines/*"), ids=lambda p: f"{p.parts[-3]}-{p.stem}")
+@pytest.mark.parametrize(
+    "path", sampled(stored("baselines/*")), ids=lambda p: f"{p.parts[-3]}-{p.stem}"
+)
 def test_baseline_matches_its_findings_and_keeps_its_reasons(project, path):
     if path.stem == "passthrough" and not IS_THOROUGH:
         pytest.skip("a second materializer runs only with WALSHADOW_THOROUGH=1")
