@@ -18,7 +18,7 @@ from pytest_walshadow.masking import mask_passwords, visible
 from pytest_walshadow.runtime.account import server_account
 from pytest_walshadow.runtime.base import Process, cannot_write
 from pytest_walshadow.runtime.supervisor import Supervisor
-from pytest_walshadow.runtime.waits import poll, time_limit, wait_until
+from pytest_walshadow.runtime.waits import LogSearch, poll, time_limit, wait_until
 
 Word = str | int | os.PathLike[str]
 Ready = str | re.Pattern[str] | Callable[[], object] | Callable[["Daemon"], object]
@@ -164,19 +164,10 @@ class Daemon:
         self, pattern: str | re.Pattern[str], offset: int = 0, *, timeout: float | None = None
     ) -> int:
         """Wait for a regular expression to match `log[offset:]`, and return where it ends."""
-        wanted = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
-        found: re.Match[str] | None = None
-        searched_size = -1
-
-        def has_matched() -> bool:
-            nonlocal found, searched_size
-            if (size := self._log_size()) != searched_size:
-                found, searched_size = wanted.search(self.log, offset), size
-            return found is not None
-
-        self._await(has_matched, f"to log {wanted.pattern!r}", timeout, self._diagnosis)
-        assert found
-        return found.end()
+        search = LogSearch(pattern, offset, self._log_size, lambda: self.log)
+        what = f"to log {search.wanted.pattern!r}"
+        self._await(search.has_matched, what, timeout, self._diagnosis)
+        return search.end
 
     def _await(
         self, test: Callable[[], object], what: str, timeout: float | None, why: Callable[[], str]

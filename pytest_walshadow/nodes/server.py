@@ -24,7 +24,7 @@ from pytest_walshadow.runtime.cluster import (
     with_hint,
 )
 from pytest_walshadow.runtime.local import LocalRuntime
-from pytest_walshadow.runtime.waits import time_limit, wait_until
+from pytest_walshadow.runtime.waits import LogSearch, time_limit, wait_until
 
 
 class ProgramError(ServerError, subprocess.CalledProcessError):
@@ -227,25 +227,15 @@ class Server(sessions.Address, Queryable):
         self, pattern: str | re.Pattern[str], offset: int = 0, *, timeout: float | None = None
     ) -> int:
         """Wait for a regular expression to match `log[offset:]`, and return where it ends."""
-        wanted = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
-        found: re.Match[str] | None = None
-        searched_size = -1
-
-        def has_matched() -> bool:
-            nonlocal found, searched_size
-            if (size := self.cluster.log_size()) != searched_size:
-                found, searched_size = wanted.search(self.log, offset), size
-            return found is not None
-
+        search = LogSearch(pattern, offset, self.cluster.log_size, lambda: self.log)
         self.cluster.require_open()
         wait_until(
-            has_matched,
+            search.has_matched,
             timeout=time_limit(timeout, self.timeout),
-            what=f"{self.cluster.title} to log {wanted.pattern!r} after offset {offset}",
+            what=f"{self.cluster.title} to log {search.wanted.pattern!r} after offset {offset}",
             diagnose=self.cluster.diagnosis,
         )
-        assert found
-        return found.end()
+        return search.end
 
     # Starting, stopping and configuring
 

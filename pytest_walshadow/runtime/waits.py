@@ -1,6 +1,7 @@
 """Waiting, always with a time limit and a diagnosis. A frozen or mocked clock changes nothing."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from time import CLOCK_MONOTONIC
 
@@ -76,3 +77,29 @@ def wait_until(
 ) -> None:
     if not poll(is_done, timeout):
         raise WaitTimeout(f"waited {timeout:g} s for {what}\n{diagnose()}")
+
+
+class LogSearch:
+    """A pattern to await in a growing log, which is read again only when its size has changed."""
+
+    def __init__(
+        self,
+        pattern: str | re.Pattern[str],
+        offset: int,
+        size: Callable[[], object],
+        read: Callable[[], str],
+    ) -> None:
+        self.wanted = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
+        self._offset, self._size, self._read = offset, size, read
+        self._searched_size: object = -1
+        self._found: re.Match[str] | None = None
+
+    def has_matched(self) -> bool:
+        if (size := self._size()) != self._searched_size:
+            self._found, self._searched_size = self.wanted.search(self._read(), self._offset), size
+        return self._found is not None
+
+    @property
+    def end(self) -> int:
+        assert self._found
+        return self._found.end()
