@@ -48,17 +48,15 @@ class Topology:
         self.primary = primary
         self.standbys: list[Node] = []
         self.faults: dict[Node, Fault] = {}
-        self._links: dict[tuple[Node, Node | None], Link] | None = {} if has_links else None
+        self._has_links = has_links
+        self._links: dict[tuple[Node, str], Link] = {}  # by primary, and the standby's name
         # Those that receive nothing, in the order in which that began, and what they have.
         self._left_behind: dict[Node, str] = {}
         self._end = "0/0"
 
     def add_standby(self, name: str, conf: Mapping[str, object]) -> None:
-        link = None if self._links is None else self.primary.link()
         slot = f"standby{len(self.standbys) + 1}"
-        self.standbys.append(standby := self.primary.standby(conf, name=name, slot=slot, via=link))
-        if link and self._links is not None:
-            self._links[self.primary, standby] = link
+        self.standbys.append(self.primary.standby(conf, name=name, slot=slot, via=self._link(name)))
 
     def limit_statements(self, seconds: float) -> None:
         """Another driver's blocked commit cannot raise our error, so it loses its connection."""
@@ -71,10 +69,10 @@ class Topology:
             node.cluster.statement_timeout = seconds
         self._stack.enter_context(meanwhile(end_blocked_commits, every=seconds))
 
-    def _link(self, standby: Node) -> Link | None:
-        if self._links is None:
+    def _link(self, name: str) -> Link | None:
+        if not self._has_links:
             return None
-        if (path := (self.primary, standby)) not in self._links:
+        if (path := (self.primary, name)) not in self._links:
             self._links[path] = self.primary.link()
         return self._links[path]
 
@@ -124,7 +122,7 @@ class Topology:
         self._await_streaming(standby)
 
     def _set_link(self, standby: Node) -> None:
-        if link := self._link(standby):
+        if link := self._link(standby.name):
             {"cut": link.cut, "stall": link.stall}.get(self.faults.get(standby, ""), link.heal)()
 
     def _await_streaming(self, standby: Node) -> None:
@@ -151,8 +149,9 @@ class Topology:
 
     def _disconnect(self) -> None:
         """What a stalled link holds is lost. A clean stop would wait for it to arrive."""
-        for link in filter(None, map(self._link, self.standbys)):
-            link.cut()
+        for standby in self.standbys:
+            if link := self._link(standby.name):
+                link.cut()
 
     def _reconnect(self) -> None:
         """One at a time: among equals, the first to connect becomes the synchronous standby."""
@@ -177,7 +176,7 @@ class Topology:
         self._left_behind.clear()
         for number, standby in enumerate(self.standbys, 1):
             self._set_link(standby)
-            standby.follow(new, rewind=True, via=self._link(standby), slot=f"standby{number}")
+            standby.follow(new, rewind=True, via=self._link(standby.name), slot=f"standby{number}")
         self.catch_up()
 
 
