@@ -6,13 +6,13 @@ from typing import NamedTuple
 from pytest_walshadow import guc
 from pytest_walshadow.check.configuration import Configuration
 from pytest_walshadow.check.problems import ReportedProblem, located, not_checked
-from pytest_walshadow.settings import Floor, Layout, SettingsError, materialize
+from pytest_walshadow.settings import Floor, Layout, SettingsError, default_settings, materialize
 from pytest_walshadow.settings.layout import LAYOUT
-from pytest_walshadow.settings.loading import layout_errors, make_rules, review
+from pytest_walshadow.settings.loading import from_tables, layout_errors, review
 from pytest_walshadow.settings.table import Origin, Table, TableEntry
 from pytest_walshadow.settings.toml_files import read_config, read_contents
 from pytest_walshadow.settings.toml_outline import span_of
-from pytest_walshadow.settings.validation import most_permissive_layout
+from pytest_walshadow.settings.validation import TableRules, most_permissive_layout
 
 _ABOUT_THE_KEY = ("unknown-setting", "owned", "upper-case", "duplicate", "name")
 
@@ -43,8 +43,9 @@ def check_tables(
     floor: Mapping[str, int] | None,
     with_conf: bool,
 ) -> TableVerdict:
-    rules = make_rules(major, policy, allow_unknown, None)
-    settings, entries, problems = review(tables, rules)
+    rules = TableRules(major, policy, allow_unknown)
+    settings = from_tables(tables, default_settings(memory_limit=1), rules)  # alike on any host
+    entries, problems = review(settings)
     for name, reason in settings.undecided.items():
         key, _, origin = entries.get(name) or TableEntry(name, None, Origin(path))
         problems.append(not_checked(guc.Entry(key, "", *origin), reason))

@@ -28,7 +28,8 @@ from pytest_walshadow.settings import (
     materialize,
     write_shadow_files,
 )
-from pytest_walshadow.settings.loading import from_tables, make_rules
+from pytest_walshadow.settings.loading import from_tables, require_valid
+from pytest_walshadow.settings.validation import TableRules
 
 _MAX_LAYOUT_BYTES = 1024 * 1024
 
@@ -97,9 +98,9 @@ def _load_input(args: argparse.Namespace) -> Settings:
         raise SetupError(
             f"render makes a conf from a ch-config.toml, not from {shown(source.path)}"
         )
-    rules = make_rules(args.pg, args.policy, args.allow_unknown, None)
+    rules = TableRules(args.pg, args.policy, args.allow_unknown)
     settings = from_tables(read_tables(source), default_settings(args.memory_limit), rules)
-    for warning in settings.warnings:
+    for warning in require_valid(settings).warnings:
         print(visible(str(warning)), file=sys.stderr)
     return settings
 

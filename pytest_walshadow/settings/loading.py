@@ -1,29 +1,23 @@
 """`load_settings`, and the validated `Settings` that it returns."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from types import MappingProxyType
-from typing import NamedTuple, final
+from collections.abc import Iterable, Iterator, Mapping
+from typing import final
 
 from pytest_walshadow import guc
-from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc.text import fold
-from pytest_walshadow.majors import require_supported
 from pytest_walshadow.masking import mask_problem, mask_value
 from pytest_walshadow.settings.defaults import default_settings
 from pytest_walshadow.settings.layout import Layout
 from pytest_walshadow.settings.table import SettingsError, Table, TableEntry, from_mapping
 from pytest_walshadow.settings.toml_files import read_config
 from pytest_walshadow.settings.validation import (
-    POLICIES,
+    AllowUnknown,
     TableRules,
     evaluate,
     judge,
     judge_without_layout,
     merge,
 )
-
-AllowUnknown = bool | Collection[str] | Callable[[str], bool]
 
 
 @final
@@ -34,12 +28,22 @@ class Settings(Mapping[str, str]):
     """
 
     def __init__(
-        self, rules: TableRules, defaults: Mapping[str, TableEntry], given: Mapping[str, TableEntry]
+        self,
+        rules: TableRules,
+        defaults: Mapping[str, TableEntry],
+        given: Mapping[str, TableEntry],
+        of_merging: list[guc.Problem],
     ) -> None:
         self._rules, self._defaults, self._given = rules, defaults, given
         self._entries = dict(sorted({**defaults, **given}.items()))
-        self._warnings: tuple[guc.Problem, ...] = ()
-        self._undecided: dict[str, str] = {}
+        found, undecided = judge_without_layout(self._entries, rules)
+        self._problems = sorted(of_merging + found, key=_place)
+        self.version = rules.version
+        self.policy = rules.policy
+        self.warnings = tuple(mask_problem(p) for p in self._problems if p.severity == "warning")
+        """What is accepted but may surprise."""
+        self.undecided: Mapping[str, str] = undecided
+        """The names that only the server's build or host can judge, each with the reason."""
 
     def __getitem__(self, name: str) -> str:
         return self._entry(name).value or ""
@@ -54,46 +58,20 @@ class Settings(Mapping[str, str]):
         shown = {name: mask_value(name, value) for name, value in self.items()}
         return f"<Settings for PostgreSQL {self.version}: {shown}>"
 
-    @property
-    def version(self) -> int:
-        return self._rules.version
-
-    @property
-    def policy(self) -> str:
-        return self._rules.policy
-
-    @property
-    def warnings(self) -> tuple[guc.Problem, ...]:
-        """What is accepted but may surprise."""
-        return self._warnings
-
-    @property
-    def undecided(self) -> Mapping[str, str]:
-        """The names that only the server's build or host can judge, each with the reason."""
-        return MappingProxyType(self._undecided)
-
     def origin(self, name: str) -> str:
         """Where a value came from: `FILE:LINE`, `<mapping>`, `<overrides>` or `<defaults>`."""
         return str(self._entry(name).origin)
 
     def merged(self, overrides: Mapping[str, object]) -> "Settings":
         """These settings with `overrides` over them, validated alike. None removes an entry."""
-        table = _mapping_table(overrides, "overrides", removable=True)
+        table = from_mapping(overrides, "<overrides>", removable=True)
         given, problems = merge(self._given, [table], self._rules)
-        return _validated(Settings(self._rules, self._defaults, given), problems)
+        return require_valid(Settings(self._rules, self._defaults, given, problems))
 
     def _entry(self, name: str) -> TableEntry:
         if isinstance(name, str) and (entry := self._entries.get(self._rules.name_of(name))):
             return entry
         raise KeyError(name)
-
-
-class LoadResult(NamedTuple):
-    """The outcome of a load. Unless `problems` is free of errors, `settings` is not valid."""
-
-    settings: Settings
-    entries: Mapping[str, TableEntry]
-    problems: list[guc.Problem]
 
 
 def load_settings(
@@ -115,27 +93,36 @@ def load_settings(
     that the major does not know, those listed, or those for which a function says so.
     `traits` are facts of the server's build.
     """
-    rules = make_rules(version, policy, allow_unknown, traits)
+    rules = TableRules(version, policy, allow_unknown, traits)
     if isinstance(source, str | os.PathLike):
         tables = read_config(os.fsdecode(source))
     else:
-        tables = [] if source is None else [_mapping_table(source, "mapping")]
+        tables = [] if source is None else [from_mapping(source, "<mapping>")]
     if overrides is not None:
-        tables.append(_mapping_table(overrides, "overrides", removable=True))
+        tables.append(from_mapping(overrides, "<overrides>", removable=True))
     if defaults is None:
         defaults = default_settings(memory_limit)
-    return from_tables(tables, defaults, rules)
+    return require_valid(from_tables(tables, defaults, rules))
 
 
 def from_tables(
     tables: Iterable[Table], defaults: Mapping[str, object], rules: TableRules
 ) -> Settings:
-    return _validated(*_assemble(tables, defaults, rules))
+    """Settings that may have faults. Pass them to `require_valid`, or to `review` for a report."""
+    beneath, problems = merge({}, [from_mapping(defaults, "<defaults>")], rules)
+    given, more_problems = merge({}, tables, rules)
+    return Settings(rules, beneath, given, problems + more_problems)
 
 
-def review(tables: Iterable[Table], rules: TableRules) -> LoadResult:
-    """Load without raising, for a report. The default buffers are the least, on any host."""
-    return _review(*_assemble(tables, default_settings(memory_limit=1), rules))
+def require_valid(settings: Settings) -> Settings:
+    if errors := [problem for problem in settings._problems if problem.severity == "error"]:
+        raise SettingsError(errors)
+    return settings
+
+
+def review(settings: Settings) -> tuple[Mapping[str, TableEntry], list[guc.Problem]]:
+    """The entry that wins for each name, and every error and warning, with secrets unmasked."""
+    return settings._entries, list(settings._problems)
 
 
 def layout_errors(settings: Settings, layout: Layout) -> list[guc.Problem]:
@@ -144,51 +131,6 @@ def layout_errors(settings: Settings, layout: Layout) -> list[guc.Problem]:
         return []  # without working out the warnings, which were given on loading
     problems, _ = judge(settings._entries, layout, settings._rules)
     return [problem for problem in problems if problem.severity == "error"]
-
-
-def make_rules(
-    version: int, policy: str, allow_unknown: AllowUnknown, traits: guc.Traits | None
-) -> TableRules:
-    if policy not in POLICIES:
-        raise SetupError(f"there is no policy {policy!r}; choose from {', '.join(POLICIES)}")
-    return TableRules(require_supported(version), policy, _as_test(allow_unknown), traits)
-
-
-def _as_test(allowed: AllowUnknown) -> Callable[[str], bool]:
-    if callable(allowed):
-        return allowed
-    if allowed is True:
-        return bool  # true of every name
-    names = [allowed] if isinstance(allowed, str) else allowed or ()
-    return frozenset(map(fold, names)).__contains__
-
-
-def _mapping_table(mapping: object, role: str, *, removable: bool = False) -> Table:
-    if not isinstance(mapping, Mapping):
-        raise SetupError(f"settings are a mapping of names to values, not {type(mapping).__name__}")
-    return from_mapping(mapping, f"<{role}>", removable=removable)
-
-
-def _assemble(
-    tables: Iterable[Table], defaults: Mapping[str, object], rules: TableRules
-) -> tuple[Settings, list[guc.Problem]]:
-    beneath, problems = merge({}, [_mapping_table(defaults, "defaults")], rules)
-    given, more_problems = merge({}, tables, rules)
-    return Settings(rules, beneath, given), problems + more_problems
-
-
-def _review(settings: Settings, problems: list[guc.Problem]) -> LoadResult:
-    found, settings._undecided = judge_without_layout(settings._entries, settings._rules)
-    problems = sorted(problems + found, key=_place)
-    return LoadResult(settings, settings._entries, problems)
-
-
-def _validated(settings: Settings, problems: list[guc.Problem]) -> Settings:
-    problems = _review(settings, problems).problems
-    if errors := [problem for problem in problems if problem.severity == "error"]:
-        raise SettingsError(errors)
-    settings._warnings = tuple(map(mask_problem, problems))
-    return settings
 
 
 def _place(problem: guc.Problem) -> tuple[int, str, int]:

@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import asdict
 
+from pytest_walshadow.guc.lexer import INCLUDES
 from pytest_walshadow.settings.layout import Bridge, Floor, Layout
 
 _PREFIXES = {
@@ -11,7 +12,6 @@ _PREFIXES = {
     "walshadow.": "walshadow configures its bridge",
 }
 _FILES = ("config_file", "data_directory", "hba_file", "ident_file")
-_DIRECTIVES = ("include", "include_if_exists", "include_dir")
 
 
 def sections(layout: Layout) -> dict[str, dict[str, str]]:
@@ -96,7 +96,7 @@ def ownership(name: str) -> tuple[str, str] | None:
         return "walshadow derives this setting, and PostgreSQL would obey that line", "remove it"
     if name in _FILES:
         return "it would point PostgreSQL away from the files that walshadow writes", "remove it"
-    if name in _DIRECTIVES:
+    if name in INCLUDES:
         reason = "PostgreSQL would read settings that walshadow has not checked"
         return reason, "move them to a fragment in ch-config.d/"
     return None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from pytest_walshadow.errors import WalshadowError
+from pytest_walshadow.errors import SetupError, WalshadowError
 from pytest_walshadow.guc import ConfError, Problem
 from pytest_walshadow.guc.text import encode
 from pytest_walshadow.masking import mask_problem, visible
@@ -73,7 +73,9 @@ class Table(NamedTuple):
     problems: tuple[Problem, ...] = ()
 
 
-def from_mapping(mapping: Mapping[str, object], label: str, *, removable: bool = False) -> Table:
+def from_mapping(mapping: object, label: str, *, removable: bool = False) -> Table:
+    if not isinstance(mapping, Mapping):
+        raise SetupError(f"settings are a mapping of names to values, not {type(mapping).__name__}")
     origin = Origin(label)
     if isinstance(mapping.get("shadow"), Mapping):
         message = (
@@ -129,8 +131,6 @@ def _decimal_text(number: float) -> str | None:
         text = int.__repr__(number) if isinstance(number, int) else float.__repr__(number)
     except ValueError:  # Python refuses to print thousands of digits
         return None
-    if "e" not in text:
-        return text
     return format(Decimal(text), "f")
 
 

@@ -12,38 +12,10 @@ from pytest_walshadow.guc.advice.refusals import stray_character
 from pytest_walshadow.majors import DEFAULT_MAJORS
 from pytest_walshadow.masking import MASK
 from pytest_walshadow.settings.owned import ownership
-from pytest_walshadow.settings.table import Origin, SettingsError, Table, flatten
-from pytest_walshadow.settings.toml_outline import Keys, OutlineLimitError, places
+from pytest_walshadow.settings.table import Origin, Table, flatten
+from pytest_walshadow.settings.toml_outline import MAX_SHOWN_LINE, Outline
 
-_MAX_SHOWN_LINE = 2000
 _BARE_VALUE = re.compile(r"[^=]*=\s*([^\s\"'\[{#][^#]*)")
-
-
-class _Document:
-    def __init__(self, text: str, file: str) -> None:
-        self.file = file
-        self.lines = text.replace("\r\n", "\n").split("\n")
-        self.line_of: dict[Keys, int] = {}
-        self.key_on: dict[int, Keys] = {}
-        self.has_tables = False
-        try:
-            for keys, line, is_header in places(text):
-                self.key_on.setdefault(line, keys)
-                self.line_of.setdefault(keys[:1], line)
-                self.line_of.setdefault(keys, line)
-                self.has_tables |= is_header
-        except OutlineLimitError as limit:
-            hint = "is this the right file?"
-            problem = Origin(file, limit.line).error("limit", None, limit.message, hint)
-            raise SettingsError([problem]) from None
-
-    def at(self, line: int | None) -> Origin:
-        text = self.lines[line - 1] if line else ""
-        # One line can hold a whole table, and each of its faults would repeat it.
-        return Origin(self.file, line, text if 0 < len(text) <= _MAX_SHOWN_LINE else None)
-
-    def locate(self, *keys: str) -> Origin:
-        return self.at(self.line_of.get(keys))
 
 
 def read_document(content: bytes, file: str) -> Table | None:
@@ -54,16 +26,16 @@ def read_document(content: bytes, file: str) -> Table | None:
         return _not_utf8(error.object, error.start, file)
     if "\0" in text:  # valid UTF-8, yet no text: one message is better than one for every line
         return _not_utf8(content, content.index(0), file)
-    document = _Document(text, file)
+    outline = Outline(text, file)
     try:
         parsed = tomli.loads(text)
     except tomli.TOMLDecodeError as error:
-        return Table(problems=(_refused(error, document),))
-    problems = list(_misplaced(parsed, document))
+        return Table(problems=(_refused(error, outline),))
+    problems = list(_misplaced(parsed, outline))
     shadow = parsed.get("shadow")
     if not isinstance(shadow, dict):
         return Table(problems=tuple(problems)) if problems else None
-    table = flatten(shadow, lambda keys: document.locate("shadow", *keys))
+    table = flatten(shadow, lambda keys: outline.locate("shadow", *keys))
     return Table(table.entries, (*problems, *table.problems, *_windows_paths(table)))
 
 
@@ -75,10 +47,10 @@ def _not_utf8(content: bytes, offset: int, file: str) -> Table:
     return Table(problems=(origin.error("encoding", None, message, hint),))
 
 
-def _refused(error: tomli.TOMLDecodeError, document: _Document) -> guc.Problem:
+def _refused(error: tomli.TOMLDecodeError, outline: Outline) -> guc.Problem:
     """tomli's complaint, with its place and what stands there."""
-    line, origin = document.lines[error.lineno - 1], document.at(error.lineno)
-    keys = document.key_on.get(error.lineno, ())
+    line, origin = outline.lines[error.lineno - 1], outline.at(error.lineno)
+    keys = outline.key_on.get(error.lineno, ())
     key = ".".join(keys[1:] if keys[:1] == ("shadow",) else keys) or None
     # The daemon's other tables hold credentials, under names that we do not know.
     is_secret = "=" in line and len(keys) > 1 and keys[0] != "shadow"
@@ -92,7 +64,7 @@ def _refused(error: tomli.TOMLDecodeError, document: _Document) -> guc.Problem:
         hint = "a carriage return does not end a line: save the file with LF or CRLF line endings"
     elif stray := stray_character(line.partition("#")[0]):
         message, hint = f"{message}; {stray[0]}", stray[1]
-    elif bare := _BARE_VALUE.match(line[:_MAX_SHOWN_LINE]):
+    elif bare := _BARE_VALUE.match(line[:MAX_SHOWN_LINE]):
         value = bare[1].rstrip()
         is_shown = not is_secret and re.fullmatch(r"[\w .,%/+*-]+", value)
         hint = f'put it in quotes: "{value}"' if is_shown else "put it in quotes"
@@ -101,10 +73,10 @@ def _refused(error: tomli.TOMLDecodeError, document: _Document) -> guc.Problem:
     return origin.error("toml", key, message, hint)
 
 
-def _misplaced(parsed: dict[str, Any], document: _Document) -> Iterator[guc.Problem]:
+def _misplaced(parsed: dict[str, Any], outline: Outline) -> Iterator[guc.Problem]:
     """What was probably meant for [shadow], and would be ignored silently."""
     for key, value in parsed.items():
-        origin = document.locate(key)
+        origin = outline.locate(key)
         if key == "shadow":
             if not isinstance(value, dict):
                 yield origin.error("table", key, "shadow must be one table", "write [shadow]")
@@ -119,7 +91,7 @@ def _misplaced(parsed: dict[str, Any], document: _Document) -> Iterator[guc.Prob
                 yield origin.warning("table", key, message, "did you mean [shadow]?")
         elif _is_tunable(key):
             # Beside other tables, it may be one of the daemon's own keys.
-            report = origin.warning if document.has_tables else origin.error
+            report = origin.warning if outline.has_tables else origin.error
             message = "this setting stands outside [shadow], so the shadow would never see it"
             yield report("table", key, message, "put it under a [shadow] line")
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from itertools import islice
 
 from pytest_walshadow.guc import Problem
 from pytest_walshadow.settings.table import Origin, SettingsError, Table
@@ -85,19 +86,15 @@ def exists(path: str) -> bool:
 
 
 def _list_fragments(directory: str) -> tuple[list[str], list[Problem]]:
-    paths = []
     try:
         with os.scandir(directory) as listing:
-            for item in listing:
-                if item.name.lower().endswith(".toml"):
-                    paths.append(item.path)
-                if len(paths) > MAX_FRAGMENTS:
-                    message = f"it holds more than the limit of {MAX_FRAGMENTS} fragments"
-                    raise SettingsError(
-                        [Origin(directory).error("limit", None, message, "merge some")]
-                    )
+            found = (item.path for item in listing if item.name.lower().endswith(".toml"))
+            paths = list(islice(found, MAX_FRAGMENTS + 1))
     except OSError as error:
         return [], [_unreadable(directory, error)]
+    if len(paths) > MAX_FRAGMENTS:
+        message = f"it holds more than the limit of {MAX_FRAGMENTS} fragments"
+        raise SettingsError([Origin(directory).error("limit", None, message, "merge some")])
     fragments, problems = [], []
     for path in sorted(paths, key=os.fsencode):
         if _is_fragment_name(os.path.basename(path)) and not os.path.isdir(path):

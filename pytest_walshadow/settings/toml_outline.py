@@ -1,17 +1,20 @@
 """What tomli does not tell: the line of each key, and whether a file is safe to parse at all."""
 
 import re
-from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 import tomli
 
 from pytest_walshadow.guc.problems import Span
-from pytest_walshadow.settings.table import MAX_NESTING
+from pytest_walshadow.settings.table import MAX_NESTING, Origin, SettingsError
 
 MAX_TOKENS = 600_000
 MAX_UNQUOTED = 1000
+MAX_SHOWN_LINE = 2000
+_TOO_MANY_QUOTES = "the TOML has more than the limit of {:,} quotes and backslashes"
+_TOO_MANY_TOKENS = "the TOML has more than the limit of {:,} tokens"
+_TOO_DEEP = "the TOML nests past the limit of {} levels"
+_TOO_LONG = "an unquoted value is longer than the limit of {} characters"
 
 Keys = tuple[str, ...]
 
@@ -31,35 +34,6 @@ _TOKEN = re.compile(
 )
 
 
-class Place(NamedTuple):
-    """A table's header, or a key before its `=`."""
-
-    keys: Keys
-    line: int
-    is_header: bool
-
-
-class OutlineLimitError(Exception):
-    def __init__(self, line: int, message: str) -> None:
-        self.line, self.message = line, message
-
-
-def places(text: str) -> Iterator[Place]:
-    """Every header and key of `text`, with its full path. On invalid TOML this is a best effort."""
-    if text.count("\\") + text.count('"') > MAX_TOKENS:  # each costs memory, even inside a string
-        message = f"the TOML has more than the limit of {MAX_TOKENS:,} quotes and backslashes"
-        raise OutlineLimitError(1, message)
-    scanner = _Scanner()
-    tokens = _TOKEN.finditer(text)
-    for match in islice(tokens, MAX_TOKENS):
-        if place := scanner.take(match):
-            yield place
-    if next(tokens, None):
-        raise OutlineLimitError(
-            scanner.line, f"the TOML has more than the limit of {MAX_TOKENS:,} tokens"
-        )
-
-
 def span_of(line: str, part: str) -> Span | None:
     """The columns of the `name` or the `value` on a line that holds one key and one plain value."""
     tokens = [token for token in islice(_TOKEN.finditer(line), 99) if not token["newline"]]
@@ -70,62 +44,76 @@ def span_of(line: str, part: str) -> Span | None:
     return (side[0].start() + 1, side[-1].end() + 1) if side else None
 
 
-class _Scanner:
-    def __init__(self) -> None:
-        self.line = 1
-        self._table: Keys = ()
-        self._key: Keys = ()
-        self._words: Keys = ()
-        self._after_dot = False
-        self._in_key = True
-        self._open: list[tuple[str, Keys]] = []  # each bracket, with the key of its value
+class Outline:
+    """Where each header and key of a file stands. On invalid TOML this is a best effort.
 
-    def take(self, match: re.Match[str]) -> Place | None:
-        place = None
-        if word := match["bare"] or match["string"]:
-            self._word(word, is_bare=not match["string"])
-        elif not match["newline"]:
-            place = self._mark(match[0])
-        elif not self._open:
-            self._words, self._in_key = (), True
-        self._after_dot = bool(match["dot"])
-        self.line += match[0].count("\n")
-        return place
+    Raises SettingsError for a file that is past a limit.
+    """
 
-    def _word(self, word: str, *, is_bare: bool) -> None:
-        if self._in_key:
-            part = word if is_bare else _unquote(word)
-            self._words = (*self._words, part) if self._after_dot else (part,)
-            self._require_depth(len(self._words))
-        elif is_bare and len(word) > MAX_UNQUOTED:
-            message = f"an unquoted value is longer than the limit of {MAX_UNQUOTED} characters"
-            raise OutlineLimitError(self.line, message)
+    def __init__(self, text: str, file: str) -> None:
+        self.lines = text.replace("\r\n", "\n").split("\n")
+        self.line_of: dict[Keys, int] = {}
+        self.key_on: dict[int, Keys] = {}
+        self.has_tables = False
+        self._file, self._line = file, 1
+        # Each costs memory, even inside a string.
+        self._limit(text.count("\\") + text.count('"'), MAX_TOKENS, _TOO_MANY_QUOTES)
+        self._scan(text)
 
-    def _mark(self, mark: str) -> Place | None:
-        words, self._words = self._words, ()
-        if mark == "=" and self._in_key:
-            self._key = (self._open[-1][1] if self._open else self._table) + words
-            self._require_depth(len(self._key))
-            self._in_key = False
-            return Place(self._key, self.line, is_header=False)
-        if mark == "]" and words:
-            self._table = words
-            return Place(words, self.line, is_header=True)
-        if mark == "{" or (mark == "[" and not self._in_key):
-            self._open.append((mark, self._key))
-            self._require_depth(len(self._open))
-            self._in_key = mark == "{"
-        elif mark in "]}" and self._open:
-            self._key, self._in_key = self._open.pop()[1], False
-        elif mark == "," and self._open:
-            self._in_key = self._open[-1][0] == "{"
-        return None
+    def at(self, line: int | None) -> Origin:
+        text = self.lines[line - 1] if line else ""
+        # One line can hold a whole table, and each of its faults would repeat it.
+        return Origin(self._file, line, text if 0 < len(text) <= MAX_SHOWN_LINE else None)
 
-    def _require_depth(self, depth: int) -> None:
-        if depth > MAX_NESTING:
-            raise OutlineLimitError(
-                self.line, f"the TOML nests past the limit of {MAX_NESTING} levels"
-            )
+    def locate(self, *keys: str) -> Origin:
+        return self.at(self.line_of.get(keys))
+
+    def _scan(self, text: str) -> None:
+        table: Keys = ()
+        key: Keys = ()
+        words: Keys = ()  # the parts of the key that is being read
+        brackets: list[tuple[str, Keys]] = []  # each open one, with the key of its value
+        in_key, after_dot = True, False
+        for count, token in enumerate(_TOKEN.finditer(text), 1):
+            self._limit(count, MAX_TOKENS, _TOO_MANY_TOKENS)
+            mark = token[0]
+            if in_key and (token["bare"] or token["string"]):
+                part = token["bare"] or _unquote(token["string"])
+                words = (*words, part) if after_dot else (part,)
+                self._limit(len(words), MAX_NESTING, _TOO_DEEP)
+            elif token["bare"]:
+                self._limit(len(token["bare"]), MAX_UNQUOTED, _TOO_LONG)
+            elif token["newline"] and not brackets:
+                words, in_key = (), True
+            elif mark == "=" and in_key:
+                key, in_key = (brackets[-1][1] if brackets else table) + words, False
+                self._note(key)
+            elif mark == "]" and words:
+                table, self.has_tables = words, True
+                self._note(table)
+            elif mark == "{" or (mark == "[" and not in_key):
+                brackets.append((mark, key))
+                self._limit(len(brackets), MAX_NESTING, _TOO_DEEP)
+                in_key = mark == "{"
+            elif mark in ("]", "}") and brackets:
+                key, in_key = brackets.pop()[1], False
+            elif mark == "," and brackets:
+                in_key = brackets[-1][0] == "{"
+            if not token.lastgroup:  # any punctuation ends a key
+                words = ()
+            after_dot = bool(token["dot"])
+            self._line += mark.count("\n")
+
+    def _note(self, keys: Keys) -> None:
+        self._limit(len(keys), MAX_NESTING, _TOO_DEEP)
+        self.key_on.setdefault(self._line, keys)
+        self.line_of.setdefault(keys[:1], self._line)
+        self.line_of.setdefault(keys, self._line)
+
+    def _limit(self, count: int, most: int, message: str) -> None:
+        if count > most:
+            origin, hint = Origin(self._file, self._line), "is this the right file?"
+            raise SettingsError([origin.error("limit", None, message.format(most), hint)])
 
 
 def _unquote(string: str) -> str:

@@ -1,11 +1,12 @@
 """The rules of a [shadow] table: for each entry by itself, then for the conf that they make."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from pytest_walshadow import guc
+from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.reader import MAX_STATEMENT_BYTES
 from pytest_walshadow.guc.text import encode, excerpt, fold
+from pytest_walshadow.majors import require_supported
 from pytest_walshadow.settings import owned
 from pytest_walshadow.settings.layout import LAYOUT, Floor, Layout
 from pytest_walshadow.settings.owned import ownership
@@ -20,13 +21,19 @@ _RESERVED = ("superuser_reserved_connections", "reserved_connections")
 _WORKERS = ("autovacuum_max_workers", "autovacuum_worker_slots")
 
 
-class TableRules(NamedTuple):
+AllowUnknown = bool | Collection[str] | Callable[[str], bool]
+
+
+class TableRules:
     """What a table is judged by."""
 
-    version: int
-    policy: str
-    allow_unknown: Callable[[str], bool]
-    traits: guc.Traits | None
+    def __init__(
+        self, version: int, policy: str, allowed: AllowUnknown, traits: guc.Traits | None = None
+    ) -> None:
+        if policy not in POLICIES:
+            raise SetupError(f"there is no policy {policy!r}; choose from {', '.join(POLICIES)}")
+        self.version, self.policy, self.traits = require_supported(version), policy, traits
+        self.allow_unknown = _as_test(allowed)
 
     def name_of(self, key: str) -> str:
         """The one name that all spellings of a setting share."""
@@ -56,12 +63,6 @@ class TableRules(NamedTuple):
             return origin.error("limit", key, message, "shorten it")
         return None
 
-    def spelling_problems(self, entry: TableEntry) -> Iterator[guc.Problem]:
-        key = entry.key
-        if self.policy == "strict" and (lower := fold(key)) != key:
-            message = "the strict policy takes lower-case names only; PostgreSQL would fold it"
-            yield entry.origin.error("upper-case", key, message, f'did you mean "{lower}"?')
-
     def under_policy(self, problem: guc.Problem, name: str) -> guc.Problem | None:
         """One of the model's problems, with the policy's severity; None if the policy drops it."""
         if problem.code == "bare-number":
@@ -71,6 +72,15 @@ class TableRules(NamedTuple):
                 message = f"the strict policy needs a unit here: {problem.message}"
                 return problem._replace(severity="error", message=message)
         return None if problem.code in _ABOUT_SPELLING else problem
+
+
+def _as_test(allowed: AllowUnknown) -> Callable[[str], bool]:
+    if callable(allowed):
+        return allowed
+    if allowed is True:
+        return bool  # true of every name
+    names = [allowed] if isinstance(allowed, str) else allowed or ()
+    return frozenset(map(fold, names)).__contains__
 
 
 def merge(
@@ -87,7 +97,10 @@ def merge(
                 problems.append(refusal)
                 continue
             name = rules.name_of(entry.key)
-            problems += rules.spelling_problems(entry)
+            if rules.policy == "strict" and (lower := fold(entry.key)) != entry.key:
+                message = "the strict policy takes lower-case names only; PostgreSQL would fold it"
+                hint = f'did you mean "{lower}"?'
+                problems.append(entry.origin.error("upper-case", entry.key, message, hint))
             replaced = winners.pop(name, None)
             if seen.setdefault(name, entry) is not entry:
                 problems.append(_duplicate(name, seen[name], entry))
@@ -140,7 +153,7 @@ def judge(
                 problems.append(LAYOUT.relocate(found, name))
         elif problem := rules.under_policy(found, name):
             problems.append(entries[name].origin.relocate(problem, entries[name].key))
-    undecided = {name: why for name, why in result.reasons.items() if not owned.ownership(name)}
+    undecided = {name: why for name, why in result.reasons.items() if not ownership(name)}
     why_unknown = "PostgreSQL has no such setting, but a fork may"
     return problems, undecided | dict.fromkeys(unknown, why_unknown)
 

@@ -120,7 +120,7 @@ VALIDATION = {
         "accepts .*sort_mem.*takes two of these keys for one setting",
     ),
     "strict takes upper case": Fault(
-        'self.policy == "strict" and',
+        'rules.policy == "strict" and',
         "False and",
         AWKWARD,
         "strict accepts .* is not lower case",
