@@ -88,7 +88,8 @@ def running(
         text = render(settings) + conf
         factory.runtime.write(cluster.data_dir, {**(files or {}), "postgresql.conf": text.encode()})
         cluster.start()
-        yield ProbedServer(cluster)
+        with contextlib.closing((server := ProbedServer(cluster)).session):
+            yield server
 
 
 class ProbedServer:
@@ -96,7 +97,6 @@ class ProbedServer:
         self.cluster = cluster
         self._runtime = cluster.runtime
         self.session = self.connect()
-        cluster.on_close.append(self.session.close)
 
     def connect(self) -> psycopg.Connection[Any]:
         return sessions.connect(self.cluster, autocommit=True)

@@ -1,4 +1,4 @@
-"""Copies of a data directory: base backups, WAL archives, and pg_rewind."""
+"""Copies of a data directory: base backups and WAL archives."""
 
 import contextlib
 import re
@@ -15,7 +15,6 @@ from pytest_walshadow.nodes.history import NEVER, History
 from pytest_walshadow.nodes.sessions import Session, node_conninfo
 from pytest_walshadow.runtime.cluster import RECOVERY_SIGNAL, SIGNAL_FILES, Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.runtime.waits import wait_until
 
 _SERVERS_OWN = re.compile(
     r"base|global|pg_(?!log$)\w+|PG_VERSION|current_logfiles|postmaster\..*|.*\.signal"
@@ -40,7 +39,7 @@ class Backup:
         """A running `original` is copied by pg_basebackup, and a stopped one file by file."""
 
         def fill(path: PurePosixPath) -> None:
-            if original.find_running():
+            if original.pid:
                 _run_pg_basebackup(original, path)
             else:
                 original.runtime.copy_tree(original.data_dir, path)
@@ -53,8 +52,9 @@ class Backup:
         """The settings that a node made from it inherits, as the text of a conf."""
         self._password = original.password
         self._original, self._forebears = original, original.forebears
-        self._has_left_its_timeline = (
-            not original.find_running()
+        # Crash recovery stays on the timeline of pg_control, which a crashed standby may have left.
+        self._needs_archive_recovery = (
+            not original.pid
             and control.read(original).timeline < History.of(original, NEVER).timeline
         )
         self._snapshot = factory.snapshot(fill, disk=original.is_on_disk)
@@ -81,11 +81,6 @@ def copy_of(
         cluster.use_password(backup._password)
         cluster.forebears = [cluster, *backup._forebears]
         yield cluster
-
-
-def needs_archive_recovery(backup: Backup) -> bool:
-    """Crash recovery stays on the timeline of pg_control, which a crashed standby may have left."""
-    return backup._has_left_its_timeline
 
 
 def strip_copy(cluster: Cluster, data_dir: PurePosixPath, timeline: int) -> None:
@@ -165,24 +160,18 @@ def copy_for_standby(factory: ClusterFactory, upstream: Cluster, role: str) -> I
 def _run_pg_basebackup(
     original: Cluster, target: PurePosixPath, options: Sequence[str] = ()
 ) -> None:
-    args = ["--pgdata", str(target), "--dbname", node_conninfo(original.endpoint)]
     # Fetching is quicker, but takes whole segments, and so what lies past a recovery target.
     is_at_target = original.runtime.peek(original.data_dir / RECOVERY_SIGNAL) is not None
-    args += [
-        "--checkpoint=fast",
-        "--no-sync",
-        "-X",
-        "stream" if is_at_target else "fetch",
-        *options,
-    ]
-    original.run("pg_basebackup", args)
+    args = ["--pgdata", str(target), "--dbname", node_conninfo(original.endpoint), *options]
+    method = "stream" if is_at_target else "fetch"
+    original.run("pg_basebackup", [*args, "--checkpoint=fast", "--no-sync", "-X", method])
 
 
 def recover(cluster: Cluster) -> None:
     """Start, and wait until recovery from an archive has ended, paused or shut down at a target."""
 
     def has_finished() -> bool:
-        if not cluster.find_running():
+        if not cluster.pid:
             raise ServerError(f"{cluster.title} ended during recovery\n{cluster.diagnosis()}")
         # Recovery may also end between two questions.
         with contextlib.suppress(psycopg.Error), Session(cluster, control=True) as session:
@@ -197,8 +186,7 @@ def recover(cluster: Cluster) -> None:
     logged = cluster.log_size()
     try:
         cluster.start()
-        what = f"{cluster.title} to finish its recovery"
-        wait_until(has_finished, timeout=cluster.timeout, what=what, diagnose=cluster.diagnosis)
+        cluster.wait_until(has_finished, "finish its recovery")
     except ServerError:
         if "shutdown at recovery target" not in cluster.log(logged):
             raise
@@ -216,10 +204,8 @@ def archive_dir(cluster: Cluster) -> PurePosixPath:
 def archive_settings(cluster: Cluster) -> dict[str, str]:
     """Each node has an archive of its own, so that no two overwrite each other's timeline."""
     cluster.runtime.make_dir(archive_dir(cluster))
-    partial, directory = (
-        command_word(cluster.directory / "archiving"),
-        command_word(archive_dir(cluster)),
-    )
+    partial = command_word(cluster.directory / "archiving")
+    directory = command_word(archive_dir(cluster))
     return {
         "archive_mode": "on",
         "archive_command": f"cp %p {partial} && mv {partial} {directory}/%f",

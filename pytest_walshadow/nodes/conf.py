@@ -16,7 +16,6 @@ from pytest_walshadow.guc.lexer import match_statement, read_value
 from pytest_walshadow.masking import mask_passwords
 from pytest_walshadow.nodes.sessions import Session
 from pytest_walshadow.runtime.cluster import Cluster
-from pytest_walshadow.runtime.waits import wait_until
 from pytest_walshadow.settings import Floor
 
 MAIN, AUTO = "postgresql.conf", "postgresql.auto.conf"
@@ -188,12 +187,7 @@ def reload(cluster: Cluster) -> bool:
     cluster.signal(signal.SIGHUP)
     if errors:
         raise ServerError("\n".join([f"{cluster.title} refuses its conf:", *errors]))
-    wait_until(
-        lambda: load_time() != before,
-        timeout=cluster.timeout,
-        what=f"{cluster.title} to reload its conf",
-        diagnose=cluster.diagnosis,
-    )
+    cluster.wait_until(lambda: load_time() != before, "reload its conf")
     return "not reloaded" not in cluster.log(logged)
 
 

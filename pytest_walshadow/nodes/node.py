@@ -37,7 +37,7 @@ from pytest_walshadow.nodes.subscriptions import Subscription
 from pytest_walshadow.nodes.wal import LSN
 from pytest_walshadow.runtime.cluster import RECOVERY_SIGNAL, STANDBY_SIGNAL, Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.runtime.waits import time_limit, wait_until
+from pytest_walshadow.runtime.waits import time_limit
 from pytest_walshadow.settings import Floor
 
 NodeT = TypeVar("NodeT", bound="Node")
@@ -134,7 +134,9 @@ class Node(Server):
 
     def lsn(self, kind: str = "flush") -> LSN:
         """A WAL position: `insert`, `write` or `flush`; on a standby also `receive` or `replay`."""
-        return wal.marked_position(self.cluster, kind)
+        found = wal.position(self.cluster, kind)
+        found._history = History.of(self.cluster, int(found))
+        return found
 
     def describe(self) -> str:
         """One line with its role, its upstream and its WAL position."""
@@ -260,7 +262,7 @@ class Node(Server):
             raise SetupError(
                 f"via must be a link to {self.cluster.title}, from its link(): {via!r}"
             )
-        if not self.cluster.find_running():
+        if not self.cluster.pid:
             raise ServerError(f"{self.cluster.title} is not running; call its start() first")
 
     def _create_slot(self, slot: str | None, *, must_be_free: bool = False) -> None:
@@ -395,7 +397,7 @@ class Node(Server):
         self._refuse_shared_tablespaces()
         if position is None:
             self._confirm_history(clusters, replayed, theirs)
-        elif not (given := wal.history_behind(lsn)):
+        elif not (given := lsn._history if isinstance(lsn, LSN) else None):
             replay.refuse_if_diverged(self.cluster, History.of(self.cluster, position), top)
         elif not History.of(self.cluster, replayed).includes(given):
             raise ServerError(
@@ -479,12 +481,7 @@ class Node(Server):
         with self.control() as session:
             try:
                 session.rows(f"select {call}")
-                wait_until(
-                    lambda: session.value(f"select {effect}"),
-                    timeout=self.timeout,
-                    what=f"{call} to take effect on {cluster.title}",
-                    diagnose=cluster.diagnosis,
-                )
+                cluster.wait_until(lambda: session.value(f"select {effect}"), f"act on {call}")
             except psycopg.OperationalError as error:
                 raise sessions.NodeUnreachable(
                     f"{call} failed on {cluster.title}: {error}\n{cluster.diagnosis()}"
@@ -588,7 +585,7 @@ class Node(Server):
             if backup:
                 # Only a URL for TCP shows the password, and only a port is ever used again.
                 node._owes_password = cluster.endpoint.is_tcp
-                if restore_from or (start and backups.needs_archive_recovery(backup)):
+                if restore_from or (start and backup._needs_archive_recovery):
                     own["restore_command"] = restores.command(cluster)
             else:
                 own |= conf.primary_defaults(cluster)

@@ -7,7 +7,6 @@ from pytest_walshadow.nodes import backups, control, replay, wal
 from pytest_walshadow.nodes.history import History
 from pytest_walshadow.nodes.sessions import Session, node_conninfo
 from pytest_walshadow.runtime.cluster import STANDBY_SIGNAL, Cluster
-from pytest_walshadow.runtime.waits import wait_until
 
 _MOVE_EACH = 'from=$1 to=$2; shift 2; for name; do rm -rf "$to/$name"; mv "$from/$name" "$to"; done'
 # A standby that replays its own pg_wal, at any limits, drops none of it, and logs when it is done.
@@ -79,13 +78,12 @@ def _replay_own_wal(history: History) -> None:
     cluster = history.cluster
 
     def has_replayed() -> bool:
-        if not cluster.find_running():
+        if not cluster.pid:
             raise ServerError(f"{cluster.title} failed to recover\n{cluster.diagnosis()}")
         return "waiting for WAL to become available" in cluster.log_since_start()
 
     cluster.spawn({**_IN_ISOLATION, "recovery_target_timeline": str(history.timeline)})
     try:
-        what = f"{cluster.title} to replay its own WAL"
-        wait_until(has_replayed, timeout=cluster.timeout, what=what, diagnose=cluster.diagnosis)
+        cluster.wait_until(has_replayed, "replay its own WAL")
     finally:
         cluster.stop()

@@ -24,7 +24,7 @@ from pytest_walshadow.runtime.cluster import (
     with_hint,
 )
 from pytest_walshadow.runtime.local import LocalRuntime
-from pytest_walshadow.runtime.waits import LogSearch, time_limit, wait_until
+from pytest_walshadow.runtime.waits import LogSearch, time_limit
 
 
 class ProgramError(ServerError, subprocess.CalledProcessError):
@@ -229,12 +229,8 @@ class Server(sessions.Address, Queryable):
         """Wait for a regular expression to match `log[offset:]`, and return where it ends."""
         search = LogSearch(pattern, offset, self.cluster.log_size, lambda: self.log)
         self.cluster.require_open()
-        wait_until(
-            search.has_matched,
-            timeout=time_limit(timeout, self.timeout),
-            what=f"{self.cluster.title} to log {search.wanted.pattern!r} after offset {offset}",
-            diagnose=self.cluster.diagnosis,
-        )
+        goal = f"log {search.wanted.pattern!r} after offset {offset}"
+        self.cluster.wait_until(search.has_matched, goal, timeout)
         return search.end
 
     # Starting, stopping and configuring
@@ -336,16 +332,15 @@ class Server(sessions.Address, Queryable):
         """Whether a server runs already. One that is still starting or dying is waited for."""
         cluster = self.cluster
         cluster.require_open()
-        wait_until(
-            lambda: (
-                not cluster.find_running()
+
+        def is_settled() -> bool:
+            return (
+                not cluster.pid
                 or sessions.accepts_connections(cluster)
-                or not self.cluster.takes_connections
-            ),
-            timeout=cluster.timeout,
-            what=f"{cluster.title}, which is running, to accept connections",
-            diagnose=cluster.diagnosis,
-        )
+                or not cluster.takes_connections
+            )
+
+        cluster.wait_until(is_settled, "accept connections, as it is running")
         return cluster.pid is not None
 
     def on_start(self, callback: Callable[[], None]) -> None:

@@ -168,7 +168,7 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
                     cluster.use_password(password)
                     return connection
         with contextlib.suppress(SetupError):  # a fork cannot look into a container
-            reason = reason if cluster.find_running() else "it is not running"
+            reason = reason if cluster.pid else "it is not running"
         raise NodeUnreachable(
             f"cannot connect to {cluster.title}: {reason}\n{cluster.diagnosis()}"
         ) from None

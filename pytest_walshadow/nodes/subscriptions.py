@@ -77,7 +77,7 @@ class Subscription:
             conninfo, tables, _ = self._state(here)
             chain = self._find_publisher(conninfo)
             publisher, primary = chain[0], chain[-1]
-            if not publisher.find_running():
+            if not publisher.pid:
                 raise ServerError(
                     f"{publisher.title} is not running, and only it knows what the subscription "
                     f"{self.name} has applied; call catch_up() before you stop it, or start() it"

@@ -12,7 +12,6 @@ from pytest_walshadow.nodes import control
 from pytest_walshadow.nodes.history import History
 from pytest_walshadow.nodes.sessions import Session
 from pytest_walshadow.runtime.cluster import Cluster
-from pytest_walshadow.runtime.waits import wait_until
 
 MIN_QUERY_TIME = 2.0  # however short a wait, one query must be able to finish
 
@@ -93,17 +92,6 @@ def position(cluster: Cluster, kind: str, timeout: float | None = None) -> LSN:
     return LSN(found)
 
 
-def marked_position(cluster: Cluster, kind: str) -> LSN:
-    """A position that knows which history it is a position in."""
-    found = position(cluster, kind)
-    found._history = History.of(cluster, int(found))
-    return found
-
-
-def history_behind(lsn: str | None) -> History | None:
-    return lsn._history if isinstance(lsn, LSN) else None
-
-
 def history(cluster: Cluster, timeout: float | None = None) -> History:
     """All the WAL that a cluster's standbys can get from it."""
     cluster.require_open()
@@ -116,7 +104,7 @@ def history(cluster: Cluster, timeout: float | None = None) -> History:
 
 def describe(cluster: Cluster) -> str:
     """Where its WAL stands, for a report."""
-    if not cluster.find_running():
+    if not cluster.pid:
         known = control.read(cluster)
         how, where = "stopped" if known.is_shut_down else "crashed", known.checkpoint
         return f"{how}, last checkpoint at {control.as_text(where)} on timeline {known.timeline}"
@@ -164,6 +152,5 @@ def _flush_by_wal_writer(primary: Cluster, session: Session, timeout: float) -> 
             wal_writer.signal(signal.SIGUSR1)  # only sets its latch
         return session.value("select pg_current_wal_flush_lsn() >= %s::pg_lsn", [end])
 
-    what = f"{primary.title} to flush its WAL up to {end}"
-    wait_until(is_flushed, timeout=timeout, what=what, diagnose=primary.diagnosis)
+    primary.wait_until(is_flushed, f"flush its WAL up to {end}", timeout)
     return str(end)

@@ -19,7 +19,7 @@ from pytest_walshadow.masking import mask_passwords, visible
 from pytest_walshadow.runtime.base import NO_SPACE_REMEDY, Endpoint, Process, Runtime
 from pytest_walshadow.runtime.identity import Identity
 from pytest_walshadow.runtime.template import Snapshot
-from pytest_walshadow.runtime.waits import wait_until
+from pytest_walshadow.runtime.waits import time_limit, wait_until
 
 StopMode = Literal["smart", "fast", "immediate"]
 
@@ -97,7 +97,6 @@ class Cluster:
         self.other_passwords: Callable[[], set[str]] = set
         """Those that replaying another node's WAL may have given the superuser."""
         self.on_spawn: list[Callable[[], None]] = []
-        self.on_close: list[Callable[[], None]] = []
         self.keeper: Callable[[str], None] | None = None
         """If set, closing leaves the cluster be, and hands this the command that removes it."""
         self._owner = getpid()
@@ -116,13 +115,6 @@ class Cluster:
                 self.endpoint = dataclasses.replace(self.endpoint, server_options=options)
             on_failure.pop_all()
 
-    def copy_from(self, origin: Snapshot, identity: Identity | None) -> None:
-        """Make the data directory."""
-        origin.copy_to(self.data_dir, identity)
-        self.origin, self.identity = origin, identity
-        if identity:
-            self.use_password(identity.password)
-
     def use_password(self, password: str) -> None:
         """Have clients and other nodes send this password, which the superuser has by now."""
         self.password, path = password, password_file(self.endpoint)
@@ -133,17 +125,17 @@ class Cluster:
 
     @property
     def pid(self) -> int | None:
-        """The postmaster's id. One that pg_ctl or a daemon has started here becomes ours."""
+        return process.pid if (process := self._running()) else None
+
+    def _running(self) -> Process | None:
+        """The postmaster. One that pg_ctl or a daemon has started here becomes ours."""
         if (process := self._process) and process.poll() is None:  # another thread may forget it
-            return process.pid
+            return process
         named = self._pid_file()[0]
         if named.isdecimal() and (found := self.runtime.find_process(int(named), self.data_dir)):
             self._process = found
-            return found.pid
+            return found
         return None
-
-    def find_running(self) -> bool:
-        return self.pid is not None
 
     @property
     def has_died(self) -> bool:
@@ -175,13 +167,10 @@ class Cluster:
     def log_size(self) -> int:
         return self._log.refresh()
 
-    def read_log(self, offset: int = 0) -> bytes:
-        """The log only grows, across restarts and files, so `offset + len(result)` comes next."""
-        self._log.refresh()
-        return self._log.read(offset)
-
     def log(self, offset: int = 0) -> str:
-        return self.read_log(offset).decode(errors="replace")
+        """The log only grows, across restarts and files. `offset` is an earlier `log_size`."""
+        self._log.refresh()
+        return self._log.read(offset).decode(errors="replace")
 
     def forget_log(self) -> None:
         """Have the log begin here, as for the next test on a server that outlives this one."""
@@ -207,6 +196,13 @@ class Cluster:
         except (WalshadowError, OSError) as error:  # never hide the failure being explained
             tail = f"({error})"
         return with_hint(f"{preface}--- log of {self.title} ---\n{tail}")
+
+    def wait_until(
+        self, is_done: Callable[[], object], goal: str, timeout: float | None = None
+    ) -> None:
+        """`goal` ends the sentence "waited for the node to"."""
+        limit, what = time_limit(timeout, self.timeout), f"{self.title} to {goal}"
+        wait_until(is_done, timeout=limit, what=what, diagnose=self.diagnosis)
 
     def run(self, program: str, args: Sequence[str]) -> str:
         """Run a program that must succeed, and return its standard output."""
@@ -245,12 +241,7 @@ class Cluster:
             return says_so and lines[0] == str(pid)
 
         try:
-            wait_until(
-                is_ready,
-                timeout=self.timeout,
-                what=f"{self.title} to accept connections",
-                diagnose=self.diagnosis,
-            )
+            self.wait_until(is_ready, "accept connections")
         except WaitTimeout:
             self.halt()
             raise
@@ -261,8 +252,8 @@ class Cluster:
         return content.decode(errors="replace").split("\n")
 
     def signal(self, number: signal.Signals) -> None:
-        if self.pid and self._process:
-            self._process.signal(number)
+        if process := self._running():
+            process.signal(number)
 
     def stop(self, mode: StopMode = "fast") -> None:
         if mode not in _STOP_SIGNALS:
@@ -275,9 +266,8 @@ class Cluster:
         self._reap()
 
     def kill(self) -> None:
-        self.find_running()
-        if self._process:
-            self._process.kill_tree()
+        if process := self._running() or self._process:  # one that has died may have left children
+            process.kill_tree()
             self._process = None
 
     def halt(self) -> None:
@@ -287,7 +277,7 @@ class Cluster:
         self._reap()
 
     def _try_stop(self, mode: StopMode, timeout: float) -> bool:
-        if not (self.pid and (process := self._process)):
+        if not (process := self._running()):
             return True
         process.signal(_STOP_SIGNALS[mode])
         return process.wait(timeout) is not None
@@ -295,12 +285,9 @@ class Cluster:
     def _reap(self) -> None:
         """Forget a postmaster that has ended. If it was killed, end the children that it left."""
         if self._process and self.pid is None:
-            if (self._process.poll() or 0) < 0 or self._has_pid_file():
+            if (self._process.poll() or 0) < 0 or self.runtime.peek(self._pid_path) is not None:
                 self._process.kill_tree()
             self._process = None
-
-    def _has_pid_file(self) -> bool:
-        return self.runtime.peek(self._pid_path) is not None
 
     def close(self) -> None:
         # A fork that leaves by an exception runs the fixtures' teardown too.
@@ -312,8 +299,6 @@ class Cluster:
             return
         self.halt()
         self._remove()
-        for callback in self.on_close:
-            callback()
 
     def _remove(self) -> None:
         self.is_closed, self.origin = True, None

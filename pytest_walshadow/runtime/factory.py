@@ -77,8 +77,12 @@ class ClusterFactory:
         self, role: str, *, tcp: bool = False, disk: bool = False
     ) -> contextlib.closing[Cluster]:
         """A cluster whose data directory is yet to be made."""
-        return contextlib.closing(self._empty(role, tcp, disk))
+        directory, title = self.new_path(role, disk=disk), self.title(role)
+        return contextlib.closing(
+            Cluster(self.runtime, self.major, directory, title, self.timeout, tcp=tcp, disk=disk)
+        )
 
+    @contextlib.contextmanager
     def cluster(
         self,
         role: str,
@@ -88,12 +92,20 @@ class ClusterFactory:
         initdb: Sequence[str] = (),
         tcp: bool = False,
         disk: bool = False,
-    ) -> contextlib.closing[Cluster]:
+    ) -> Iterator[Cluster]:
         """A stopped cluster, by default with a new identity and the conf that initdb wrote.
 
-        With `snapshot` it is a copy of that. With `like` it is what that cluster was at first.
+        With `snapshot` it is a copy of that. With `like` it is what that copy was at first.
         """
-        return contextlib.closing(self._copy(role, snapshot, like, initdb, tcp, disk))
+        origin, identity = (like.origin, like.identity) if like else (snapshot, None)
+        if not origin:
+            origin, identity = self._template(initdb), Identity.new()
+        with self.empty_cluster(role, tcp=tcp, disk=disk) as cluster:
+            origin.copy_to(cluster.data_dir, identity)
+            cluster.origin, cluster.identity = origin, identity
+            if login := identity or like:
+                cluster.use_password(login.password)
+            yield cluster
 
     def knows_setting(self, name: str) -> bool:
         """Whether this very binary has the setting, which a fork or a newer minor may add."""
@@ -103,36 +115,6 @@ class ClusterFactory:
     def title(self, role: str) -> str:
         """What messages call a cluster."""
         return f"the {role} (PostgreSQL {self.version})"
-
-    def _empty(self, role: str, tcp: bool, disk: bool) -> Cluster:
-        directory, title = self.new_path(role, disk=disk), self.title(role)
-        return Cluster(self.runtime, self.major, directory, title, self.timeout, tcp=tcp, disk=disk)
-
-    def _copy(
-        self,
-        role: str,
-        snapshot: Snapshot | None,
-        like: Cluster | None,
-        initdb: Sequence[str],
-        tcp: bool,
-        disk: bool,
-    ) -> Cluster:
-        origin, identity = (like.origin, like.identity) if like else (snapshot, None)
-        if like and not origin:
-            raise SetupError(f"{like.title} is no copy of a template or a snapshot")
-        if origin and origin.major != self.major:
-            raise SetupError(f"PostgreSQL {self.major} cannot use the files of {origin.major}")
-        cluster = self._empty(role, tcp, disk)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(cluster.close)
-            if not origin:
-                origin = self._template(initdb)
-                identity = Identity.new()
-            cluster.copy_from(origin, identity)
-            if like and not identity:
-                cluster.use_password(like.password)
-            on_failure.pop_all()
-        return cluster
 
     def _template(self, initdb: Sequence[str]) -> Snapshot:
         def build(path: PurePosixPath) -> None:

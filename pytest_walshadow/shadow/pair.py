@@ -1,7 +1,6 @@
 """Making a source, and a shadow of it."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -60,22 +59,6 @@ def shadow_settings(
     policy: str = "strict",
 ) -> Settings:
     """Settings for a test's shadow: small buffers, and any name that this binary knows."""
-    if config is None and overrides is None and isinstance(policy, str):
-        return _default_settings(factory, policy)
-    return _load(factory, config, overrides, policy)
-
-
-@functools.lru_cache(maxsize=8)
-def _default_settings(factory: ClusterFactory, policy: str) -> Settings:
-    return _load(factory, None, None, policy)
-
-
-def _load(
-    factory: ClusterFactory,
-    config: str | os.PathLike[str] | None,
-    overrides: Mapping[str, object] | None,
-    policy: str,
-) -> Settings:
     try:
         return load_settings(
             config,

@@ -1,7 +1,6 @@
 """The source, and the shadow: a hot standby whose conf is written anew at every start."""
 
 import signal
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import astuple, replace
@@ -18,7 +17,6 @@ from pytest_walshadow.nodes.replay import Replay
 from pytest_walshadow.nodes.sessions import node_conninfo
 from pytest_walshadow.runtime.cluster import STANDBY_SIGNAL, Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
-from pytest_walshadow.runtime.template import Snapshot
 from pytest_walshadow.settings import (
     Bridge,
     Floor,
@@ -33,8 +31,6 @@ from pytest_walshadow.shadow import segments
 from pytest_walshadow.shadow.materializers import ConfWriter, DaemonTable
 
 PRELOAD = "shared_preload_libraries"
-
-_origin_floors: weakref.WeakKeyDictionary[Snapshot, Floor] = weakref.WeakKeyDictionary()
 
 
 @final
@@ -186,7 +182,7 @@ class Shadow(Node):
     def adopt(self, settings: Mapping[str, object] | None = None) -> None:
         """Take over the running server, as a new daemon does: `settings` wait for a restart."""
         merged = self._merged(settings or {})
-        if not self.cluster.find_running():
+        if not self.cluster.pid:
             raise ServerError(f"{self.cluster.title} is not running, so there is none to adopt")
         self._settings = merged
 
@@ -275,18 +271,9 @@ def _first_layout(shadow: Cluster, source: Cluster) -> Layout:
         socket_dir=str(shadow.endpoint.socket_dir),
         port=shadow.endpoint.port,
         segment_dir=str(segment_dir),
-        floor=_first_floor(shadow),
+        floor=control.read(shadow).floor,
         walsender=node_conninfo(source.endpoint),
     )
-
-
-def _first_floor(shadow: Cluster) -> Floor:
-    """Every copy of one snapshot starts from the same floor, so that is read once."""
-    if (origin := shadow.origin) is None:
-        return control.read(shadow).floor
-    if origin not in _origin_floors:
-        _origin_floors[origin] = control.read(shadow).floor
-    return _origin_floors[origin]
 
 
 def library_list(present: object, added: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.nodes import wal
 from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.node import Node
-from pytest_walshadow.runtime.waits import meanwhile, wait_until
+from pytest_walshadow.runtime.waits import meanwhile
 
 Fault = Literal["cut", "stall", "pause"]
 
@@ -50,9 +50,8 @@ class Topology:
         self.faults: dict[Node, Fault] = {}
         self._has_links = has_links
         self._links: dict[tuple[Node, str], Link] = {}  # by primary, and the standby's name
-        # Those that receive nothing, in the order in which that began, and what they have.
+        # Those that receive nothing, in the order in which that began, and what they replayed.
         self._left_behind: dict[Node, str] = {}
-        self._end = "0/0"
 
     def add_standby(self, name: str, conf: Mapping[str, object]) -> None:
         slot = f"standby{len(self.standbys) + 1}"
@@ -78,15 +77,16 @@ class Topology:
 
     def catch_up(self) -> None:
         """Wait until all that can arrive has arrived, and is replayed unless replay is paused."""
-        receiving = [standby for standby in self.standbys if standby not in self._left_behind]
-        if receiving:
-            self._end = wal.flush(self.primary.cluster, self.primary.timeout)
-        for standby in receiving:
+        for standby in self._receiving():
             if standby in self.faults:
-                _await(standby, _HAS_RECEIVED.format(end=self._end))
+                end = wal.flush(self.primary.cluster, self.primary.timeout)
+                _await(standby, _HAS_RECEIVED.format(end=end))
             else:
                 standby.catch_up()
                 self._await_slots(standby)
+
+    def _receiving(self) -> list[Node]:
+        return [standby for standby in self.standbys if standby not in self._left_behind]
 
     def _await_slots(self, standby: Node) -> None:
         if standby.version < 17 or "sync_replication_slots" not in standby.conf.lower():
@@ -99,9 +99,7 @@ class Topology:
                 here.rows("select pg_reload_conf()")  # wakes the worker from a nap of up to 30 s
                 return all(here.value(_IS_SYNCED, slot) for slot in slots)
 
-            what = f"{standby.cluster.title} to synchronize the failover slots"
-            diagnose = standby.cluster.diagnosis
-            wait_until(are_synced, timeout=standby.timeout, what=what, diagnose=diagnose)
+            standby.cluster.wait_until(are_synced, "synchronize the failover slots")
 
     def begin(self, fault: Fault, standby: Node) -> None:
         self.catch_up()
@@ -109,7 +107,7 @@ class Topology:
         if fault == "pause":
             standby.pause()
             return
-        self._left_behind[standby] = self._end
+        self._left_behind[standby] = standby.lsn("replay")
         self._set_link(standby)
         if fault == "cut":
             self._await_senders(standby, 0)
@@ -160,12 +158,11 @@ class Topology:
             if standby not in self.faults:
                 self._await_streaming(standby)
             else:  # only replay asks for a new connection, so a paused one gets none
-                self._left_behind.setdefault(standby, self._end)
+                self._left_behind.setdefault(standby, "0/0")
 
     def fail_over(self) -> None:
         self.catch_up()
-        receiving = [standby for standby in self.standbys if standby not in self._left_behind]
-        old, new = self.primary, (receiving or [*self._left_behind][::-1])[0]
+        old, new = self.primary, (self._receiving() or [*self._left_behind][::-1])[0]
         self._disconnect()
         old.kill()
         # pg_rewind drops the slots only if it has work to do.
@@ -183,9 +180,4 @@ class Topology:
 def _await(node: Node, condition: str) -> None:
     """In a session that the machine's `conf` cannot disable."""
     with node.control() as session:
-        wait_until(
-            lambda: session.value(condition),
-            timeout=node.timeout,
-            what=f"{node.cluster.title} to answer {condition!r} with True",
-            diagnose=node.cluster.diagnosis,
-        )
+        node.cluster.wait_until(lambda: session.value(condition), f"answer {condition!r} with True")

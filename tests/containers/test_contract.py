@@ -346,11 +346,11 @@ def test_an_offset_in_the_log_holds_across_restarts_and_files(server):
         cluster.runtime.write(cluster.data_dir, conf(cluster))
         cluster.start({"logging_collector": "on", "log_filename": "first.log"})
         cluster.stop()
-        before = cluster.read_log()
-        assert b"ready to accept" in before
+        before, offset = cluster.log(), cluster.log_size()
+        assert "ready to accept" in before
         cluster.start({"logging_collector": "on", "log_filename": "second.log"})
-        eventually(lambda: "ready to accept" in cluster.log(len(before)))
-        assert cluster.read_log().startswith(before)
+        eventually(lambda: "ready to accept" in cluster.log(offset))
+        assert cluster.log().startswith(before)
         assert cluster.log().count("ready to accept") == 2
 
 
@@ -367,6 +367,6 @@ def test_a_postmaster_that_pg_ctl_started_is_adopted(server, runtime):
 def test_arguments_of_initdb(server):
     for refused in ("--waldir=/x", "-cwork_mem=1MB"):
         with pytest.raises(SetupError, match=f"cannot be given {refused}"):
-            server.cluster("a", initdb=[refused])
+            server.cluster("a", initdb=[refused]).__enter__()
     with pytest.raises(ServerError, match=r"initdb failed(.|\n)*junk"):
-        server.cluster("a", initdb=["--junk"])
+        server.cluster("a", initdb=["--junk"]).__enter__()

@@ -175,6 +175,8 @@ class Topology(RuleBasedStateMachine):
             if member.is_running:
                 self.observe(member)
                 assert member.node.is_standby == bool(member.upstream)
+            if member.is_fed:
+                assert member.rows == member.chain[-1].rows, "catch_up() returned too soon"
 
     def bring_up_to_date(self, member):
         try:
@@ -187,7 +189,6 @@ class Topology(RuleBasedStateMachine):
                 return
             self.with_limit_raised(member, member.node.catch_up)
         member.is_in_doubt = False
-        assert shown(member.node) == member.chain[-1].rows, "catch_up() returned too soon"
 
     @rule(which=picks, then=st.sampled_from(["", "checkpoint", "select pg_switch_wal()"]))
     def write(self, which, then):
