@@ -37,6 +37,8 @@ class Host(Protocol):
 
     is_searching: bool
     """Whether Hypothesis takes the steps. Otherwise the test does, as pasted from a report."""
+    waits_after_rules: bool
+    """Whether the standbys catch up after each of the user's steps, and not only before a fault."""
     has_settled: bool
     """Whether any example has got that far."""
 
@@ -80,6 +82,7 @@ class ClusterMachine(RuleBasedStateMachine):
         self.__host = hosts[-1]
         self.__steps_taken = -1 if self.__host.is_searching else 0  # -1 until it is initialized
         self.__faults_taken = 0
+        self.__was_fault = False
         self.__outer_error = sys.exc_info()[1]
         has_links = not {"cut", "stall"}.isdisjoint(self.faults)
         self.__topology = Topology(*self.__host.open(self), has_links=has_links)
@@ -134,14 +137,17 @@ class ClusterMachine(RuleBasedStateMachine):
     def _vary(self, draw: int) -> None:
         """Reports leave this step out."""
 
-    def _count_step(self) -> bool:
+    def _end_step(self) -> bool:
+        """Count a step, and say whether to catch up after it."""
         self.__steps_taken += 1
-        return False
+        was_fault, self.__was_fault = self.__was_fault, False
+        return self.__host.waits_after_rules and not was_fault
 
-    @precondition(lambda self: self._count_step())
+    @precondition(lambda self: self._end_step())
     @invariant()
-    def _never_checked(self) -> None:
-        """Hypothesis tries an invariant after the last initializer, and after each later step."""
+    def _catch_up(self) -> None:
+        """Hypothesis tries invariants by name, after the last initializer and each later step."""
+        self.catch_up()
 
     def _count_only_if(self, is_telling: bool) -> None:
         """Hypothesis turns rules off at random. Such an example must not use up `max_examples`."""
@@ -152,6 +158,7 @@ class ClusterMachine(RuleBasedStateMachine):
         has_only_faults = self.__steps_taken == self.__faults_taken >= _MAX_FAULTS_ALONE
         self._count_only_if(not has_only_faults or len(self.rules) == len(FAULTS) + 1)
         self.__faults_taken += 1
+        self.__was_fault = True
 
     def _targets(self, step: str) -> dict[str, Node]:
         topology = self.__topology

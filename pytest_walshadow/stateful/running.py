@@ -48,7 +48,7 @@ class MachineHost:
     """Gives the machines of one test their nodes, and sees that none outlives it."""
 
     def __init__(self, clusters: ClusterFactory, watch: Watch) -> None:
-        self.is_searching = self.has_settled = False
+        self.is_searching = self.waits_after_rules = self.has_settled = False
         self._clusters = clusters
         self._watch = watch
         self._open: dict[ClusterMachine, ExitStack] = {}
@@ -89,34 +89,12 @@ class MachineHost:
         __tracebackhide__ = True
         require_sound(machine)
         self._require_valid_conf(machine)
-        forward = reporting.current_reporter()
-
-        def record(line: object) -> None:
-            self._steps += _users_lines([str(line)])
-            if settings.verbosity > Verbosity.normal:
-                forward(line)
-
-        self.is_searching, self._has_missed_a_teardown, self._failure = True, False, None
-        self.has_settled = False
-        try:
-            with reporting.with_reporter(record):
-                run_state_machine_as_test(machine, settings=_adapted(settings))
-        except Flaky as error:
-            cause, steps = self._failure or (error, self._steps)
-            steps = [line for line in steps if not line.startswith("state.teardown")]
-            raise Flaky(
-                f"{machine.__name__} does not replay: the same steps had another outcome. A rule "
-                "may race with replication (call catch_up() before it reads a standby), or depend "
-                "on time, chance or an earlier example. These steps "
-                f"{'failed' if self._failure else 'were the last'}:\n"
-                + "\n".join([*steps, "state.teardown()"])
-            ) from _tidied(cause)
-        except BaseException as error:
-            raise _tidied(error) from error.__cause__
-        finally:
-            self.is_searching = False
-            self._has_missed_a_teardown |= bool(self._open)
-            self._close_all()
+        unrepeatable = self._search(machine, settings, waits_after_rules=False)
+        if unrepeatable and machine.standby_count:
+            # A race with replication cannot be shrunk, but a fault may make the same lag for sure.
+            unrepeatable = self._search(machine, settings, waits_after_rules=True) or unrepeatable
+        if unrepeatable:
+            raise unrepeatable
         if self._has_missed_a_teardown:
             raise SetupError(
                 f"{machine.__name__}.teardown must call super().teardown(), which calls settled()"
@@ -125,6 +103,47 @@ class MachineHost:
             raise SetupError(
                 f"{machine.__name__} never got past its initializers; raise stateful_step_count"
             )
+
+    def _search(
+        self,
+        machine: type[ClusterMachine],
+        settings: hypothesis.settings,
+        *,
+        waits_after_rules: bool,
+    ) -> Flaky | None:
+        """Raise a failure that replays, and return one that does not."""
+        __tracebackhide__ = True
+        forward = reporting.current_reporter()
+
+        def record(line: object) -> None:
+            self._steps += _users_lines([str(line)])
+            if settings.verbosity > Verbosity.normal:
+                forward(line)
+
+        self.is_searching, self._has_missed_a_teardown, self._failure = True, False, None
+        self.waits_after_rules, self.has_settled = waits_after_rules, False
+        try:
+            with reporting.with_reporter(record):
+                run_state_machine_as_test(machine, settings=_adapted(settings))
+        except Flaky as error:
+            cause, steps = self._failure or (error, self._steps)
+            steps = [line for line in steps if not line.startswith("state.teardown")]
+            unrepeatable = Flaky(
+                f"{machine.__name__} does not replay: the same steps had another outcome. A rule "
+                "may race with replication (call catch_up() before it reads a standby), or depend "
+                "on time, chance or an earlier example. These steps "
+                f"{'failed' if self._failure else 'were the last'}:\n"
+                + "\n".join([*steps, "state.teardown()"])
+            )
+            unrepeatable.__cause__ = _tidied(cause)
+            return unrepeatable
+        except BaseException as error:
+            raise _tidied(error) from error.__cause__
+        finally:
+            self.is_searching = False
+            self._has_missed_a_teardown |= bool(self._open)
+            self._close_all()
+        return None
 
     def _require_valid_conf(self, machine: type[ClusterMachine]) -> None:
         major = self._clusters.major
@@ -154,7 +173,8 @@ def _adapted(given: hypothesis.settings) -> hypothesis.settings:
 
 
 def _users_lines(lines: list[str]) -> list[str]:
-    return [line for line in lines if not line.startswith("state._vary(")]
+    shown = (line for line in lines if not line.startswith("state._vary("))
+    return ["state.catch_up()" if line == "state._catch_up()" else line for line in shown]
 
 
 def _tidied(error: BaseException) -> BaseException:

@@ -1,7 +1,10 @@
 """What `run_machine` refuses, and what it reports."""
 
+import itertools
+
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
+from hypothesis.errors import Flaky
 from hypothesis.stateful import initialize, rule
 
 from pytest_walshadow import SetupError
@@ -101,6 +104,45 @@ def test_a_run_that_never_gets_past_its_initializers_does_not_pass(run_machine):
             type("Short", (Idle,), steps),
             settings=settings(max_examples=1, stateful_step_count=1, database=None),
         )
+
+
+@any_major
+def test_a_race_leads_to_steps_that_replay(run_machine):
+    races = itertools.count()
+
+    @settings(database=None, stateful_step_count=1, phases=[Phase.generate])
+    class Racing(Idle):
+        standby_count = 1
+        has_waited = False
+
+        def catch_up(self):
+            self.has_waited = True
+
+        @rule()
+        def wait(self):
+            assert not self.has_waited, "always"
+            assert next(races), "once"
+
+    with pytest.raises(AssertionError, match="always") as raised:
+        run_machine(Racing)
+    steps = [line for line in raised.value.__notes__ if line.startswith("state.")]
+    assert steps == ["state.catch_up()", "state.wait()", "state.teardown()"]
+
+
+@any_major
+def test_a_race_that_no_fault_repeats_still_fails(run_machine):
+    races = itertools.count()
+
+    @settings(database=None, stateful_step_count=1)
+    class Racing(Idle):
+        standby_count = 1
+
+        @rule()
+        def wait(self):
+            assert next(races)
+
+    with pytest.raises(Flaky, match="Racing does not replay"):
+        run_machine(Racing, settings=settings(Racing.TestCase.settings, max_examples=2))
 
 
 @any_major
