@@ -534,6 +534,8 @@ class Node(Server):
         publisher._prepare_to_decode()
         tables = [tables] if isinstance(tables, str) else tables
         name = subscriptions.publish(chain[-1], cluster, self.name, tables, dbname)
+        if publisher.upstream:  # with no publication there yet, the subscription would be empty
+            publisher.catch_up()
         subscriptions.create(cluster, chain, name, (via or publisher).conninfo, dbname, options)
 
         def find_publisher(conninfo: str) -> list[Cluster]:

@@ -74,6 +74,18 @@ def test_chosen_tables_in_another_database_from_a_standby(shadow_source, node_fa
 
 
 @any_major
+def test_a_standby_that_lags_publishes_every_table(shadow_source, node_factory):
+    write(shadow_source, 1)
+    link = shadow_source.link()
+    standby = shadow_source.standby({"hot_standby_feedback": True}, via=link)
+    link.delay(0.3)
+    with node_factory() as subscriber:
+        write(subscriber)
+        subscriber.subscribe(standby).catch_up()
+        assert rows(subscriber) == [1]
+
+
+@any_major
 def test_a_subscription_that_cannot_catch_up_says_why(shadow_source, node_factory):
     with node_factory({"wal_level": "minimal", "max_wal_senders": 0}) as subscriber:
         with pytest.raises(SetupError, match="no table in common"):
