@@ -74,7 +74,9 @@ def _number(text: str) -> float:
 
 def run(args: argparse.Namespace) -> int:
     _require_sound_call(args)
-    gc.freeze()  # or the collector would walk all that was imported, again and again
+    # A run keeps what it imports and most of what it makes: the collector would walk it in vain.
+    gc.freeze()
+    gc.set_threshold(100_000)
     baseline = load_baseline(args)
     with closing(Subject.start(args.subject, args.timeout)) as subject:
         report = _judge(subject, baseline, args)

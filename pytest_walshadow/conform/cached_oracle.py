@@ -121,7 +121,9 @@ class CachedOracle:
         """`nul` or `malformed-name`, if no file can carry these."""
         if any("\0" in text for _, text in pairs):
             return "nul"
-        names = [name for name, _ in pairs]
+        names = [name for name, _ in pairs if fold(name) not in self.oracle.settings]
+        if not names:
+            return None
         found = self.parse(conf((name, "") for name in names))
         is_carried = not found.problem and [name for name, _ in found.entries] == names
         return None if is_carried else "malformed-name"
@@ -137,7 +139,8 @@ class CachedOracle:
 
     def problem(self, name: str, text: str) -> guc.Problem | None:
         """What the server has against one writable value, rules between settings aside."""
-        self.check_ahead([(name, text)])
+        if "." not in name and (name, text) not in self._problems:
+            self.check_ahead([(name, text)])
         return self._problems.get((name, text))
 
     def first_problem(self, pairs: Iterable[Pair]) -> guc.Problem | None:

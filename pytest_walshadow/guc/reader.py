@@ -360,8 +360,8 @@ class Config:
                 self._unreadable(entry, path, error, "a directory needs include_dir")
             elif fold(entry.name) in ("include", "include_dir"):
                 self._unreadable(entry, path, error, "correct the path, or use include_if_exists")
-            else:
-                self.skipped.append((entry, error))
+            else:  # its traceback would keep every caller's frame until the collector runs
+                self.skipped.append((entry, error.with_traceback(None)))
 
     def _unreadable(self, entry: Entry, path: str, error: OSError, hint: str) -> None:
         message = f"cannot read {excerpt(self.shown(path))}: {error.strerror}"

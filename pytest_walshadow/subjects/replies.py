@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 from pytest_walshadow.output import shown
 from pytest_walshadow.subjects.protocol import ROLES
 
+# Other surrogates stand for the bytes of a text that is not UTF-8.
+_NO_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+
 
 def _is_text(value: object) -> bool:
-    return isinstance(value, str) and not re.search("[\ud800-\udc7f\udd00-\udfff]", value)
+    return isinstance(value, str) and (value.isascii() or not _NO_CHARACTER.search(value))
 
 
 def _is_list_of_text(value: object) -> bool:

@@ -444,6 +444,11 @@ def objection_to_values(
     # Rules between settings are held against a tool that claims to check everything.
     is_interdependent = any(server.catalog.key(name) in spec.INTERDEPENDENT for name, _ in claimed)
     if is_interdependent and rules.validates is None:
-        for problem in spec.ask_server(dict(claimed), layout["floor"], server).problems:
+        # Each such question takes a new process, and the rules look at a value, not its spelling.
+        meant = {
+            name: (name in spec.INTERDEPENDENT and server.parsed_value(name, text)) or text
+            for name, text in claimed
+        }
+        for problem in spec.ask_server(meant, layout["floor"], server).problems:
             return spec.Objection("conflict", f"will not start: {problem.message}")
     return None
