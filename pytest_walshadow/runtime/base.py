@@ -4,20 +4,23 @@ Paths are the runtime's own (inside the container, for that one). Everything tha
 PostgreSQL is written above this interface.
 """
 
+import contextlib
 import re
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple, Protocol
 
-from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
 
 KEPT_MARK = "KEPT"
 """A file of this name spares its directory, and the server in it, from every clean-up."""
 
 NOT_INHERITED = ("PG", "LC_", "LANG", "TZ", "TMPDIR")
 """Prefixes of the environment variables that PostgreSQL's programs do not get."""
+
+COPY_TIMEOUT = 600.0
 
 NO_SPACE_REMEDY = (
     "nodes keep their files in memory by default: pass disk=True to the shadow marker or the "
@@ -58,11 +61,11 @@ class Endpoint:
 class Process(Protocol):
     """A program running in the background."""
 
-    @property
-    def pid(self) -> int: ...
+    pid: int
 
     def poll(self) -> int | None:
         """The exit status, or None while it runs."""
+        return self.wait(0)
 
     def wait(self, timeout: float) -> int | None:
         """The exit status, or None if it still runs after `timeout` seconds."""
@@ -73,6 +76,25 @@ class Process(Protocol):
     def kill_tree(self) -> None:
         """SIGKILL it and its descendants, even orphaned ones, and free their shared memory."""
 
+    def take_output(self) -> tuple[bytes, bytes]:
+        """What it wrote to each stream, if it was started without a log."""
+
+
+class Launch(NamedTuple):
+    """A program to start. Its output is appended to `log`, or else held for `take_output`."""
+
+    words: Sequence[str]
+    cwd: PurePosixPath | None
+    env: Mapping[str, str]
+    endpoint: Endpoint | None
+    log: PurePosixPath | None = None
+    input: bytes = b""
+
+    @property
+    def servers_in(self) -> PurePosixPath | None:
+        """Where servers end along with it. A `run` must spare the one that it works beside."""
+        return self.cwd if self.log else None
+
 
 class Runtime(Protocol):
     """One major's programs and a private scratch directory. Methods may be called from any thread.
@@ -80,17 +102,12 @@ class Runtime(Protocol):
     Programs run as the server's account, in the C locale, without the caller's PG* variables.
     """
 
-    @property
-    def kind(self) -> str:
-        """`local` or `container`."""
-
-    @property
-    def origin(self) -> str:
-        """Where the programs came from, for the run's header."""
-
-    @property
-    def version(self) -> str:
-        """The release, such as `18.6`, as `confirm_major` found it."""
+    kind: str
+    """`local` or `container`."""
+    origin: str
+    """Where the programs came from, for the run's header."""
+    version: str
+    """The release, such as `18.6`, as `confirm_major` found it."""
 
     @property
     def root(self) -> PurePosixPath:
@@ -102,6 +119,8 @@ class Runtime(Protocol):
 
     def template(self, name: str, build: Callable[[PurePosixPath], None]) -> PurePosixPath:
         """A directory to copy. `build(path)` creates it, unless a sound one exists already."""
+
+    def start(self, launch: Launch) -> Process: ...
 
     def run(
         self,
@@ -115,6 +134,18 @@ class Runtime(Protocol):
         endpoint: Endpoint | None = None,
     ) -> Completed:
         """Run one of PostgreSQL's programs, `sh`, `perl` or a path. A late one is ended."""
+        process = self.start(Launch([program, *args], cwd, env or {}, endpoint, input=input or b""))
+        status = None
+        try:
+            status = process.wait(timeout)
+        finally:
+            if status is None:  # also on Ctrl-C
+                with contextlib.suppress(WalshadowError):
+                    process.kill_tree()
+            done = Completed(status or 0, *process.take_output())
+        if status is None:
+            raise WaitTimeout(f"waited {timeout:g} s for {program} to finish\n{done.output}")
+        return done
 
     def spawn(
         self,
@@ -127,6 +158,7 @@ class Runtime(Protocol):
         endpoint: Endpoint | None = None,
     ) -> Process:
         """Start a program, appending its output to `log`. It may listen on `endpoint`."""
+        return self.start(Launch([program, *args], cwd, env or {}, endpoint, log))
 
     def find_process(self, pid: int, cwd: PurePosixPath) -> Process | None:
         """The live process with this id, if it works in this scratch directory."""
@@ -178,6 +210,14 @@ class Runtime(Protocol):
 def cannot_write(path: object, reason: object) -> SetupError:
     remedy = f"; {NO_SPACE_REMEDY}" if re.search("(?i)no space|quota", str(reason)) else ""
     return SetupError(f"cannot write {path}: {reason}{remedy}")
+
+
+@contextlib.contextmanager
+def writing(path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(path, error.strerror) from None
 
 
 def confirm_major(answer: Completed, major: int, *, source: str) -> str:

@@ -71,7 +71,7 @@ def publish(entry: Path, build: Callable[[Path], None]) -> None:
 
     That path's parent is private scratch space. Concurrent runs take turns.
     """
-    with _locked(entry), _owner_may_write(), _staging(entry) as staging:
+    with _staging(entry) as staging:
         if not has(entry):
             remove(entry)  # a file or a dead link in its place
             build(staging / "entry")
@@ -81,22 +81,27 @@ def publish(entry: Path, build: Callable[[Path], None]) -> None:
 
 def tidy(entry: Path) -> None:
     """Remove the scratch space of a build that was cut off just after it finished `entry`."""
-    if os.path.isdir(entry) and os.path.lexists(_staging_path(entry)):
+    if os.path.isdir(entry) and os.path.lexists(f"{entry}.partial"):
         with contextlib.suppress(OSError), _locked(entry):
-            remove(_staging_path(entry))
+            remove(Path(f"{entry}.partial"))
 
 
 def discard(entry: Path) -> None:
-    with _locked(entry), _staging(entry) as staging, contextlib.suppress(FileNotFoundError):
+    with _staging(entry) as staging, contextlib.suppress(FileNotFoundError):
         entry.rename(staging / "entry")
+
+
+def make_parents(path: Path) -> None:
+    """Whatever the umask is, the server's account must be able to enter them."""
+    for directory in reversed(path.parents):
+        if not directory.is_dir():
+            directory.mkdir(mode=0o755, exist_ok=True)
+            directory.chmod(0o755)
 
 
 @contextlib.contextmanager
 def _locked(entry: Path) -> Iterator[None]:
-    for directory in reversed(entry.parents):
-        if not directory.is_dir():
-            directory.mkdir(mode=0o755, exist_ok=True)
-            directory.chmod(0o755)
+    make_parents(entry)
     path = Path(f"{entry}.lock")
     if os.path.lexists(path) and not stat.S_ISREG(path.lstat().st_mode):
         remove(path)
@@ -119,31 +124,18 @@ def _locked(entry: Path) -> Iterator[None]:
         yield
 
 
-def _staging_path(entry: Path) -> Path:
-    return entry.with_name(f"{entry.name}.partial")
-
-
 @contextlib.contextmanager
 def _staging(entry: Path) -> Iterator[Path]:
-    staging = _staging_path(entry)
-    remove(staging)  # left by a run that was killed
-    staging.mkdir(mode=0o700)
-    staging.chmod(0o700)
-    try:
+    """The entry's lock, and private scratch space beside it."""
+    staging = Path(f"{entry}.partial")
+    with _locked(entry), contextlib.ExitStack() as stack:
+        # Under a umask that takes the owner's rights away, a build could not fill its tree.
+        stack.callback(os.umask, umask := os.umask(0o077))
+        os.umask(umask & 0o077)
+        remove(staging)  # left by a run that was killed
+        staging.mkdir(mode=0o700)
+        stack.callback(remove, staging)
         yield staging
-    finally:
-        remove(staging)
-
-
-@contextlib.contextmanager
-def _owner_may_write() -> Iterator[None]:
-    """Under a umask that takes the owner's rights away, a build could not fill its tree."""
-    umask = os.umask(0o077)
-    os.umask(umask & 0o077)
-    try:
-        yield
-    finally:
-        os.umask(umask)
 
 
 def share_read_only(tree: Path) -> None:

@@ -4,8 +4,8 @@ It has a process of its own because py-rattler is slow to import, needs an event
 threads that never end. It exits when its standard input closes, so it cannot outlive its caller.
 """
 
-import argparse
 import asyncio
+import json
 import os
 import sys
 from pathlib import Path
@@ -39,26 +39,28 @@ class LineReporter(InstallerReporter):
             say(f"downloaded {self._done / total:.0%}")
 
 
-async def unpack(args: argparse.Namespace) -> None:
+async def unpack(
+    channel: str, specs: list[str], only: str | None, tree: str, prefix: str, scratch: str
+) -> None:
     asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 1)
     # This client retries, reads .netrc, and honours the proxy variables.
     client = rattler.Client.default_client(max_retries=MAX_RETRIES)
     solution = await rattler.solve(
-        [args.channel],
-        args.specs,
-        gateway=rattler.Gateway(cache_dir=args.scratch / "index", client=client),
+        [channel],
+        specs,
+        gateway=rattler.Gateway(cache_dir=Path(scratch, "index"), client=client),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    packages = [one for one in solution if args.only in (None, one.name.normalized)]
+    packages = [one for one in solution if only in (None, one.name.normalized)]
     sizes = {one.name.normalized: one.size or 0 for one in packages}
     count = f"{len(packages)} packages" if packages[1:] else "1 package"
-    say(f"fetching {count} ({sum(sizes.values()) / 1e6:.1f} MB) for {args.prefix}")
+    say(f"fetching {count} ({sum(sizes.values()) / 1e6:.1f} MB) for {prefix}")
     await rattler.install(
         packages,
-        args.tree,
-        cache_dir=args.scratch / "packages",
+        tree,
+        cache_dir=Path(scratch, "packages"),
         client=client,
-        alternative_target_prefix=args.prefix,
+        alternative_target_prefix=prefix,
         execute_link_scripts=False,
         reporter=None if sys.stderr.isatty() else LineReporter(sizes),  # type: ignore[abstract]
     )
@@ -66,14 +68,8 @@ async def unpack(args: argparse.Namespace) -> None:
 
 def main() -> int:
     """Progress goes to standard error, and the reason for a failure to standard output."""
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--channel")
-    parser.add_argument("--only")
-    for name in ("tree", "prefix", "scratch"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("specs", nargs="+")
     try:
-        asyncio.run(unpack(parser.parse_args()))
+        asyncio.run(unpack(*json.loads(sys.argv[1])))
     except Exception as error:  # rattler's errors share no base class
         print(error, flush=True)
         return NO_SUCH_PACKAGE if isinstance(error, SolverError) else 1

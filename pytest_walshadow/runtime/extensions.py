@@ -54,7 +54,7 @@ def private_install(install: Install, supervisor: Supervisor, sources: Sequence[
     except OSError as error:
         raise SetupError(f"cannot make a private copy of {install.bindir}: {error}") from None
     origin = " with ".join([install.origin, *(source.name for source in sources)])
-    return install._replace(bindir=bindir, origin=origin, private_dir=top, original=install)
+    return install._replace(bindir=bindir, origin=origin, private_dir=top)
 
 
 def _directories(bindir: Path) -> list[Path]:
@@ -80,7 +80,7 @@ def _mirror(install: Install, tree: Path) -> Path:
             shutil.copy(original, program)
             if (prefix / "conda-meta").is_dir():
                 _replace_prefix(program, os.fsencode(prefix), os.fsencode(tree))
-    if install.origin.endswith("Debian"):  # in the cache of 0.2.0, these want a newer C library
+    if install.source == "Debian":  # in the cache of 0.2.0, these want a newer C library
         fetch.use_own_libraries(prefix.parent, test_programs, prefix.parent)
     (bindir / fetch.PRIVATE_MARK).touch()
     try:

@@ -5,6 +5,7 @@ the caller is going to move it. Scratch space is taken beside `tree`.
 """
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -124,13 +125,12 @@ def unpack_conda(
         channel = os.path.abspath(channel)
     wanted, tree = " with ".join(specs), tree.absolute()
     say(f"looking for {wanted} on conda-forge")
-    command = [sys.executable, "-m", f"{__package__}.conda", f"--channel={channel}"]
-    command += [f"--only={only}"] if only else []
+    job = [channel, specs, only, str(tree), str(prefix or tree)]  # conda.unpack's arguments
     with (
         tempfile.TemporaryDirectory(dir=tree.parent) as scratch,
         tempfile.TemporaryFile("w+", errors="replace") as output,
         subprocess.Popen(
-            [*command, str(tree), str(prefix or tree), scratch, *specs],
+            [sys.executable, "-m", f"{__package__}.conda", json.dumps([*job, scratch])],
             cwd="/",
             stdin=subprocess.PIPE,
             stdout=output,

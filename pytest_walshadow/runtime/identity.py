@@ -6,7 +6,6 @@ import hmac
 import itertools
 import re
 import sys
-from collections.abc import Sequence
 from os import urandom
 from pathlib import PurePosixPath
 from time import CLOCK_REALTIME
@@ -71,18 +70,19 @@ class IdentityWriter:
 
     def __init__(self, runtime: Runtime, first_copy: PurePosixPath) -> None:
         self._runtime = runtime
+        self.wal_files = runtime.list_dir(first_copy / "pg_wal")
         control_file = runtime.read(first_copy / _CONTROL_FILE, 0, _MAX_CONTROL_BYTES)
         self._control_data = _before_crc(control_file or b"")
         self._roles = runtime.read(first_copy / _ROLES_FILE) or b""
         if NO_PASSWORD.encode() not in self._roles or _checksummed(self._roles) != self._roles:
             raise SetupError("the pg_authid that initdb wrote is not one page of PostgreSQL's")
 
-    def write(self, copy: PurePosixPath, identity: Identity, wal_files: Sequence[str]) -> None:
+    def write(self, copy: PurePosixPath, identity: Identity) -> None:
         patch = self._runtime.patch
         identifier = identity.system_identifier.to_bytes(8, sys.byteorder)
         data = identifier + self._control_data[len(identifier) :]
         patch(copy / _CONTROL_FILE, 0, data + _running_crc32c(data)[-1])
-        for name in wal_files:
+        for name in self.wal_files:
             if re.fullmatch("[0-9A-F]{24}", name):
                 patch(copy / "pg_wal" / name, _IDENTIFIER_IN_SEGMENT, identifier)
         roles = self._roles.replace(NO_PASSWORD.encode(), secret_of(identity.password).encode())
@@ -114,19 +114,12 @@ def _before_crc(control_file: bytes) -> bytes:
     raise SetupError("the pg_control that initdb wrote has no valid CRC-32C")
 
 
-def _crc_of_byte(crc: int) -> int:
-    for _ in range(8):
-        crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
-    return crc
-
-
-_CRC_TABLE = list(map(_crc_of_byte, range(256)))
-
-
 def _running_crc32c(data: bytes) -> list[bytes]:
     """The CRC-32C of each prefix, as pg_control stores it. zlib has another polynomial."""
     crc, results = 0xFFFFFFFF, []
     for byte in data:
-        crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
         results.append((crc ^ 0xFFFFFFFF).to_bytes(4, sys.byteorder))
     return results

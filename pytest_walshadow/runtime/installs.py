@@ -43,22 +43,17 @@ class Install(NamedTuple):
     version: str
     bindir: Path
     origin: str
+    fingerprint: tuple[str, int, int]
+    """Changes whenever the programs do. A copy has its original's, and so its templates."""
+    source: str = ""
+    """If it is in the cache, where it was fetched from."""
     private_dir: Path | None = None
     """If this is a run's own copy, the scratch directory that holds it."""
-    original: "Install | None" = None
-    """What it is a copy of."""
-
-    @property
-    def fingerprint(self) -> tuple[str, int, int]:
-        """Changes whenever the programs do. A copy has its original's, and so its templates."""
-        bindir = (self.original or self).bindir
-        program = (bindir / "postgres").stat()
-        return str(bindir), program.st_size, program.st_mtime_ns
 
     @property
     def if_damaged(self) -> str:
         """What to add to the message when one of its programs fails."""
-        if not self.origin.startswith(("cached", "fetched")):
+        if not self.source:
             return ""
         return (
             f"if the cached server in {cache_entry(self.major)} is damaged, {_remedy(self.major)}"
@@ -113,7 +108,7 @@ def find_install(major: int, *, download: bool, extensions: Sequence[str] = ()) 
         return system
     install = cached(major)
     if install is None or missing_extensions(install, extensions):
-        command = " ".join([f"walshadow-conf install --pg {major}", *map(_flag, extensions)])
+        command = " --with ".join([f"walshadow-conf install --pg {major}", *extensions])
         what = " with ".join([f"PostgreSQL {major}", *extensions])
         if not download:
             raise UnavailableError(
@@ -130,10 +125,6 @@ def find_install(major: int, *, download: bool, extensions: Sequence[str] = ()) 
                 f"to use a server of your own, set {variable}"
             ) from None
     return install
-
-
-def _flag(extension: str) -> str:
-    return f"--with {extension}"
 
 
 def installed(major: int) -> Install | None:
@@ -155,7 +146,7 @@ def missing_extensions(install: Install, names: Sequence[str]) -> list[str]:
     return [name for name in names if not (share / "extension" / EXTENSIONS[name]).exists()]
 
 
-def _inspect(major: int, bindir: Path, origin: str) -> Install:
+def _inspect(major: int, bindir: Path, origin: str, source: str = "") -> Install:
     missing = [name for name in _NEEDED_PROGRAMS if not os.path.isfile(bindir / name)]
     if missing:
         raise SetupError(f"{bindir} has no program named {missing[0]}")
@@ -167,7 +158,9 @@ def _inspect(major: int, bindir: Path, origin: str) -> Install:
     except OSError as error:
         raise SetupError(f"{postgres} does not run: {error.strerror}") from None
     answer = finish(child, what=f"{postgres} --version", timeout=_VERSION_TIMEOUT)
-    return Install(major, confirm_major(answer, major, source=str(postgres)), bindir, origin)
+    version, file = confirm_major(answer, major, source=str(postgres)), postgres.stat()
+    fingerprint = str(bindir), file.st_size, file.st_mtime_ns
+    return Install(major, version, bindir, origin, fingerprint, source)
 
 
 # The cache
@@ -187,7 +180,8 @@ def cached(major: int) -> Install | None:
         manifest = _verified_manifest(entry)
         for extension in _extension_entries(major):
             _verify_links(entry, list(_verified_manifest(extension)["files"]))
-        return _inspect(major, entry / manifest["bindir"], f"cached from {manifest['source']}")
+        source = manifest["source"]
+        return _inspect(major, entry / manifest["bindir"], f"cached from {source}", source)
     except (SetupError, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise SetupError(
             f"the cached server in {entry} is damaged: {error}; {_remedy(major)}"
@@ -212,7 +206,9 @@ def add_to_cache(entry: Path, build: Callable[[Path], dict[str, str]]) -> None:
 def remove_cached(major: int) -> bool:
     """Remove the server, its extensions and its templates. Returns whether there were any."""
     forget_failures(major)
-    paths = [path for path in _cached_paths(major) if path.suffix != ".lock"]
+    paths = [
+        path for path in cache.cache_dir().glob(f"*-{label(major)}*") if path.suffix != ".lock"
+    ]
     for path in paths:
         if path.is_symlink() or not path.is_dir():
             path.unlink()
@@ -222,13 +218,8 @@ def remove_cached(major: int) -> bool:
 
 
 def forget_failures(major: int) -> None:
-    for path in _cached_paths(major):
-        if path.suffix == ".failed":
-            path.unlink(missing_ok=True)
-
-
-def _cached_paths(major: int) -> list[Path]:
-    return sorted(cache.cache_dir().glob(f"*-{label(major)}*"))
+    for path in cache.cache_dir().glob(f"*-{label(major)}.failed"):
+        path.unlink(missing_ok=True)
 
 
 def _remedy(major: int) -> str:
@@ -255,7 +246,7 @@ def _fetch_server(major: int) -> Install:
     add_to_cache(entry, build)
     install = cached(major)
     assert install
-    return install._replace(origin=install.origin.replace("cached", "fetched"))
+    return install._replace(origin=f"fetched from {install.source}")
 
 
 def _add_extension(install: Install, name: str) -> None:
@@ -264,7 +255,7 @@ def _add_extension(install: Install, name: str) -> None:
 
     def build(tree: Path) -> dict[str, str]:
         with _once_a_day(entry, fetch.NoSuchPackage):
-            if install.origin.endswith("Debian"):
+            if install.source == "Debian":
                 with fetch.open_apt(tree, f"postgresql-{install.major}") as apt:
                     apt.unpack([f"postgresql-{install.major}-{name}"], tree, dependencies=False)
             else:
@@ -278,10 +269,7 @@ def _add_extension(install: Install, name: str) -> None:
         # The control file comes last, since it is what makes the extension count as present.
         for path in sorted(files, key=lambda path: path.name == EXTENSIONS[name]):
             link = server / path.relative_to(entry)
-            for directory in reversed(link.parents):
-                if not directory.exists():
-                    directory.mkdir(exist_ok=True)
-                    directory.chmod(0o755)
+            cache.make_parents(link)
             with contextlib.suppress(FileExistsError):
                 link.symlink_to(os.path.relpath(path, link.parent))
     except OSError as error:

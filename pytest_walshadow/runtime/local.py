@@ -8,28 +8,37 @@ import itertools
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from hashlib import sha256
 from os import getpid
 from pathlib import PurePosixPath
+from typing import IO
 
-from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
+from pytest_walshadow.errors import ServerError, SetupError, WalshadowError
 from pytest_walshadow.majors import label
 from pytest_walshadow.runtime import cache, template
 from pytest_walshadow.runtime.account import plain_environment, server_account
-from pytest_walshadow.runtime.base import KEPT_MARK, Completed, Endpoint, Process, cannot_write
+from pytest_walshadow.runtime.base import (
+    COPY_TIMEOUT,
+    KEPT_MARK,
+    Endpoint,
+    Launch,
+    Process,
+    Runtime,
+    cannot_write,
+    writing,
+)
 from pytest_walshadow.runtime.installs import Install
-from pytest_walshadow.runtime.supervisor import COPY_TIMEOUT, LocalProcess, Supervisor
+from pytest_walshadow.runtime.supervisor import LocalProcess, Supervisor
 from pytest_walshadow.runtime.unpatched import System
 
 _LOOPBACK = "127.0.0.1"
 _SOCKET_PORT = 5432  # only names the socket file: each server has a directory of its own
-_MAX_READ = 1024**3
 
 _serial = itertools.count(1)
 
 
-class LocalRuntime:
+class LocalRuntime(Runtime):
     kind = "local"
 
     def __init__(self, install: Install, supervisor: Supervisor) -> None:
@@ -39,7 +48,6 @@ class LocalRuntime:
         self._supervisor = supervisor
         self._account = server_account()
         self._cache_dir = str(cache.cache_dir())
-        self._build = install.fingerprint
         supervisor.begin("load_template", self._entry(template.name(())))
 
     @property
@@ -70,82 +78,71 @@ class LocalRuntime:
 
     def _entry(self, name: str) -> str:
         """A template's place in the cache, which changes whenever the programs do."""
-        key = sha256(ascii((name, self._build)).encode()).hexdigest()[:16]
+        key = sha256(ascii((name, self.install.fingerprint)).encode()).hexdigest()[:16]
         return f"{self._cache_dir}/template-{label(self.install.major)}-{key}"
 
-    def run(
-        self,
-        program: str,
-        args: Sequence[str],
-        *,
-        timeout: float,
-        cwd: PurePosixPath | None = None,
-        input: bytes | None = None,
-        env: Mapping[str, str] | None = None,
-        endpoint: Endpoint | None = None,
-    ) -> Completed:
-        identity = self._start("run", [program, *args], cwd, env, input or b"")
-        try:
-            status, *streams = self._supervisor.call("output", identity, timeout, timeout=timeout)
-        except BaseException:  # such as Ctrl-C
-            with contextlib.suppress(WalshadowError):
-                self._supervisor.call("kill_tree", identity, None)
-            raise
-        done = Completed(status, *streams)
-        if status is None:
-            raise WaitTimeout(f"waited {timeout:g} s for {program} to finish\n{done.output}")
-        return done
+    def start(self, launch: Launch) -> Process:
+        with contextlib.ExitStack() as stack:
+            stdin = stack.enter_context(self._anonymous_file())
+            stdin.write(launch.input)
+            stdin.seek(0)
+            if launch.log:
+                with writing(launch.log):
+                    log = stack.enter_context(_open(launch.log, "ab"))
+                    self._account.give(log.fileno())
+                return self._start_on(launch, stdin, log, log)
+            with contextlib.ExitStack() as on_failure:
+                outputs = [on_failure.enter_context(self._anonymous_file()) for _ in range(2)]
+                process = self._start_on(launch, stdin, *outputs)
+                process.outputs = outputs
+                on_failure.pop_all()
+            return process
 
-    def spawn(
-        self,
-        program: str,
-        args: Sequence[str],
-        *,
-        log: PurePosixPath,
-        cwd: PurePosixPath | None = None,
-        env: Mapping[str, str] | None = None,
-        endpoint: Endpoint | None = None,
-    ) -> Process:
-        identity = self._start("spawn", [program, *args], cwd, env, str(log))
-        return LocalProcess(self._supervisor, identity, str(cwd) if cwd else None)
+    def _anonymous_file(self) -> IO[bytes]:
+        """Not a pipe, which a daemon could hold open."""
+        if System.memfd_create:  # needs no room on a file system that may be full
+            file: IO[bytes] = System.open(System.memfd_create("walshadow"), "w+b")
+        else:
+            file = _open(path := self.root / f".stream{next(_serial)}", "x+b")
+            System.unlink(path)
+        self._account.give(file.fileno())  # a program may open /dev/stdout anew
+        return file
 
-    def _start(
-        self,
-        request: str,
-        command: Sequence[str],
-        cwd: PurePosixPath | None,
-        env: Mapping[str, str] | None,
-        stream: str | bytes,
-    ) -> tuple[int, int]:
-        cwd, bindir = cwd or self.root, str(self.install.bindir)
-        variables = {**plain_environment(cwd, bindir), **(env or {})}
-        program, *args = map(str, command)
+    def _start_on(self, launch: Launch, *files: IO[bytes]) -> LocalProcess:
+        cwd, bindir = launch.cwd or self.root, str(self.install.bindir)
+        program, *args = map(str, launch.words)
         # Never another major's program of that name, from elsewhere on the PATH.
         is_ours = "/" not in program and program not in ("sh", "perl")
-        words = [f"{bindir}/{program}" if is_ours else program, *args]
+        path = f"{bindir}/{program}" if is_ours else program
         try:
-            pid, start_time = self._supervisor.call(request, words, str(cwd), variables, stream)
+            return self._supervisor.start(
+                [path, *args],
+                stdio=[file.fileno() for file in files],
+                cwd=cwd,
+                env={**plain_environment(cwd, bindir), **launch.env},
+                as_server=True,
+                servers_in=launch.servers_in,
+            )
         except WalshadowError:
             raise
         except OSError as error:
-            if is_ours and error.filename == words[0] and program not in System.listdir(bindir):
+            if is_ours and error.filename == path and program not in System.listdir(bindir):
                 hint = "only this major's programs, `sh` and absolute paths can be run"
             else:
-                hint = self.install.if_damaged if error.filename == words[0] else ""
+                hint = self.install.if_damaged if error.filename == path else ""
             raise SetupError(f"cannot run {program}: {error}; {hint}".rstrip("; ")) from None
-        return pid, start_time
 
     def find_process(self, pid: int, cwd: PurePosixPath) -> Process | None:
         identity = self._supervisor.call("find", pid, str(cwd))
-        return LocalProcess(self._supervisor, identity, str(cwd)) if identity else None
+        return LocalProcess(self._supervisor, identity, cwd) if identity else None
 
     def read(self, path: PurePosixPath, offset: int = 0, limit: int | None = None) -> bytes | None:
         try:
-            with _opened(path, os.O_RDONLY | os.O_NONBLOCK) as file:
-                end = System.stat(file).st_size
-                end = end if limit is None else min(end, offset + limit)
-                starts = range(offset, end, _MAX_READ)
-                return b"".join(System.pread(file, min(end - at, _MAX_READ), at) for at in starts)
+            with _open(path, "rb") as file:
+                if (left := System.stat(file.fileno()).st_size - offset) <= 0:
+                    return b""
+                file.seek(offset)
+                return file.read(left if limit is None else min(left, limit))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -167,10 +164,10 @@ class LocalRuntime:
             self.make_dir(path.parent)
             temporary = f"{path.parent}/.new-{getpid()}-{next(_serial)}"
             try:
-                with _opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as file:
-                    System.chmod(file, 0o600)
-                    self._account.give(file)
-                    _write_at(file, 0, content)
+                with _open(temporary, "xb") as file:
+                    System.chmod(file.fileno(), 0o600)
+                    self._account.give(file.fileno())
+                    file.write(content)
                 System.replace(temporary, path)
             except OSError as error:
                 with contextlib.suppress(OSError):
@@ -179,19 +176,17 @@ class LocalRuntime:
 
     def try_overwrite(self, path: PurePosixPath, content: bytes) -> bool:
         try:
-            with _opened(path, os.O_WRONLY | os.O_NOFOLLOW) as file:
-                System.ftruncate(file, len(content))
-                _write_at(file, 0, content)
+            with _open(path, "r+b") as file:
+                file.write(content)
+                file.truncate()
         except OSError:
             return False
         return True
 
     def patch(self, path: PurePosixPath, offset: int, content: bytes) -> None:
-        try:
-            with _opened(path, os.O_WRONLY | os.O_NOFOLLOW) as file:
-                _write_at(file, offset, content)
-        except OSError as error:
-            raise cannot_write(path, error.strerror) from None
+        with writing(path), _open(path, "r+b") as file:
+            file.seek(offset)
+            file.write(content)
 
     def list_dir(self, directory: PurePosixPath) -> list[str]:
         try:
@@ -202,17 +197,20 @@ class LocalRuntime:
     def make_dir(self, directory: PurePosixPath) -> None:
         if self.size(directory) is None:
             self.make_dir(directory.parent)
-            try:
+            with writing(directory):
                 with contextlib.suppress(FileExistsError):
                     System.mkdir(directory, 0o700)
                 System.chmod(directory, 0o700)
                 self._account.give(directory)
-            except OSError as error:
-                raise cannot_write(directory, error.strerror) from None
 
     def copy_tree(self, source: PurePosixPath, target: PurePosixPath) -> None:
         self.make_dir(target.parent)
-        self._supervisor.call("copy_tree", str(source), str(target), timeout=COPY_TIMEOUT)
+        paths = str(source), str(target)
+        if not self._supervisor.call("copy_template", *paths, timeout=COPY_TIMEOUT):
+            copied = self.run("sh", ["-c", 'exec cp -R "$0" "$1"', *paths], timeout=COPY_TIMEOUT)
+            if copied.status:
+                self.remove(target)
+                raise cannot_write(target, copied.output.partition("\n")[0])
 
     def remove(self, path: PurePosixPath) -> None:
         self._supervisor.call("remove", str(path), timeout=COPY_TIMEOUT)
@@ -244,16 +242,9 @@ class LocalRuntime:
         """The supervisor holds everything, and other majors share it."""
 
 
-@contextlib.contextmanager
-def _opened(path: PurePosixPath | str, flags: int) -> Iterator[int]:
-    descriptor = System.open(path, flags, 0o600)
-    try:
-        yield descriptor
-    finally:
-        System.close(descriptor)
-
-
-def _write_at(descriptor: int, offset: int, content: bytes) -> None:
-    written = 0
-    while written < len(content):
-        written += System.pwrite(descriptor, memoryview(content)[written:], offset + written)
+def _open(path: PurePosixPath | str, mode: str) -> IO[bytes]:
+    """Whatever a test has put there, this never waits for a pipe, nor writes through a link."""
+    added = os.O_NONBLOCK | (0 if mode == "rb" else os.O_NOFOLLOW)
+    return System.open(
+        path, mode, opener=lambda name, flags: System.open_descriptor(name, flags | added, 0o600)
+    )

@@ -12,22 +12,19 @@ import select
 import shutil
 import signal
 import socket
-import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 import psutil
 
 from pytest_walshadow.runtime import cache, copies, processes, workspace
 from pytest_walshadow.runtime.account import caller, server_account
-from pytest_walshadow.runtime.base import cannot_write
+from pytest_walshadow.runtime.base import writing
 from pytest_walshadow.runtime.processes import Identity
-from pytest_walshadow.runtime.supervisor import AWAITED, COPY_TIMEOUT, receive, send
+from pytest_walshadow.runtime.supervisor import AWAITED, receive, send
 from pytest_walshadow.runtime.trees import remove
 from pytest_walshadow.runtime.waits import sleep
 
@@ -49,7 +46,6 @@ class Service:
         self._children = processes.Children()
         self._copies = copies.Copies()
         self._adopted: list[psutil.Process] = []
-        self._outputs: dict[Identity, list[IO[bytes]]] = {}
         self._ports: dict[int, socket.socket] = {}
 
     def root(self, purpose: str) -> str:
@@ -67,50 +63,22 @@ class Service:
         workspace.remove_when_done(Path(self.root("clusters")).parent, path)
 
     def start(
-        self, command: Sequence[str], cwd: str, env: Mapping[str, str], as_server: bool, *stdio: int
+        self,
+        command: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str],
+        as_server: bool,
+        servers_in: str | None,
+        *stdio: int,
     ) -> Identity:
         """Start a program on the descriptors that came with the request."""
         account = server_account() if as_server else caller()
         umask = 0o077 if as_server else self._callers_umask
         popen = partial(account.popen, cwd=Path(cwd), stdio=stdio, env=self.marked(env))
-        return self._children.start(partial(popen, command, umask=umask))
-
-    def spawn(self, command: Sequence[str], cwd: str, env: Mapping[str, str], log: str) -> Identity:
-        """Start a program as the server's account."""
-        try:
-            descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        except OSError as error:
-            raise cannot_write(log, error.strerror) from None
-        with open(descriptor, "ab"):
-            server_account().give(descriptor)
-            identity = self.start(command, cwd, env, True, subprocess.DEVNULL, *[descriptor] * 2)
-        workspace.record_server(identity[0], Path(cwd))
+        identity = self._children.start(partial(popen, command, umask=umask))
+        if servers_in:
+            workspace.record_server(identity[0], Path(servers_in))
         return identity
-
-    def run(
-        self, command: Sequence[str], cwd: str, env: Mapping[str, str], input: bytes
-    ) -> Identity:
-        """Like `spawn`, for `output` to be called. A pipe could be held open by a daemon."""
-        files = [_anonymous_file() for _ in range(3)]
-        for file in files:
-            server_account().give(file.fileno())  # a program may open /dev/stdout anew
-        with files[0] as stdin:
-            stdin.write(input)
-            stdin.seek(0)
-            identity = self.start(command, cwd, env, True, *(file.fileno() for file in files))
-        self._outputs[identity] = files[1:]
-        return identity
-
-    def output(self, identity: Identity, timeout: float) -> tuple[int | None, bytes, bytes]:
-        """The status and both streams. A program that is late is ended, and has no status."""
-        status = self.wait(identity, timeout)
-        if status is None:
-            self.kill_tree(identity, None)
-        stdout, stderr = self._outputs.pop(identity)
-        with stdout, stderr:
-            stdout.seek(0)
-            stderr.seek(0)
-            return status, stdout.read(), stderr.read()
 
     def marked(self, env: Mapping[str, str]) -> dict[str, str]:
         return {**env, processes.RUN_VARIABLE: self.root("clusters")}
@@ -189,20 +157,13 @@ class Service:
                 cache.publish(Path(entry), copy)
         return self.load_template(entry)
 
-    def copy_tree(self, source: str, target: str) -> None:
+    def copy_template(self, source: str, target: str) -> bool:
+        """False if `source` is not a template that has been loaded."""
         if Path(source) in self._copies.templates and (work := self._work_around(Path(target))):
-            try:
+            with writing(target):
                 self._copies.copy(Path(source), Path(target), work)
-            except OSError as error:
-                raise cannot_write(target, error.strerror) from None
-            return
-        env = {"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}", "LC_ALL": "C"}
-        copying = self.run(["cp", "-R", source, target], "/", env, b"")
-        status, _, complaint = self.output(copying, COPY_TIMEOUT)
-        if status != 0:
-            remove(Path(target))
-            reason = complaint.decode(errors="replace").partition("\n")[0]
-            raise cannot_write(target, reason or f"cp took over {COPY_TIMEOUT:g} s")
+            return True
+        return False
 
     def remove(self, path: str) -> None:
         if (doomed := Path(path)).parent == self._work_around(doomed):
@@ -288,12 +249,6 @@ class Service:
 
 def _census(tree: copies.Tree) -> bytes:
     return b"crc32 %08x\n" % copies.checksum(tree)
-
-
-def _anonymous_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):  # needs no room on a file system that may be full
-        return open(os.memfd_create("walshadow"), "w+b")
-    return tempfile.TemporaryFile()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The caller's end of the supervisor (`service.py`). It has no thread, and survives any mock."""
 
-import array
 import contextlib
 import os
 import signal
@@ -11,25 +10,20 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from os import getpid
-from pathlib import Path
+from pathlib import Path, PurePath
 from pickle import dumps, loads
-from typing import Any
+from socket import recv_fds, send_fds
+from typing import IO, Any
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
-from pytest_walshadow.runtime.base import Process
-from pytest_walshadow.runtime.unpatched import System
+from pytest_walshadow.runtime.base import COPY_TIMEOUT, Process
+from pytest_walshadow.runtime.unpatched import System, start_helper
 
-COPY_TIMEOUT = 600.0
 AWAITED = b"a"
 """Comes with a connection whose arrival is to be acknowledged, and is that acknowledgement."""
 
 _ANSWER_TIMEOUT = 120.0  # beyond the time that the request itself may take
 _LENGTH = struct.Struct("Q")
-_DESCRIPTOR_BYTES = socket.CMSG_SPACE(3 * array.array("i").itemsize)
-# The standard library comes first: a project's own `select.py` must not stand in for it.
-_LIBRARY = os.path.dirname(os.__file__)
-_SEARCH_PATH = [_LIBRARY, f"{_LIBRARY}/lib-dynload", str(Path(__file__).parents[2])]
-_SEARCH_PATH += map(os.path.abspath, sys.path)
 
 _Socket = Any  # the C type under socket.socket, which plugins that forbid sockets leave alone
 
@@ -37,26 +31,20 @@ _Socket = Any  # the C type under socket.socket, which plugins that forbid socke
 def send(connection: _Socket, message: object, descriptors: Sequence[int] = ()) -> None:
     body = dumps(message)
     data = _LENGTH.pack(len(body)) + body
-    sent = connection.sendmsg([data], _rights(descriptors))
+    sent = send_fds(connection, [data], descriptors) if descriptors else 0
     if sent < len(data):
         connection.sendall(memoryview(data)[sent:])
 
 
 def receive(connection: _Socket) -> tuple[Any, list[int]]:
     """A message, and the descriptors that came with it."""
-    start, extras, _, _ = connection.recvmsg(4096, _DESCRIPTOR_BYTES)
+    start, descriptors, _, _ = recv_fds(connection, 4096, 3)
     data = bytearray(start)
     while len(data) < _LENGTH.size or len(data) < _LENGTH.size + _LENGTH.unpack_from(data)[0]:
         if not (more := start and connection.recv(256 * 1024)):
             raise ConnectionResetError
         data += more
-    descriptors = [number for _, _, raw in extras for number in array.array("i", raw)]
     return loads(data[_LENGTH.size :]), descriptors
-
-
-def _rights(descriptors: Sequence[int]) -> list[tuple[int, int, bytes]]:
-    raw = array.array("i", descriptors).tobytes()
-    return [(socket.SOL_SOCKET, socket.SCM_RIGHTS, raw)] if raw else []
 
 
 class Supervisor:
@@ -72,7 +60,7 @@ class Supervisor:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._control: _Socket = None
-        self._stderr: _Socket = None
+        self._output: _Socket = None
         self._idle: dict[int, list[_Socket]] = {}  # by process: a fork needs its own connections
         self._unanswered: list[_Socket] = []
 
@@ -105,12 +93,12 @@ class Supervisor:
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
         as_server: bool = False,
-    ) -> Process:
+        servers_in: PurePath | None = None,
+    ) -> "LocalProcess":
         """Start any program, in a session of its own, on three descriptors. Raises OSError."""
         where, variables = os.path.abspath(cwd or "."), dict(os.environ if env is None else env)
-        words = [*map(str, command)]
-        identity = self.call("start", words, where, variables, as_server, descriptors=stdio)
-        return LocalProcess(self, identity, None)
+        request = [*map(str, command)], where, variables, as_server, servers_in and str(servers_in)
+        return LocalProcess(self, self.call("start", *request, descriptors=stdio), servers_in)
 
     def signal_group(self, process: Process, number: int) -> int:
         """Signal what is left of a started program's group, and count it. 0 only counts."""
@@ -146,7 +134,12 @@ class Supervisor:
                     f"answer {name!r}; was it stopped, or does the disk hang?"
                 ) from None
             if isinstance(error, ConnectionError):
-                raise self._lost() from None
+                with self._lock:
+                    said = self._stop()
+                raise ServerError(
+                    "the supervisor process has ended: was it killed? The next server gets a new "
+                    f"one\n{said}".strip()
+                ) from None
             raise
         self._idle.setdefault(getpid(), []).append(connection)
         if isinstance(reply, Exception):
@@ -156,82 +149,66 @@ class Supervisor:
     def begin(self, name: str, *args: object) -> None:
         """Like `call`, without waiting for the outcome."""
         ours, theirs = System.socketpair()
-        with contextlib.suppress(ConnectionError):  # the next call says why
-            self._hand_over(theirs, b"-")
+        self._hand_over(theirs, b"-")
         self._unanswered += [ours, theirs]
         send(ours, (name, args))
 
     def _send(self, name: str, args: object, descriptors: Sequence[int]) -> _Socket:
+        """On an idle connection, unless there is none or its supervisor has gone."""
         idle = self._idle.setdefault(getpid(), [])
         while True:
-            used = None
-            with contextlib.suppress(IndexError):  # another thread may take the last one
-                used = idle.pop()
-            connection = used or self._connect()
+            try:
+                connection, is_new = idle.pop(), False
+            except IndexError:
+                (connection, theirs), is_new = System.socketpair(), True
+                # macOS may lose a socket that is closed in transit, so its arrival is awaited.
+                with contextlib.closing(theirs):
+                    self._hand_over(theirs, AWAITED)
             try:
                 send(connection, (name, args), descriptors)
+                return connection
             except ConnectionError:
                 connection.close()
-                if not used:
+                if is_new:
                     raise
-            else:
-                return connection
-
-    def _connect(self) -> _Socket:
-        ours, theirs = System.socketpair()
-        # macOS may lose a socket that is closed in transit, so its arrival is awaited.
-        with contextlib.closing(theirs), contextlib.suppress(ConnectionError):
-            self._hand_over(theirs, AWAITED)
-        return ours
 
     def _hand_over(self, connection: _Socket, kind: bytes) -> None:
+        """If this fails even with a new process, the use of the connection will say why."""
+
         def try_once() -> bool:
-            self._control.sendmsg([kind], _rights([connection.fileno()]))
-            return kind != AWAITED or bool(self._control.recv(1))
+            with contextlib.suppress(ConnectionError):
+                send_fds(self._control, [kind], [connection.fileno()])
+                return kind != AWAITED or bool(self._control.recv(1))
+            return False
 
         with self._lock:
-            with contextlib.suppress(ConnectionError):
-                if self._process and try_once():
-                    return
-            if getpid() == self._owner:
-                self._forget_process()
-                self._start_process()
+            if not (self._process and try_once()) and getpid() == self._owner:
+                self._stop()
+                self._start()
                 try_once()
 
-    def _start_process(self) -> None:
-        self._control, theirs = System.socketpair()
+    def _start(self) -> None:
+        self._control, requests = System.socketpair()
         self._control.settimeout(_ANSWER_TIMEOUT)
-        # Not subprocess's PIPE and DEVNULL, which a fake file system breaks.
-        self._stderr, stderr = System.socketpair()
-        null = System.open(os.devnull, os.O_WRONLY)
+        self._output, output = System.socketpair()
         # Or PYTHONWARNINGS=error would fail its forks, from Python 3.15 on.
         python = [sys.executable, "-S", "-W", "ignore"]
-        with contextlib.ExitStack() as stack:
-            stack.callback(theirs.close)
-            stack.callback(stderr.close)
-            stack.callback(System.close, null)
-            self._process = System.Popen(
-                [*python, "-m", f"{__package__}.service", str(self._owner), self._parent],
-                cwd="/",
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(_SEARCH_PATH)},
-                stdin=theirs.fileno(),
-                stdout=null,
-                stderr=stderr.fileno(),
-                start_new_session=True,
-            )
+        command = [*python, "-m", f"{__package__}.service", str(self._owner), self._parent]
+        self._process = start_helper(command, requests, output)
 
-    def _forget_process(self) -> str:
-        """Wait for the process, which is ending, and return what it has printed."""
-        process, self._process = self._process, None
-        if not process:
+    def _stop(self) -> str:
+        """Have the process clean up and end, if it has not, and return what it has printed."""
+        if not (process := self._process) or getpid() != self._owner:
             return ""
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)  # closing is not enough if a fork holds it
         for connection in [self._control, *self._unanswered, *self._idle.get(self._owner, ())]:
             connection.close()
-        self._unanswered, self._idle = [], {}
+        self._process, self._unanswered, self._idle = None, [], {}
         try:
-            with contextlib.closing(self._stderr) as stderr:
-                stderr.settimeout(COPY_TIMEOUT)
-                said = b"".join(iter(lambda: stderr.recv(65536), b""))
+            with contextlib.closing(self._output) as output:
+                output.settimeout(COPY_TIMEOUT)
+                said = b"".join(iter(lambda: output.recv(65536), b""))
             process.wait(COPY_TIMEOUT)
             return said.decode(errors="replace")
         except (TimeoutError, subprocess.TimeoutExpired):
@@ -239,38 +216,23 @@ class Supervisor:
                 f"waited {COPY_TIMEOUT:g} s for the supervisor (pid {process.pid}) to clean up"
             ) from None
 
-    def _lost(self) -> ServerError:
-        with self._lock:
-            said = self._stop()
-        return ServerError(
-            f"the supervisor process has ended: was it killed? The next server gets a new one"
-            f"\n{said}".strip()
-        )
-
-    def _stop(self) -> str:
-        if not self._process or getpid() != self._owner:
-            return ""
-        with contextlib.suppress(OSError):
-            self._control.shutdown(socket.SHUT_WR)  # closing is not enough if a fork holds it
-        return self._forget_process()
-
     def close(self) -> None:
         with self._lock:
             self._stop()
 
 
-class LocalProcess:
+class LocalProcess(Process):
     """A program on this machine. With `cwd`, the servers that work there count as its own."""
 
-    def __init__(self, supervisor: Supervisor, identity: tuple[int, int], cwd: str | None) -> None:
+    def __init__(
+        self, supervisor: Supervisor, identity: tuple[int, int], cwd: PurePath | None
+    ) -> None:
         self.pid = identity[0]
+        self.outputs: Sequence[IO[bytes]] = ()
         self._supervisor = supervisor
         self._identity = identity
-        self._cwd = cwd
+        self._cwd = cwd and str(cwd)
         self._status: int | None = None
-
-    def poll(self) -> int | None:
-        return self.wait(0)
 
     def wait(self, timeout: float) -> int | None:
         if self._status is None:
@@ -283,3 +245,10 @@ class LocalProcess:
 
     def kill_tree(self) -> None:
         self._supervisor.call("kill_tree", self._identity, self._cwd)
+
+    def take_output(self) -> tuple[bytes, bytes]:
+        stdout, stderr = self.outputs
+        with stdout, stderr:
+            stdout.seek(0)
+            stderr.seek(0)
+            return stdout.read(), stderr.read()

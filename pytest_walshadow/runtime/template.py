@@ -88,6 +88,6 @@ class Snapshot:
         if identity is None:
             return
         if not self._writer:  # from the copy, since the cache may be emptied at any time
-            self.wal_files = self.runtime.list_dir(target / "pg_wal")
             self._writer = IdentityWriter(self.runtime, target)
-        self._writer.write(target, identity, self.wal_files)
+            self.wal_files = self._writer.wal_files
+        self._writer.write(target, identity)

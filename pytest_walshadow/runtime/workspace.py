@@ -25,7 +25,7 @@ import psutil
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.runtime import processes, shared_memory
 from pytest_walshadow.runtime.account import server_account
-from pytest_walshadow.runtime.base import KEPT_MARK, cannot_write
+from pytest_walshadow.runtime.base import KEPT_MARK, writing
 from pytest_walshadow.runtime.shared_memory import Origin
 from pytest_walshadow.runtime.trees import remove
 from pytest_walshadow.runtime.waits import poll
@@ -83,13 +83,11 @@ def create(parent: Path) -> Path:
             f"servers run as {account.name}, and that account cannot reach {parent}; "
             "choose another directory"
         )
-    try:
+    with writing(parent):
         directory = _create_locked(parent)
         directory.chmod(0o700 if account.is_caller else 0o711)
         (directory / "work").mkdir(mode=0o700)
         account.give(directory / "work")
-    except OSError as error:
-        raise cannot_write(parent, error.strerror) from None
     return directory
 
 

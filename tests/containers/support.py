@@ -16,7 +16,7 @@ def containers_of(engine, pid=None):
 
 
 def main_container(postgres):
-    return postgres.runtime.containers.main._container
+    return postgres.runtime.main._container
 
 
 def volumes_of(containers):

@@ -78,7 +78,7 @@ def test_an_interrupted_call_does_not_confuse_the_next(contained):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    shell = contained.runtime.containers.main.shell
+    shell = contained.runtime.main.shell
     previous = signal.signal(signal.SIGALRM, interrupt)
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.1)

@@ -20,8 +20,10 @@ def no_engine(address: str | None, reason: str) -> UnavailableError:
 
 def require_possible_engine() -> None:
     address = os.environ.get("DOCKER_HOST")
-    if _has_file("~/.testcontainers.properties") or (not address and _has_docker_contexts()):
-        return  # either may name another address
+    contexts = os.path.join(os.environ.get("DOCKER_CONFIG") or "~/.docker", "contexts")
+    settings = ["~/.testcontainers.properties", *([] if address else [contexts])]
+    if any(os.path.exists(os.path.expanduser(path)) for path in settings):
+        return  # they may name another address
     scheme, _, path = (address or _DEFAULT_ADDRESS).partition("://")
     if scheme == "unix" and path and not os.path.exists(os.path.join("/", path)):
         raise no_engine(address, "there is no such socket")
@@ -55,11 +57,3 @@ def require_shared_loopback(published_port: int) -> None:
         "published; start that container with --network=host, or use local servers "
         "(`walshadow-conf install`)"
     )
-
-
-def _has_docker_contexts() -> bool:
-    return _has_file(os.path.join(os.environ.get("DOCKER_CONFIG") or "~/.docker", "contexts"))
-
-
-def _has_file(path: str) -> bool:
-    return os.path.exists(os.path.expanduser(path))

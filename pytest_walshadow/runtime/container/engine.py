@@ -27,13 +27,16 @@ _MAX_REASON_LENGTH = 160
 
 class Engine:
     def __init__(self) -> None:
-        address = os.environ.get("DOCKER_HOST")
+        address = exported = os.environ.get("DOCKER_HOST")
         try:
             require_local(address := get_docker_host())
-            with _restoring("DOCKER_HOST"):  # testcontainers exports the address that it found
-                self.docker: docker.DockerClient = DockerClient(timeout=_GREETING_TIMEOUT).client
+            self.docker: docker.DockerClient = DockerClient(timeout=_GREETING_TIMEOUT).client
         except (*ENGINE_ERRORS, ValueError) as error:
             raise no_engine(address, reason_of(error)) from None
+        finally:  # testcontainers exports the address that it found
+            os.environ.pop("DOCKER_HOST", None)
+            if exported is not None:
+                os.environ["DOCKER_HOST"] = exported
         self.docker.api.timeout = _CALL_TIMEOUT
 
     def find(self, image: str) -> Image | None:
@@ -41,8 +44,12 @@ class Engine:
             return self.docker.images.get(image)
         return None
 
-    def pull(self, image: str) -> str | None:
-        """Returns the reason if that failed."""
+    def obtain(self, image: str, download: bool) -> Image:
+        """The image, pulled if it is not here."""
+        if found := self.find(image):
+            return found
+        if not download:
+            raise SetupError(f"the image {image} is not here, and downloads are off")
         failures: list[str] = []
 
         def follow() -> None:
@@ -57,9 +64,10 @@ class Engine:
         thread = threading.Thread(target=follow, daemon=True)
         thread.start()
         thread.join(_PULL_TIMEOUT)
-        if thread.is_alive():
-            return f"no end after {_PULL_TIMEOUT:g} s"
-        return failures[0] if failures else None
+        if found := self.find(image):
+            return found
+        reason = failures[0] if failures else f"it did not arrive within {_PULL_TIMEOUT:g} s"
+        raise SetupError(f"the image {image} cannot be pulled ({reason})")
 
     def remove(self, container: str) -> None:
         """Remove a container with its volumes, or wait for the engine to finish doing so."""
@@ -101,15 +109,3 @@ def _shorten(reason: str) -> str:
     while len(clauses) > 1 and len(": ".join(clauses)) > _MAX_REASON_LENGTH:
         del clauses[0]
     return ": ".join(clauses)
-
-
-@contextlib.contextmanager
-def _restoring(variable: str) -> Iterator[None]:
-    before = os.environ.get(variable)
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop(variable, None)
-        else:
-            os.environ[variable] = before

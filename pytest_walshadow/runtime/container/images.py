@@ -25,9 +25,6 @@ class Choice(NamedTuple):
     name: str
     origin: str
 
-    def unfit(self, problem: object) -> SetupError:
-        return _unfit(self.major, problem)
-
 
 def built_image(major: int) -> str:
     return f"walshadow-postgres:{major}"
@@ -40,16 +37,16 @@ def choose_image(
     variable = _VARIABLE.format(major)
     if named := os.environ.get(variable):
         try:
-            return Choice(major, _obtain(engine, named, download), named, f"{variable}, {named}")
+            return Choice(major, engine.obtain(named, download), named, f"{variable}, {named}")
         except SetupError as error:
-            raise _unfit(major, error) from None
+            raise unfit(major, error) from None
 
     public = [release(major).image, release(major).prerelease_image]
     tags = [_EXTENSION_IMAGES[extensions[0]].format(major)] if extensions else filter(None, public)
     names, reasons = [testcontainers_config.hub_image_name_prefix + tag for tag in tags], []
     for name in names:
         try:
-            return Choice(major, _obtain(engine, name, download), name, name)
+            return Choice(major, engine.obtain(name, download), name, name)
         except SetupError as error:
             reasons.append(str(error))
 
@@ -67,21 +64,10 @@ def choose_image(
     return Choice(major, stand_in, built, f"{built}, in place of {names[0]}")
 
 
-def _unfit(major: int, problem: object) -> SetupError:
+def unfit(major: int, problem: object) -> SetupError:
     """An image that nobody asked for only makes its major unavailable."""
     variable = _VARIABLE.format(major)
     message = f"{problem}; point {variable} at an image of PostgreSQL {major}"
     if os.environ.get(variable):
         return SetupError(f"{message}, or unset it")
     return UnavailableError(message)
-
-
-def _obtain(engine: Engine, name: str, download: bool) -> Image:
-    if image := engine.find(name):
-        return image
-    if not download:
-        raise SetupError(f"the image {name} is not here, and downloads are off")
-    failure = engine.pull(name)
-    if image := engine.find(name):
-        return image
-    raise SetupError(f"the image {name} cannot be pulled ({failure})")

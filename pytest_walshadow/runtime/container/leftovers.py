@@ -11,11 +11,10 @@ import socket
 import sys
 from collections.abc import Iterator
 from os import urandom
-from pathlib import Path
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.runtime.container.engine import ENGINE_ERRORS, Engine
-from pytest_walshadow.runtime.unpatched import System
+from pytest_walshadow.runtime.unpatched import System, start_helper
 from pytest_walshadow.runtime.waits import poll
 
 OWNER_LABEL = "pytest-walshadow.owner"
@@ -65,22 +64,9 @@ def _has_ended(pid: str) -> bool:
 @contextlib.contextmanager
 def guarding(name: str) -> Iterator[None]:
     """Have the container removed if this process dies, or is interrupted, within the block."""
-    search_path = [str(Path(__file__).parents[3]), *map(os.path.abspath, sys.path)]
-    # Not Popen's own pipes, which a fake file system breaks.
+    command = ["/bin/sh", "-c", _AT_END_OF_INPUT, "sh", sys.executable, "-m", __name__, name]
     ours, theirs = System.socketpair()
-    with (
-        contextlib.closing(ours),
-        contextlib.closing(theirs),
-        System.Popen(
-            ["/bin/sh", "-c", _AT_END_OF_INPUT, "sh", sys.executable, "-m", __name__, name],
-            cwd="/",
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(search_path)},
-            stdin=theirs.fileno(),
-            stdout=theirs.fileno(),
-            stderr=theirs.fileno(),
-            start_new_session=True,
-        ) as guard,
-    ):
+    with contextlib.closing(ours), start_helper(command, theirs, theirs) as guard:
         try:
             yield
         except Exception:  # the engine has answered, so the caller can clean up

@@ -5,12 +5,11 @@ import itertools
 import os
 import re
 import signal
-from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from pytest_walshadow.errors import SetupError, WaitTimeout
-from pytest_walshadow.runtime.base import Completed, Process
+from pytest_walshadow.errors import SetupError
+from pytest_walshadow.runtime.base import Launch, Process
 from pytest_walshadow.runtime.container.instance import ROOT
 from pytest_walshadow.runtime.container.shell import ContainerLost, Shell, command, printing
 from pytest_walshadow.runtime.waits import poll
@@ -30,30 +29,33 @@ class _ProcessRow(NamedTuple):
     cwd: PurePosixPath
 
 
-class FoundProcess:
-    """A program that someone else started in one of our directories."""
+class ContainerProcess(Process):
+    """With `cwd`, the servers that work there count as its own. It has a `job` if we started it."""
 
-    def __init__(self, shell: Shell, pid: int, start: str, cwd: PurePosixPath | None) -> None:
+    def __init__(
+        self, shell: Shell, pid: int, start: str, cwd: PurePosixPath | None, job: int = 0
+    ) -> None:
         self.pid = pid
         self._start = start
         self._shell = shell
         self._cwd = cwd
+        self._job = job
         self._status: int | None = None
 
-    def poll(self) -> int | None:
+    def wait(self, timeout: float) -> int | None:
+        def has_ended() -> bool:
+            if self._job:
+                status = self._shell.status_of(self._job)
+                self._status = 128 - status if status and status in _SIGNALLED else status
+            elif self._shell.ask(command("is_running", self.pid, self._start)).status:
+                self._status = 0  # only a parent learns the status
+            return self._status is not None
+
         if self._status is None:
             try:
-                self._status = self._ask_status()
+                poll(has_ended, timeout)
             except ContainerLost:
                 self._status = -signal.SIGKILL
-        return self._status
-
-    def _ask_status(self) -> int | None:
-        has_ended = self._shell.ask(command("is_running", self.pid, self._start)).status
-        return 0 if has_ended else None  # only a parent learns the status
-
-    def wait(self, timeout: float) -> int | None:
-        poll(lambda: self.poll() is not None, timeout)
         return self._status
 
     def signal(self, number: signal.Signals) -> None:
@@ -83,55 +85,31 @@ class FoundProcess:
     def _is_our_server(self, entry: _ProcessRow) -> bool:
         return bool(self._cwd and entry.name == "postgres" and entry.cwd.is_relative_to(self._cwd))
 
+    def take_output(self) -> tuple[bytes, bytes]:
+        stdin, *outputs = _files_of(self._job)
+        stdout, stderr = (self._shell.ask(command("read_file", path, 0)).output for path in outputs)
+        self._shell.ask(command("rm", "-f", stdin, *outputs))
+        return stdout, stderr
 
-class Job(FoundProcess):
-    """A program that we started. Without a `log`, `finish` returns its output."""
 
-    def __init__(
-        self,
-        shell: Shell,
-        words: Sequence[str],
-        cwd: PurePosixPath | None,
-        env: Mapping[str, str] | None,
-        *,
-        log: PurePosixPath | None = None,
-        input: bytes | None = None,
-    ) -> None:
-        self._job = next(_serial)
-        self._program = words[0]
-        self._outputs = [log or _JOBS / f"{self._job}.{stream}" for stream in ("out", "err")]
-        self._input = _JOBS / f"{self._job}.in"
-        steps = [f"{{ {command('command', '-v', words[0])} >/dev/null || ! echo not found; }}"]
-        if input:
-            steps.append(f"{printing(input)} >{self._input}")
-        prefix = ["env", "--", *(f"{name}={text}" for name, text in env.items())] if env else []
-        streams = [self._input if input else "/dev/null", *self._outputs]
-        steps.append(command("start_job", self._job, cwd or ROOT, *streams, *prefix, *words))
-        reply = shell.ask(" &&\n".join(steps))
-        if not (started := re.fullmatch(r"([0-9]+) (\w+)", os.fsdecode(reply.output))):
-            raise SetupError(f"cannot run {words[0]}: {reply.output.decode(errors='replace')}")
-        # Ending a run must spare the server in whose directory it works.
-        super().__init__(shell, int(started[1]), started[2], cwd if log else None)
+def _files_of(job: int) -> list[PurePosixPath]:
+    return [_JOBS / f"{job}.{stream}" for stream in ("in", "out", "err")]
 
-    def _ask_status(self) -> int | None:
-        status = self._shell.status_of(self._job)
-        return 128 - status if status and status in _SIGNALLED else status
 
-    def finish(self, timeout: float) -> Completed:
-        """Wait for its end. Whatever interrupts that ends the program."""
-        try:
-            is_in_time = self.wait(timeout) is not None
-        finally:
-            if self.poll() is None:
-                self.kill_tree()
-        stdout, stderr = (
-            self._shell.ask(command("read_file", path, 0)).output for path in self._outputs
-        )
-        self._shell.ask(command("rm", "-f", self._input, *self._outputs))
-        done = Completed(self.poll() or 0, stdout, stderr)
-        if not is_in_time:
-            raise WaitTimeout(f"waited {timeout:g} s for {self._program} to finish\n{done.output}")
-        return done
+def start_job(shell: Shell, launch: Launch) -> Process:
+    job, program = next(_serial), launch.words[0]
+    stdin, *outputs = _files_of(job)
+    steps = [f"{{ {command('command', '-v', program)} >/dev/null || ! echo not found; }}"]
+    if launch.input:
+        steps.append(f"{printing(launch.input)} >{stdin}")
+    streams = [stdin if launch.input else "/dev/null", *(launch.log or one for one in outputs)]
+    variables = [f"{name}={text}" for name, text in launch.env.items()]
+    words = ["env", "--", *variables, *launch.words] if variables else launch.words
+    steps.append(command("start_job", job, launch.cwd or ROOT, *streams, *words))
+    reply = shell.ask(" &&\n".join(steps))
+    if not (started := re.fullmatch(r"([0-9]+) (\w+)", os.fsdecode(reply.output))):
+        raise SetupError(f"cannot run {program}: {reply.output.decode(errors='replace')}")
+    return ContainerProcess(shell, int(started[1]), started[2], launch.servers_in, job)
 
 
 def find_process(shell: Shell, pid: int, cwd: PurePosixPath) -> Process | None:
@@ -139,7 +117,7 @@ def find_process(shell: Shell, pid: int, cwd: PurePosixPath) -> Process | None:
         for row in _process_table(shell):
             is_there = row.pid == pid and row.cwd.is_relative_to(cwd)
             if is_there and not shell.ask(f"({command('is_ours', pid, row.start)})").status:
-                return FoundProcess(shell, pid, row.start, cwd)
+                return ContainerProcess(shell, pid, row.start, cwd)
     return None
 
 

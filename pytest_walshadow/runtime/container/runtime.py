@@ -1,38 +1,42 @@
 """One major's servers, in a container that lasts for the run unless something ends it.
 
 The container's shell (`agent.sh`) does what the supervisor does for local servers.
+
+A container's ports are fixed when it is created, and the engine takes tens of milliseconds to
+withdraw each, one at a time. So a container has few, and another is added when all are taken.
 """
 
 import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.runtime.base import Completed, Endpoint, Process, confirm_major
-from pytest_walshadow.runtime.container.engine import Engine
-from pytest_walshadow.runtime.container.images import Choice
-from pytest_walshadow.runtime.container.instance import DISK_ROOT, HOST, ROOT, ContainerGroup
-from pytest_walshadow.runtime.container.leftovers import KEPT_SUFFIX
-from pytest_walshadow.runtime.container.processes import Job, find_process
-from pytest_walshadow.runtime.container.shell import (
-    ContainerLost,
-    Shell,
-    ShellReply,
-    command,
-    printing,
+from pytest_walshadow.runtime.base import (
+    COPY_TIMEOUT,
+    Endpoint,
+    Launch,
+    Process,
+    Runtime,
+    confirm_major,
 )
+from pytest_walshadow.runtime.container.engine import Engine
+from pytest_walshadow.runtime.container.images import Choice, unfit
+from pytest_walshadow.runtime.container.instance import DISK_ROOT, HOST, ROOT, Instance, labels_for
+from pytest_walshadow.runtime.container.processes import find_process, start_job
+from pytest_walshadow.runtime.container.shell import ContainerLost, ShellReply, command, printing
 from pytest_walshadow.runtime.waits import poll
 
 _STAGING = ROOT / ".staging"
 _NO_SUCH_FILE = 3  # the status of read_file and peek_file
 _VERSION_TIMEOUT = 60.0
-_COPY_TIMEOUT = 600.0
+_FIRST_PORT = 5432
+_PORTS_EACH = 4
 
 
-class ContainerRuntime:
+class ContainerRuntime(Runtime):
     kind = "container"
     root = ROOT
     disk_root = DISK_ROOT
@@ -43,24 +47,45 @@ class ContainerRuntime:
         self._lock = threading.RLock()
         self._serial = itertools.count(1)
         self._templates: set[PurePosixPath] = set()
-        self.containers = ContainerGroup(engine, choice)
+        self._choice = choice
+        # Found once: a container may be added in mid-test, perhaps on a fake file system.
+        self._labels = labels_for(choice)
+        self._next_port = _FIRST_PORT  # never reused, so that a stale endpoint frees nothing
+        self._taken_ports: set[int] = set()
+        self._containers: list[Instance] = []
+        self.main = self._add_container(None)
         with contextlib.ExitStack() as on_failure:
-            on_failure.callback(self.containers.close)
-            self.version = self._confirm_major(choice)
+            on_failure.callback(self._remove_containers)
+            try:
+                answer = self.run("postgres", ["--version"], timeout=_VERSION_TIMEOUT)
+                self.version = confirm_major(
+                    answer, choice.major, source=f"the image {choice.name}"
+                )
+            except SetupError as error:
+                raise unfit(choice.major, error) from None
             on_failure.pop_all()
 
-    def _confirm_major(self, choice: Choice) -> str:
-        try:
-            answer = self.run("postgres", ["--version"], timeout=_VERSION_TIMEOUT)
-            return confirm_major(answer, choice.major, source=f"the image {choice.name}")
-        except SetupError as error:
-            raise choice.unfit(error) from None
+    def _add_container(self, main: Instance | None) -> Instance:
+        ports = range(self._next_port, self._next_port + _PORTS_EACH)
+        self._next_port = ports.stop
+        self._containers.append(Instance(self._engine, self._choice, self._labels, ports, main))
+        return self._containers[-1]
+
+    def _remove_containers(self) -> None:
+        with contextlib.ExitStack() as stack:
+            while self._containers:
+                stack.callback(self._containers.pop(0).close)
+
+    def _publisher_of(self, endpoint: Endpoint | None) -> Instance:
+        """A server must run in the container that publishes its port."""
+        found = (one for one in self._containers if endpoint and endpoint.port in one.ports)
+        return next(found, self.main)
 
     def _ask(self, script: str) -> ShellReply:
-        return self.containers.main.shell.ask(script)
+        return self.main.shell.ask(script)
 
     def template(self, name: str, build: Callable[[PurePosixPath], None]) -> PurePosixPath:
-        path = ROOT / f"{name}-{self.containers.main.name.removesuffix(KEPT_SUFFIX)}"
+        path = ROOT / f"{name}-{self.main.mark}"
         if path not in self._templates:
             built = ROOT / f"{name}-{next(self._serial)}"
             try:
@@ -72,39 +97,11 @@ class ContainerRuntime:
             self._templates.add(path)
         return path
 
-    def run(
-        self,
-        program: str,
-        args: Sequence[str],
-        *,
-        timeout: float,
-        cwd: PurePosixPath | None = None,
-        input: bytes | None = None,
-        env: Mapping[str, str] | None = None,
-        endpoint: Endpoint | None = None,
-    ) -> Completed:
-        job = Job(self._shell_for(endpoint), [program, *args], cwd, env, input=input)
-        return job.finish(timeout)
-
-    def spawn(
-        self,
-        program: str,
-        args: Sequence[str],
-        *,
-        log: PurePosixPath,
-        cwd: PurePosixPath | None = None,
-        env: Mapping[str, str] | None = None,
-        endpoint: Endpoint | None = None,
-    ) -> Process:
-        return Job(self._shell_for(endpoint), [program, *args], cwd, env, log=log)
-
-    def _shell_for(self, endpoint: Endpoint | None) -> Shell:
-        """A server must run in the container that publishes its port."""
-        group = self.containers
-        return (group.publisher_of(endpoint.port) if endpoint else group.main).shell
+    def start(self, launch: Launch) -> Process:
+        return start_job(self._publisher_of(launch.endpoint).shell, launch)
 
     def find_process(self, pid: int, cwd: PurePosixPath) -> Process | None:
-        return find_process(self.containers.main.shell, pid, cwd)
+        return find_process(self.main.shell, pid, cwd)
 
     def read(self, path: PurePosixPath, offset: int = 0, limit: int | None = None) -> bytes | None:
         return self._read("read_file", path, offset, *([] if limit is None else [limit]))
@@ -160,10 +157,10 @@ class ContainerRuntime:
     def copy_tree(self, source: PurePosixPath, target: PurePosixPath) -> None:
         self.make_dir(target.parent)
         if source in self._templates and target.is_relative_to(ROOT):
-            poll(lambda: self._ask(command("is_copying", source)).status, _COPY_TIMEOUT)
+            poll(lambda: self._ask(command("is_copying", source)).status, COPY_TIMEOUT)
             if not self._ask(command("take_next", source, target)).status:
                 return
-        copied = self.run("cp", ["-Rp", str(source), str(target)], timeout=_COPY_TIMEOUT)
+        copied = self.run("cp", ["-Rp", str(source), str(target)], timeout=COPY_TIMEOUT)
         if copied.status:
             self.remove(target)
             raise _cannot_write(target, copied.stderr)
@@ -174,9 +171,17 @@ class ContainerRuntime:
 
     def open_endpoint(self, tcp: bool = False) -> Endpoint:
         with self._lock:
-            if not self.containers.main.is_running():
-                self.containers.restart()
-            instance, port = self.containers.take_port()
+            if not self.main.is_running():
+                self._remove_containers()
+                self.main = self._add_container(None)
+            for instance in self._containers:
+                free = set(instance.ports) - self._taken_ports
+                if free and (instance is self.main or instance.is_running()):
+                    break
+            else:
+                instance = self._add_container(self.main)
+                free = set(instance.ports)
+            self._taken_ports.add(port := min(free))
         return Endpoint(
             socket_dir=ROOT,  # sockets are named after their ports, so they can share a directory
             port=port,
@@ -185,15 +190,18 @@ class ContainerRuntime:
         )
 
     def close_endpoint(self, endpoint: Endpoint) -> None:
-        self.containers.release_port(endpoint.port)
+        self._taken_ports.discard(endpoint.port)
 
     def keep(self, directory: PurePosixPath, endpoint: Endpoint) -> str:
         with self._lock:
-            return self.containers.keep(directory, endpoint.port)
+            for instance in {self.main, self._publisher_of(endpoint)}:
+                if instance.is_running():
+                    instance.keep(directory)
+        return f"docker rm --force --volumes {self.main.name}"  # the others end with it
 
     def close(self) -> None:
         with contextlib.closing(self._engine):
-            self.containers.close()
+            self._remove_containers()
 
 
 def _cause(complaint: bytes) -> str:

@@ -76,9 +76,9 @@ class Shell:
         request = f"{{\n{script}\n}} </dev/null 2>&1; printf '%03d{mark}' $?\n"
         with self._turn():
             if self._is_in_request:  # a caller was interrupted: skip what is left of its reply
-                self._exchange(f"printf {mark}\n", mark)
+                self._exchange(f"printf {mark}\n", mark.encode())
             self._is_in_request = True
-            output = self._exchange(request, mark)
+            output = self._exchange(request, mark.encode())
             self._is_in_request = False
         return ShellReply(int(output[-3:]), output[:-3])
 
@@ -114,21 +114,16 @@ class Shell:
                     "The next server gets a new one"
                 ) from None
 
-    def _exchange(self, request: str, mark: str) -> bytes:
+    def _exchange(self, request: str, mark: bytes) -> bytes:
+        """What the shell prints before the mark."""
         deadline = now() + _REPLY_TIMEOUT
-        self._send(os.fsencode(request))
-        return self._read_until(mark.encode(), deadline)
-
-    def _send(self, request: bytes) -> None:
         try:
             self._connection.settimeout(_REPLY_TIMEOUT)
-            self._connection.sendall(request)
+            self._connection.sendall(os.fsencode(request))
         except BaseException:
             if len(request) > _PRINTF_BYTES:  # half of it may be sent, and nothing can follow that
                 self.close()
             raise
-
-    def _read_until(self, mark: bytes, deadline: float) -> bytes:
         searched = 0
         while (end := self._replies.find(mark, searched)) < 0:
             searched = max(len(self._replies) - len(mark), 0)
@@ -149,13 +144,10 @@ class Shell:
             payload = bytes(self._frames[_FRAME_HEADER.size : end])
             del self._frames[:end]
             if stream == _STDERR:
-                self._note(payload)
+                lines, _, self._notices = (self._notices + payload).rpartition(b"\n")
+                self._statuses |= {int(job): int(status) for job, status in _ENDED.findall(lines)}
             else:
                 self._replies += payload
-
-    def _note(self, payload: bytes) -> None:
-        lines, _, self._notices = (self._notices + payload).rpartition(b"\n")
-        self._statuses |= {int(job): int(status) for job, status in _ENDED.findall(lines)}
 
 
 def _release_in_child() -> None:
