@@ -35,9 +35,10 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     if config.pluginmanager.has_plugin("dsession"):
-        from pytest_walshadow.harness.workers import Controller
+        from pytest_walshadow.harness import summary, workers
 
-        config.pluginmanager.register(Controller(config), "walshadow-controller")
+        config.pluginmanager.register(workers, "walshadow-workers")
+        config.pluginmanager.register(summary.RunSummary(config, header={}))
 
 
 @pytest.hookimpl(tryfirst=True)

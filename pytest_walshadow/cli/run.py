@@ -13,6 +13,7 @@ from typing import NamedTuple
 from pytest_walshadow.cli import SETUP_AT_FAULT, arguments
 from pytest_walshadow.errors import SetupError, UnavailableError, WalshadowError
 from pytest_walshadow.majors import DEFAULT_MAJORS, label
+from pytest_walshadow.nodes import conf
 from pytest_walshadow.nodes.daemons import describe_status, environment_with
 from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.runtime.installs import parse_extensions
@@ -109,13 +110,14 @@ def _run_on(
     pool: ServerPool, major: int, args: argparse.Namespace, command: Sequence[str]
 ) -> _Outcome:
     clusters = pool.get(major)
+    changes = conf.checked(dict(args.settings), major, url="DATABASE_URL", tcp="--tcp")
     runtime = clusters.runtime
     server = f"{runtime.version} {runtime.kind}"
     settings = pair.shadow_settings(clusters, args.config)
     for warning in settings.warnings:
         _say(f"walshadow {label(major)}: shadow settings: {warning.message}")
     with contextlib.ExitStack() as stack:
-        source = stack.enter_context(pair.start_source(clusters, dict(args.settings), tcp=args.tcp))
+        source = stack.enter_context(pair.start_source(clusters, changes, tcp=args.tcp))
         nodes: list[Node] = [source]
         added = {**source.env, "WALSHADOW_PG": str(major), "PGVERSION": str(major)}
         if isinstance(runtime, LocalRuntime):

@@ -6,13 +6,12 @@ import collections
 import contextlib
 import os
 import socket
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, final
 
-import pytest
-
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.harness.failures import Failures
+from pytest_walshadow.harness.blocks import block
+from pytest_walshadow.harness.run import Run
 from pytest_walshadow.nodes.daemons import Daemon, Ready, Word
 from pytest_walshadow.runtime.unpatched import System
 
@@ -25,15 +24,15 @@ _MAX_CLAIMS = 100
 class DaemonFactory:
     """The type of the `daemon_factory` fixture."""
 
-    def __init__(self, failures: Failures, timeout: float) -> None:
-        self._failures = failures
-        self._timeout = timeout
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._claims: collections.deque[Any] = collections.deque()
+        run.teardown.callback(self._release_ports, keep=0)
 
     def __repr__(self) -> str:
         return "<DaemonFactory>"
 
-    @contextlib.contextmanager
+    @block
     def __call__(
         self,
         argv: Sequence[Word],
@@ -50,20 +49,9 @@ class DaemonFactory:
         It works in `cwd`, or else in a new directory, which gets the `files`. `env` adds to the
         test's environment. `ready` is a pattern to await in its output, or a function to poll.
         """
-        with self._failures.block() as stack:
-            daemon = Daemon(
-                argv,
-                env=env,
-                files=files,
-                cwd=cwd,
-                ready=ready,
-                as_server=as_server,
-                name=name,
-                timeout=self._timeout,
-            )
-            stack.callback(daemon.close)
-            self._failures.daemons.append(daemon)
-            stack.callback(self._failures.daemons.remove, daemon)
+        timeout = self._run.pool.timeout
+        daemon = Daemon(argv, env or {}, files or {}, cwd, ready, as_server, name, timeout)
+        with self._run.failures.watching(contextlib.closing(daemon)):
             daemon.start()
             yield daemon
             daemon.finish()
@@ -83,19 +71,10 @@ class DaemonFactory:
                 claim.close()
                 continue
             self._claims.append(claim)
-            if len(self._claims) > _MAX_CLAIMS:
-                self._claims.popleft().close()
+            self._release_ports(keep=_MAX_CLAIMS)
             return address[1]
         raise SetupError("no port of 127.0.0.1 is free; is the loopback interface up?")
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
-        """A fixture's daemon fails the test during which it died, and not a later one."""
-        __tracebackhide__ = True
-        yield
-        for daemon in self._failures.daemons:
-            daemon.check()
-
-    def pytest_unconfigure(self) -> None:
-        for claim in self._claims:
-            claim.close()
+    def _release_ports(self, keep: int) -> None:
+        while len(self._claims) > keep:
+            self._claims.popleft().close()

@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from os import getpid
 from typing import final
 
 import pytest
 
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.harness.marker import DEFAULTS, Marker
+from pytest_walshadow.harness.blocks import block
+from pytest_walshadow.harness.factory import Factory
+from pytest_walshadow.harness.marker import DEFAULTS, ServerOptions, marker_for
 from pytest_walshadow.harness.run import Run
 from pytest_walshadow.nodes import conf
 from pytest_walshadow.nodes.backups import Backup
@@ -24,25 +27,20 @@ from pytest_walshadow.runtime.factory import ClusterFactory
 # A server that lasts for the session fills all the WAL that it may keep, in memory.
 _SETTINGS = SERVER_SETTINGS | {"wal_keep_size": "256MB"}
 _MAX_IDLE_SERVERS = 4
-_MARKER_ARGUMENTS = ("source", "backup", "tcp", "disk", "versions")
 
 
 @final
-class DatabaseFactory:
+class DatabaseFactory(Factory):
     """The type of the `database_factory` fixture."""
 
     def __init__(self, run: Run, clusters: ClusterFactory) -> None:
-        self._failures = run.failures
-        self._clusters = clusters
+        super().__init__(run, clusters)
         self._owner = getpid()
         self._lock = threading.RLock()
         self._servers: dict[DatabaseServer, object] = {}  # what each is for, the last used last
         self._attached = contextlib.ExitStack()
 
-    def __repr__(self) -> str:
-        return f"<DatabaseFactory for PostgreSQL {self._clusters.version}>"
-
-    @contextlib.contextmanager
+    @block
     def __call__(
         self,
         settings: Mapping[str, object] | None = None,
@@ -57,18 +55,8 @@ class DatabaseFactory:
         """
         if getpid() != self._owner:
             raise SetupError("a forked process cannot take a database; take it before the fork")
-        with self._failures.block() as stack:
-            server, copy = self._lend(settings, backup, tcp, disk)
-
-            def start_standby() -> Node:
-                with self._lock:
-                    return server.standby_for(copy)
-
-            database = Database(copy.name, server.node, start_standby)
-            stack.callback(self._take_back, server, copy, database)
-            stack.enter_context(self._failures.watching(contextlib.nullcontext(server.node)))
-            self._failures.databases.append(database)
-            stack.callback(self._failures.databases.remove, database)
+        server, copy = self._lend(settings, backup, tcp, disk)
+        with self._run.failures.watching(self._loan(server, copy)) as database:
             yield database
 
     def attach(self, dsn: str) -> AttachedDatabase:
@@ -99,17 +87,21 @@ class DatabaseFactory:
             self._servers[server] = self._servers.pop(server)
             return server, copy
 
-    def _take_back(self, server: DatabaseServer, copy: Copy, database: Database) -> None:
-        if getpid() != self._owner:  # a fork that leaves by an exception comes here too
-            return
-        with self._lock:
-            if server.node.is_kept:
-                server.lent.remove(copy)
-                server.is_spoiled = True
-            else:
-                server.take_back(copy)
-            self._close_idle(keep=_MAX_IDLE_SERVERS)
-        database.close()
+    @contextlib.contextmanager
+    def _loan(self, server: DatabaseServer, copy: Copy) -> Iterator[Database]:
+        def start_standby() -> Node:
+            with self._lock:
+                return server.standby_for(copy)
+
+        database = Database(copy.name, server.node, start_standby)
+        try:
+            yield database
+        finally:
+            if getpid() == self._owner:  # a fork that leaves by an exception comes here too
+                with self._lock:
+                    server.take_back(copy)
+                    self._close_idle(keep=_MAX_IDLE_SERVERS)
+                database.close()
 
     def _close_idle(self, keep: int) -> None:
         idle = [server for server in self._servers if not server.lent]
@@ -127,16 +119,16 @@ class DatabaseFactory:
 
 
 def open_database(
-    factory: DatabaseFactory, marker: Marker, request: pytest.FixtureRequest
+    factory: DatabaseFactory, request: pytest.FixtureRequest
 ) -> contextlib.AbstractContextManager[Database]:
     """A test's `shadow_db`. Ignoring an argument could pass a test on other settings."""
+    marker, heeded = marker_for(request), [*(one.name for one in fields(ServerOptions)), "versions"]
     given = (name for name, value in DEFAULTS.items() if getattr(marker, name) != value)
-    unused = [name for name in given if name not in _MARKER_ARGUMENTS]
+    unused = [name for name in given if name not in heeded]
     if unused and "shadow_source" not in request.fixturenames:
         raise SetupError(
             f"shadow_db has no use for the shadow marker's {unused[0]}, only for "
-            f"{', '.join(_MARKER_ARGUMENTS)}; its server's settings go in source=, like "
+            f"{', '.join(heeded)}; its server's settings go in source=, like "
             '@pytest.mark.shadow(source={"work_mem": "8MB"})'
         )
-    assert not isinstance(marker.backup, str)
-    return factory(marker.source, backup=marker.backup, tcp=marker.tcp, disk=marker.disk)
+    return factory(**marker.part(ServerOptions))

@@ -6,13 +6,15 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, Concatenate, ParamSpec, TypeVar, final
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar, final
 
 import pytest
 
 from pytest_walshadow.errors import UnavailableError
-from pytest_walshadow.guc import Problem
-from pytest_walshadow.harness.marker import PairOptions
+from pytest_walshadow.guc import Problem, catalog
+from pytest_walshadow.guc.extensions import extension_of
+from pytest_walshadow.harness.blocks import block
+from pytest_walshadow.harness.marker import PairOptions, SourceOptions, marker_for
 from pytest_walshadow.harness.run import Run
 from pytest_walshadow.nodes.backups import Backup
 from pytest_walshadow.nodes.node import Node
@@ -26,18 +28,20 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-@final
-class NodeFactory:
-    """The type of the `node_factory` fixture."""
-
+class Factory:
     def __init__(self, run: Run, clusters: ClusterFactory) -> None:
         self._run = run
         self._clusters = clusters
 
     def __repr__(self) -> str:
-        return f"<NodeFactory for PostgreSQL {self._clusters.version}>"
+        return f"<{type(self).__name__} for PostgreSQL {self._clusters.version}>"
 
-    @contextlib.contextmanager
+
+@final
+class NodeFactory(Factory):
+    """The type of the `node_factory` fixture."""
+
+    @block
     def __call__(
         self,
         settings: Mapping[str, object] | None = None,
@@ -58,22 +62,22 @@ class NodeFactory:
         `version` asks for another major than the test's own.
         """
         failures = self._run.failures
-        clusters = self._clusters if version is None else self._run.other_major(version)
-        with failures.block() as stack:
-            node = Node.create(
-                clusters,
-                settings,
-                group=failures.group,
-                backup=backup,
-                restore_from=restore_from,
-                initdb=initdb,
-                archive=archive,
-                tcp=tcp,
-                disk=disk,
-                start=start,
-            )
+        clusters = self._clusters if version is None else self._run.postgres_or_skip(version)
+        node = Node.create(
+            clusters,
+            settings,
+            group=failures.group,
+            backup=backup,
+            restore_from=restore_from,
+            initdb=initdb,
+            archive=archive,
+            tcp=tcp,
+            disk=disk,
+            start=start,
+        )
+        with failures.lending(node):
             try:
-                yield stack.enter_context(failures.watching(contextlib.closing(node)))
+                yield node
             except UnavailableError as error:
                 if clusters is self._clusters:
                     raise
@@ -93,75 +97,69 @@ def _with_arguments_of(
 
 
 @final
-class ShadowFactory:
+class ShadowFactory(Factory):
     """The type of the `shadow_factory` fixture. It takes the `shadow` marker's arguments."""
 
-    def __init__(self, run: Run, clusters: ClusterFactory) -> None:
-        self._run = run
-        self._clusters = clusters
-
-    def __repr__(self) -> str:
-        return f"<ShadowFactory for PostgreSQL {self._clusters.version}>"
-
     @_with_arguments_of(PairOptions)
-    @contextlib.contextmanager
+    @block
     def __call__(self, wanted: PairOptions) -> Iterator[Shadow]:
         """A shadow and its source, which last for the `with` block."""
-        run, clusters = self._run, self._clusters
-        loaded = load_settings(run, clusters, wanted)
-        with run.failures.block() as stack:
-            primary = stack.enter_context(open_source(run, clusters, wanted))
-            yield stack.enter_context(open_shadow(run, clusters, wanted, primary, loaded))
+        new = Pair(self._run, self._clusters, wanted)
+        settings = new.settings()
+        with new.source() as source, new.shadow(source, settings) as shadow:
+            yield shadow
 
 
-def open_source(
-    run: Run, clusters: ClusterFactory, wanted: PairOptions
-) -> contextlib.AbstractContextManager[Source]:
-    names = ("backup", "initdb", "archive", "tcp", "preload", "disk")
-    options: dict[str, Any] = {name: getattr(wanted, name) for name in names}
-    making = pair.start_source(clusters, wanted.source, group=run.failures.group, **options)
-    return run.failures.watching(making)
+class Pair(NamedTuple):
+    """A source and a shadow that are yet to be made, for the fixtures or for the factory."""
 
+    run: Run
+    clusters: ClusterFactory
+    wanted: PairOptions
 
-@contextlib.contextmanager
-def open_shadow(
-    run: Run,
-    clusters: ClusterFactory,
-    wanted: PairOptions,
-    source: Source,
-    settings: Settings | DaemonTable,
-) -> Iterator[Shadow]:
-    with contextlib.ExitStack() as stack:
-        options: dict[str, Any] = {"walsender": wanted.walsender, "bridge": wanted.bridge}
+    @classmethod
+    def of_test(cls, run: Run, request: pytest.FixtureRequest, major: int) -> Pair:
+        return cls(run, wanted=marker_for(request), clusters=run.postgres_for(request, major))
+
+    def source(self) -> contextlib.AbstractContextManager[Source]:
+        failures, options = self.run.failures, self.wanted.part(SourceOptions)
+        return failures.watching(pair.start_source(self.clusters, group=failures.group, **options))
+
+    @contextlib.contextmanager
+    def shadow(self, source: Source, settings: Settings | DaemonTable) -> Iterator[Shadow]:
+        run, clusters, wanted = self
+        with contextlib.ExitStack() as stack:
+            options: dict[str, object] = {"walsender": wanted.walsender, "bridge": wanted.bridge}
+            if wanted.materializer is not None:
+                starting = subject_as_materializer(wanted.materializer, clusters.major)
+                options["materializer"] = stack.enter_context(starting)
+            making = pair.start_shadow(
+                clusters, source, settings, preload=wanted.preload, **options
+            )
+            yield stack.enter_context(run.failures.watching(making))
+
+    def settings(self, marked: pytest.Item | None = None) -> Settings | DaemonTable:
+        """`marked` is the test whose marker gave the settings, and so the place of their faults."""
+
+        def placed(problem: Problem) -> Problem:
+            if marked is None or problem.file != "<overrides>":
+                return problem
+            file, line, _ = marked.location
+            return problem._replace(file=file, line=None if line is None else line + 1)
+
+        run, clusters, wanted = self
+        config = wanted.config or run.config_path
         if wanted.materializer is not None:
-            starting = subject_as_materializer(wanted.materializer, clusters.major)
-            options["materializer"] = stack.enter_context(starting)
-        making = pair.start_shadow(clusters, source, settings, preload=wanted.preload, **options)
-        yield stack.enter_context(making)
-
-
-def load_settings(
-    run: Run, clusters: ClusterFactory, wanted: PairOptions, marked: pytest.Item | None = None
-) -> Settings | DaemonTable:
-    """`marked` is the test whose marker gave the settings, and so the place of their faults."""
-
-    def placed(problem: Problem) -> Problem:
-        if marked is None or problem.file != "<overrides>":
-            return problem
-        file, line, _ = marked.location
-        return problem._replace(file=file, line=None if line is None else line + 1)
-
-    config = wanted.config or run.config_path
-    if wanted.materializer is not None:
-        return DaemonTable.load(clusters.major, config, wanted.settings)
-    try:
-        settings = pair.shadow_settings(clusters, config, wanted.settings, policy=wanted.policy)
-    except SettingsError as error:
-        raise SettingsError(map(placed, error.problems)) from None
-    preloaded = {PurePath(str(library)).stem for library in wanted.preload}
-    for problem in map(placed, settings.warnings):
-        if problem.code == "not-preloaded" and preloaded.intersection(problem.message.split()):
-            continue  # the table's validator knows nothing of `preload`
-        warning = pytest.PytestWarning(f"shadow settings: {problem.message}")
-        warnings.warn_explicit(warning, None, problem.file or "", problem.line or 0)
-    return settings
+            return DaemonTable.load(clusters.major, config, wanted.settings)
+        try:
+            settings = pair.shadow_settings(clusters, config, wanted.settings, policy=wanted.policy)
+        except SettingsError as error:
+            raise SettingsError(map(placed, error.problems)) from None
+        preloaded = {PurePath(str(library)).stem for library in wanted.preload}
+        for problem in map(placed, settings.warnings):
+            extension = extension_of((problem.name or "").lower(), catalog(clusters.major))
+            if problem.code == "not-preloaded" and extension and extension.library in preloaded:
+                continue  # the table's validator knows nothing of `preload`
+            warning = pytest.PytestWarning(f"shadow settings: {problem.message}")
+            warnings.warn_explicit(warning, None, problem.file or "", problem.line or 0)
+        return settings

@@ -7,18 +7,20 @@ import heapq
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import pytest
 
+from pytest_walshadow.harness import blocks
 from pytest_walshadow.masking import mask_line, visible
 from pytest_walshadow.nodes.daemons import Daemon
 from pytest_walshadow.nodes.database import Database
 from pytest_walshadow.nodes.node import Node, NodeGroup
 
-NodeT = TypeVar("NodeT", bound=Node)
+_Watched = TypeVar("_Watched", bound=Node | Database | Daemon)
+_Kind = TypeVar("_Kind")
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?")
 
@@ -33,12 +35,8 @@ class Failures:
     def __init__(self, *, keep: bool) -> None:
         self.group = NodeGroup()
         """The current test's nodes."""
-        self.daemons: list[Daemon] = []
-        """Those whose `with` blocks are open."""
-        self.databases: list[Database] = []
-        """Likewise."""
         self._keep = keep
-        self._watched: list[Node] = []
+        self._watched: list[Node | Database | Daemon] = []
         self._kept_notes: list[str] = []
         # A factory's nodes are gone before their test is reported, unless they are held for
         # keeping. Under Hypothesis many blocks fail, and the last one is the minimal example.
@@ -46,51 +44,54 @@ class Failures:
         self._states_at_error: dict[Node | Daemon, _State] = {}
         self._held = contextlib.ExitStack()
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        """A fixture's daemon fails the test during which it died, and not a later one."""
+        yield
+        for daemon in self._all(Daemon):
+            daemon.check()
+        blocks.require_entered()
+
     def pytest_runtest_logfinish(self) -> None:
         self.group = NodeGroup()
+        blocks.unentered.clear()
 
     @contextlib.contextmanager
-    def watching(self, making: contextlib.AbstractContextManager[NodeT]) -> Iterator[NodeT]:
-        """While the node lives, a failure's report describes it and its group."""
-        with making as node:
-            self._watched.append(node)
-            try:
-                yield node
-            finally:
-                self._watched.remove(node)
-
-    @contextlib.contextmanager
-    def block(self) -> Iterator[contextlib.ExitStack]:
-        """A factory's `with` block. If it fails, the report still describes the nodes in it."""
+    def watching(self, making: contextlib.AbstractContextManager[_Watched]) -> Iterator[_Watched]:
+        """A failure's report describes what is made, even if the failure has ended this block."""
         with contextlib.ExitStack() as stack:
+            self._watched.append(made := stack.enter_context(making))
+            stack.callback(self._watched.remove, made)
             try:
-                yield stack
+                yield made
             except (Exception, pytest.fail.Exception) as error:
                 if error is not self._last_error:  # else an inner block has seen more nodes
-                    self.forget_failed_pair()
+                    self.forget_failed_block()
                     self._last_error = error
                     self._states_at_error = {} if self._keep else self._states()
                 if self._keep:
-                    self._held.enter_context(stack.pop_all())
+                    stack.push(self._held)  # inner blocks still end first
+                    self._held = stack.pop_all()
                 raise
 
-    @contextlib.contextmanager
-    def lending(self, node: NodeT) -> Iterator[NodeT]:
-        """A `block` that watches a node, and closes it."""
-        with self.block() as stack:
-            yield stack.enter_context(self.watching(contextlib.closing(node)))
+    def lending(self, node: Node) -> contextlib.AbstractContextManager[Node]:
+        """Watch a node, and close it."""
+        return self.watching(contextlib.closing(node))
 
-    def forget_failed_pair(self) -> None:
+    def forget_failed_block(self) -> None:
         self._last_error, self._states_at_error = None, {}
         self._held.close()
 
+    def _all(self, kind: type[_Kind]) -> list[_Kind]:
+        return [one for one in self._watched if isinstance(one, kind)]
+
     def _living(self) -> list[Node]:
-        return [*{node: None for watched in self._watched for node in watched.group.nodes}]
+        nodes = [*self._all(Node), *(database.node for database in self._all(Database))]
+        return [*{node: None for watched in nodes for node in watched.group.nodes}]
 
     def _states(self) -> dict[Node | Daemon, _State]:
         states = {}
-        everything: list[Node | Daemon] = [*self._living(), *self.daemons]
-        for one in everything:
+        for one in self._living() + self._all(Daemon):
             # The test's mocks may still be active, and an error in a report hook ends the run.
             with contextlib.suppress(Exception):
                 states[one] = _state(one)
@@ -100,7 +101,7 @@ class Failures:
         """Add the topology, confs and logs to a report, and have its nodes kept if asked."""
         report.sections += _sections(self._states_at_error | self._states())
         for node in self._living() if self._keep else ():
-            names = [db.name for db in self.databases if db.node.group is node.group]
+            names = [db.name for db in self._all(Database) if db.node.group is node.group]
             urls = [node.url(dbname=name) for name in names] or [node.dsn]
             node.cluster.keeper = partial(self._note_kept, report.nodeid, node, urls)
 
@@ -118,7 +119,7 @@ class Failures:
 
     def close(self) -> None:
         """Name what an interrupted run kept after its last report."""
-        self.forget_failed_pair()
+        self.forget_failed_block()
         for note in self.take_kept_notes():
             print(f"walshadow kept {note}", file=sys.stderr)
 

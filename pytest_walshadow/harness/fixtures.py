@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import closing
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_walshadow.errors import SetupError
+import pytest_walshadow as api  # whose names load on first use
 from pytest_walshadow.majors import DEFAULT_MAJORS, label
 
 if TYPE_CHECKING:
-    from pytest_walshadow.harness.daemons import DaemonFactory
-    from pytest_walshadow.harness.databases import DatabaseFactory
-    from pytest_walshadow.harness.factory import NodeFactory, ShadowFactory
-    from pytest_walshadow.harness.marker import Marker
     from pytest_walshadow.harness.run import Run
-    from pytest_walshadow.nodes.database import Database
     from pytest_walshadow.runtime.factory import ClusterFactory
-    from pytest_walshadow.servers.oracle import Oracle
-    from pytest_walshadow.shadow.shadow import Shadow, Source
     from pytest_walshadow.stateful import MachineRunner
     from pytest_walshadow.subjects import Subject
 
@@ -62,10 +55,7 @@ def _walshadow_run(pytestconfig: pytest.Config) -> Run:
     import pytest_walshadow.harness.factory  # noqa: F401  (before a test's own fixtures can mock)
     from pytest_walshadow.harness.run import Run
 
-    run = Run.of(pytestconfig)
-    if not pytestconfig.pluginmanager.is_registered(run.failures):
-        pytestconfig.pluginmanager.register(run.failures)
-    return run
+    return Run.of(pytestconfig)
 
 
 @pytest.fixture(scope="session")
@@ -73,84 +63,54 @@ def _walshadow_postgres(_walshadow_run: Run, shadow_version: int) -> ClusterFact
     return _walshadow_run.pool.get(shadow_version)
 
 
-def _marker_for(request: pytest.FixtureRequest) -> Marker:
-    from pytest_walshadow.harness.marker import read_marker
-
-    # Ignoring a parameter would run the test, perhaps green, on other settings than its author's.
-    if hasattr(request, "param"):
-        raise SetupError(
-            f"{request.fixturename} takes no indirect parameter; give each case a marker, like "
-            'pytest.param(..., marks=pytest.mark.shadow({"work_mem": "8MB"}))'
-        )
-    marker = read_marker(request.node)
-    if isinstance(marker.backup, str):
-        if (backup := request.getfixturevalue(marker.backup)) is None:
-            raise SetupError(f"the fixture {marker.backup} must return a node's backup(), not None")
-        return replace(marker, backup=backup)
-    return marker
-
-
 @pytest.fixture
 def shadow_source(
     request: pytest.FixtureRequest, _walshadow_run: Run, shadow_version: int
-) -> Iterator[Source]:
+) -> Iterator[api.Source]:
     """A primary of this test's own, configured by the `shadow` marker."""
-    from pytest_walshadow.harness.factory import open_source
+    from pytest_walshadow.harness.factory import Pair
 
-    marker = _marker_for(request)
-    clusters = _walshadow_run.postgres_for(request, shadow_version)
-    with open_source(_walshadow_run, clusters, marker) as source:
+    with Pair.of_test(_walshadow_run, request, shadow_version).source() as source:
         yield source
 
 
 @pytest.fixture
 def shadow(
-    request: pytest.FixtureRequest, _walshadow_run: Run, shadow_version: int, shadow_source: Source
-) -> Iterator[Shadow]:
+    request: pytest.FixtureRequest,
+    _walshadow_run: Run,
+    shadow_version: int,
+    shadow_source: api.Source,
+) -> Iterator[api.Shadow]:
     """A hot standby that streams from `shadow_source`, configured by the `shadow` marker."""
-    from pytest_walshadow.harness.factory import load_settings, open_shadow
+    from pytest_walshadow.harness.factory import Pair
 
-    marker = _marker_for(request)
-    clusters = _walshadow_run.postgres_for(request, shadow_version)
-    settings = load_settings(_walshadow_run, clusters, marker, request.node)
-    with open_shadow(_walshadow_run, clusters, marker, shadow_source, settings) as shadow:
+    pair = Pair.of_test(_walshadow_run, request, shadow_version)
+    with pair.shadow(shadow_source, pair.settings(request.node)) as shadow:
         yield shadow
 
 
 @pytest.fixture(scope="session")
-def node_factory(_walshadow_run: Run, _walshadow_postgres: ClusterFactory) -> NodeFactory:
+def node_factory(_walshadow_run: Run, _walshadow_postgres: ClusterFactory) -> api.NodeFactory:
     """`with node_factory(settings) as node:` gives a new primary, or one from a backup."""
-    from pytest_walshadow.harness.factory import NodeFactory
-
-    return NodeFactory(_walshadow_run, _walshadow_postgres)
+    return api.NodeFactory(_walshadow_run, _walshadow_postgres)
 
 
 @pytest.fixture(scope="session")
-def shadow_factory(_walshadow_run: Run, _walshadow_postgres: ClusterFactory) -> ShadowFactory:
+def shadow_factory(_walshadow_run: Run, _walshadow_postgres: ClusterFactory) -> api.ShadowFactory:
     """`with shadow_factory(settings) as shadow:` gives a new pair. Usable under `@given`."""
-    from pytest_walshadow.harness.factory import ShadowFactory
-
-    return ShadowFactory(_walshadow_run, _walshadow_postgres)
+    return api.ShadowFactory(_walshadow_run, _walshadow_postgres)
 
 
 @pytest.fixture(scope="session")
-def daemon_factory(_walshadow_run: Run, pytestconfig: pytest.Config) -> DaemonFactory:
+def daemon_factory(_walshadow_run: Run) -> api.DaemonFactory:
     """`with daemon_factory(argv) as daemon:` runs a program beside the nodes."""
-    from pytest_walshadow.harness.daemons import DaemonFactory
-
-    factory = DaemonFactory(_walshadow_run.failures, _walshadow_run.pool.timeout)
-    pytestconfig.pluginmanager.register(factory)
-    return factory
+    return api.DaemonFactory(_walshadow_run)
 
 
 @pytest.fixture(scope="session")
-def guc_oracle(_walshadow_postgres: ClusterFactory) -> Iterator[Oracle]:
+def guc_oracle(_walshadow_postgres: ClusterFactory) -> Iterator[api.Oracle]:
     """`guc_oracle.evaluate(text)` is the real server's verdict on a postgresql.conf."""
-    from contextlib import closing
-
-    from pytest_walshadow.servers.oracle import Oracle
-
-    with closing(Oracle(_walshadow_postgres)) as oracle:
+    with closing(api.Oracle(_walshadow_postgres)) as oracle:
         yield oracle
 
 
@@ -165,24 +125,20 @@ def conf_subject(pytestconfig: pytest.Config) -> Subject:
 @pytest.fixture(scope="session")
 def database_factory(
     _walshadow_run: Run, _walshadow_postgres: ClusterFactory
-) -> Iterator[DatabaseFactory]:
+) -> Iterator[api.DatabaseFactory]:
     """`with database_factory(backup=...) as db:` gives a clean database. Usable under `@given`."""
-    from contextlib import closing
-
-    from pytest_walshadow.harness.databases import DatabaseFactory
-
-    with closing(DatabaseFactory(_walshadow_run, _walshadow_postgres)) as factory:
+    with closing(api.DatabaseFactory(_walshadow_run, _walshadow_postgres)) as factory:
         yield factory
 
 
 @pytest.fixture
 def shadow_db(
-    request: pytest.FixtureRequest, database_factory: DatabaseFactory
-) -> Iterator[Database]:
+    request: pytest.FixtureRequest, database_factory: api.DatabaseFactory
+) -> Iterator[api.Database]:
     """A database of this test's own, equal to the one in the `shadow` marker's backup."""
     from pytest_walshadow.harness.databases import open_database
 
-    with open_database(database_factory, _marker_for(request), request) as database:
+    with open_database(database_factory, request) as database:
         yield database
 
 

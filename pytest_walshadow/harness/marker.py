@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,34 +19,49 @@ if TYPE_CHECKING:
     from pytest_walshadow.settings import Bridge
 
 
+@dataclass(frozen=True, kw_only=True)
+class ServerOptions:
+    """The options that `shadow_db` heeds too."""
+
+    source: Mapping[str, object] | None = None
+    backup: Backup | None = None
+    tcp: bool = False
+    disk: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(ServerOptions):
+    initdb: Sequence[str] = ()
+    archive: bool = False
+    preload: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
-class PairOptions:
+class PairOptions(SourceOptions):
     """The arguments of `shadow_factory`."""
 
     settings: Mapping[str, object] | None = None
     _: KW_ONLY
     config: str | os.PathLike[str] | None = None
     policy: str = "strict"
-    source: Mapping[str, object] | None = None
     walsender: bool = True
     bridge: Bridge | None = None
-    backup: Backup | None = None
-    initdb: Sequence[str] = ()
-    archive: bool = False
-    tcp: bool = False
-    preload: Sequence[str] = ()
-    disk: bool = False
     materializer: object = None
 
+    def part(self, kind: type[ServerOptions]) -> dict[str, Any]:
+        """The options of a base class, as the arguments of what starts a primary."""
+        options = {field.name: getattr(self, field.name) for field in fields(kind)}
+        return {"settings": options.pop("source"), **options}
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Marker(PairOptions):
     """The marker's arguments. Its `backup` may also be the name of a fixture that gives one."""
 
     versions: tuple[int, ...] | None = None
 
 
-DEFAULTS = {field.name: field.default for field in fields(Marker)}
+DEFAULTS = {name: each.default for name, each in inspect.signature(Marker).parameters.items()}
 _USAGE = 'write it like @pytest.mark.shadow({"work_mem": "8MB"}, versions=[17, 18])'
 
 
@@ -59,6 +75,21 @@ def read_marker(item: pytest.Item) -> Marker:
     if "versions" in merged:
         merged["versions"] = _majors(merged["versions"])
     return Marker(**merged)
+
+
+def marker_for(request: pytest.FixtureRequest) -> Marker:
+    # Ignoring a parameter would run the test, perhaps green, on other settings than its author's.
+    if hasattr(request, "param"):
+        raise SetupError(
+            f"{request.fixturename} takes no indirect parameter; give each case a marker, like "
+            'pytest.param(..., marks=pytest.mark.shadow({"work_mem": "8MB"}))'
+        )
+    marker = read_marker(request.node)
+    if isinstance(marker.backup, str):
+        if (backup := request.getfixturevalue(marker.backup)) is None:
+            raise SetupError(f"the fixture {marker.backup} must return a node's backup(), not None")
+        return replace(marker, backup=backup)
+    return marker
 
 
 def _laid_over(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:

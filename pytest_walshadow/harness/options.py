@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
 
+from pytest_walshadow.durations import parse_seconds
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.majors import MAJORS, parse_majors
 
@@ -63,21 +65,36 @@ def declare(parser: pytest.Parser) -> None:
 def read(config: pytest.Config) -> Options:
     if sent := getattr(config, "workerinput", {}).get(WORKER_INPUT):
         return Options(**sent["options"])
-    backend = _value(config, "backend") or "auto"
-    if backend not in _BACKENDS:
-        raise _bad("backend", f"choose from {', '.join(_BACKENDS)}, not {backend!r}")
+
+    def value(name: str, parse: Callable[[str], Any] = str) -> Any:
+        try:
+            given = config.getoption(f"walshadow_{name}")
+            given = config.getini(f"walshadow_{name}") if given is None else given
+            return parse(str(given)) if given else None
+        except (SetupError, TypeError, ValueError) as error:
+            raise pytest.UsageError(f"{_flag(name)} (ini key walshadow_{name}): {error}") from None
+
+    def start(name: str) -> Path:
+        """A flag's path starts from the working directory; an ini key's, from the ini file."""
+        if config.getoption(f"walshadow_{name}") is None and config.inipath:
+            return config.inipath.parent
+        return config.invocation_params.dir
+
+    def path(name: str) -> Any:
+        return value(name, lambda text: str(start(name) / os.path.expanduser(text)))
+
     return Options(
-        majors=_majors(_value(config, "pg")),
-        backend=backend,
-        config=_path(config, "config"),
-        timeout=_seconds(_value(config, "timeout")),
-        subject=_value(config, "subject") or None,
-        baseline=_path(config, "baseline"),
-        conformance=_value(config, "conformance") or bool(config.getoption("walshadow_subject")),
-        keep=_value(config, "keep"),
-        no_download=_value(config, "no_download"),
-        no_junit_properties=_value(config, "no_junit_properties"),
-        extensions=_extensions(config),
+        majors=value("pg", parse_majors),
+        backend=value("backend", _backend) or "auto",
+        config=path("config"),
+        timeout=value("timeout", parse_seconds),
+        subject=value("subject"),
+        baseline=path("baseline"),
+        conformance=bool(value("conformance") or config.getoption("walshadow_subject")),
+        keep=bool(value("keep")),
+        no_download=bool(value("no_download")),
+        no_junit_properties=bool(value("no_junit_properties")),
+        extensions=value("with", lambda text: _extensions(text, start("with"))) or (),
     )
 
 
@@ -91,54 +108,13 @@ def _flag(name: str) -> str:
     return f"--walshadow-{name.replace('_', '-')}"
 
 
-def _bad(name: str, reason: object) -> pytest.UsageError:
-    return pytest.UsageError(f"{_flag(name)} (ini key walshadow_{name}): {reason}")
+def _backend(name: str) -> str:
+    if name not in _BACKENDS:
+        raise SetupError(f"choose from {', '.join(_BACKENDS)}, not {name!r}")
+    return name
 
 
-def _value(config: pytest.Config, name: str) -> Any:
-    given = config.getoption(f"walshadow_{name}")
-    try:
-        return config.getini(f"walshadow_{name}") if given is None else given
-    except (TypeError, ValueError) as error:
-        raise _bad(name, error) from None
-
-
-def _path(config: pytest.Config, name: str) -> str | None:
-    path = _value(config, name)
-    return str(_start(config, name) / os.path.expanduser(path)) if path else None
-
-
-def _start(config: pytest.Config, name: str) -> Path:
-    """A flag's path starts from the working directory; an ini key's, from the ini file."""
-    if config.getoption(f"walshadow_{name}") is None and config.inipath:
-        return config.inipath.parent
-    return config.invocation_params.dir
-
-
-def _majors(text: object) -> tuple[int, ...] | None:
-    try:
-        return parse_majors(str(text)) if text else None
-    except SetupError as error:
-        raise _bad("pg", error) from None
-
-
-def _extensions(config: pytest.Config) -> tuple[str, ...]:
-    if not (text := _value(config, "with")):
-        return ()
+def _extensions(text: str, start: Path) -> tuple[str, ...]:
     from pytest_walshadow.runtime.installs import parse_extensions
 
-    try:
-        return parse_extensions(text, _start(config, "with"))
-    except SetupError as error:
-        raise _bad("with", error) from None
-
-
-def _seconds(text: object) -> float | None:
-    if not text:
-        return None
-    from pytest_walshadow.durations import parse_seconds
-
-    try:
-        return parse_seconds(str(text))
-    except SetupError as error:
-        raise _bad("timeout", error) from None
+    return parse_extensions(text, start)

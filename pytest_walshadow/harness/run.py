@@ -6,24 +6,25 @@ import contextlib
 from collections.abc import Generator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pytest
 
+import pytest_walshadow.shadow.pair  # noqa: F401  (before a test can mock what it needs)
 from pytest_walshadow.errors import SetupError, UnavailableError, WalshadowError
+from pytest_walshadow.guc import catalog
 from pytest_walshadow.harness import options, workers
+from pytest_walshadow.harness.failures import Failures
 from pytest_walshadow.harness.marker import config_exists, read_marker
 from pytest_walshadow.harness.options import major_of
-from pytest_walshadow.harness.summary import ReportNotes, RunSummary, attach
+from pytest_walshadow.harness.summary import ReportNotes, RunSummary
 from pytest_walshadow.harness.tracebacks import hide_our_frames, mask_report
 from pytest_walshadow.majors import label
 from pytest_walshadow.runtime.base import NO_SPACE_REMEDY
+from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.pool import BackendChoice, ServerPool
 from pytest_walshadow.runtime.waits import DEFAULT_TIMEOUT
-
-if TYPE_CHECKING:
-    from pytest_walshadow.harness.failures import Failures
-    from pytest_walshadow.runtime.factory import ClusterFactory
+from pytest_walshadow.runtime.workspace import disk_parent
+from pytest_walshadow.settings import SettingsError
 
 _NAME = "walshadow-run"
 
@@ -33,7 +34,9 @@ class Run:
         self._config = config
         self._options = chosen = config.stash[options.KEY]
         self._is_worker = hasattr(config, "workerinput")
-        self._teardown = contextlib.ExitStack()
+        self.teardown = contextlib.ExitStack()
+        self.failures = Failures(keep=chosen.keep)
+        config.pluginmanager.register(self.failures)
         config.add_cleanup(self._close)
         self.pool = self._open_pool(chosen.backend)
         self._header: dict[str, str] = {}
@@ -43,16 +46,9 @@ class Run:
             # xdist ends an orphaned worker too, but only after 5 s, or 15 s if SIGINT is ignored.
             self.pool.supervisor.end_with_parent()
 
-    @cached_property
-    def failures(self) -> Failures:
-        from pytest_walshadow.harness.failures import Failures
-
-        return Failures(keep=self._options.keep)
-
     def _close(self) -> None:
-        with self._teardown:
-            if "failures" in vars(self):
-                self.failures.close()
+        with self.teardown:
+            self.failures.close()
 
     @classmethod
     def of(cls, config: pytest.Config) -> Run:
@@ -69,13 +65,11 @@ class Run:
             scratch=scratch,
             extensions=self._options.extensions,
         )
-        return self._teardown.enter_context(pool)
+        return self.teardown.enter_context(pool)
 
     @cached_property
     def disk_pool(self) -> ServerPool:
         """Local servers on a real disk, for the tests that throttle one."""
-        from pytest_walshadow.runtime.workspace import disk_parent
-
         return self._open_pool("local", disk_parent())
 
     def postgres_for(self, request: pytest.FixtureRequest, major: int) -> ClusterFactory:
@@ -88,8 +82,8 @@ class Run:
             )
         return self.disk_pool.get(major)
 
-    def other_major(self, major: int) -> ClusterFactory:
-        """As for a test's own major, a missing one is an error only if majors were asked for."""
+    def postgres_or_skip(self, major: int) -> ClusterFactory:
+        """A missing major is an error only if majors were asked for."""
         try:
             return self.pool.get(major)
         except UnavailableError as error:
@@ -118,12 +112,7 @@ class Run:
                 raise pytest.UsageError(self._fatal_error) from None
         if not self._is_worker:
             self._config.pluginmanager.register(RunSummary(self._config, self._header))
-        # Loaded while the supervisor starts, and before a test can mock or fake what they need.
-        import pytest_walshadow.harness.failures
-        import pytest_walshadow.shadow.pair  # noqa: F401
-        from pytest_walshadow.guc import catalog
-
-        for major in filter(None, self._servers):
+        for major in filter(None, self._servers):  # read before a test can fake the file system
             catalog(major).shipped_libraries  # noqa: B018
 
     @property
@@ -140,15 +129,12 @@ class Run:
 
     def _find_server(self, major: int, items: list[pytest.Item]) -> bool:
         try:
-            postgres = self.pool.get(major)
-        except UnavailableError as error:
-            if self._options.majors and not self._can_only_skip:
-                raise
-            self._header[label(major)] = f"skipped: {error}"
+            runtime = self.postgres_or_skip(major).runtime
+        except pytest.skip.Exception as reason:
+            self._header[label(major)] = f"skipped: {reason}"
             for item in items:
-                item.add_marker(pytest.mark.skip(reason=str(error)))
+                item.add_marker(pytest.mark.skip(reason=str(reason)))
             return False
-        runtime = postgres.runtime
         self._header[label(major)] = f"{runtime.version}, {runtime.kind} ({runtime.origin})"
         self._servers[major] = f"{runtime.version} {runtime.kind}"
         for item in () if self._options.no_junit_properties else items:
@@ -169,8 +155,8 @@ class Run:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if not self._config.getoption("fulltrace", False):
-            hide_our_frames(call)
+        if call.excinfo:
+            hide_our_frames(call.excinfo.value)
         report = yield
         error = call.excinfo.value if call.excinfo and call.when == "setup" else None
         if isinstance(error, WalshadowError):
@@ -178,23 +164,20 @@ class Run:
         major = major_of(item)
         has_servers = major or "_walshadow_run" in getattr(item, "fixturenames", ())
         if report.failed and has_servers:
-            from pytest_walshadow.settings import SettingsError
-
             mask_report(report, call)
             said = str(call.excinfo.value) if call.excinfo else ""
             if "No space left on device" in said and NO_SPACE_REMEDY not in said:
                 report.sections.append(("walshadow: the disk is full", NO_SPACE_REMEDY))
             if not isinstance(error, SettingsError):  # no server has seen those settings
                 self.failures.explain(report)
-        self.failures.forget_failed_pair()
-        notes = ReportNotes(
+        self.failures.forget_failed_block()
+        vars(report)["walshadow"] = ReportNotes(
             major=major,
             server=self._servers.get(major),
             header=self._header,
             kept=self.failures.take_kept_notes(),
             fatal_error=self._fatal_error,
         )
-        attach(report, notes)
         return report
 
     @pytest.hookimpl(trylast=True)

@@ -12,14 +12,14 @@ import pytest
 
 from pytest_walshadow.majors import label
 
-_ATTRIBUTE = "walshadow"
 _OUTCOMES = ("passed", "failed", "errors", "skipped")
-_REMARK_SECTION = (
-    "Captured walshadow note call"  # from add_report_section("call", "walshadow note")
-)
+# From add_report_section("call", "walshadow note").
+_REMARK_SECTION = "Captured walshadow note call"
 
 
 class ReportNotes(TypedDict):
+    """A report's `walshadow` attribute."""
+
     major: int | None
     server: str | None
     """The release and the back end that this test ran on."""
@@ -28,15 +28,9 @@ class ReportNotes(TypedDict):
     fatal_error: str | None
 
 
-def attach(report: pytest.TestReport, notes: ReportNotes) -> None:
-    setattr(report, _ATTRIBUTE, notes)
-
-
-def notes_of(report: pytest.TestReport) -> ReportNotes | None:
-    return getattr(report, _ATTRIBUTE, None)
-
-
 class RunSummary:
+    """xdist's controller collects nothing, so its `header` is empty until the first report."""
+
     def __init__(self, config: pytest.Config, header: dict[str, str]) -> None:
         self._config = config
         self._header = header
@@ -52,13 +46,24 @@ class RunSummary:
             return []
         return [f"walshadow {name}: {server}" for name, server in self._header.items()]
 
+    def _take(self, test: str, notes: ReportNotes) -> None:
+        if notes["fatal_error"]:
+            raise pytest.UsageError(notes["fatal_error"])
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        if terminal and not self._header:
+            self._header = notes["header"]
+            for line in self.pytest_report_collectionfinish():
+                terminal.write_line(line)
+        self._kept += notes["kept"]
+        if major := notes["major"]:
+            self._majors_of_tests[test] = major
+            if notes["server"]:
+                self._servers[major] = notes["server"]
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if notes := notes_of(report):
-            self._kept += notes["kept"]
-            if notes["major"]:
-                self._majors_of_tests[report.nodeid] = notes["major"]
-            if notes["major"] and notes["server"]:
-                self._servers[notes["major"]] = notes["server"]
+        if notes := getattr(report, "walshadow", None):
+            self._take(report.nodeid, notes)
         self._remarks.update(text for title, text in report.sections if title == _REMARK_SECTION)
         # The report of a crashed worker's test has no notes, but the one before it had.
         if not (major := self._majors_of_tests.get(report.nodeid)):

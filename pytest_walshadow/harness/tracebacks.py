@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from types import TracebackType
+from itertools import dropwhile, takewhile
+from traceback import walk_tb
+from types import FrameType
 
 import pytest
 
@@ -11,45 +13,27 @@ from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.masking import mask_passwords
 
 _STRING_LITERAL = r"""(["'])(?:\\.|(?!\1).)*\1"""
-_NODES = "pytest_walshadow.nodes."
-_OUR_MODULES = tuple(
-    f"pytest_walshadow.{name}."
-    for name in (
-        "guc",
-        "harness",
-        "lab",
-        "nodes",
-        "runtime",
-        "servers",
-        "settings",
-        "shadow",
-        "stateful",
-    )
-)
+_OURS = r"(contextlib|functools)$|pytest_walshadow\.(?!conformance)"
 
 
-def hide_our_frames(call: pytest.CallInfo[None]) -> None:
-    """Our errors and the server's explain themselves; only the test's lines help to place them."""
-    if not call.excinfo:
+def hide_our_frames(error: BaseException) -> None:
+    """Our errors and the server's explain themselves; only the test's lines help to place them.
+
+    The frames are marked here, as those of psycopg and contextlib cannot mark themselves.
+    """
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if isinstance(error, WalshadowError):
+        hidden = [*takewhile(lambda frame: _is_in(_OURS, frame), reversed(frames))]
+    elif type(error).__module__ == "psycopg.errors":  # what follows a call of `sql` or `show`
+        hidden = [*dropwhile(lambda frame: not _is_in(r"pytest_walshadow\.nodes", frame), frames)]
+    else:
         return
-    error, entries = call.excinfo.value, [call.excinfo.tb]
-    while entries[-1].tb_next:
-        entries.append(entries[-1].tb_next)
-    modules = [str(entry.tb_frame.f_globals.get("__name__", "")) for entry in entries]
-    if type(error).__module__ == "psycopg.errors":
-        # What follows a call of `sql` or `show` is psycopg's.
-        calls = (at for at, name in enumerate(modules) if name.startswith(_NODES))
-        del modules[next(calls, len(modules)) :]
-    elif not isinstance(error, WalshadowError):
-        return
-    while modules[-1] in ("contextlib", "functools") or modules[-1].startswith(_OUR_MODULES):
-        modules.pop()
-    # A copy: `__tracebackhide__` could not hide psycopg's frames, and the error keeps its own.
-    shown = None
-    for entry in reversed(entries[: len(modules)]):
-        shown = TracebackType(shown, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    assert shown
-    call.excinfo = pytest.ExceptionInfo.from_exc_info((type(error), error, shown))
+    for frame in hidden:
+        frame.f_locals["__tracebackhide__"] = True
+
+
+def _is_in(modules: str, frame: FrameType) -> bool:
+    return bool(re.match(modules, str(frame.f_globals.get("__name__"))))
 
 
 def mask_report(report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:

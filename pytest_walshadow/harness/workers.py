@@ -11,40 +11,19 @@ from typing import Any
 import pytest
 
 from pytest_walshadow.harness import options
-from pytest_walshadow.harness.summary import RunSummary, notes_of
 
 _MAX_FILE_BYTES = 16 * 1024**2  # a larger one is refused by whatever reads it
 
 
-class Controller:
-    """The controller's part. It collects nothing and starts nothing: workers do."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._summary: RunSummary | None = None
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        chosen = self._config.stash[options.KEY]
-        paths = (chosen.config, chosen.baseline)
-        node.workerinput[options.WORKER_INPUT] = {
-            "options": chosen._asdict(),
-            "files": {path: _read_with_fragments(path) for path in paths if path},
-            "controller": [platform.node(), os.getpid()],
-        }
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        notes = notes_of(report)
-        if notes and notes["fatal_error"]:
-            raise pytest.UsageError(notes["fatal_error"])
-        if notes and not self._summary:
-            self._summary = RunSummary(self._config, notes["header"])
-            self._summary.pytest_runtest_logreport(report)
-            self._config.pluginmanager.register(self._summary)
-            if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
-                for line in self._summary.pytest_report_collectionfinish():
-                    terminal.write_line(line)
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    chosen = node.config.stash[options.KEY]
+    paths = (chosen.config, chosen.baseline)
+    node.workerinput[options.WORKER_INPUT] = {
+        "options": chosen._asdict(),
+        "files": {path: _read_with_fragments(path) for path in paths if path},
+        "controller": [platform.node(), os.getpid()],
+    }
 
 
 def _received(config: pytest.Config) -> dict[str, Any]:

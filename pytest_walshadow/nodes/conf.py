@@ -47,8 +47,13 @@ _AFTER_RELOAD = """
 """
 
 
-def checked(settings: Mapping[str, Any] | None, version: int) -> dict[str, Any]:
-    """A caller's settings, refused if they cannot be written or would move the node."""
+def checked(
+    settings: Mapping[str, Any] | None, version: int, *, url: str = "url()", tcp: str = "tcp=True"
+) -> dict[str, Any]:
+    """A caller's settings, refused if they cannot be written or would move the node.
+
+    `url` and `tcp` are the caller's words for the remedy.
+    """
     if settings is None:
         return {}
     if not isinstance(settings, Mapping) or not all(isinstance(key, str) for key in settings):
@@ -57,7 +62,7 @@ def checked(settings: Mapping[str, Any] | None, version: int) -> dict[str, Any]:
     if reserved := sorted(names & _RESERVED):
         raise SetupError(
             f"{', '.join(reserved)} cannot be set, because the plugin decides where a node listens "
-            "and keeps its files; reach it by its url(), and pass tcp=True if you need a port"
+            f"and keeps its files; reach it by its {url}, and pass {tcp} if you need a port"
         )
     plain = {
         name: str(value) if isinstance(value, datetime | os.PathLike) else value

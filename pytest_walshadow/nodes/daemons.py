@@ -1,13 +1,17 @@
 """A program that runs beside the nodes, on this machine."""
 
+import codecs
 import contextlib
+import fcntl
 import inspect
 import os
 import re
 import shlex
 import shutil
 import signal
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import final
 
@@ -17,14 +21,16 @@ from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.masking import mask_passwords, visible
 from pytest_walshadow.runtime.account import server_account
 from pytest_walshadow.runtime.base import Process, cannot_write
+from pytest_walshadow.runtime.log_tail import log_tail
 from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.runtime.waits import LogSearch, poll, time_limit, wait_until
+from pytest_walshadow.runtime.workspace import disk_parent
 
 Word = str | int | os.PathLike[str]
 Ready = str | re.Pattern[str] | Callable[[], object] | Callable[["Daemon"], object]
 
 _GRACE_SECONDS = 2.0
-_TAIL_BYTES, _TAIL_LINES, _MAX_LINE_LENGTH = 256 * 1024, 20, 1000
+_PIECE_BYTES = 1024**2
 _HARMLESS_VARIABLES = {"PGAPPNAME", "PGCLIENTENCODING", "PGCONNECT_TIMEOUT", "PGOPTIONS"}
 
 
@@ -44,6 +50,27 @@ def describe_status(status: int) -> str:
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"
 
 
+class _Output:
+    """A program's log: a nameless file on disk, which lasts as long as this object."""
+
+    def __init__(self) -> None:
+        file = tempfile.TemporaryFile(dir=disk_parent())  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        self.descriptor = file.fileno()
+        fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_APPEND)
+
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def read(self, start: int) -> bytes:
+        return os.pread(self.descriptor, _PIECE_BYTES, start)
+
+    def pieces(self) -> Iterator[str]:
+        chunks = map(self.read, range(0, self.size(), _PIECE_BYTES))
+        yield from codecs.iterdecode(chunks, "utf-8", errors="replace")
+        yield ""  # an empty log is searched too
+
+
 @final
 class Daemon:
     """A running program. Get one from the `daemon_factory` fixture."""
@@ -51,16 +78,15 @@ class Daemon:
     def __init__(
         self,
         argv: Sequence[Word],
-        *,
-        env: Mapping[str, Word] | None,
-        files: Mapping[str, str | bytes] | None,
+        env: Mapping[str, Word],
+        files: Mapping[str, str | bytes],
         cwd: str | os.PathLike[str] | None,
         ready: Ready | None,
         as_server: bool,
         name: str | None,
         timeout: float,
     ) -> None:
-        _check_arguments(argv, env or {}, files or {}, cwd, ready)
+        _check_arguments(argv, env, files, cwd, ready)
         self._argv = [*map(str, argv)]
         self.name = name or os.path.basename(self._argv[0])
         """What reports call it."""
@@ -72,22 +98,22 @@ class Daemon:
         self._owner = os.getpid()
         self._process: Process | None = None
         self._is_end_expected = False
+        self._is_closed = False
+        self._output = _Output()
         self._log_start = 0
-        self._last_log: str | None = None
+        if self._as_server:
+            server_account().give(self._output.descriptor)  # a program may open /dev/stdout anew
         with contextlib.ExitStack() as stack:
             # All that the program starts stays below a supervisor of its own, even if it detaches.
             self._supervisor = stack.enter_context(Supervisor())
             # In Docker, for one, nothing in /dev/shm can be run.
-            has_script = any(text[:2] in ("#!", b"#!") for text in (files or {}).values())
+            has_script = any(text[:2] in ("#!", b"#!") for text in files.values())
             root = Path(self._supervisor.call("root", "disk" if has_script else "sockets"))
             self.directory = Path(os.path.abspath(cwd)) if cwd else root / "daemon"
             """Where it works, and where its `files` are."""
-            self._log = stack.enter_context(open(root / "daemon.log", "ab+", buffering=0))
-            if self._as_server:
-                server_account().give(self._log.fileno())  # a program may open /dev/stdout anew
-            self._write(files or {}, stack)
+            self._write(files, stack)
             own = {"HOME": str(self.directory)} if as_server else {}
-            added = {key: str(value) for key, value in (env or {}).items()}
+            added = {key: str(value) for key, value in env.items()}
             self._env = environment_with({"PYTHONUNBUFFERED": "1", **own, **added})
             self._program = self._find_program()
             self._stack = stack.pop_all()
@@ -97,28 +123,27 @@ class Daemon:
 
     def _write(self, files: Mapping[str, str | bytes], undo: contextlib.ExitStack) -> None:
         """A `cwd` is the user's: nothing in it is overwritten, and only `files` are taken back."""
-
-        def create(path: Path, content: bytes | None) -> None:
-            if not path.parent.exists():
-                create(path.parent, None)
-            if content is None:
-                path.mkdir(0o700)
-                undo.callback(_remove_if_empty, path)
-            else:
-                path.touch(0o700 if content.startswith(b"#!") else 0o600, exist_ok=False)
-                undo.callback(path.unlink, missing_ok=True)
-                path.write_bytes(content)
-            if self._as_server:
-                server_account().give(path)
-
         try:
             if not self.directory.exists():
-                create(self.directory, None)
+                self._create(self.directory, None, undo)
             for name, text in files.items():
                 content = text.encode(errors="surrogateescape") if isinstance(text, str) else text
-                create(self.directory / name, content)
+                self._create(self.directory / name, content, undo)
         except OSError as error:
             raise cannot_write(error.filename or self.directory, error.strerror) from None
+
+    def _create(self, path: Path, content: bytes | None, undo: contextlib.ExitStack) -> None:
+        if not path.parent.exists():
+            self._create(path.parent, None, undo)
+        if content is None:
+            path.mkdir(0o700)
+            undo.callback(_remove_if_empty, path)
+        else:
+            path.touch(0o700 if content.startswith(b"#!") else 0o600, exist_ok=False)
+            undo.callback(path.unlink, missing_ok=True)
+            path.write_bytes(content)
+        if self._as_server:
+            server_account().give(path)
 
     @property
     def pid(self) -> int | None:
@@ -133,23 +158,11 @@ class Daemon:
     @property
     def log(self) -> str:
         """All that it has printed, on both streams and across restarts."""
-        return self._read(0) if self._last_log is None else self._last_log
-
-    def _log_size(self) -> int:
-        return os.fstat(self._log.fileno()).st_size
-
-    def _read(self, start: int) -> str:
-        size = max(self._log_size() - start, 0)
-        return os.pread(self._log.fileno(), size, start).decode(errors="replace")
+        return "".join(self._output.pieces())
 
     def log_tail(self, start: int = 0) -> str:
         """For the plugin: the last lines, safe to show."""
-        text = self._read(cut := max(start, self._log_size() - _TAIL_BYTES))
-        if cut > start:  # the cut may have parted a password from the word that marks it
-            text = text.partition("\n")[2]
-        lines = mask_passwords(text).splitlines()[-_TAIL_LINES:]
-        shown = "\n".join(visible(line[:_MAX_LINE_LENGTH].expandtabs()) for line in lines)
-        return shown or "(the log is empty)"
+        return log_tail(self._output.read, range(start, self._output.size()))
 
     def describe(self) -> str:
         """One line: its name, its state and its command."""
@@ -164,7 +177,7 @@ class Daemon:
         self, pattern: str | re.Pattern[str], offset: int = 0, *, timeout: float | None = None
     ) -> int:
         """Wait for a regular expression to match `log[offset:]`, and return where it ends."""
-        search = LogSearch(pattern, offset, self._log_size, lambda: self.log)
+        search = LogSearch(pattern, offset, self._output.size, self._output.pieces)
         what = f"to log {search.wanted.pattern!r}"
         self._await(search.has_matched, what, timeout, self._diagnosis)
         return search.end
@@ -202,13 +215,12 @@ class Daemon:
         self._require_open()
         if self.pid:
             return
-        offset = len(self.log)
-        self._log_start = self._log_size()
+        offset, self._log_start = sum(map(len, self._output.pieces())), self._output.size()
         with open(os.devnull) as null:
             try:
                 self._process = self._supervisor.start(
                     [self._program, *self._argv[1:]],
-                    stdio=[null.fileno(), self._log.fileno(), self._log.fileno()],
+                    stdio=[null.fileno(), self._output.descriptor, self._output.descriptor],
                     cwd=self.directory,
                     env=self._env,
                     as_server=self._as_server,
@@ -326,15 +338,15 @@ class Daemon:
             self._try_stop(_GRACE_SECONDS)
 
     def _require_open(self) -> None:
-        if self._last_log is not None:
+        if self._is_closed:
             raise ServerError(f"{self._title} was removed when its `with` block ended")
 
     def close(self) -> None:
         """For the plugin: end all that it started, and remove its files."""
-        if self._last_log is None and os.getpid() == self._owner:  # and not a fork of it
+        if not self._is_closed and os.getpid() == self._owner:  # and not a fork of it
+            self._is_closed = True
             with self._stack:
                 self._end_all()
-                self._last_log = self.log
 
 
 def _remove_if_empty(directory: Path) -> None:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, final
-from urllib.parse import quote, urlencode
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -20,17 +19,20 @@ from pytest_walshadow.nodes.sessions import (
     NodeUnreachable,
     Session,
     TimedSession,
-    without_pg_variables,
+    dial,
+    make_url,
 )
 from pytest_walshadow.runtime.waits import time_limit
-
-_connect = psycopg.connect  # taken now, as a test may mock it for its own code
 
 
 class Database(Queryable):
     """A database that belongs to one test, on a server that other tests use after it."""
 
-    def __init__(self, name: str, node: Node | Any, start_standby: Callable[[], Node]) -> None:
+    _NO_STANDBY = "a standby's database has no standby; its node's standby() makes a cascade"
+
+    def __init__(
+        self, name: str, node: Node | Any, start_standby: Callable[[], Node] | None = None
+    ) -> None:
         self.name = name
         """No other test's database has it."""
         self.node = node
@@ -67,7 +69,9 @@ class Database(Queryable):
     def standby(self) -> StandbyDatabase:
         """This database on a hot standby, which has caught up when it is first asked for."""
         self._require_open()
-        return StandbyDatabase(self.name, self._start_standby(), _refuse_cascade)
+        if not self._start_standby:
+            raise SetupError(self._NO_STANDBY)
+        return StandbyDatabase(self.name, self._start_standby())
 
     def close(self) -> None:
         """For the plugin: close the connections, and allow no more."""
@@ -117,6 +121,8 @@ class StandbyDatabase(Database):
 class AttachedDatabase(Database):
     """A database on a server that another program made and owns. Nothing in it is put back."""
 
+    _NO_STANDBY = "an attached database has no standby; attach() that server's own"
+
     def __init__(self, dsn: str, timeout: float) -> None:
         usage = 'attach() takes a URL or a conninfo, like "host=127.0.0.1 port=5433 user=postgres"'
         try:
@@ -128,7 +134,7 @@ class AttachedDatabase(Database):
         self._given = {"port": "5432", "user": SUPERUSER} | given
         self._timeout = timeout
         name = self._given.setdefault("dbname", self._given["user"])
-        super().__init__(name, None, _refuse_attached)
+        super().__init__(name, None)
 
     def __repr__(self) -> str:
         return f"<Database {self.name!r} at {self._given['host']}, port {self._given['port']}>"
@@ -149,15 +155,7 @@ class AttachedDatabase(Database):
     def url(self, *others: Any, scheme: str = "postgresql", **keywords: Any) -> str:
         if others:
             raise SetupError("name an attached database's other hosts in the DSN for attach()")
-        params = self._given | {key: str(value) for key, value in keywords.items()}
-        path, authority = quote(params.pop("dbname"), safe=""), ""
-        if not {*"/,:@"} & {*params["host"]}:  # as in Node.url, all else goes into the query
-            login = (
-                quote(params.pop(key), safe="") for key in ("user", "password") if key in params
-            )
-            authority = f"{':'.join(login)}@{params.pop('host')}:{params.pop('port')}"
-        query = "?" + urlencode(params, safe="/,", quote_via=quote) if params else ""
-        return f"{scheme}://{authority}/{path}{query}"
+        return make_url(scheme, self._given | keywords)
 
     @property
     def timeout(self) -> float:
@@ -172,11 +170,9 @@ class AttachedDatabase(Database):
 
     def _open(self, **keywords: Any) -> Connection:
         self._require_open()
-        parameters: dict[str, Any] = {"connect_timeout": math.ceil(self.timeout), "password": ""}
-        parameters |= self._given | keywords
+        defaults = {"connect_timeout": math.ceil(self.timeout), "password": ""}
         try:
-            with without_pg_variables():
-                return _connect(**parameters)
+            return dial(defaults | self._given | keywords)
         except psycopg.OperationalError as error:
             raise NodeUnreachable(f"cannot connect to {self._title}: {error}") from None
 
@@ -189,11 +185,3 @@ class AttachedDatabase(Database):
             autocommit=True,
         )
         return TimedSession(connection, limit, self._title, self._log_tail)
-
-
-def _refuse_cascade() -> Node:
-    raise SetupError("a standby's database has no standby; its node's standby() makes a cascade")
-
-
-def _refuse_attached() -> Node:
-    raise SetupError("an attached database has no standby; attach() that server's own")

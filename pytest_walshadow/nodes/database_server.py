@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 import psycopg
@@ -97,14 +97,14 @@ class Copy:
     uses_standby: bool = False
 
 
-class _Watch:
+class _Watch(Session):
     """A lasting session on a node. It breaks if the server stops or crashes."""
 
     def __init__(self, node: Node, dbname: str, *spared: Session) -> None:
+        super().__init__(node.cluster, control=True, dbname=dbname)
         self.node = node
-        self.session = node.control(dbname=dbname)
-        self._spared = [each.connection.info.backend_pid for each in (self.session, *spared)]
-        self.session.rows(_PREPARE_SIGNAL_SESSIONS)
+        self._spared = [each.connection.info.backend_pid for each in (self, *spared)]
+        self.rows(_PREPARE_SIGNAL_SESSIONS)
 
     def signalling(self, database: int, everywhere: bool = False) -> str:
         """The statement that tells a database's sessions to end, and counts them."""
@@ -112,19 +112,15 @@ class _Watch:
 
     def end_sessions(self, database: int, everywhere: bool = False) -> None:
         query = self.signalling(database, everywhere)
-        self.wait(lambda: not self.session.value(query), "end the last test's sessions")
+        self.wait(lambda: not self.value(query), "end the last test's sessions")
 
     def wait(self, is_done: Callable[[], object], goal: str) -> None:
-        node = self.node
         wait_until(
             is_done,
-            timeout=node.timeout,
-            what=f"{node.cluster.title} to {goal}",
-            diagnose=lambda: f"{node.describe()}\n{node.cluster.diagnosis()}",
+            timeout=self._timeout,
+            what=f"{self._title} to {goal}",
+            diagnose=lambda: f"{self.node.describe()}\n{self._diagnose()}",
         )
-
-    def close(self) -> None:
-        self.session.connection.close()
 
 
 class DatabaseServer:
@@ -141,16 +137,16 @@ class DatabaseServer:
         self._standby_state: Rows = []
         with ExitStack() as stack:
             stack.callback(node.close)
-            self._template = template = stack.enter_context(closing(Template(node)))
+            self._template = template = Template(node)
+            stack.enter_context(template.session)
             template.session.rows(f"create database {_CONTROL} template template0 {FILE_COPY}")
-            self._primary = stack.enter_context(closing(_Watch(node, _CONTROL, template.session)))
-            self._control = self._primary.session
+            self._primary = stack.enter_context(_Watch(node, _CONTROL, template.session))
             template.session.rows(f"alter database {_CONTROL} allow_connections false")
             self._prepare_checks()
             self._stack = stack.pop_all()
 
     def _prepare_checks(self) -> None:
-        control = self._control
+        control = self._primary
         try:
             control.rows("create extension pg_walinspect schema public")
         except (psycopg.errors.FeatureNotSupported, psycopg.errors.UndefinedFile):
@@ -177,7 +173,7 @@ class DatabaseServer:
         return [self._primary, self._standby] if self._standby else [self._primary]
 
     def _read_state(self) -> dict[int, str]:
-        return dict(self._control.rows("execute state"))
+        return dict(self._primary.rows("execute state"))
 
     def lend(self) -> Copy | None:
         """A database that is equal to the template; None if the server has changed."""
@@ -191,7 +187,7 @@ class DatabaseServer:
                 return None
             copy = self._restored() or self._new_copy()
             if self._loans % _VACUUM_EVERY == 0:
-                self._control.rows("vacuum pg_database, pg_db_role_setting, pg_shdepend")
+                self._primary.rows("vacuum pg_database, pg_db_role_setting, pg_shdepend")
         except (psycopg.Error, ServerError):
             if self._loans == 1:  # no test is to blame
                 raise
@@ -205,7 +201,7 @@ class DatabaseServer:
 
     def _is_unchanged(self) -> bool:
         """Whether all is as it was outside the copies. What changed inside them is noted."""
-        control, nodes = self._control, [watch.node for watch in self._watches()]
+        control, nodes = self._primary, [watch.node for watch in self._watches()]
         if nodes != self.node.group.nodes or any(node.cluster.has_leftovers for node in nodes):
             return False
         if self._read_state() != self._state or not self._is_standby_unchanged():
@@ -224,20 +220,18 @@ class DatabaseServer:
         return self._other_databases.isdisjoint(database for database, *_ in blocks)
 
     def _is_standby_unchanged(self) -> bool:
-        return (
-            not self._standby or self._standby.session.rows(_PROCESS_STATE) == self._standby_state
-        )
+        return not self._standby or self._standby.rows(_PROCESS_STATE) == self._standby_state
 
     def _restored(self) -> Copy | None:
         if not self._returned:
             return None
         copy = self._returned.pop()
         is_equal = not copy.has_unread_changes and self._template.put_back(copy.name, copy.changes)
-        clean_at = self._control.value("select (pg_current_wal_insert_lsn() - '0/0')::bigint")
+        clean_at = self._primary.value("select (pg_current_wal_insert_lsn() - '0/0')::bigint")
         self._primary.end_sessions(copy.oid)  # ours, which the test must not find
         if is_equal:
             return Copy(copy.oid, copy.name, clean_at)
-        self._control.rows(f"drop database {copy.name}")
+        self._primary.rows(f"drop database {copy.name}")
         del self._state[copy.oid]
         return None
 
@@ -250,27 +244,29 @@ class DatabaseServer:
         """Shut a test out of its database. What it changed is looked at before the next loan."""
         self.lent.remove(copy)
         was_spoiled, self.is_spoiled = self.is_spoiled, True
+        if self.node.is_kept:
+            return
         copy.name = next(_names)
         signal = self._primary.signalling(copy.oid, everywhere=not self.lent)
         with suppress(psycopg.Error, ServerError):
             # ALTER DATABASE RENAME wants the sessions gone first, and a pool would reconnect.
             rename = f"update pg_database set datname = '{copy.name}' where oid = {copy.oid}"
-            self._control.rows(f"begin; {signal}; {rename}; commit; {signal}")
+            self._primary.rows(f"begin; {signal}; {rename}; commit; {signal}")
             if copy.uses_standby and self._standby:
                 if not self._is_standby_unchanged():
                     return
                 signal = self._standby.signalling(copy.oid, everywhere=not self.lent)
-                self._standby.session.rows(signal)  # they may hold up replay
+                self._standby.rows(signal)  # they may hold up replay
                 self._catch_up(self._standby)
-                self._standby.session.rows(signal)
+                self._standby.rows(signal)
             self._returned.append(copy)
             self.is_spoiled = was_spoiled
 
     def standby_for(self, copy: Copy) -> Node:
         """The one standby, which starts when a test first needs it. It has caught up."""
         if not self._standby:
-            watch = self._stack.enter_context(closing(_Watch(self.node.standby(), DATABASE)))
-            self._standby, self._standby_state = watch, watch.session.rows(_PROCESS_STATE)
+            watch = self._stack.enter_context(_Watch(self.node.standby(), DATABASE))
+            self._standby, self._standby_state = watch, watch.rows(_PROCESS_STATE)
         copy.uses_standby = True
         with suppress(psycopg.OperationalError):  # the test may have restarted a node
             if self._is_standby_unchanged():
@@ -281,8 +277,8 @@ class DatabaseServer:
 
     def _catch_up(self, standby: _Watch) -> None:
         """Without the new sessions that `Node.catch_up` opens."""
-        query = f"select pg_last_wal_replay_lsn() >= '{self._control.value(_FLUSH)}'"
-        standby.wait(lambda: standby.session.value(query), "catch up")
+        query = f"select pg_last_wal_replay_lsn() >= '{self._primary.value(_FLUSH)}'"
+        standby.wait(lambda: standby.value(query), "catch up")
 
     def close(self) -> None:
         self._stack.close()

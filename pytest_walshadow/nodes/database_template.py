@@ -252,9 +252,6 @@ class Template:
             for oid, size, *statistics in session.rows(_SHAPES.format(",".join(map(str, parts))))
         )
 
-    def close(self) -> None:
-        self.session.connection.close()
-
 
 def _oid(session: Session, database: str) -> int:
     return int(session.value("select oid from pg_database where datname = %s", [database]))

@@ -56,20 +56,10 @@ class Link(Address):
         return f"<Link to {self._target.title}, {self._state}>"
 
     @property
-    def state(self) -> str:
-        """`open`, `cut`, `stalled` or `delayed by N s`."""
-        return self._state
-
-    @property
     def conninfo(self) -> str:
         """How a node reaches the link's node through it, as in `CREATE SUBSCRIPTION`."""
         is_local = self._target.runtime.kind == "local"
         return node_conninfo(self._target.endpoint, self._socket if is_local else self._tunnel)
-
-    def listens_at(self, host: str, port: int) -> bool:
-        """For the plugin: whether a connection to this address goes through the link."""
-        sockets = [(str(endpoint.socket_dir), endpoint.port) for endpoint in self._endpoints]
-        return (host, port) in [(self.host, self.port), *sockets]
 
     def cut(self) -> None:
         """Reset every connection, and refuse new ones."""
@@ -144,6 +134,17 @@ class Link(Address):
         target_port = int(self._target.endpoint.client["port"])
         self._ask("tunnel", int(endpoint.client["port"]), token, target_port)
         return endpoint
+
+
+def state_of(link: Link) -> str:
+    """`open`, `cut`, `stalled` or `delayed by N s`."""
+    return link._state
+
+
+def listens_at(link: Link, host: str, port: int) -> bool:
+    """Whether a connection to this address goes through the link."""
+    sockets = [(str(endpoint.socket_dir), endpoint.port) for endpoint in link._endpoints]
+    return (host, port) in [(link.host, link.port), *sockets]
 
 
 def _socket_path(endpoint: Endpoint) -> str:

@@ -29,7 +29,7 @@ from pytest_walshadow.nodes import (
 )
 from pytest_walshadow.nodes.backups import Backup
 from pytest_walshadow.nodes.history import NEVER, History
-from pytest_walshadow.nodes.links import Link
+from pytest_walshadow.nodes.links import Link, listens_at, state_of
 from pytest_walshadow.nodes.replay import Replay
 from pytest_walshadow.nodes.server import Server
 from pytest_walshadow.nodes.sessions import DATABASE
@@ -128,7 +128,7 @@ class Node(Server):
                 if wanted in ((node.host, node.port), sessions.host_and_port(node.conninfo)):
                     return node, None
                 for link in node._links:
-                    if link.listens_at(*wanted):
+                    if listens_at(link, *wanted):
                         return node, link
         return None
 
@@ -143,7 +143,7 @@ class Node(Server):
         role = "standby" if self.is_standby else "primary"
         if upstream := self.upstream:
             role += f" of {upstream.name}"
-            role += f" via a link ({self._via.state})" if self._via else ""
+            role += f" via a link ({state_of(self._via)})" if self._via else ""
         try:
             return f"{self.name}: {role}, {wal.describe(self.cluster)}"
         except (ServerError, psycopg.Error) as error:

@@ -227,7 +227,7 @@ class Server(sessions.Address, Queryable):
         self, pattern: str | re.Pattern[str], offset: int = 0, *, timeout: float | None = None
     ) -> int:
         """Wait for a regular expression to match `log[offset:]`, and return where it ends."""
-        search = LogSearch(pattern, offset, self.cluster.log_size, lambda: self.log)
+        search = LogSearch(pattern, offset, self.cluster.log_size, lambda: [self.log])
         self.cluster.require_open()
         goal = f"log {search.wanted.pattern!r} after offset {offset}"
         self.cluster.wait_until(search.has_matched, goal, timeout)

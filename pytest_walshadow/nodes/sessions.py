@@ -95,18 +95,26 @@ class Address:
             raise SetupError(f"url() takes other nodes or links, then keywords: {strangers[0]!r}")
         ours = next((place._password for place in places if place._password), None)
         password = params.pop("password", ours if user == SUPERUSER else None)
-        login = {"user": user} | ({} if password is None else {"password": str(password)})
-        # A socket fits only in the query, where SQLAlchemy ("dialect+driver") wants lists too.
-        if any(place.host.startswith("/") for place in places) or (others and "+" in scheme):
-            hosts = ",".join(place.host for place in places)
-            ports = ",".join(str(place.port) for place in places)
-            # Standard URL parsers, as in Rust's and Node's drivers, refuse a user without a host.
-            authority, params = "", {**login, "host": hosts, "port": ports, **params}
-        else:
-            hosts = ",".join(f"{place.host}:{place.port}" for place in places)
-            authority = ":".join(quote(part, safe="") for part in login.values()) + f"@{hosts}"
-        query = "?" + urlencode(params, safe="/,", quote_via=quote) if params else ""
-        return f"{scheme}://{authority}/{quote(dbname, safe='')}{query}"
+        hosts = ",".join(place.host for place in places)
+        ports = ",".join(str(place.port) for place in places)
+        login = {"user": user, "password": password, "host": hosts, "port": ports}
+        return make_url(scheme, {"dbname": dbname, **login, **params})
+
+
+def make_url(scheme: str, parameters: Mapping[str, object]) -> str:
+    """libpq's parameters as a URL. They include dbname, user, host and port."""
+    rest = {key: str(value) for key, value in parameters.items() if value is not None}
+    path, hosts, ports = rest.pop("dbname"), rest["host"].split(","), rest["port"].split(",")
+    # A socket fits only in the query, where SQLAlchemy ("dialect+driver") wants lists too.
+    if {*"/:@"} & {*rest["host"]} or len(hosts) != len(ports) or (hosts[1:] and "+" in scheme):
+        # Standard URL parsers, as in Rust's and Node's drivers, refuse a user without a host.
+        authority = ""
+    else:
+        login = (quote(rest.pop(key), safe="") for key in ("user", "password") if key in rest)
+        authority = f"{':'.join(login)}@{','.join(map('{}:{}'.format, hosts, ports))}"
+        del rest["host"], rest["port"]
+    query = "?" + urlencode(rest, safe="/,", quote_via=quote) if rest else ""
+    return f"{scheme}://{authority}/{quote(path, safe='')}{query}"
 
 
 def node_conninfo(endpoint: Endpoint, via: Endpoint | None = None) -> str:
@@ -156,15 +164,13 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
     if cluster.is_closed:  # its address may be another server's by now
         raise NodeUnreachable(f"{cluster.title} was removed when its test or `with` block ended")
     try:
-        with without_pg_variables():
-            return _connect(**parameters)
+        return dial(parameters)
     except psycopg.OperationalError as error:
         reason = str(error)
         if error.pgconn and error.pgconn.used_password and not keywords.get("password"):
             for password in cluster.other_passwords() - {cluster.password}:
-                parameters["password"] = password
-                with contextlib.suppress(psycopg.OperationalError), without_pg_variables():
-                    connection = _connect(**parameters)
+                with contextlib.suppress(psycopg.OperationalError):
+                    connection = dial(parameters | {"password": password})
                     cluster.use_password(password)
                     return connection
         with contextlib.suppress(SetupError):  # a fork cannot look into a container
@@ -172,6 +178,11 @@ def connect(cluster: Cluster, timeout: float | None = None, /, **keywords: Any) 
         raise NodeUnreachable(
             f"cannot connect to {cluster.title}: {reason}\n{cluster.diagnosis()}"
         ) from None
+
+
+def dial(parameters: Mapping[str, Any]) -> Connection:
+    with without_pg_variables():
+        return _connect(**parameters)
 
 
 @contextlib.contextmanager

@@ -15,9 +15,9 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout, WalshadowError
-from pytest_walshadow.masking import mask_passwords, visible
 from pytest_walshadow.runtime.base import NO_SPACE_REMEDY, Endpoint, Process, Runtime
 from pytest_walshadow.runtime.identity import Identity
+from pytest_walshadow.runtime.log_tail import log_tail
 from pytest_walshadow.runtime.template import Snapshot
 from pytest_walshadow.runtime.waits import time_limit, wait_until
 
@@ -28,8 +28,6 @@ SIGNAL_FILES = STANDBY_SIGNAL, RECOVERY_SIGNAL = "standby.signal", "recovery.sig
 
 _STATUS_LINE = 7  # of postmaster.pid: LOCK_FILE_LINE_PM_STATUS
 _READY = ("ready", "standby")
-_MAX_TAIL_BYTES = 256 * 1024
-_MAX_LINE_LENGTH = 1000
 _QUIT_TIMEOUT = 3.0
 # The data directory's own rules come first. With `password` the server does the hashing, and
 # accepts the superuser's single SCRAM iteration, which some drivers would refuse.
@@ -181,14 +179,7 @@ class Cluster:
         return self.log(self._log_start)
 
     def log_tail(self, offset: int = 0, lines: int = 20) -> str:
-        """The last lines, safe to show. However long the log is, little of it is read."""
-        start = max(offset, self._log.refresh() - _MAX_TAIL_BYTES)
-        text = self._log.read(start).decode(errors="replace")
-        if start > offset:  # the cut may have parted a password from the word that marks it
-            text = text.partition("\n")[2] or "(the last line is too long to show)"
-        tail = mask_passwords(text).rstrip("\n").split("\n")[-lines:]
-        shown = "\n".join(visible(line[:_MAX_LINE_LENGTH].expandtabs()) for line in tail)
-        return shown or "(the log is empty)"
+        return log_tail(self._log.read, range(offset, self._log.refresh()), lines)
 
     def diagnosis(self, preface: str = "") -> str:
         try:

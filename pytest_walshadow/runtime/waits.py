@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
 from time import CLOCK_MONOTONIC
 
 from pytest_walshadow.errors import SetupError, WaitTimeout
@@ -80,26 +81,35 @@ def wait_until(
 
 
 class LogSearch:
-    """A pattern to await in a growing log, which is read again only when its size has changed."""
+    """A pattern to await in a growing log, which is read again only when its size has changed.
+
+    `read` gives the text in pieces. Three are held at a time, so a match may be as long as one.
+    """
 
     def __init__(
         self,
         pattern: str | re.Pattern[str],
         offset: int,
         size: Callable[[], object],
-        read: Callable[[], str],
+        read: Callable[[], Iterable[str]],
     ) -> None:
         self.wanted = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
         self._offset, self._size, self._read = offset, size, read
         self._searched_size: object = -1
-        self._found: re.Match[str] | None = None
+        self.end = -1
 
     def has_matched(self) -> bool:
         if (size := self._size()) != self._searched_size:
-            self._found, self._searched_size = self.wanted.search(self._read(), self._offset), size
-        return self._found is not None
+            self.end, self._searched_size = self._search(), size
+        return self.end >= 0
 
-    @property
-    def end(self) -> int:
-        assert self._found
-        return self._found.end()
+    def _search(self) -> int:
+        """A piece is searched between its neighbours, so that `^` and `$` see no false edge."""
+        start, before = 0, ""
+        for piece, after in pairwise(chain(self._read(), [""])):
+            skipped = len(before) + max(self._offset - start, 0)
+            found = self.wanted.search(before + piece + after, skipped)
+            if found and found.start() <= len(before) + len(piece):
+                return start - len(before) + found.end()
+            start, before = start + len(piece), piece
+        return -1

@@ -131,6 +131,12 @@ def test_a_bad_call_is_explained(project, pg, case):
     assert not project.workspaces()
 
 
+def test_the_remedy_for_a_port_is_the_commands_own(project, pg):
+    result = project.command("run", pg, "-c", "port=1", "--", "true")
+    assert result.ret == 2
+    result.stdout.fnmatch_lines(["*port cannot be set*DATABASE_URL*pass --tcp if you need a port"])
+
+
 def test_under_the_plugin_a_test_that_can_run_only_once_is_pointed_out(project, two):
     test = "seen = []\ndef test_it(shadow_version): seen.append(1); assert len(seen) == {}"
     hint = f"*::test_it[[][*]] passed only the first time*--walshadow-pg={two[1]} alone."

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
@@ -82,6 +83,40 @@ def test_a_restart_waits_for_the_new_process_and_frees_the_port(daemon_factory):
         with in_use, daemon_factory([sys.executable, "-c", LISTEN, port], ready="^up"):
             pass
     assert len({port, *(daemon_factory.port() for _ in range(50))}) == 51
+
+
+def test_a_huge_log_is_never_in_memory_unless_it_is_asked_for(daemon_factory):
+    line, count = "é" * 500 + "\n", 32_000
+    argv = ["sh", "-c", f"yes {line[:-1]} | head -n {count}; echo up; exec sleep 600"]
+    tracemalloc.start()
+    try:
+        with daemon_factory(argv, ready="\nup\n") as daemon:
+            daemon.restart()
+            first = daemon.wait_for_log("\nup\n")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 16 * 2**20  # of 64 MB
+    assert daemon.log == (line * count + "up\n") * 2
+    assert first == len(line) * count + 3
+
+
+def test_a_log_is_searched_as_one_text_however_it_is_read(daemon_factory):
+    text = "x" * (2**20 - 2) + "\n12\n" + "y" * (2**20 - 3) + "\n34\n"  # cut inside 12, before 34
+    with daemon_factory(["cat", "text"], files={"text": text}) as cat:
+        cat.wait()
+        assert cat.wait_for_log("^12$") == text.index("12") + 2
+        assert cat.wait_for_log(r"\d+", offset=2**20 + 1) == text.index("34") + 2
+        for absent in ("^1$", "^2$", r"\A[23]", r"y\n\Z"):
+            with pytest.raises(ServerError, match="but it exited with 0"):
+                cat.wait_for_log(absent)
+
+
+def test_output_through_a_reopened_stream_is_not_overwritten(daemon_factory):
+    argv = ["sh", "-c", "echo one; echo two >>/dev/stdout; echo three"]
+    with daemon_factory(argv, as_server=True) as daemon:
+        daemon.wait()
+    assert daemon.log == "one\ntwo\nthree\n"
 
 
 def test_what_it_detaches_survives_a_stop_but_not_a_kill_or_the_block(daemon_factory):

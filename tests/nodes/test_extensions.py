@@ -47,6 +47,7 @@ def test_the_programs_of_the_major_aim_at_the_node(shadow, node_factory):
 
 
 @any_major
+@pytest.mark.filterwarnings("error::pytest.PytestWarning")  # of a library that is not loaded
 @pytest.mark.shadow(
     {"pg_stat_statements.max": 200},
     source={"shared_preload_libraries": "auto_explain"},

@@ -87,7 +87,7 @@ def test_a_fork_gets_the_truth_or_a_refusal(factory, one_postgres):
         assert (str(source.pid) if is_local else "a forked process") in in_a_fork(
             lambda: source.pid
         )
-        assert "a forked process cannot make a node" in in_a_fork(factory().__enter__)
+        assert "a forked process cannot make a node" in in_a_fork(lambda: factory().__enter__())
 
 
 def test_a_faulty_test_is_told_so_briefly(project, pg):
@@ -130,3 +130,51 @@ def test_a_config_that_does_not_exist_is_one_usage_error(project, pg):
     result = project.pytest(*pg, "--walshadow-config=absent.toml")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stdout.fnmatch_lines(["ERROR: *--walshadow-config*no file *absent.toml*"])
+
+
+def test_a_factory_without_with_fails_its_own_test(project, pg):
+    project.write(
+        "test_it.py",
+        """
+        import pytest
+
+        @pytest.mark.parametrize("kind", ["node", "shadow", "database"])
+        def test_dropped(request, shadow_version, kind):
+            request.getfixturevalue(f"{kind}_factory")()
+
+        @pytest.fixture
+        def daemon(daemon_factory):
+            return daemon_factory(["true"])
+
+        def test_from_a_fixture(daemon): pass
+
+        def test_entered_later(daemon):
+            with daemon as running:
+                assert running.wait() == 0
+
+        def test_used(node_factory):
+            node_factory().sql("select 1")
+
+        def test_is_not_blamed(node_factory): pass
+        """,
+    )
+    result = project.pytest(*pg)
+    result.assert_outcomes(failed=5, passed=2)
+    for kind in ("node", "shadow", "database", "daemon"):
+        result.stdout.fnmatch_lines([f"E*SetupError: *write `with {kind}_factory(...) as*"])
+    result.stdout.fnmatch_lines(["E*AttributeError: no 'sql': *write `with node_factory(*"])
+    assert "pluggy" not in result.stdout.str().partition("= FAILURES =")[2]
+
+
+def test_our_frames_are_hidden_unless_the_full_trace_is_asked_for(project):
+    project.write(
+        "test_it.py",
+        """
+        def test_it(daemon_factory):
+            with daemon_factory(["no-such-program"]): pass
+        """,
+    )
+    brief, full = (project.pytest(*flags).stdout.str() for flags in ([], ["--full-trace"]))
+    assert "test_it.py:3: SetupError" in brief
+    for file in ("nodes/daemons.py", "contextlib.py"):
+        assert (file in brief, file in full) == (False, True)

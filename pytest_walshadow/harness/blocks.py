@@ -1,0 +1,45 @@
+"""What a factory returns: a `with` block, which a test cannot forget to enter."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+from pytest_walshadow.errors import SetupError
+
+_Arguments = ParamSpec("_Arguments")
+_Made = TypeVar("_Made")
+_REMEDY = "a factory starts nothing without `with`; write `with {}(...) as ...:`"
+
+unentered: dict[object, str] = {}
+"""The current test's blocks that are yet to be entered, each with its fixture's name."""
+
+
+class _Block(contextlib.AbstractContextManager[_Made]):
+    def __init__(self, manager: contextlib.AbstractContextManager[_Made], fixture: str) -> None:
+        self._manager = manager
+        self._fixture = unentered[self] = fixture
+
+    def __enter__(self) -> _Made:
+        unentered.pop(self, None)
+        return self._manager.__enter__()
+
+    def __exit__(self, *error: Any) -> bool | None:
+        return self._manager.__exit__(*error)
+
+    def __getattr__(self, name: str) -> object:
+        raise AttributeError(f"no {name!r}: {_REMEDY.format(vars(self).get('_fixture'))}")
+
+
+def block(
+    call: Callable[_Arguments, Iterator[_Made]],
+) -> Callable[_Arguments, contextlib.AbstractContextManager[_Made]]:
+    """`contextlib.contextmanager`, for the `__call__` of the type of a `..._factory` fixture."""
+    manager = contextlib.contextmanager(call)
+    fixture = call.__qualname__.partition("Factory")[0].lower() + "_factory"
+    return functools.wraps(call)(lambda *args, **named: _Block(manager(*args, **named), fixture))
+
+
+def require_entered() -> None:
+    for fixture in unentered.values():
+        raise SetupError(_REMEDY.format(fixture))
