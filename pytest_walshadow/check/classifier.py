@@ -6,8 +6,8 @@ from itertools import islice
 
 from pytest_walshadow.check.configuration import NotAConfiguration
 from pytest_walshadow.check.names import (
-    OTHER_PROGRAMS,
     POSTGRES,
+    are_anothers,
     are_telling,
     is_telling,
     meant_setting,
@@ -133,7 +133,7 @@ def is_postgres_conf(path: str, text: str) -> bool:
     name = plain_name(path)
     words = [word for word in first_words(text) if word not in INCLUDES]
     known = sum(meant_setting(word) is not None for word in words)
-    if re.search(OTHER_PROGRAMS, name) or name == "recovery.conf":
+    if are_anothers(words, name) or name in ("recovery.conf", "createcluster.conf"):
         return False
     if are_telling(words, path):
         return name.startswith("postgres") or 3 * known > len(words)

@@ -15,6 +15,20 @@ POSTGRES = r"(?i:postgres|pgsql|psql|timescale|patroni|(?<![a-z])pg(?![a-z]))"
 OTHER_PROGRAMS = (
     r"(?i)bouncer|pg(?:pool|cat|agroal)|pooler|odyssey|mysql|maria|exporter|createcluster"
 )
+# The names that they borrow, beyond the common ones below, and some that only they have.
+_BORROWED = (
+    r"listen_addresses|unix_socket_.*|(max|reserved)_connections|update_process_title"
+    r"|log_((dis)?connections|statement|hostname|destination|line_prefix|min_messages|file_mode)"
+    r"|log_(error_verbosity|rotation_.*|truncate_on_rotation)|logging_collector"
+    r"|restore_command|archive_cleanup_command|recovery_min_apply_delay"
+)
+_OTHERS_OWN = (
+    r"backend_([a-z_]+[0-9]+|clustering_mode)|(pcp|sr_check|health_check|wd|memqcache)_.*"
+    r"|num_init_children|max_pool|(child|connection)_life_time|connection_cache|pid_file_name"
+    r"|(load_balance|master_slave|pool)_mode|enable_pool_hba|pool_passwd|use_watchdog|socket_dir"
+    r"|max_client_conn|default_pool_size|node_(id|name)|conninfo|(failover|promote|follow)_command"
+    r"|create_main_cluster|start_conf|add_include_dir"
+)
 
 # Names that other programs have too, and settings that clients make for their own sessions.
 _COMMON = (
@@ -38,7 +52,8 @@ _ALTERS = rb"alter\s+(?:system|(?:role|user|database)\s+\S+)\s+set\b"
 # How a text that mentions PostgreSQL sets something whose name does not give it away.
 _SETS = (
     rb"-c\W{0,4}[a-z]+_[a-z_]+=|_parameter_group\"|database_flags|postgresql\w*_configuration\""
-    rb"|(?:postgres\w{0,3}|pg_|['\"/#^]|^[ \t]*)max_connections\W{0,3}[=:\"]"
+    rb"|(?:(?:postgres\w{0,3}|pg_)max_connections|(?:['\"/#^]|^[ \t]*)(max_connections))"
+    rb"\W{0,3}[=:\"]"
 )
 _ONLY_READS = rb"(?m)^[ \t]*(?:#|//|;|-- ).*| # .*|\bshow\s+\w+|current_setting\([^)\n]*"
 
@@ -87,6 +102,25 @@ def are_telling(words: list[str], context: str) -> bool:
     return bool(telling)
 
 
+def are_anothers(words: list[str], title: str) -> bool:
+    """Whether names, or their file's title, speak of another program, and none of the server."""
+    is_marked = re.search(OTHER_PROGRAMS, title) or any(re.fullmatch(_OTHERS_OWN, w) for w in words)
+    return bool(is_marked) and not any(
+        is_setting(word) and not re.fullmatch(f"{_COMMON}|{_BORROWED}", word) for word in words
+    )
+
+
+def may_be_anothers(path: str, name: str) -> bool:
+    """Whether a file is named after another program, which may have a setting of this name."""
+    return bool(re.search(OTHER_PROGRAMS, os.path.basename(path)) and re.fullmatch(_BORROWED, name))
+
+
+def lead_to_the_server(keys: tuple[str, ...]) -> bool:
+    path = " ".join(keys)
+    is_ours = re.search(f"{POSTGRES}|extendedConfiguration", path)  # that one is Bitnami's
+    return bool(is_ours) and not re.search(OTHER_PROGRAMS, path)
+
+
 def settings_named(content: bytes) -> Iterator[tuple[int, str]]:
     """Each line of any text that seems to set something: its number, and the name if one tells."""
     text = content.replace(b"\0", b"").lower()  # without its NULs, UTF-16 is as easy to tell
@@ -101,14 +135,16 @@ def settings_named(content: bytes) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(re.sub(_ONLY_READS, _line_ends, text).split(b"\n"), 1):
         name = next((names[word] for word in _words(line) if word in names), "")
         is_prose = b"=" not in line and len(line.split()) > 10
-        if (name and not is_prose) or re.search(pattern, line):
+        if name and not is_prose:
             yield number, name
+        elif match := re.search(pattern, line):
+            yield number, name or (match[1].decode() if match.lastindex else "")
 
 
 def seems_to_hold_settings(path: str, content: bytes) -> bool:
     name = os.path.basename(path)  # as a comment, it can only say that the text is about PostgreSQL
-    is_others = re.search(OTHER_PROGRAMS, name)
-    return not is_others and any(settings_named(content + b"\n#" + os.fsencode(name)))
+    found = settings_named(content + b"\n#" + os.fsencode(name))
+    return any(not may_be_anothers(path, setting) for _, setting in found)
 
 
 def _line_ends(match: re.Match[bytes]) -> bytes:

@@ -14,6 +14,17 @@ from tests.support import IS_THOROUGH
 VALUE = "<value>"
 WORKFLOW = "jobs:\n  test:\n    services:\n      db:\n        image: %s\n        %s\n"
 INIT = "services:\n  db:\n    image: %s\n    volumes: ['./init:/docker-entrypoint-initdb.d']\n"
+RAILS = """\
+default: &default
+  adapter: %s
+  pool: <%%= ENV.fetch("THREADS") { 5 } %%>
+  variables:
+    %s
+test:
+  primary: {<<: *default, database: a}
+"""
+CAPTIONS = "parameters:\n  work_mem: Working memory\n  wal_level: 日志级别\n"
+PGPOOL = "listen_addresses = '*'\nport = 9999\nlog_connections = on\nlog_min_messages = info\n"
 
 # Each holds work_mem, in a form that is read.
 READ = {
@@ -55,6 +66,15 @@ READ = {
     "- copy: {dest: /pg/recovery.conf, content: standby_mode = on}\n"
     "- lineinfile: {path: a.conf, state: absent}\n  loop: [{line: wal_keep_segments = 8}]\n"
     "- ini_file: {path: pgpool.conf}\n  loop: [{option: listen_addresses, value: a}]",
+    "config/database.yml": RAILS
+    % ("postgresql", "{work_mem: <value>, jit: off, lock_timeout: ':default', role: a, a.b: }"),
+    "mysql-and-more.yaml": "postgresql: {parameters: {work_mem: <value>}}",
+    "pgbouncer-values.yaml": "config: {work_mem: <value>}",
+    "roles/exporter/tasks/a.yml": "- lineinfile: {path: a.conf, line: work_mem = <value>}",
+    "pooler.yaml": "kind: ConfigMap\ndata:\n  postgresql.conf: work_mem = <value>",
+    "db/exporter.conf": "work_mem = <value>",
+    "maria/compose.yaml": "services: {db: {image: maria/postgres, command: -c work_mem=<value>}}",
+    "lang/values.yaml": "title: My shop\nparameters: {work_mem: <value>, jit: off}",
     "sed/postgresql.conf": "port = %PORT%\nwork_mem = <value>",
     "tasks/d.yml": "- lineinfile: {path: a.conf, line: work_mem = <value>}\n"
     "- lineinfile: {path: a.conf, line: wal_keep_segments = 8, state: absent}\n"
@@ -82,6 +102,15 @@ LISTED = {
     "mssql/a.sql": "SET NOCOUNT ON; SET LOCK_TIMEOUT 1; ALTER DATABASE a SET QUERY_STORE = ON;",
     "client/postgresql.conf": "max_connections = 10\npassword = a",
     "roles/pgpool/vars/main.yml": "conf: [{key: listen_addresses, value: a}, {key: b, value: c}]",
+    "erb/database.yml": "<% if big %>\n" + RAILS % ("postgis", "lock_timeout: 1s") + "<% end %>",
+    "any/database.yml": "test:\n  url: <%= ENV['URL'] %>\n  variables:\n    lock_timeout: 1s",
+    "pgbouncer.yaml": "postgresql_work_mem: <value>",
+    "mysql.yaml": "mysql:\n  max_connections: 1\npostgresql:\n  max_connections: <value>",
+    "pgbouncer.sh": "psql -c 'ALTER ROLE bouncer SET lock_timeout = <value>'",
+    "db/pool.conf": PGPOOL + "backend_hostname0 = 'db'",
+    "db/postgres-ha.conf": PGPOOL + "num_init_children = 32",
+    "db/node.conf": "node_id = 1\nrestore_command = 'a'\nrecovery_min_apply_delay = 1 # postgres",
+    "ui/de.yml": "scope: Bereich\npostgresql:\n  parameters: {work_mem: Speicher für Abfragen}",
     "oracle.sql": "ALTER SYSTEM SET processes = 500 SCOPE = SPFILE;",
 }
 OTHERS = {
@@ -105,6 +134,12 @@ OTHERS = {
     "mssql/query.sql": "SET LOCK_TIMEOUT 1800;",
     "pgbouncer.ini": "[pgbouncer]\nlog_connections = 1\nauth_user = postgres",
     "pgagroal.conf": "[pgagroal]\nlog_connections = on\nlog_disconnections = on",
+    "pgpool.conf": PGPOOL + "max_connections = 1 # postgres",
+    "pgpool.yaml": "host: postgres\nconfig:\n  listen_addresses: a\n  log_connections: a",
+    "mysql/database.yml": RAILS % ("mysql2", "sql_mode: TRADITIONAL"),
+    "config/locales/en.yml": "scope: Scope\nttl: Time to live\npostgresql:\n  parameters: Settings",
+    "i18n/zh.yaml": "apiVersion: API 版本\nkind: 种类\nspec:\n postgresql:\n  "
+    + CAPTIONS.replace("\n ", "\n   "),
     "django.yml": "config: {is_superuser: admins, log_hostname: a}",
     "app.yaml": "database: {max_connections: 5, statement_timeout: 5, url: 'postgres://db'}",
     "pod.yaml": "resources: {limits: {hugepages-2Mi: 1Gi}}\nimage: postgres",
@@ -203,6 +238,11 @@ def test_a_file_whose_major_is_not_known_is_taken_to_be_for_one_that_it_suits(cl
     [
         ("postgresql.conf", "; a comment\nmax_connections = 10", "syntax"),
         ("a.sql", "ALTER ROLE a SET lock_timeout = x; UPDATE t SET scope = 1;", "invalid-value"),
+        ("pg/b.conf", "shared_buffers = 1GB\nnum_init_children = 32", "unknown-setting"),
+        ("mariadb.yaml", "postgresql: {parameters: {max_connections: x}}", "invalid-value"),
+        ("database.yml", RAILS % ("postgresql", "statement_timeout: 5 secs"), "invalid-value"),
+        ("database.yml", RAILS % ("postgresql", "max_connections: 5"), "set"),
+        ("db.yml", "postgresql: {parameters: {wal_level: Logicl}}", "invalid-value"),
         ("pg/a.conf", "db_user_namespace = x", "invalid-value"),
     ],
 )

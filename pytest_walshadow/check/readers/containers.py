@@ -88,7 +88,7 @@ def server_commands(container: Container) -> list[list[Word]]:
     """The words after `postgres`, for each command that runs the server."""
     words = [*container.entrypoint, *container.arguments]
     texts = [word.text for word in words]
-    if re.search(names.OTHER_PROGRAMS, container.image):
+    if re.search(names.OTHER_PROGRAMS, container.image) and not images.is_server(container.image):
         return []
     for index, text in enumerate(texts[:-2]):
         if posixpath.basename(text) in _SHELLS and re.fullmatch("-[a-z]*c[a-z]*", texts[index + 1]):

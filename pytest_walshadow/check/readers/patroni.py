@@ -12,6 +12,7 @@ from pytest_walshadow.check.configuration import Configuration, Reading, Stateme
 from pytest_walshadow.check.names import find_setting, version_in
 from pytest_walshadow.check.problems import with_outcome
 from pytest_walshadow.check.readers.documents import MISSING, YamlFile, YamlNode, is_templated
+from pytest_walshadow.check.readers.translations import is_translation
 from pytest_walshadow.guc.problems import Diagnostic
 from pytest_walshadow.guc.text import misspelt
 from pytest_walshadow.majors import MAJORS
@@ -48,7 +49,7 @@ _DYNAMIC_KEYS = ("ttl", "loop_wait", "retry_timeout", "maximum_lag_on_failover",
 _NOT_PARENTS = ("bootstrap", "bootstrap.postgresql")
 
 
-def read_patroni(file: YamlFile, document: YamlNode, _: Reading) -> Iterator[Configuration]:
+def read_patroni(file: YamlFile, document: YamlNode, reading: Reading) -> Iterator[Configuration]:
     section, name = document["postgresql"], file.path.rpartition("/")[2].lower()
     if not (
         section.pairs or document.at("bootstrap.dcs") or (document["scope"] and document["restapi"])
@@ -63,6 +64,8 @@ def read_patroni(file: YamlFile, document: YamlNode, _: Reading) -> Iterator[Con
             (document, MISSING) if re.search("dynamic|dcs", name) else (MISSING, section)
         )
     else:
+        return
+    if is_translation(file, document, needs_proof=reading.is_named):
         return
     configuration = Configuration(file.path, "patroni")
     configuration.version = version_in(f"{local['bin_dir'].text} {local['data_dir'].text}")

@@ -42,9 +42,7 @@ _VERBS = {
     "SET": r"(?=set )",
 }
 # What a session may set depends on its roles and its transaction, which are not known.
-_NOT_JUDGED = (
-    r"@|tablespace|role|session_authorization|transaction_(isolation|read_only|deferrable)"
-)
+NOT_JUDGED = r"@|tablespace|role|session_authorization|transaction_(isolation|read_only|deferrable)"
 _OTHER_DIALECT = (
     r"(?im)^go\s*$|\bscope\s*=\s*(spfile|both|memory)|\)\s*engine\s*=|sysdba|varchar2|alter session"
     r"|^/\*!\d|^use\s|oracle|set\s+(nocount|ansi_nulls|default_(role|warehouse))\b"
@@ -221,7 +219,7 @@ class _Script:
             return False
         is_generic = form.startswith("set =") or (self._is_sure and names.find_setting(name))
         is_ours = self._is_sure or verb != "SET" or names.meant_setting(name.lower())
-        return bool(is_generic and is_ours and not re.fullmatch(_NOT_JUDGED, name))
+        return bool(is_generic and is_ours and not re.fullmatch(NOT_JUDGED, name))
 
     def _set(self, entry: guc.Entry, verb: str, sent: Sent) -> None:
         if verb != "ALTER SYSTEM" or sent.is_conditional:

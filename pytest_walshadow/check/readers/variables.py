@@ -17,6 +17,7 @@ from pytest_walshadow.check.readers import patroni
 from pytest_walshadow.check.readers.conf import read_mounted
 from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, as_loaded, is_templated
 from pytest_walshadow.check.readers.images import image_version
+from pytest_walshadow.check.readers.translations import is_translation
 from pytest_walshadow.check.source import Files, hide
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.majors import Version
@@ -40,6 +41,8 @@ def read_variables(file: YamlFile, document: YamlNode, reading: Reading) -> Iter
     # JSON that nobody named is seldom input, and often a dump of what some server reported.
     if not reading.is_named and file.path.endswith(".json"):
         return
+    if is_translation(file, document, needs_proof=reading.is_named):
+        return
     roles = re.findall(r"\broles/([^/]*)", file.path)
     title = " ".join([*roles, os.path.basename(file.path), document.at("metadata.name").text])
     versions = {document: _stated_version(document, ())}
@@ -47,7 +50,7 @@ def read_variables(file: YamlFile, document: YamlNode, reading: Reading) -> Iter
     for keys, parent, node in document.walk():
         if parent not in versions or node in taken or (parent.items and _is_idle(file, node)):
             continue
-        if re.search(names.OTHER_PROGRAMS, " ".join([title, keys[-1]])):
+        if re.search(names.OTHER_PROGRAMS, keys[-1]):
             continue
         if _is_conf_text(f"{file.path} {title}", keys, parent, node):
             found = _conf_text(file, document, keys, parent, node)
@@ -58,7 +61,10 @@ def read_variables(file: YamlFile, document: YamlNode, reading: Reading) -> Iter
             continue
         taken.add(node)
         found.likely_versions = set(filter(None, [_stated_version(node, keys) or versions[parent]]))
-        yield from [found] if found.positions or found.reads else []
+        words = [entry.name.lower() for entry in (*found.positions, *found.config.entries)]
+        is_ours = names.lead_to_the_server(keys) or not names.are_anothers(words, title)
+        if is_ours and (found.positions or found.reads):
+            yield found
 
 
 def read_at(file: YamlFile, at: str) -> Iterator[Configuration]:

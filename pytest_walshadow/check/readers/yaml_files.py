@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from pytest_walshadow import guc
+from pytest_walshadow.check import names
 from pytest_walshadow.check.classifier import COMPOSE_FILE, TEMPLATE, TEMPLATE_SUFFIXES
 from pytest_walshadow.check.configuration import (
     Configuration,
@@ -15,10 +16,10 @@ from pytest_walshadow.check.configuration import (
     Unreadable,
     without_verdict,
 )
-from pytest_walshadow.check.names import OTHER_PROGRAMS, settings_named
-from pytest_walshadow.check.readers import compose, operators, patroni, variables, workloads
+from pytest_walshadow.check.readers import compose, operators, patroni, rails, variables, workloads
 from pytest_walshadow.check.readers.documents import MAX_BYTES, YamlFile, YamlNode
 from pytest_walshadow.check.readers.sql import read_sql
+from pytest_walshadow.check.readers.translations import is_translation
 from pytest_walshadow.check.source import SourceText
 from pytest_walshadow.guc.text import decode
 
@@ -33,6 +34,7 @@ PART_READERS: list[Reader] = [
     compose.read_compose,
     workloads.read_workload,
     workloads.read_workflow,
+    rails.read_rails,
     variables.read_variables,
 ]
 
@@ -55,8 +57,9 @@ def read_yaml(path: str, content: bytes, reading: Reading) -> list[Configuration
     if b"CustomResourceDefinition" in content:  # these are huge, and only describe settings
         parts = re.split(rb"(?m)^(?=---)", content)
         content = b"".join(re.sub(b".+", b"", p) if re.search(_DEFINITION, p) else p for p in parts)
-    lines = dict(settings_named(content[:MAX_BYTES]))
-    is_likely = bool(lines) or _may_set_something(content, reading.at)
+    lines = dict(names.settings_named(content[:MAX_BYTES]))
+    has_settings = bool(lines or (b" variables:" in content and re.match(rails.SIGNS, content)))
+    is_likely = has_settings or _may_set_something(content, reading.at)
     if not (reading.is_named or is_likely or is_compose):
         return []
     source = SourceText(path, decode(content[: MAX_BYTES + 1]))
@@ -67,17 +70,14 @@ def read_yaml(path: str, content: bytes, reading: Reading) -> list[Configuration
     except Unreadable as error:
         is_template = path.endswith(TEMPLATE_SUFFIXES) or re.search(r"\{[{%]|<%", source.text)
         if error.code == "yaml" and is_template:
-            return _passed_over(path, TEMPLATE, reading, bool(lines))
+            return _passed_over(path, TEMPLATE, reading, has_settings)
         is_ours = is_compose or (error.code != "limit" and re.search(_SURELY_OURS, source.text))
         if reading.is_named or (is_likely and is_ours):
             return [without_verdict(source, "yaml", error)]
-        return _passed_over(path, f"cannot be read: {error}", reading, bool(lines) or is_compose)
+        return _passed_over(path, f"cannot be read: {error}", reading, has_settings or is_compose)
     if reading.is_named and not found and not any(_is_known(file, d) for d in file.documents):
         raise NotAConfiguration("is of no known kind; say where its settings are with --at")
-    unread = sorted(lines.keys() - _lines_read(file, found))
-    for line in (
-        unread[:_MAX_LISTED_LINES] if not re.search(OTHER_PROGRAMS, os.path.basename(path)) else ()
-    ):
+    for line in _unread(file, lines, found)[:_MAX_LISTED_LINES]:
         place = guc.Entry(lines[line], "", path, line)
         reading.skip(place, "this seems to be a setting, in a form that is not read")
     return found
@@ -148,11 +148,20 @@ def _embedded(
                     yield from _configurations(YamlFile(file.path, text), inner, depth + 1)
 
 
-def _lines_read(file: YamlFile, found: list[Configuration]) -> set[int | None]:
+def _unread(file: YamlFile, lines: dict[int, str], found: list[Configuration]) -> list[int]:
+    """Those of the lines that seem to give the server a setting, but that no reader took."""
     places: list[tuple[str | None, int | None]] = []
     for each in found:
         entries = (*each.positions, *each.config.entries, *(f.entry for f in each.config.faults))
         places += [(entry.file, entry.line) for entry in entries]
         places += [(note.file, note.line) for note in each.notes]
         places += each.pinned.values()
-    return {line for path, line in places if path == file.path}
+    unread = lines.keys() - {line for path, line in places if path == file.path}
+    doubtful = {line for line in unread if names.may_be_anothers(file.path, lines[line])}
+    for document in file.documents if unread else ():
+        if is_translation(file, document, needs_proof=True):
+            unread -= set(range(file.line(document.start), file.line(document.end) + 1))
+        for keys, _, node in document.walk() if doubtful else ():
+            if names.lead_to_the_server(keys):
+                doubtful.discard(file.line(node.start))
+    return sorted(unread - doubtful)
