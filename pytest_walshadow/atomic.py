@@ -14,6 +14,8 @@ from pytest_walshadow.errors import SetupError
 LOCK_TIMEOUT = 60.0
 
 _Path = str | os.PathLike[str]
+_Access = tuple[str, int | None, tuple[int, int]]
+"""The path at which a new file goes, its mode, and its owner and group."""
 
 
 class Update(Protocol):
@@ -43,7 +45,7 @@ def update_files(plan: Callable[[], _U]) -> _U:
             if _stale(update):
                 update = plan()
             if not (stale := _stale(update) or sorted(set(update.before) - paths)):
-                rewrite_files(update.changed)
+                _replace(update.changed, _as_it_is)
                 break
         if time.monotonic() > deadline:
             raise SetupError(
@@ -100,66 +102,58 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def replace_file(
-    path: _Path, content: bytes, *, mode: int | None = 0o600, sync: bool = True
-) -> None:
+def replace_file(path: _Path, content: bytes, *, mode: int | None = 0o600) -> None:
     """Create or replace a file. Root gives it to the owner of its directory, such as a server.
 
     With no `mode`, the umask decides.
     """
-    directory = os.path.dirname(os.path.abspath(path))
-    with ExitStack() as cleanup:
-        try:
-            parent = os.stat(directory)
-            is_given = os.geteuid() == 0 and parent.st_uid != 0
-            owner = (parent.st_uid, parent.st_gid) if is_given else (-1, -1)
-            os.replace(_write_beside(path, content, mode, owner, sync, cleanup), path)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    if sync:
-        _sync_directory(directory)
+
+    def access(path: str) -> _Access:
+        parent = os.stat(os.path.dirname(os.path.abspath(path)))
+        is_given = os.geteuid() == 0 and parent.st_uid != 0
+        return os.path.abspath(path), mode, (parent.st_uid, parent.st_gid) if is_given else (-1, -1)
+
+    _replace({os.fspath(path): content}, access)
 
 
 def save_file(path: _Path, content: bytes) -> None:
     """Write a file of the user's, whole or not at all, whether or not it exists."""
     if os.path.exists(path):
-        rewrite_files({os.fspath(path): content})
+        _replace({os.fspath(path): content}, _as_it_is)
     else:
         replace_file(os.path.realpath(path), content, mode=None)
 
 
-def rewrite_files(files: Mapping[str, bytes]) -> None:
-    """Give existing files new content, keeping each one's mode, owner and symbolic links.
+def _as_it_is(path: str) -> _Access:
+    """An existing file keeps its symbolic links, its mode and its owner."""
+    old = os.stat(path)
+    if not stat.S_ISREG(old.st_mode):
+        raise OSError(errno.EINVAL, "not a regular file")
+    return os.path.realpath(path), stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid)
 
-    Every new file is written before any is moved into place, so a full disk changes nothing.
-    """
+
+def _replace(files: Mapping[str, bytes], access: Callable[[str], _Access]) -> None:
+    """Every new file is written before any is moved into place, so a full disk changes nothing."""
     with ExitStack() as cleanup:
         copies = {}
-        for path, content in files.items():
-            try:
-                real = os.path.realpath(path)
-                old = os.stat(real)
-                if not stat.S_ISREG(old.st_mode):
-                    raise OSError(errno.EINVAL, "not a regular file")
-                mode, owner = stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid)
-                copies[real] = _write_beside(real, content, mode, owner, True, cleanup)
-            except OSError as error:
-                raise OSError(error.errno, error.strerror, path) from None
-        for real, copy in copies.items():
-            os.replace(copy, real)
-    for directory in set(map(os.path.dirname, copies)):
-        _sync_directory(directory)
+        try:
+            for path, content in files.items():
+                target, mode, owner = access(path)
+                copies[path] = _write_beside(target, content, mode, owner, cleanup), target
+            for path in files:
+                os.replace(*copies[path])
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
+        for directory in {os.path.dirname(target) for _, target in copies.values()}:
+            descriptor = os.open(directory, os.O_RDONLY)
+            cleanup.callback(os.close, descriptor)
+            os.fsync(descriptor)
 
 
 def _write_beside(
-    path: _Path,
-    content: bytes,
-    mode: int | None,
-    owner: tuple[int, int],
-    sync: bool,
-    cleanup: ExitStack,
+    path: str, content: bytes, mode: int | None, owner: tuple[int, int], cleanup: ExitStack
 ) -> str:
-    directory, name = os.path.split(os.path.abspath(path))
+    directory, name = os.path.split(path)
     # include_dir passes over names that start with a dot.
     copy = os.path.join(directory, f".{name[:50]}.{os.urandom(6).hex()}")
     at_first = 0o666 if mode is None else 0o600
@@ -173,19 +167,10 @@ def _write_beside(
             os.fchmod(file.fileno(), mode)
         file.write(content)
         file.flush()
-        if sync:
-            os.fsync(file.fileno())
+        os.fsync(file.fileno())
     return copy
 
 
 def _remove_if_there(path: str) -> None:
     with suppress(FileNotFoundError):
         os.remove(path)
-
-
-def _sync_directory(directory: str) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

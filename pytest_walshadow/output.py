@@ -18,23 +18,13 @@ def print_json(document: Mapping[str, object]) -> None:
     print(as_json({"format": JSON_FORMAT, **document}))
 
 
-def as_json(document: Mapping[str, object]) -> str:
-    return json.dumps(_well_formed(document), indent=2)
+def as_json(document: Mapping[str, object], indent: int | None = 2) -> str:
+    """JSON in ASCII. A byte that is not UTF-8 is spelled out, as strict parsers refuse it."""
 
+    def escape(match: re.Match[str]) -> str:
+        return visible(match[0]) if "\ud800" <= match[0] <= "\udfff" else json.dumps(match[0])[1:-1]
 
-def _well_formed(value: object) -> object:
-    """`value` without bytes that are not UTF-8, which strict JSON parsers refuse."""
-    if isinstance(value, str):
-        return value if value.isascii() else re.sub("[\ud800-\udfff]", _spell, value)
-    if isinstance(value, Mapping):
-        return {key: _well_formed(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_well_formed(item) for item in value]
-    return value
-
-
-def _spell(match: re.Match[str]) -> str:
-    return visible(match[0])
+    return re.sub(r"[^\x00-~]", escape, json.dumps(document, indent=indent, ensure_ascii=False))
 
 
 def span(majors: Iterable[int]) -> str:

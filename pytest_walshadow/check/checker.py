@@ -7,7 +7,7 @@ takes longer to import than a conf takes to check.
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -39,6 +39,7 @@ _Path = str | os.PathLike[str]
 # Ignoring one of these would pass a file that was never read.
 _NO_VERDICT = ("limit", "yaml", "sql", "encoding", "toml", "file")
 _OF_THE_LINE = ("syntax", "include", "unknown-setting")
+_ON_THE_HOST = "if only the real host has it, use --root DIR or # walshadow: ignore[include]"
 
 
 def check_paths(
@@ -67,9 +68,8 @@ def check_paths(
     file such as conf.d/a.conf is passed over if it is another program's. Raises SetupError if a
     path is missing, or if all that was named is something else than a configuration.
     """
-    names = [
-        os.fspath(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)
-    ]
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    names = [os.fspath(each) for each in given]
     if not names and not arguments:
         raise SetupError("nothing to check: name a file or a directory")
     is_piped = any(re.fullmatch(r"-|/dev/stdin|(/dev|/proc/self)/fd/\d+", name) for name in names)
@@ -97,7 +97,7 @@ def check_paths(
         assessments, refusals = [], finder.refusals
         for configuration in found:
             if reason := checker.why_unsupported(configuration):
-                reading.skip(guc.Entry("", "", configuration.path), reason)
+                reading.skip(configuration.path, reason)
             elif arguments and configuration.kind == "toml":
                 refusals.append(f"{shown(configuration.path)}: -c does not apply to [shadow]")
             else:
@@ -106,7 +106,7 @@ def check_paths(
         if refusals and not assessments:
             raise SetupError("\n".join(refusals))
         if tools := [each.configuration.path for each in assessments if each.configuration.traits]:
-            reading.skip(guc.Entry("", "", tools[0]), OWN_RULES)
+            reading.skip(tools[0], OWN_RULES)
         return assessments, refusals, reading.skipped
 
     def make_plan() -> fixes.FixPlan:
@@ -118,11 +118,11 @@ def check_paths(
         if live:
             from pytest_walshadow.check.live import LiveServers  # noqa: PLC0415 (slow)
 
-            servers = stack.enter_context(closing(LiveServers(backend, required=bool(listed))))
+            servers = LiveServers(stack, backend, required=bool(listed))
         report = CheckReport(*run(Files(), servers))
         report.servers = servers.releases() if servers else []
     if plan:
-        report.diff, report.fixed = plan.diff(), 0 if diff else plan.count
+        report.diff, report.fixed = plan.diff, 0 if diff else plan.fixed
     return report
 
 
@@ -158,14 +158,12 @@ class _Checker(NamedTuple):
         known = self.versions or sorted(stated, key=str) or project.versions
         versions: Sequence[Version] = known or tuple(map(Version, DEFAULT_MAJORS))
         comments, ignored = cache(partial(_comments, configuration, files)), set()
+        hidden = self.ignore | project.ignore
         found: dict[ReportedProblem, set[Version]] = {}
         for version, each in self._problems(configuration, versions, servers):
             each = _presentable(each, configuration, version.major)
             on_line = comments(each.file).get(each.line, ()) if each.line else ()
-            if (
-                each.code in (*self.ignore, *project.ignore, *on_line)
-                and each.code not in _NO_VERDICT
-            ):
+            if each.code in (*hidden, *on_line) and each.code not in _NO_VERDICT:
                 ignored.add((each.code, each.file, each.line))
             else:
                 found.setdefault(each, set()).add(version)
@@ -180,6 +178,7 @@ class _Checker(NamedTuple):
     ) -> Iterator[tuple[Version, ReportedProblem]]:
         if source.kind == "toml":
             from pytest_walshadow.check import shadow  # noqa: PLC0415 (slow)
+            from pytest_walshadow.settings.validation import TableRules  # noqa: PLC0415 (slow)
 
             tables = shadow.read_tables(source)
         for version in versions:
@@ -191,17 +190,11 @@ class _Checker(NamedTuple):
             if source.failure:
                 found = [source.failure]
             elif source.kind == "toml":
-                problems, entries = shadow.check_tables(
-                    source.path,
-                    tables,
-                    version.major,
-                    policy=self.policy,
-                    allow_unknown=self.allow_unknown,
-                    floor=self.primary.floor(version.major) if self.primary else None,
-                    with_conf=servers is not None,
-                )
-                if servers and entries is not None:
-                    problems = servers.confirm(version.major, entries, problems)
+                rules = TableRules(version.major, self.policy, self.allow_unknown)
+                floor = self.primary.floor(version.major) if self.primary else None
+                problems, conf = shadow.check_tables(source.path, tables, rules, floor)
+                if servers and conf:
+                    problems = servers.confirm(version.major, conf(), problems)
                 found = list(map(shadow.located_in_table, problems))
             else:
                 found = self._settings(source, version, servers)
@@ -262,19 +255,14 @@ class _Checker(NamedTuple):
             elif problem.code in _OF_THE_LINE and is_open:
                 problem = not_checked(entry._replace(name=""), "a template fills in this line")
             elif found.is_missing and entry.value.startswith("/"):
-                hint = (
-                    "if only the real host has it, use --root DIR or # walshadow: ignore[include]"
-                )
-                problem = problem._replace(hint=hint)
+                problem = problem._replace(hint=_ON_THE_HOST)
             elif configuration.reword:
                 problem = configuration.reword(found)
             if position := configuration.positions.get(entry):
                 placed = configuration.locate(problem, entry, found.part)
                 start = (position.value or position.name)[0] - position.text_column
-                if (
-                    problem.code == "octal"
-                    and (entry.text or "")[start:][:1] == "0" != entry.value[0]
-                ):
+                typed = (entry.text or "")[start:]
+                if problem.code == "octal" and typed[:1] == "0" and entry.value[:1] != "0":
                     continue  # YAML has turned 0777 into 511, which is the same mode
             else:
                 placed = located(problem, found.span)

@@ -14,9 +14,9 @@ from pytest_walshadow.check.problems import (
     located,
     not_checked,
 )
-from pytest_walshadow.check.source import Files, SourceText, has_placeholder, restore
+from pytest_walshadow.check.source import Files, SourceText, Unreadable, has_placeholder, restore
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc.problems import Diagnostic, Span
+from pytest_walshadow.guc.problems import Diagnostic, Span, problem_at
 from pytest_walshadow.majors import Version
 from pytest_walshadow.masking import MASK, mask_problem, mask_value
 
@@ -27,16 +27,6 @@ _MAX_QUOTED_LINE = 2000
 
 class NotAConfiguration(SetupError):
     """A file holds nothing that the checker can read. The message says what the file is not."""
-
-
-class Unreadable(Exception):
-    """A file does not parse, or with the code "limit" is more than will be read."""
-
-    def __init__(self, code: str, reason: str, hint: str = "", offset: int | None = None) -> None:
-        super().__init__(reason)
-        self.code = code
-        self.hint = hint
-        self.offset = offset
 
 
 class Reading(NamedTuple):
@@ -57,7 +47,9 @@ class Reading(NamedTuple):
         above = (real[: slash.start()] for slash in re.finditer("/", real))
         return {version for each in above for version in self.deployed.get(each, ())}
 
-    def skip(self, place: guc.Entry, reason: str) -> None:
+    def skip(self, place: guc.Entry | str, reason: str) -> None:
+        """List a line, or a whole file, as not checked."""
+        place = guc.Entry("", "", place) if isinstance(place, str) else place
         self.skipped.append(located(not_checked(place, reason)))
 
 
@@ -79,7 +71,7 @@ class Statement(NamedTuple):
     entry: guc.Entry
     verb: str
     """What would fail: SET, one of the ALTERs, or "a connection". Empty for a line of a conf."""
-    is_conditional: bool
+    is_conditional: bool = False
 
 
 class Configuration:
@@ -119,9 +111,6 @@ class Configuration:
         self.pinned: dict[str, tuple[str, int]] = {}
         """The file and line of each conf text whose own lines are not lines of that file."""
 
-    def __repr__(self) -> str:
-        return f"<Configuration {self.label}: {self.kind}>"
-
     @property
     def major(self) -> int | None:
         return self.version.major if self.version else None
@@ -153,6 +142,7 @@ class Configuration:
         and the language's comment sign. Of any other line just the entry is quoted, since the
         rest may be long or secret.
         """
+        source.count("settings", 1, MAX_SETTINGS)
         line = source.line(name_range[0])
         start, end = source.bounds(line)
         if value_range and not name_range[1] <= value_range[0] <= value_range[1] <= end:
@@ -201,8 +191,7 @@ class Configuration:
         fix: Fix | None = None,
         majors: tuple[int, ...] = (),
     ) -> None:
-        name, _, file, line, text = entry
-        problem = guc.Problem(code, severity, file, line, name or None, message, hint, text)
+        problem = problem_at(entry, code, message, hint, severity)
         self.notes.append(self.locate(problem, entry, part)._replace(fix=fix, majors=majors))
 
     def locate(self, problem: guc.Problem, entry: guc.Entry, part: str) -> ReportedProblem:

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from pytest_walshadow import guc
 from pytest_walshadow.check import classifier
 from pytest_walshadow.check.classifier import COMPOSE_FILE, DOCKERFILE, SAMPLE_BYTES
 from pytest_walshadow.check.configuration import Configuration, NotAConfiguration, Reading
@@ -20,7 +19,7 @@ from pytest_walshadow.check.names import seems_to_hold_settings
 from pytest_walshadow.check.project import Projects
 from pytest_walshadow.check.readers.conf import read_conf, read_piped
 from pytest_walshadow.check.readers.images import note_copies
-from pytest_walshadow.check.search import SHADOW_FILE, is_data_directory, search, upwards
+from pytest_walshadow.check.search import SHADOW_FILE, is_data_directory, listed, search, upwards
 from pytest_walshadow.check.source import Files
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.reader import AUTO_FILE, MAIN_FILE, MAX_BYTES
@@ -69,7 +68,6 @@ class Finder:
             raise SetupError(f"--root {shown(reading.root)}: there is no such directory")
         self.refusals: list[str] = []
         """One line for each named path that is no configuration."""
-        self.skipped = reading.skipped
         self._reading = reading
         self._projects = projects
         self._kind = kind
@@ -100,11 +98,8 @@ class Finder:
         }
         found = _outermost([each for path in files for each in read[path]])
         covered = set[str]().union(*(each.reads for each in found))
-        self.skipped[:] = (
-            each
-            for each in self.skipped
-            if each.line or os.path.realpath(each.file or "") not in covered
-        )
+        skipped = self._reading.skipped
+        skipped[:] = (p for p in skipped if p.line or os.path.realpath(p.file or "") not in covered)
         return found
 
     def _stands_for(self, directory: str) -> str | None:
@@ -128,7 +123,7 @@ class Finder:
         if os.path.normpath(path) in self._needed:
             self.refusals.append(f"{shown(path)} {reason}; check its permissions")
         else:
-            self._reading.skip(guc.Entry("", "", path), reason)
+            self._reading.skip(path, reason)
 
     def _file(self, path: str, *, is_named: bool, is_given: bool = False) -> list[Configuration]:
         """A file that has no configuration is refused if it was named, and else may be listed."""
@@ -153,7 +148,7 @@ class Finder:
             if is_named:
                 self.refusals.append(f"{shown(path)} {shown(str(error))}")
             elif seems_to_hold_settings(path, content):
-                reading.skip(guc.Entry("", "", path), f"this file {error}")
+                reading.skip(path, f"this file {error}")
         except OSError as error:
             if is_given:
                 raise
@@ -220,16 +215,16 @@ class Finder:
         self, path: str, pattern: str, read: Callable[[str], list[Configuration]], *key: object
     ) -> list[Configuration]:
         """The configurations of the files beside and above one, about which nobody asked."""
-        found, count = [], len(self.skipped)
+        found, count = [], len(self._reading.skipped)
         for directory in upwards(os.path.dirname(path), _LEVELS):
             place = (os.path.abspath(directory), pattern, *key)
             if place not in self._neighbours:
                 self._neighbours[place] = []
-                for other in _listed(directory, pattern):
+                for other in listed(directory, pattern):
                     with suppress(OSError, SetupError):
                         self._neighbours[place] += read(other)
             found += self._neighbours[place]
-        del self.skipped[count:]
+        del self._reading.skipped[count:]
         return found
 
     def _includer(self, reading: Reading, path: str) -> list[Configuration]:
@@ -269,12 +264,6 @@ def _outermost(found: list[Configuration]) -> list[Configuration]:
 def _from_the_outside(configuration: Configuration) -> tuple[bool, bool, int]:
     """What cannot be a part comes first, then a service, then the conf that reads the most."""
     return bool(configuration.identity), configuration.kind != "compose", -len(configuration.reads)
-
-
-def _listed(directory: str, pattern: str) -> list[str]:
-    names = sorted(os.listdir(directory or ".")) if os.access(directory or ".", os.R_OK) else []
-    paths = (os.path.join(directory, name) for name in names if re.fullmatch(pattern, name))
-    return [os.path.normpath(path) for path in paths if os.path.isfile(path)]
 
 
 def _shadow(path: str) -> Configuration:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
+from typing import NamedTuple
 
 from pytest_walshadow.check.configuration import Configuration
 from pytest_walshadow.check.problems import Fix, ReportedProblem, TextEdit
@@ -73,31 +74,23 @@ def agreed_between_majors(
     ]
 
 
-class FixPlan:
-    """The new content of each file that has fixes, by real path."""
+class FixPlan(NamedTuple):
+    """Contents are by real path: those that the fixes rest on, and the new ones."""
 
-    def __init__(self) -> None:
-        self.changed: dict[str, bytes] = {}
-        self.before: dict[str, bytes] = {}
-        self.names: dict[str, str] = {}
-        self.count = 0
+    before: dict[str, bytes]
+    changed: dict[str, bytes]
+    fixed: int
+    diff: str
 
-    def diff(self) -> str:
-        """A unified diff without secrets, and so without lines of context, which may hold some."""
-        return "".join(f"{line}\n" for real in self.changed for line in self._file_diff(real))
 
-    def _file_diff(self, real: str) -> Iterator[str]:
-        name = visible(self.names[real])
-        yield from (f"--- {name}", f"+++ {name}")
-        before, after = self.before[real].split(b"\n"), self.changed[real].split(b"\n")
-        # No edit adds or removes a line.
-        for number, (old, new) in enumerate(zip(before, after, strict=True), 1):
-            if old != new:
-                yield f"@@ -{number} +{number} @@"
-                for sign, line in (("-", old), ("+", new)):
-                    yield sign + _safe(decode(line))
-                    if number == len(before):
-                        yield "\\ No newline at end of file"
+def _diff(name: str, old: bytes, new: bytes) -> Iterator[str]:
+    """A unified diff without secrets, and so without lines of context, which may hold some."""
+    yield f"--- {visible(name)}\n+++ {visible(name)}\n"
+    pairs = list(zip(old.split(b"\n"), new.split(b"\n"), strict=True))  # no edit adds a line
+    for number, (was, now) in enumerate(pairs, 1):
+        end = "\n\\ No newline at end of file\n" if number == len(pairs) else "\n"
+        if was != now:
+            yield f"@@ -{number} +{number} @@\n-{_safe(decode(was))}{end}+{_safe(decode(now))}{end}"
 
 
 def _safe(line: str) -> str:
@@ -110,27 +103,28 @@ def plan(assess: Callable[[Files], Sequence[Assessment]]) -> FixPlan:
 
     One fix can uncover another, and of two on one line only the first is applied in a pass.
     """
-    done = FixPlan()
     disk: dict[str, bytes] = {}
-    assessments = assess(Files({}, disk))
+    changed: dict[str, bytes] = {}
+    names: dict[str, str] = {}
+    count, assessments = 0, assess(Files({}, disk))
     for _ in range(MAX_PASSES):
         if not (chosen := _choose(assessments)):
             break
-        files, changed = Files(done.changed, disk), dict(done.changed)
         by_file: dict[str, list[TextEdit]] = {}
         for edit in (edit for fix in chosen for edit in fix.edits):
-            by_file.setdefault(os.path.realpath(edit.file), []).append(edit)
-        contents = {real: files.read(real, MAX_BYTES) for real in by_file}
-        changed |= {real: _edited(contents[real], edits) for real, edits in by_file.items()}
-        before, assessments = assessments, assess(Files(changed, disk))
+            names.setdefault(real := os.path.realpath(edit.file), edit.file)
+            by_file.setdefault(real, []).append(edit)
+        read = Files(changed, disk).read
+        edited = {real: _edited(read(real, MAX_BYTES), edits) for real, edits in by_file.items()}
+        before, assessments = assessments, assess(Files(changed | edited, disk))
         if _readable(assessments) < _readable(before):
             break
-        for real, edits in by_file.items():
-            done.names.setdefault(real, edits[0].file)
-        done.changed, done.count = changed, done.count + len(chosen)
-    parts = {real for each in assessments for real in each.configuration.reads}
-    done.before = {real: disk[real] for real in disk.keys() & {*parts, *done.changed}}
-    return done
+        changed, count = changed | edited, count + len(chosen)
+    parts = {real for each in assessments for real in each.configuration.reads} | changed.keys()
+    diff = "".join(
+        line for real in changed for line in _diff(names[real], disk[real], changed[real])
+    )
+    return FixPlan({real: disk[real] for real in disk.keys() & parts}, changed, count, diff)
 
 
 def _readable(assessments: Sequence[Assessment]) -> int:

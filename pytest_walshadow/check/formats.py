@@ -1,9 +1,8 @@
 """Write a report as text, as JSON, as GitHub's workflow annotations or as SARIF."""
 
-import json
 import os
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
@@ -18,8 +17,6 @@ WIDTH = 100
 MAX_LISTED_INPUTS = 10
 _MAX_MESSAGE = 400
 _COLOURS = {"error": "1;31", "warning": "1;33", "not checked": "1;36", "place": "1", "bar": "1;34"}
-_GITHUB_LEVELS = {"error": "error", "warning": "warning", "not checked": "notice"}
-_SARIF_LEVELS = {"error": "error", "warning": "warning", "not checked": "note"}
 
 
 def format_report(
@@ -41,8 +38,7 @@ def format_report(
 def _streamed(document: Mapping[str, object], margin: str = "\n") -> Iterator[str]:
     """JSON in which each item of a long list, which is an iterator, has a line of its own."""
     if not any(isinstance(value, Iterator) for value in document.values()):
-        text = json.dumps(document)
-        yield as_json(document) if "\\ud" in text else text  # only that copes with stray bytes
+        yield as_json(document, indent=None)
         return
     for index, (key, value) in enumerate(document.items()):
         yield "," if index else "{"
@@ -57,8 +53,9 @@ def _streamed(document: Mapping[str, object], margin: str = "\n") -> Iterator[st
     yield f"{margin}}}"
 
 
-def _level(problem: ReportedProblem) -> str:
-    return "not checked" if problem.code == NOT_CHECKED else problem.severity
+def _level(problem: ReportedProblem, unchecked: str) -> str:
+    """`unchecked` is the format's word for what is neither an error nor a warning."""
+    return unchecked if problem.code == NOT_CHECKED else problem.severity
 
 
 def _headline(problem: ReportedProblem) -> str:
@@ -77,7 +74,7 @@ def _paragraph(problem: ReportedProblem, checked: set[int], colour: bool) -> Ite
     def paint(text: str, role: str) -> str:
         return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if colour else text
 
-    level = _level(problem)
+    level = _level(problem, "not checked")
     parts = (problem.file, problem.line, problem.line and problem.column)
     place = ":".join(visible(str(part)) for part in parts if part)
     code = "" if problem.code == NOT_CHECKED else f" [{problem.code}]"
@@ -151,12 +148,10 @@ def _summary(report: CheckReport, show_unchecked: bool) -> Iterator[str]:
         yield f"Checked {shown(each.label)}: {each.outcome}"
     if others := len(report.inputs) - len(listed):
         yield f"Checked {counted(others, 'other configuration' if listed else 'configuration')}: ok"
-    passed_over: dict[tuple[str | None, str], list[str]] = {}
+    passed_over: dict[tuple[str | None, str], list[str]] = defaultdict(list)
     for problem in () if show_unchecked else report.not_checked:
         if not problem.majors:
-            passed_over.setdefault((problem.file, problem.message), []).append(
-                str(problem.line or "")
-            )
+            passed_over[problem.file, problem.message].append(str(problem.line or ""))
     for (file, reason), lines in passed_over.items():
         place = f"{file}:{','.join(filter(None, lines))}".removesuffix(":")
         yield f"Not checked: {reason if reason == OWN_RULES else shown(f'{place}: {reason}')}"
@@ -201,12 +196,16 @@ def _annotation(problem: ReportedProblem) -> str:
     if problem.hint:
         lines.append(f"fix: {_clipped(problem.hint)}")
     message = escape("\n".join(lines))
-    return f"::{_GITHUB_LEVELS[_level(problem)]} {properties}::{message}"
+    return f"::{_level(problem, 'notice')} {properties}::{message}"
 
 
 def _json(report: CheckReport) -> dict[str, object]:
     def fix(found: Fix | None) -> object:
         return found and {"certain": found.certain, "edits": [e._asdict() for e in found.edits]}
+
+    def unchecked(each: ReportedProblem) -> dict[str, object]:
+        place = {"file": each.file, "line": each.line, "name": each.name}
+        return {**place, "reason": each.message, "majors": each.majors, "column": each.column}
 
     input_keys = ("path", "kind", "majors", "refused_on", "label", "ok")
     return {
@@ -215,17 +214,7 @@ def _json(report: CheckReport) -> dict[str, object]:
         "inputs": [{key: getattr(each, key) for key in input_keys} for each in report.inputs],
         "servers": report.servers,
         "problems": ({**each._asdict(), "fix": fix(each.fix)} for each in report.problems),
-        "not_checked": (
-            {
-                "file": each.file,
-                "line": each.line,
-                "name": each.name,
-                "reason": each.message,
-                "majors": each.majors,
-                "column": each.column,
-            }
-            for each in report.not_checked
-        ),
+        "not_checked": map(unchecked, report.not_checked),
         "releases": report.releases,
         "unreadable": report.unreadable,
         "ignored": report.ignored,
@@ -286,7 +275,7 @@ def _sarif_result(problem: ReportedProblem, rule: int) -> dict[str, object]:
     result: dict[str, object] = {
         "ruleId": problem.code,
         "ruleIndex": rule,
-        "level": _SARIF_LEVELS[_level(problem)],
+        "level": _level(problem, "note"),
         "message": {"text": text},
         "locations": [{"physicalLocation": place}],
         "properties": {"majors": problem.majors},

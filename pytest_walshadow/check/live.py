@@ -25,15 +25,12 @@ _SUFFIXES = ("", ".so", ".dylib")
 class LiveServers:
     """One oracle for each major that is asked about. Unless `required`, a major may be missing."""
 
-    def __init__(self, backend: BackendChoice, *, required: bool) -> None:
+    def __init__(self, stack: ExitStack, backend: BackendChoice, *, required: bool) -> None:
         self._required = required
-        self._stack = ExitStack()
-        self._pool = self._stack.enter_context(ServerPool(backend))
+        self._stack = stack
+        self._pool = stack.enter_context(ServerPool(backend))
         self._oracles: dict[int, Oracle] = {}
         self._missing: dict[int, str] = {}
-
-    def close(self) -> None:
-        self._stack.close()
 
     def releases(self) -> list[str]:
         """The servers that were asked. It is an error if none was available."""

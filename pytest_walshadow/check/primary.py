@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import Configuration
+from pytest_walshadow.check.configuration import NO_START, Configuration
 from pytest_walshadow.check.discovery import find_configurations
 from pytest_walshadow.errors import SetupError
+from pytest_walshadow.guc.problems import problem_at
 from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.output import shown
 
@@ -52,7 +53,8 @@ class Primary(NamedTuple):
         if is_minimal or (self.control and self.control.is_minimal):
             message = "no standby can replay WAL that was written with wal_level = minimal"
             entry = (result.entry("wal_level") if result else None) or guc.Entry("wal_level", "")
-            found.append(_problem(entry, message, "set wal_level = replica on the primary"))
+            hint = "set wal_level = replica on the primary"
+            found.append(problem_at(entry._replace(name="wal_level"), "floor", message, hint))
         return [problem._replace(file=problem.file or self.path) for problem in found]
 
     def standby_problems(self, standby: guc.Result) -> Iterator[guc.Problem]:
@@ -111,8 +113,7 @@ def data_directory_problems(data_dir: str, result: guc.Result) -> Iterator[guc.P
 
     def at(name: str, message: str, hint: str) -> guc.Problem:
         path = os.path.normpath(os.path.join(data_dir, name))
-        message += "; the server would not start"
-        return guc.Problem("data-directory", "error", path, None, name, message, hint)
+        return problem_at(guc.Entry(name, "", path), "data-directory", message + NO_START, hint)
 
     if has("recovery.conf"):
         hint = f"move its settings to {MAIN_FILE}, remove it, and create standby.signal"
@@ -137,7 +138,8 @@ def _below(
                 f"{name} is {own}{'' if entry else ' (the default)'}, below {whose} {needed}, "
                 f"so a hot standby {outcome}"
             )
-            yield _problem(entry or guc.Entry(name, ""), message, f"set {name} = {needed} or more")
+            place = (entry or guc.Entry(name, ""))._replace(name=name)
+            yield problem_at(place, "floor", message, f"set {name} = {needed} or more")
 
 
 def _setting(result: guc.Result, name: str) -> str | None:
@@ -145,8 +147,3 @@ def _setting(result: guc.Result, name: str) -> str | None:
     if entry := result.entry(name):
         return guc.check_value(name, entry.value, version=result.version).setting
     return guc.catalog(result.version).settings[name].default or ""
-
-
-def _problem(entry: guc.Entry, message: str, hint: str) -> guc.Problem:
-    name, _, file, line, text = entry
-    return guc.Problem("floor", "error", file, line, name.lower(), message, hint, text)

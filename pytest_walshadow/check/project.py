@@ -34,23 +34,18 @@ class Project(NamedTuple):
         return any(fnmatchcase(name, pattern) for pattern in self.exclude for name in names)
 
 
-class Projects:
-    """Finds the options that are nearest above a file, within its repository."""
-
-    def __init__(self) -> None:
-        self._found: dict[str, Project] = {}
+class Projects(dict[str, Project]):
+    """By directory: the options that are nearest above it, within its repository."""
 
     def of(self, path: str) -> Project:
         path = os.path.abspath(path)
-        return self._at(path if os.path.isdir(path) else os.path.dirname(path))
+        return self[path if os.path.isdir(path) else os.path.dirname(path)]
 
-    def _at(self, directory: str) -> Project:
-        if directory not in self._found:
-            project = next(filter(None, (_read(directory, name) for name in _FILES)), None)
-            parent = os.path.dirname(directory)
-            is_top = parent == directory or os.path.lexists(os.path.join(directory, ".git"))
-            self._found[directory] = project or (Project() if is_top else self._at(parent))
-        return self._found[directory]
+    def __missing__(self, directory: str) -> Project:
+        project = next(filter(None, (_read(directory, name) for name in _FILES)), None)
+        parent = os.path.dirname(directory)
+        is_top = parent == directory or os.path.lexists(os.path.join(directory, ".git"))
+        return self.setdefault(directory, project or (Project() if is_top else self[parent]))
 
 
 def _read(directory: str, name: str) -> Project | None:

@@ -73,6 +73,13 @@ def upwards(directory: str, levels: int) -> Iterator[str]:
         directory = os.path.normpath(os.path.join(directory, os.pardir))
 
 
+def listed(directory: str, pattern: str) -> list[str]:
+    """The files of a directory that have such names."""
+    names = sorted(os.listdir(directory or ".")) if os.access(directory or ".", os.R_OK) else []
+    paths = (os.path.join(directory, name) for name in names if re.fullmatch(pattern, name))
+    return [os.path.normpath(path) for path in paths if os.path.isfile(path)]
+
+
 def _rules_above(top: str) -> _Rules:
     """Those of the enclosing repository. A directory that was named is searched in any case."""
     top = os.path.abspath(top)

@@ -1,7 +1,6 @@
 """Check the [shadow] table of a ch-config.toml."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
 
 from pytest_walshadow import guc
 from pytest_walshadow.check.configuration import Configuration
@@ -17,12 +16,6 @@ from pytest_walshadow.settings.validation import TableRules, most_permissive_lay
 _ABOUT_THE_KEY = ("unknown-setting", "owned", "upper-case", "duplicate", "name")
 
 
-class TableVerdict(NamedTuple):
-    problems: list[guc.Problem]
-    entries: list[guc.Entry] | None
-    """The lines of the conf that the table gives, if it gives one, each placed at its key."""
-
-
 def read_tables(source: Configuration) -> list[Table]:
     """The file's tables. Past a limit there is just one, which holds that problem."""
     try:
@@ -34,16 +27,9 @@ def read_tables(source: Configuration) -> list[Table]:
 
 
 def check_tables(
-    path: str,
-    tables: list[Table],
-    major: int,
-    *,
-    policy: str,
-    allow_unknown: bool,
-    floor: Mapping[str, int] | None,
-    with_conf: bool,
-) -> TableVerdict:
-    rules = TableRules(major, policy, allow_unknown)
+    path: str, tables: list[Table], rules: TableRules, floor: Mapping[str, int] | None = None
+) -> tuple[list[guc.Problem], Callable[[], list[guc.Entry]] | None]:
+    """The problems and, unless one is an error, what makes the conf's lines, each at its key."""
     settings = from_tables(tables, default_settings(memory_limit=1), rules)  # alike on any host
     entries, problems = review(settings)
     for name, reason in settings.undecided.items():
@@ -55,14 +41,16 @@ def check_tables(
             for problem in layout_errors(settings, Layout(floor=Floor(**floor)))
             if problem.file == LAYOUT.file
         ]
-    if not with_conf or any(problem.severity == "error" for problem in problems):
-        return TableVerdict(problems, None)
-    conf = materialize(settings, most_permissive_layout(entries, rules))
-    lines = []
-    for name, value, *_ in guc.evaluate(conf, version=major).entries:
-        entry = entries.get(guc.canonical_name(name, version=major))
-        lines.append(guc.Entry(name, value, *(entry.origin if entry else Origin(path))))
-    return TableVerdict(problems, lines)
+
+    def lines() -> list[guc.Entry]:
+        conf = materialize(settings, most_permissive_layout(entries, rules))
+        placed = []
+        for name, value, *_ in guc.Config.from_memory(conf).entries:
+            entry = entries.get(guc.canonical_name(name, version=settings.version))
+            placed.append(guc.Entry(name, value, *(entry.origin if entry else Origin(path))))
+        return placed
+
+    return problems, None if any(each.severity == "error" for each in problems) else lines
 
 
 def located_in_table(problem: guc.Problem) -> ReportedProblem:

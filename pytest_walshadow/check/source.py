@@ -3,6 +3,7 @@
 import os
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -10,9 +11,10 @@ from pytest_walshadow import guc
 from pytest_walshadow.guc.reader import Disk
 
 BRACES = r"\{\{(?:[^{\n]|\{(?!\{)){1,300}?\}\}"
+# Each branch starts with a plain character, which lets `re` skip quickly through a long text.
 PLACEHOLDER = (
-    rf"\$?{BRACES}|\$\{{[^{{}}\n]{{1,200}}\}}|\{{%[^%\n]{{1,200}}%\}}|<%=[^%\n]{{1,200}}%>"
-    r"|\b__[A-Z][A-Z0-9_]{0,200}__\b"
+    rf"\${BRACES}|{BRACES}|\$\{{[^{{}}\n]{{1,200}}\}}|\{{%[^%\n]{{1,200}}%\}}|<%=[^%\n]{{1,200}}%>"
+    r"|__(?<!\w__)[A-Z][A-Z0-9_]{0,200}__\b"
 )
 VARIABLE = r"\$[A-Za-z_]\w*"
 
@@ -21,6 +23,16 @@ VARIABLE = r"\$[A-Za-z_]\w*"
 _SHIFT = 0xE000
 _HIDE = {code: _SHIFT + code for code in range(128)}
 _HIDDEN = "[\ue000-\ue07f]"
+
+
+class Unreadable(Exception):
+    """A file does not parse, or with the code "limit" is more than will be read."""
+
+    def __init__(self, code: str, reason: str, hint: str = "", offset: int | None = None) -> None:
+        super().__init__(reason)
+        self.code = code
+        self.hint = hint
+        self.offset = offset
 
 
 def hide(text: str) -> str:
@@ -72,6 +84,13 @@ class SourceText:
     def __init__(self, path: str, text: str) -> None:
         self.path = path
         self.text = text
+        self._used = Counter[str]()
+
+    def count(self, what: str, amount: int, limit: int) -> None:
+        """Add to a total of the whole file, which aliases and `extends` can multiply."""
+        self._used[what] += amount
+        if self._used[what] > limit:
+            raise Unreadable("limit", f"it has more than {limit:,} {what}")
 
     @cached_property
     def _starts(self) -> list[int]:

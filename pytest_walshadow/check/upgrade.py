@@ -61,23 +61,13 @@ def changes_between(old: int, new: int) -> list[MajorChange]:
 
 
 def _differences(was: guc.Setting, now: guc.Setting) -> Iterator[MajorChange]:
-    aspects = {"default": default_of, "context": _context}
-    aspects.update({"range": _range} if _type(was) == _type(now) else {"retyped": _type})
-    for kind, describe in aspects.items():
-        if describe(was) != describe(now):
-            yield MajorChange(kind, now.name, describe(was), describe(now))
-
-
-def _type(setting: guc.Setting) -> str:
-    return f"{setting.type} in {setting.unit}" if setting.unit else setting.type
-
-
-def _range(setting: guc.Setting) -> str:
-    return range_of(setting) or ""
-
-
-def _context(setting: guc.Setting) -> str:
-    return setting.context
+    types = [f"{each.type} in {each.unit}" if each.unit else each.type for each in (was, now)]
+    ranges = [range_of(each) or "" for each in (was, now)]
+    aspects = {"default": [default_of(was), default_of(now)], "context": [was.context, now.context]}
+    aspects |= {"range": ranges} if types[0] == types[1] else {"retyped": types}
+    for kind, (old, new) in aspects.items():
+        if old != new:
+            yield MajorChange(kind, now.name, old, new)
 
 
 def changes_for(configuration: Configuration, old: int, new: int) -> list[MajorChange]:

@@ -13,10 +13,12 @@ from pytest_walshadow.check.shadow import check_tables, read_tables
 from pytest_walshadow.errors import SetupError, WalshadowError
 from pytest_walshadow.guc.editor import Draft
 from pytest_walshadow.guc.outcome import UNREADABLE
+from pytest_walshadow.guc.problems import problem_at
 from pytest_walshadow.guc.writer import require_writable
 from pytest_walshadow.majors import DEFAULT_MAJORS, Version, require_supported
 from pytest_walshadow.masking import mask_problem, mask_value, visible
 from pytest_walshadow.output import shown
+from pytest_walshadow.settings.validation import TableRules
 
 
 class ProblemsError(WalshadowError):
@@ -83,20 +85,13 @@ def evaluate(configuration: Configuration, version: Version) -> guc.Result:
         if refusals := [guc.Problem(*each[:8]) for each in notes if each.severity == "error"]:
             raise ProblemsError(f"{shown(configuration.label)} never reaches a server:", refusals)
         return result
-    problems, entries = check_tables(
-        configuration.path,
-        read_tables(configuration),
-        version.major,
-        policy="postgres",
-        allow_unknown=False,
-        floor=None,
-        with_conf=True,
-    )
-    if entries is None:
+    rules = TableRules(version.major, "postgres", False)
+    problems, conf = check_tables(configuration.path, read_tables(configuration), rules)
+    if not conf:
         errors = (problem for problem in problems if problem.severity == "error")
         raise ProblemsError(f"walshadow would refuse {shown(configuration.path)}:", errors)
     # walshadow's own lines, and its defaults, depend on a layout and a host that are not known.
-    return evaluate_entries((entry for entry in entries if entry.line), version)
+    return evaluate_entries((entry for entry in conf() if entry.line), version)
 
 
 def evaluate_entries(entries: Iterable[guc.Entry], version: Version) -> guc.Result:
@@ -162,14 +157,12 @@ def _plan_edit(
         raise SetupError(f"{shown(path)} is not a conf file or a data directory; edit it by hand")
     own = guc.Config()
     own.read_path(configuration.path if os.path.isdir(path) else path)
-    candidates = [asked or configuration.version]
-    if not candidates[0]:
-        first = choose_version(None, configuration)
-        candidates = [first, *map(Version, reversed(DEFAULT_MAJORS))]
-    refusals: list[list[guc.Problem]] = []
-    for version in filter(None, candidates):
-        before = evaluate(configuration, version)
-        if refusals and len(before.errors) > len(evaluate(configuration, first).errors):
+    stated = asked or configuration.version
+    versions = [stated] if stated else map(Version, reversed(DEFAULT_MAJORS))
+    results = {version: evaluate(configuration, version) for version in versions}
+    fewest, refusals = min(len(result.errors) for result in results.values()), []
+    for version, before in results.items():
+        if len(before.errors) > fewest:
             continue  # the file is not meant for this major
         if not (errors := _new_errors(before, own, values, unset)):
             draft = Draft(own, version.major, values, unset)
@@ -212,6 +205,6 @@ def _new_errors(
             message = f"{entry.name} is also set here, outside {next(iter(own.files))}"
             hint = "name the main conf, so that all its files can be changed"
             errors.append(
-                guc.Problem("overridden", "error", entry.file, entry.line, None, message, hint)
+                problem_at(entry._replace(name="", text=None), "overridden", message, hint)
             )
     return errors

@@ -37,14 +37,6 @@ _REMEDIES: dict[int | None, str] = {
 FINE, INPUT_AT_FAULT, SETUP_AT_FAULT, INTERRUPTED, BROKEN_PIPE = 0, 1, 2, 130, 141
 
 
-class _ShowVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version  # slow to import
-
-        print(parser.prog, version("pytest-walshadow"))
-        parser.exit()
-
-
 def build_parser(command: str | None) -> argparse.ArgumentParser:
     """The parser of `command` alone, or if there is no such command one that lists them all."""
     parser = argparse.ArgumentParser(
@@ -53,7 +45,11 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
         epilog="Exit status: 0 fine, 1 the input or the subject is at fault, "
         "2 the call or the set-up is.",
     )
-    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the version")
+    if command not in COMMANDS:
+        from importlib.metadata import version  # slow to import
+
+        text = f"%(prog)s {version('pytest-walshadow')}"
+        parser.add_argument("--version", action="version", version=text, help="print the version")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in [command] if command in COMMANDS else COMMANDS:
         subparser = subparsers.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])

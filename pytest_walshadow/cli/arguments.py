@@ -23,15 +23,16 @@ def argument_type(parse: Callable[[str], _T]) -> Callable[[str], _T]:
     return parse_argument
 
 
-majors = argument_type(parse_majors)
-seconds = argument_type(parse_seconds)
-
-
-def one_major(text: str) -> int:
-    major, *more = majors(text)
+def parse_major(text: str) -> int:
+    major, *more = parse_majors(text)
     if more:
-        raise argparse.ArgumentTypeError(f"name one major, such as {major}, not {text!r}")
+        raise SetupError(f"name one major, such as {major}, not {text!r}")
     return major
+
+
+majors = argument_type(parse_majors)
+one_major = argument_type(parse_major)
+seconds = argument_type(parse_seconds)
 
 
 def positive_integer(text: str) -> int:

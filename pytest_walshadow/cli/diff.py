@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.server is None and len(operands) in (2, 3) and all(map(_is_major, operands[:2])):
         if args.fail_on or args.pg:
             raise SetupError("--fail-on and --pg are for comparing files, not majors")
-        old, new = map(_major, operands[:2])
+        old, new = map(arguments.parse_major, operands[:2])
         if operands[2:]:
             changes = upgrade.changes_for(find(operands[2]), old, new)
         else:
@@ -76,13 +76,6 @@ def run(args: argparse.Namespace) -> int:
 def _is_major(operand: str) -> bool:
     """A directory with such a name is written ./16."""
     return bool(re.fullmatch(r"(?i)(REL_)?[0-9]+(_STABLE)?([-,][0-9]+)*", operand))
-
-
-def _major(operand: str) -> int:
-    try:
-        return arguments.one_major(operand)
-    except argparse.ArgumentTypeError as error:
-        raise SetupError(str(error)) from None
 
 
 def print_transition(transition: Transition, style: str) -> None:

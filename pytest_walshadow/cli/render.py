@@ -142,11 +142,8 @@ def _write_data_dir(directory: str, settings: Settings, layout: Layout) -> None:
     """Write every file, unless that would turn a primary into a standby."""
     if not os.path.isdir(directory):
         raise SetupError(f"{shown(directory)}: there is no such directory")
-    has = {
-        name: os.path.exists(os.path.join(directory, name))
-        for name in ("PG_VERSION", "standby.signal")
-    }
-    if has["PG_VERSION"] and not has["standby.signal"]:
+    is_cluster = os.path.exists(os.path.join(directory, "PG_VERSION"))
+    if is_cluster and not os.path.exists(os.path.join(directory, "standby.signal")):
         raise SetupError(
             f"{shown(directory)} holds a primary, whose conf and pg_hba.conf would be lost; "
             "if it is to be a shadow, create standby.signal in it first"

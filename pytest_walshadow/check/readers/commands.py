@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pytest_walshadow.check.configuration import Unreadable
 from pytest_walshadow.check.readers.documents import YamlFile, YamlNode
-from pytest_walshadow.check.source import hide
+from pytest_walshadow.check.source import Unreadable, hide
 
 MAX_COMMAND = 32_000
 MAX_ALL_COMMANDS = 1_000_000

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pytest_walshadow.check.classifier import COMPOSE_FILE, SAMPLE_BYTES
-from pytest_walshadow.check.configuration import Configuration, Reading, Unreadable
+from pytest_walshadow.check.configuration import Configuration, Reading
 from pytest_walshadow.check.readers.commands import Word, split_as_compose
 from pytest_walshadow.check.readers.conf import InlineConf
 from pytest_walshadow.check.readers.containers import Container, read_container, server_commands
@@ -22,7 +22,8 @@ from pytest_walshadow.check.readers.documents import (
 )
 from pytest_walshadow.check.readers.images import base_image
 from pytest_walshadow.check.readers.interpolation import interpolate, read_variables
-from pytest_walshadow.check.source import VARIABLE, has_placeholder, hide_placeholders
+from pytest_walshadow.check.search import listed
+from pytest_walshadow.check.source import VARIABLE, Unreadable, has_placeholder, hide_placeholders
 from pytest_walshadow.guc.text import decode
 
 MAX_EXTENDS = 20
@@ -46,6 +47,10 @@ class _Layer(NamedTuple):
     service: YamlNode
     directory: str | None = None
     """What its paths start from, if it is extended and so does not share the project's."""
+
+    @property
+    def has_command(self) -> bool:
+        return any(self.service[key] for key in _COMMAND)
 
 
 def is_compose(file: YamlFile, document: YamlNode) -> bool:
@@ -113,10 +118,10 @@ class _Project:
         automatic = [each for each in overrides if _is_automatic(each.file)]
         # The base is judged alone too, unless it relies on an override: for a command, or for
         # what the automatic one adds to its own command, such as a mounted conf.
-        if _has_command(own):
-            runs_alone = all(map(_has_command, automatic))
+        if own.has_command:
+            runs_alone = all(each.has_command for each in automatic)
         else:
-            runs_alone = not automatic and not any(map(_has_command, overrides))
+            runs_alone = not automatic and not any(each.has_command for each in overrides)
         if runs_alone:
             yield [own]
         yield from ([own, each] for each in overrides)
@@ -128,8 +133,8 @@ class _Project:
 
     @cached_property
     def _overrides(self) -> list[YamlFile]:
-        names = [n for n in os.listdir(self._directory or ".") if re.fullmatch(_OVERRIDE_NAME, n)]
-        found = (self._load(self._directory, name) for name in sorted(names)[:_MAX_OVERRIDES])
+        paths = listed(self._directory, _OVERRIDE_NAME)[:_MAX_OVERRIDES]
+        found = (self._load("", path) for path in paths)
         return [file for file in found if file and _is_override(file, self._file)]
 
     def _text(self, node: YamlNode) -> str:
@@ -181,8 +186,8 @@ class _Project:
             kind="compose",
             name=own[-1].key.text,
             image=self._built_on(build) or self._text(_last(layers, "image")[1]),
-            entrypoint=entrypoint,
-            arguments=command,
+            words=entrypoint + command,
+            has_entrypoint=bool(entrypoint),
             environment=dict(self._environment(layers)),
             mounts=dict(self._mounts(layers)),
             place=own[-1].file.place(own[-1].key.start),
@@ -304,10 +309,6 @@ def _needs_base(service: YamlNode, base: _Layer | None) -> bool:
     return any(
         PurePosixPath(conf).is_relative_to(each) for conf in confs for each in targets if each
     )
-
-
-def _has_command(layer: _Layer) -> bool:
-    return any(layer.service[key] for key in _COMMAND)
 
 
 def _last(layers: list[_Layer], key: str) -> tuple[YamlFile, YamlNode]:

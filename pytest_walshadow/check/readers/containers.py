@@ -9,13 +9,7 @@ from typing import NamedTuple
 from pytest_walshadow import guc
 from pytest_walshadow.check import names
 from pytest_walshadow.check.classifier import plain_name
-from pytest_walshadow.check.configuration import (
-    MAX_SETTINGS,
-    NO_START,
-    Configuration,
-    Reading,
-    Statement,
-)
+from pytest_walshadow.check.configuration import NO_START, Configuration, Reading, Statement
 from pytest_walshadow.check.problems import NOT_CHECKED
 from pytest_walshadow.check.readers import images
 from pytest_walshadow.check.readers.arguments import (
@@ -56,9 +50,9 @@ class Container(NamedTuple):
     kind: str
     name: str
     image: str
-    entrypoint: list[Word]
-    """Empty if the image's own is used."""
-    arguments: list[Word]
+    words: list[Word]
+    """Those of its entrypoint, and then its arguments."""
+    has_entrypoint: bool
     environment: dict[str, Word]
     mounts: dict[str, str | InlineConf]
     place: guc.Entry
@@ -86,7 +80,7 @@ class Container(NamedTuple):
 
 def server_commands(container: Container) -> list[list[Word]]:
     """The words after `postgres`, for each command that runs the server."""
-    words = [*container.entrypoint, *container.arguments]
+    words = container.words
     texts = [word.text for word in words]
     if re.search(names.OTHER_PROGRAMS, container.image) and not images.is_server(container.image):
         return []
@@ -165,12 +159,12 @@ def read_container(container: Container, reading: Reading) -> Iterator[Configura
 
 def _without_a_program(container: Container) -> Configuration | None:
     """What keeps an official image from running postgres at all."""
-    words = container.entrypoint or container.arguments
+    words = container.words
     first = words[0].text if words and container.is_official else ""
     if re.match(r"postgres\s+-", first):
         fault = "the whole command is taken for a program's name"
         hint = "make each word an item of its own"
-    elif container.entrypoint and first.startswith("-"):
+    elif container.has_entrypoint and first.startswith("-"):
         fault = "an option stands where the program's name belongs"
         hint = f"move the options to {'args' if container.kind == 'kubernetes' else 'command'}"
     else:
@@ -201,10 +195,8 @@ class _Start:
             words = words + split_at_blanks(word)  # Bitnami's script removes no quotes
         arguments = parse_arguments([word.text for word in words])
         named = {argument.name.lower(): argument.value for argument in arguments}
-        main, path = (
-            next(filter(self._exists, self._confs(named)), None),
-            container.place.file or "",
-        )
+        main = next(filter(self._exists, self._confs(named)), None)
+        path = container.place.file or ""
         found = read_mounted(path, container.kind, self._mounts, main, files, container.name)
         found.config.partial |= not main and (not container.is_official or "config_file" in named)
         # With config_file the server never reads initdb's conf, but initdb must still take it.
@@ -218,7 +210,7 @@ class _Start:
         for _, word in _variables(container, "PGOPTIONS"):  # the image's own psql has them too
             for argument in parse_arguments(re.findall(r"(?:\\.|\S)+", word.text)):
                 entries = self._entries(found, argument, word)
-                found.statements += (Statement(entry, "a connection", False) for entry in entries)
+                found.statements += (Statement(entry, "a connection") for entry in entries)
         for argument in arguments:
             for entry in self._entries(found, argument, words[argument.word]):
                 if argument.name.lower() == "config_file" and not main:
@@ -272,9 +264,7 @@ class _Start:
     ) -> None:
         """Note what the official image is given in vain."""
         container = self._container
-        command = restore(
-            "".join(w.node.text for w in (*container.entrypoint, *container.arguments))
-        )
+        command = restore("".join(word.node.text for word in container.words))
         for name, (_, file, node) in variables.items():
             if name not in command:
                 place = file.place(node.start)._replace(name=name)
@@ -282,13 +272,11 @@ class _Start:
         entry = container.place._replace(name="config_file")
         for conf in [] if has_conf else self._mounted_confs[:1]:
             message = f"{conf} is mounted, but the server does not read it"
-            hint = (
-                _SAMPLES
-                if conf.endswith(".sample")
-                else f"add -c config_file={conf} to the command"
-            )
+            hint = f"add -c config_file={conf} to the command"
             if self._exists(conf):
-                found.note(entry, "ignored", message, hint)
+                found.note(
+                    entry, "ignored", message, _SAMPLES if conf.endswith(".sample") else hint
+                )
             else:
                 found.note(entry, NOT_CHECKED, f"the file for {conf} is not here")
 
@@ -310,7 +298,6 @@ class _Start:
     def _entry(self, found: Configuration, argument: Argument, word: Word) -> guc.Entry:
         """Find an argument in its scalar's source, or in that of the variable that it came from."""
         _, typed, name, value, _ = argument
-        word.file.count("settings", 1, MAX_SETTINGS)
         pattern = re.compile(rf"(?:(?<![\w.])|(?<=-c)){re.escape(restore(typed).strip())}(?![\w.])")
         for _, file, node in (word, *list(self._container.environment.values())[:100]):
             if match := pattern.search(file.text, self._cursors.get(node, node.start), node.end):

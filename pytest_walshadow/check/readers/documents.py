@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -12,11 +11,12 @@ from typing import Any
 import yaml
 
 from pytest_walshadow import guc
-from pytest_walshadow.check.configuration import MAX_SETTINGS, Configuration, Unreadable
+from pytest_walshadow.check.configuration import Configuration
 from pytest_walshadow.check.readers.conf import InlineConf
 from pytest_walshadow.check.source import (
     Files,
     SourceText,
+    Unreadable,
     has_placeholder,
     hide,
     hide_placeholders,
@@ -26,7 +26,6 @@ MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_NODES = 100_000
 """In one file. A node counts again for each alias that repeats it, and a long text as several."""
-MAX_CONFIGURATIONS = 500
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER = yaml.resolver.Resolver()
@@ -87,6 +86,10 @@ class YamlNode:
         return numbered or [(key.text, value) for key, value in self.pairs]
 
     @property
+    def is_templated(self) -> bool:
+        return has_placeholder(self.text)
+
+    @property
     def items(self) -> list["YamlNode"]:
         return self.children if self.kind == "list" else []
 
@@ -114,7 +117,8 @@ class YamlNode:
         """As YAML 1.1 has it: str, bool, int, float, null, timestamp, list or mapping."""
         if self.kind != "scalar":
             return self.kind
-        tag = self.tag or _resolve(self.text, is_plain=not self.style)
+        implicit = (not self.style, bool(self.style))
+        tag: str = self.tag or _RESOLVER.resolve(yaml.ScalarNode, self.text, implicit)
         return tag.rpartition(":")[2]
 
     def load(self) -> Any:
@@ -134,19 +138,20 @@ class YamlNode:
 MISSING = YamlNode("null")
 
 
-def _resolve(text: str, *, is_plain: bool) -> str:
-    tag: str = _RESOLVER.resolve(yaml.ScalarNode, text, (is_plain, not is_plain))
-    return tag
-
-
 class YamlFile(SourceText):
     """A file's documents. Raises Unreadable."""
 
-    def __init__(self, path: str, text: str) -> None:
-        super().__init__(path, text)
-        self._used = Counter[str]()
+    def __init__(self, path: str, content: bytes) -> None:
+        if len(content) > MAX_BYTES:
+            raise Unreadable("limit", f"it is larger than {MAX_BYTES >> 20} MB")
         try:
+            super().__init__(path, text := content.decode())
             self.documents = list(_compose(hide_placeholders(text)))
+        except UnicodeDecodeError as error:
+            offset = len(content[: error.start].decode())
+            raise Unreadable(
+                "encoding", "the file is not UTF-8", "save it as UTF-8", offset
+            ) from None
         except yaml.MarkedYAMLError as error:
             if "nesting depth" in str(error.problem):  # libyaml's scanner, which runs ahead
                 _require_room(0, MAX_DEPTH + 1)
@@ -157,29 +162,17 @@ class YamlFile(SourceText):
             offset = match.start() if match else 0
             raise _invalid(text, "control characters are not allowed", offset) from None
 
-    def count(self, what: str, amount: int, limit: int) -> None:
-        """Add to a total of the whole file, which aliases and `extends` can multiply."""
-        self._used[what] += amount
-        if self._used[what] > limit:
-            raise Unreadable("limit", f"it has more than {limit:,} {what}")
-
     def entry(
-        self,
-        configuration: Configuration,
-        key: YamlNode,
-        value: YamlNode,
-        text: str,
-        name: str = "",
+        self, found: Configuration, key: YamlNode, value: YamlNode, text: str, name: str = ""
     ) -> guc.Entry:
         """The entry for a key and its value, which its tool hands on as `name` and `text`."""
-        self.count("settings", 1, MAX_SETTINGS)
         quote = bool(key.style)
         source = self.text[value.start : value.end]
         is_json = self.path.endswith(".json")
 
         def spell(new: str) -> str:
             is_word = (
-                re.fullmatch(r"\w[\w./-]+", new) and _resolve(new, is_plain=True)[-3:] == "str"
+                re.fullmatch(r"\w[\w./-]+", new) and YamlNode("scalar", text=new).type == "str"
             )
             if value.style == "'" and new.isprintable():
                 return "'" + new.replace("'", "''") + "'"
@@ -188,7 +181,7 @@ class YamlFile(SourceText):
 
         # A value with an anchor or a tag may be used elsewhere, or mean more than its text.
         is_replaceable = value.kind == "scalar" and source[:1] not in "&!|>"
-        return configuration.entry_at(
+        return found.entry_at(
             self,
             name or key.text,
             text,
@@ -203,20 +196,18 @@ class YamlFile(SourceText):
         line = self.line(node.start)
         if node.style != "|":
             return InlineConf(self.path, line, node.text, is_literal=False)
-        body = self.text[node.start : node.end].partition("\n")[2]
-        return InlineConf(self.path, line + 1, hide_placeholders(body), is_literal=True)
+        return InlineConf(self.path, line + 1, hide_placeholders(self.body(node)), is_literal=True)
 
-    def in_place(self, block: YamlNode) -> str:
-        """A `|` block's text, on the lines and in the columns that it has in the file."""
-        return "\n" * self.line(block.start) + self.text[block.start : block.end].partition("\n")[2]
+    def body(self, block: YamlNode) -> str:
+        """A `|` block's lines as they stand in the file."""
+        return self.text[block.start : block.end].partition("\n")[2]
 
 
 def read_neighbour(path: str, files: Files, having: bytes = b"") -> YamlFile | None:
     """A file that another refers to, if it is there, has these bytes and can be read."""
-    with suppress(OSError, UnicodeDecodeError, Unreadable):
-        content = files.read(path, MAX_BYTES) if os.path.isfile(path) else None
-        if content is not None and having in content and len(content) <= MAX_BYTES:
-            return YamlFile(path, content.decode())
+    with suppress(OSError, Unreadable):
+        if os.path.isfile(path) and having in (content := files.read(path, MAX_BYTES)):
+            return YamlFile(path, content)
     return None
 
 
@@ -225,10 +216,6 @@ def as_loaded(value: YamlNode) -> str:
     if value.type in ("bool", "int", "float"):
         return str(value.load()).lower()
     return value.text if value.kind == "scalar" else str(value.load())
-
-
-def is_templated(node: YamlNode) -> bool:
-    return has_placeholder(node.text)
 
 
 def _compose(text: str) -> Iterator[YamlNode]:

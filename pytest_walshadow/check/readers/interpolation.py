@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from pytest_walshadow.check.configuration import Unreadable
-from pytest_walshadow.check.source import BRACES, hide, hide_placeholders, restore
+from pytest_walshadow.check.source import BRACES, Unreadable, hide, hide_placeholders, restore
 
 _MAX_LENGTH = 1_000_000
 _ASSIGNMENT = (

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pytest_walshadow import guc
 from pytest_walshadow.check.configuration import Configuration, Reading
 from pytest_walshadow.check.problems import Fix
-from pytest_walshadow.check.readers import patroni
-from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, as_loaded, is_templated
+from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, as_loaded
 from pytest_walshadow.check.readers.images import image_version
+from pytest_walshadow.check.readers.patroni import Parameters
 from pytest_walshadow.guc.traits import LINUX
 from pytest_walshadow.majors import Version
 
@@ -72,123 +72,108 @@ _CRUNCHY_MANDATORY = {
 
 def read_cluster(file: YamlFile, resource: YamlNode, _: Reading) -> Iterator[Configuration]:
     group = resource["apiVersion"].text.partition("/")[0]
-    if not (found := _READERS.get((group, resource["kind"].text))):
+    if not (known := _READERS.get((group, resource["kind"].text))):
         return
-    kind, read = found
-    configuration = Configuration(file.path, kind, name=resource.at("metadata.name").text)
-    configuration.traits = LINUX
-    read(configuration, file, resource)
-    for section in (
-        "spec.postgresql",
-        "spec.config",
-        "spec.patroni.dynamicConfiguration.postgresql",
-    ):
-        patroni.note_misplaced(configuration, file, resource.at(section), "the operator")
-    yield configuration
+    kind, read = known
+    found = Configuration(file.path, kind, name=resource.at("metadata.name").text)
+    found.traits = LINUX
+    # Those with Patroni add libraries, an archive_command and a log collector of their own.
+    found.config.partial = kind != "cloudnativepg"
+    read(cluster := _Cluster(found, file), resource)
+    for section in ("postgresql", "config", "patroni.dynamicConfiguration.postgresql"):
+        cluster.note_misplaced(resource["spec"].at(section), "the operator")
+    yield found
 
 
-def _cloudnativepg(configuration: Configuration, file: YamlFile, resource: YamlNode) -> None:
-    spec = resource["spec"]
-    configuration.version = _major(spec.at("imageCatalogRef.major")) or image_version(
-        spec["imageName"].text, is_postgres=True
-    )
-    archiving = resource.at("metadata.annotations")["cnpg.io/skipWalArchiving"].text != "enabled"
-    forced = {
-        "archive_mode": ("always" if spec["replica"] else "on") if archiving else "off",
-        "allow_alter_system": "on" if spec.at("postgresql.enableAlterSystem").load() else "off",
-    }
-    entries = []
-    for entry in _typed_entries(configuration, file, spec.at("postgresql.parameters"), ("str",)):
-        if re.fullmatch(_CNPG_ONCE_FIXED, entry.name):
-            message = f"CloudNativePG up to 1.30 refuses a cluster that sets {entry.name}"
-            configuration.note(entry, "forbidden", message, "remove it, unless yours is newer")
-        is_own = entry.value in _CNPG_OWN_VALUES.get(entry.name, ())
-        if entry.name == "allow_alter_system" or (entry.name == "archive_mode" and is_own):
-            patroni.without_forced(configuration, [entry], forced, "CloudNativePG")
-        if not re.fullmatch(_CNPG_FIXED, entry.name):
-            entries.append(entry)
-        elif not is_own:
-            is_preload = entry.name == "shared_preload_libraries"
-            hint = f"list them in spec.postgresql.{entry.name}" if is_preload else "remove it"
-            _forbid(configuration, entry, "CloudNativePG", "it is a fixed parameter", hint)
-    names = {entry.name.lower() for entry in entries}
-    configuration.imply({name: text for name, text in _CNPG_DEFAULTS.items() if name not in names})
-    configuration.config.add(entries)
+class _Cluster(Parameters):
+    def cloudnativepg(self, resource: YamlNode) -> None:
+        found, spec = self.found, resource["spec"]
+        of_image = image_version(spec["imageName"].text, is_postgres=True)
+        found.version = _major(spec.at("imageCatalogRef.major")) or of_image
+        archiving = (
+            resource.at("metadata.annotations")["cnpg.io/skipWalArchiving"].text != "enabled"
+        )
+        forced = {
+            "archive_mode": ("always" if spec["replica"] else "on") if archiving else "off",
+            "allow_alter_system": "on" if spec.at("postgresql.enableAlterSystem").load() else "off",
+        }
+        entries = []
+        for entry in self._typed(spec.at("postgresql.parameters"), "str"):
+            if re.fullmatch(_CNPG_ONCE_FIXED, entry.name):
+                message = f"CloudNativePG up to 1.30 refuses a cluster that sets {entry.name}"
+                found.note(entry, "forbidden", message, "remove it, unless yours is newer")
+            is_own = entry.value in _CNPG_OWN_VALUES.get(entry.name, ())
+            if entry.name == "allow_alter_system" or (entry.name == "archive_mode" and is_own):
+                self.without_forced([entry], forced, "CloudNativePG")
+            if not re.fullmatch(_CNPG_FIXED, entry.name):
+                entries.append(entry)
+            elif not is_own:
+                is_preload = entry.name == "shared_preload_libraries"
+                hint = f"list them in spec.postgresql.{entry.name}" if is_preload else "remove it"
+                self._forbid(entry, "CloudNativePG", "it is a fixed parameter", hint)
+        names = {entry.name.lower() for entry in entries}
+        found.imply({name: text for name, text in _CNPG_DEFAULTS.items() if name not in names})
+        found.config.add(entries)
 
-    listed = spec.at("postgresql.shared_preload_libraries")
-    libraries = [item.text for item in listed.items]
-    prefixes = {name.partition(".")[0] for name in names if "." in name}
-    libraries += [name for name in _CNPG_MANAGED if name in prefixes and name not in libraries]
-    if listed.items:
-        key = spec["postgresql"].pair("shared_preload_libraries")[0]
-        configuration.config.add([file.entry(configuration, key, listed, ",".join(libraries))])
-    elif libraries:
-        configuration.imply({"shared_preload_libraries": ",".join(libraries)})
+        key, listed = spec["postgresql"].pair("shared_preload_libraries")
+        libraries = [item.text for item in listed.items]
+        prefixes = {name.partition(".")[0] for name in names if "." in name}
+        libraries += [name for name in _CNPG_MANAGED if name in prefixes and name not in libraries]
+        if listed.items:
+            found.config.add([self.file.entry(found, key, listed, ",".join(libraries))])
+        elif libraries:
+            found.imply({"shared_preload_libraries": ",".join(libraries)})
 
+    def zalando(self, resource: YamlNode) -> None:
+        """The operator sorts the parameters into Patroni's two sections, so none is misplaced."""
+        key, version = resource.at("spec.postgresql").pair("version")
+        self.found.version = _major(version)
+        if key and version.type != "str" and not version.is_templated:
+            self._refuse_type(self.file.entry(self.found, key, version, version.text), version)
+        entries = self._typed(resource.at("spec.postgresql.parameters"), "str")
+        is_synchronous = resource.at("spec.patroni.synchronous_mode").load() is True
+        self.hand_to_patroni(entries, is_synchronous=is_synchronous)
 
-def _zalando(configuration: Configuration, file: YamlFile, resource: YamlNode) -> None:
-    """The operator sorts the parameters into Patroni's two sections, so none is misplaced."""
-    spec = resource["spec"]
-    configuration.version = _major(spec.at("postgresql.version"))
-    for key, value in spec["postgresql"].pairs:
-        if key.text == "version" and value.type != "str" and not is_templated(value):
-            _refuse_type(configuration, file.entry(configuration, key, value, value.text), value)
-    entries = _typed_entries(configuration, file, spec.at("postgresql.parameters"), ("str",))
-    is_synchronous = spec.at("patroni.synchronous_mode").load() is True
-    _behind_patroni(configuration, entries, is_synchronous)
+    def crunchy(self, resource: YamlNode) -> None:
+        self.found.version = _major(resource.at("spec.postgresVersion"))
+        dynamic = resource.at("spec.patroni.dynamicConfiguration")
+        loaded = self.loaded(dynamic.at("postgresql.parameters"))
+        entries = self.without_forced(loaded, _CRUNCHY_MANDATORY, "PGO")
+        for entry in self._typed(resource.at("spec.config.parameters"), "str", "int"):
+            is_other_level = entry.name == "wal_level" and entry.value != "logical"
+            is_known = entry not in self.found.config.placeholders
+            if re.fullmatch(_CRUNCHY_FORBIDDEN, entry.name) or (is_other_level and is_known):
+                self._forbid(entry, "PGO", "it manages that setting", "remove it")
+            else:
+                entries.append(entry)
+        self.hand_to_patroni(entries, is_synchronous=dynamic["synchronous_mode"].load() is True)
 
+    def _typed(self, parameters: YamlNode, *types: str) -> list[guc.Entry]:
+        """The entries of a mapping whose schema allows only these types of value."""
+        entries = []
+        for key, value in self.pairs(parameters):
+            is_allowed = _kubernetes_type(value) in types
+            entry = self.file.entry(
+                self.found, key, value, as_loaded(value) if is_allowed else value.text
+            )
+            if value.kind == "scalar":
+                entries.append(entry)
+            if not is_allowed:
+                self._refuse_type(entry, value)
+        return entries
 
-def _crunchy(configuration: Configuration, file: YamlFile, resource: YamlNode) -> None:
-    spec = resource["spec"]
-    configuration.version = _major(spec["postgresVersion"])
-    dynamic = spec.at("patroni.dynamicConfiguration")
-    entries = patroni.loaded_entries(configuration, file, dynamic.at("postgresql.parameters"))
-    entries = patroni.without_forced(configuration, entries, _CRUNCHY_MANDATORY, "PGO")
-    for entry in _typed_entries(configuration, file, spec.at("config.parameters"), ("str", "int")):
-        is_other_level = entry.name == "wal_level" and entry.value != "logical"
-        is_known = entry not in configuration.config.placeholders
-        if re.fullmatch(_CRUNCHY_FORBIDDEN, entry.name) or (is_other_level and is_known):
-            _forbid(configuration, entry, "PGO", "it manages that setting", "remove it")
-        else:
-            entries.append(entry)
-    _behind_patroni(configuration, entries, dynamic["synchronous_mode"].load() is True)
+    def _refuse_type(self, entry: guc.Entry, value: YamlNode) -> None:
+        kind = _kubernetes_type(value)
+        message = f"{entry.name} is a YAML {kind}, and Kubernetes would refuse the resource"
+        edits = self.found.edits(entry, entry.name, entry.value)
+        quoted = json.dumps(value.text)
+        fix = Fix(True, (edits[0]._replace(text=quoted),)) if edits else None
+        hint = f"write {quoted}" if value.kind == "scalar" else "write one string"
+        self.found.note(entry, "value-type", message, hint, severity="error", part="value", fix=fix)
 
-
-def _behind_patroni(
-    configuration: Configuration, entries: list[guc.Entry], is_synchronous: bool
-) -> None:
-    # Both operators add libraries, an archive_command and a log collector of their own.
-    configuration.config.partial = True
-    patroni.add_parameters(configuration, dynamic=entries, local=[], is_synchronous=is_synchronous)
-
-
-def _typed_entries(
-    configuration: Configuration, file: YamlFile, parameters: YamlNode, types: tuple[str, ...]
-) -> list[guc.Entry]:
-    """The entries of a mapping whose schema allows only these types of value."""
-    patroni.require_mapping(configuration, file, parameters)
-    entries = []
-    for key, value in parameters.pairs:
-        if value.type == "null" or is_templated(key):  # the API server drops a null
-            continue
-        found = _kubernetes_type(value)
-        text = as_loaded(value) if found in types else value.text
-        entry = file.entry(configuration, key, value, text)
-        if value.kind == "scalar":
-            entries.append(entry)
-        if found not in types:
-            _refuse_type(configuration, entry, value)
-    return entries
-
-
-def _refuse_type(configuration: Configuration, entry: guc.Entry, value: YamlNode) -> None:
-    found = _kubernetes_type(value)
-    message = f"{entry.name} is a YAML {found}, and Kubernetes would refuse the resource"
-    edits = configuration.edits(entry, entry.name, entry.value)
-    quoted = json.dumps(value.text)
-    fix = Fix(True, (edits[0]._replace(text=quoted),)) if edits else None
-    hint = f"write {quoted}" if value.kind == "scalar" else "write one string"
-    configuration.note(entry, "value-type", message, hint, severity="error", part="value", fix=fix)
+    def _forbid(self, entry: guc.Entry, operator: str, reason: str, hint: str) -> None:
+        message = f"{operator} would refuse the cluster for its {entry.name}: {reason}"
+        self.found.note(entry, "forbidden", message, hint, severity="error")
 
 
 def _kubernetes_type(value: YamlNode) -> str:
@@ -207,15 +192,8 @@ def _major(node: YamlNode) -> Version | None:
     return Version(int(match[1])) if match else None
 
 
-def _forbid(
-    configuration: Configuration, entry: guc.Entry, operator: str, reason: str, hint: str
-) -> None:
-    message = f"{operator} would refuse the cluster for its {entry.name}: {reason}"
-    configuration.note(entry, "forbidden", message, hint, severity="error")
-
-
 _READERS = {
-    ("postgresql.cnpg.io", "Cluster"): ("cloudnativepg", _cloudnativepg),
-    ("acid.zalan.do", "postgresql"): ("zalando", _zalando),
-    ("postgres-operator.crunchydata.com", "PostgresCluster"): ("crunchy", _crunchy),
+    ("postgresql.cnpg.io", "Cluster"): ("cloudnativepg", _Cluster.cloudnativepg),
+    ("acid.zalan.do", "postgresql"): ("zalando", _Cluster.zalando),
+    ("postgres-operator.crunchydata.com", "PostgresCluster"): ("crunchy", _Cluster.crunchy),
 }

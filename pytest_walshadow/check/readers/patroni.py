@@ -5,14 +5,15 @@ names, Booleans, numbers and enums first, so that many faults are dropped and th
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pytest_walshadow import guc
 from pytest_walshadow.check.configuration import Configuration, Reading, Statement
 from pytest_walshadow.check.names import find_setting, version_in
 from pytest_walshadow.check.problems import with_outcome
-from pytest_walshadow.check.readers.documents import MISSING, YamlFile, YamlNode, is_templated
+from pytest_walshadow.check.readers.documents import MISSING, YamlFile, YamlNode
 from pytest_walshadow.check.readers.translations import is_translation
+from pytest_walshadow.guc.lexer import INCLUDES
 from pytest_walshadow.guc.problems import Diagnostic
 from pytest_walshadow.guc.text import misspelt
 from pytest_walshadow.majors import MAJORS
@@ -44,20 +45,18 @@ _RECOVERY = (
     "|promote_trigger_file|recovery_end_command|recovery_min_apply_delay|recovery_target.*"
     "|restore_command|standby_mode|trigger_file"
 )
-_LOCAL_KEYS = ("scope", "restapi", "postgresql.data_dir", "postgresql.listen", "bootstrap.dcs")
+_LOCAL_KEYS = ("scope", "restapi", "postgresql.data_dir", "postgresql.listen")
 _DYNAMIC_KEYS = ("ttl", "loop_wait", "retry_timeout", "maximum_lag_on_failover", "synchronous_mode")
+_FOR_CITUS = "Patroni, for Citus,"
 _NOT_PARENTS = ("bootstrap", "bootstrap.postgresql")
 
 
 def read_patroni(file: YamlFile, document: YamlNode, reading: Reading) -> Iterator[Configuration]:
     section, name = document["postgresql"], file.path.rpartition("/")[2].lower()
-    if not (
-        section.pairs or document.at("bootstrap.dcs") or (document["scope"] and document["restapi"])
-    ):
-        return
-    if any(map(document.at, _LOCAL_KEYS)):
+    is_node = document.at("bootstrap.dcs") or (document["scope"] and document["restapi"])
+    if is_node or (section.pairs and any(map(document.at, _LOCAL_KEYS))):
         dynamic, local = document.at("bootstrap.dcs"), section
-    elif any(map(document.at, _DYNAMIC_KEYS)):
+    elif section.pairs and any(map(document.at, _DYNAMIC_KEYS)):
         dynamic, local = document, MISSING
     elif section["parameters"] and re.search("patroni|dynamic|dcs", name):
         dynamic, local = (
@@ -67,198 +66,177 @@ def read_patroni(file: YamlFile, document: YamlNode, reading: Reading) -> Iterat
         return
     if is_translation(file, document, needs_proof=reading.is_named):
         return
-    configuration = Configuration(file.path, "patroni")
-    configuration.version = version_in(f"{local['bin_dir'].text} {local['data_dir'].text}")
-    configuration.config.partial = not (dynamic and local) or bool(local["custom_conf"])
+    found = Configuration(file.path, "patroni")
+    parameters = Parameters(found, file)
+    found.version = version_in(f"{local['bin_dir'].text} {local['data_dir'].text}")
     has_citus = bool(document.at("citus.database") and document.at("citus.group"))
-    mode = dynamic["synchronous_mode"].text.lower() or "quorum" * has_citus
-    entries = [
-        loaded_entries(configuration, file, each["parameters"])
+    # For Citus it also adds to the preloaded libraries.
+    found.config.partial = not (dynamic and local) or bool(local["custom_conf"]) or has_citus
+    forced = {"wal_level": "logical"} if has_citus else {}
+    shared, own = (
+        parameters.without_forced(parameters.loaded(each["parameters"]), forced, _FOR_CITUS)
         for each in (dynamic["postgresql"], local)
-    ]
-    if has_citus:
-        forced = {"wal_level": "logical"}
-        entries = [
-            without_forced(configuration, each, forced, "Patroni, for Citus,") for each in entries
-        ]
-        configuration.config.partial = True  # it also adds citus to the preloaded libraries
-    is_synchronous = mode in (*_BOOLEANS[:4], "quorum")
-    add_parameters(
-        configuration, dynamic=entries[0], local=entries[1], is_synchronous=is_synchronous
     )
+    mode = dynamic["synchronous_mode"].text.lower() or "quorum" * has_citus
+    parameters.hand_to_patroni(shared, own, is_synchronous=mode in (*_BOOLEANS[:4], "quorum"))
     for each in (local, dynamic["postgresql"]):
-        note_misplaced(configuration, file, each, "Patroni")
+        parameters.note_misplaced(each, "Patroni")
     for parent in dict.fromkeys([document, dynamic, *map(document.at, _NOT_PARENTS)]):
-        for key, value in parent.pairs:
-            if key.text == "parameters" and value.pairs:
-                hint = "indent it under postgresql, or under bootstrap.dcs.postgresql"
-                entry = file.entry(configuration, key, MISSING, "")
-                _ignore(configuration, entry, "it is at the wrong level", hint)
-    recovery = local["recovery_conf"] or dynamic.at("postgresql.recovery_conf")
-    for entry in loaded_entries(configuration, file, recovery):
+        key, value = parent.pair("parameters")
+        if value.pairs:
+            hint = "indent it under postgresql, or under bootstrap.dcs.postgresql"
+            parameters.ignore(file.entry(found, key, MISSING, ""), "it is at the wrong level", hint)
+    for entry in parameters.loaded(
+        local["recovery_conf"] or dynamic.at("postgresql.recovery_conf")
+    ):
         if re.match("recovery_target|primary_|standby_mode", entry.name.lower()):
-            _ignore(configuration, entry, "it sets that itself", "remove it")
+            parameters.ignore(entry, "it sets that itself", "remove it")
         else:
-            configuration.config.add([entry])
-    yield configuration
+            found.config.add([entry])
+    yield found
 
 
-def without_forced(
-    configuration: Configuration,
-    entries: list[guc.Entry],
-    forced: Mapping[str, str | None],
-    tool: str,
-) -> list[guc.Entry]:
-    """Leave out what a tool overwrites, with a value or with one that is not known here."""
-    kept = []
-    for entry in entries:
-        name = entry.name.lower()
-        value = forced.get(name)
-        is_same = value == entry.value.lower() or (
-            value == "on" and entry.value.lower() in _BOOLEANS[:4]
-        )
-        if name not in forced or is_same or (value and entry in configuration.config.placeholders):
-            kept.append(entry)
-        else:
-            message = (
-                f"{tool} ignores {entry.name}: it sets that {f'to {value}' if value else 'itself'}"
+class Parameters:
+    """The settings that a tool takes from a YAML file, on their way into `found`."""
+
+    def __init__(self, found: Configuration, file: YamlFile) -> None:
+        self.found = found
+        self.file = file
+
+    def pairs(self, parameters: YamlNode) -> list[tuple[YamlNode, YamlNode]]:
+        """Those of a `parameters` mapping. Patroni and the API server both drop a null."""
+        if parameters.type not in ("mapping", "null") and not parameters.is_templated:
+            message, hint = "the parameters are not a mapping", "write each as name: value"
+            self.found.note(
+                self.file.place(parameters.start), "value-type", message, hint, severity="error"
             )
-            configuration.note(entry, "ignored", message, "remove it")
-    return kept
+        return [(k, v) for k, v in parameters.pairs if v.type != "null" and not k.is_templated]
 
+    def loaded(self, parameters: YamlNode) -> Iterator[guc.Entry]:
+        """The entries, with the text that Patroni writes for each."""
+        for key, value in self.pairs(parameters):
+            entry = self.file.entry(self.found, key, value, str(value.load()))
+            if value.kind == "scalar":
+                yield entry
+            else:
+                message = (
+                    f"{entry.name} is a {value.kind}, which Patroni writes in Python's notation"
+                )
+                hint = "write one string; separate the items of a list with commas"
+                self.found.note(entry, "value-type", message, hint, severity="error", part="value")
 
-def loaded_entries(
-    configuration: Configuration, file: YamlFile, parameters: YamlNode
-) -> list[guc.Entry]:
-    """The entries of a `parameters` mapping, with the text that Patroni writes for each."""
-    require_mapping(configuration, file, parameters)
-    entries = []
-    for key, value in parameters.pairs:
-        if value.type == "null" or is_templated(key):
-            continue
-        entry = file.entry(configuration, key, value, str(value.load()))
-        if value.kind == "scalar":
-            entries.append(entry)
-        else:
-            message = f"{entry.name} is a {value.kind}, which Patroni writes in Python's notation"
-            hint = "write one string; separate the items of a list with commas"
-            configuration.note(entry, "value-type", message, hint, severity="error", part="value")
-    return entries
+    def without_forced(
+        self, entries: Iterable[guc.Entry], forced: Mapping[str, str | None], tool: str
+    ) -> list[guc.Entry]:
+        """Leave out what a tool overwrites, with a value or with one that is not known here."""
+        kept = []
+        for entry in entries:
+            value = forced.get(entry.name.lower())
+            is_same = entry.value.lower() in (_BOOLEANS[:4] if value == "on" else [value])
+            may_be_same = value and entry in self.found.config.placeholders
+            if entry.name.lower() not in forced or is_same or may_be_same:
+                kept.append(entry)
+            else:
+                how = f"to {value}" if value else "itself"
+                message = f"{tool} ignores {entry.name}: it sets that {how}"
+                self.found.note(entry, "ignored", message, "remove it")
+        return kept
 
+    def note_misplaced(self, section: YamlNode, tool: str) -> None:
+        """Note the settings that stand beside `parameters`, or under a misspelling of it."""
+        for key, value in section.pairs:
+            if value.pairs and key.text != "parameters" and misspelt(key.text, ["parameters"]):
+                place, message = (
+                    self.file.place(key.start),
+                    f"{tool} reads no settings under {key.text}",
+                )
+                self.found.note(place, "ignored", message, "did you mean parameters?")
+            elif value.kind == "scalar" and "_" in key.text and find_setting(key.text):
+                message = f"{tool} ignores {key.text} here: it is not under parameters"
+                entry = self.file.entry(self.found, key, value, value.text)
+                self.found.note(entry, "ignored", message, "move it there")
 
-def note_misplaced(
-    configuration: Configuration, file: YamlFile, section: YamlNode, tool: str
-) -> None:
-    """Note the settings that stand beside `parameters`, or under a misspelling of it."""
-    for key, value in section.pairs:
-        if value.pairs and key.text != "parameters" and misspelt(key.text, ["parameters"]):
-            message = f"{tool} reads no settings under {key.text}"
-            configuration.note(
-                file.place(key.start), "ignored", message, "did you mean parameters?"
+    def ignore(self, entry: guc.Entry, reason: str, hint: str) -> None:
+        self.found.note(entry, "ignored", f"Patroni ignores {entry.name} here: {reason}", hint)
+
+    def hand_to_patroni(
+        self,
+        dynamic: list[guc.Entry],
+        local: Sequence[guc.Entry] = (),
+        is_synchronous: bool = False,
+    ) -> None:
+        """Add what Patroni hands to the server, and note what it ignores."""
+
+        def is_used(entry: guc.Entry) -> bool:
+            if why := _why_reserved(entry.name.lower(), is_synchronous) or self._why_dropped(entry):
+                self.ignore(entry, *why)
+            return not why
+
+        found = self.found
+        found.reword = _consequence
+        dynamic = list(filter(is_used, dynamic))
+        in_force = {entry.name.lower(): entry.value for entry in dynamic}
+        kept = [each for each in local if each.name.lower() not in _CLUSTER_WIDE and is_used(each)]
+        for entry in local:
+            if entry.name.lower() in _CLUSTER_WIDE and entry.value != in_force.get(
+                entry.name.lower()
+            ):
+                hint = (
+                    "move it to bootstrap.dcs, and on a running cluster use patronictl edit-config"
+                )
+                self.ignore(entry, "only the dynamic configuration can set it", hint)
+        repeated = {(entry.name, entry.value) for entry in kept}
+        dynamic = [entry for entry in dynamic if (entry.name, entry.value) not in repeated]
+        # This node's own value hides the cluster's from the model, but other nodes would get it.
+        own = {entry.name for entry in kept}
+        found.statements += (Statement(entry, "") for entry in dynamic if entry.name in own)
+        names = {entry.name.lower() for entry in dynamic} | {"wal_keep_segments"}
+        for entry in dynamic + kept:
+            if entry.name.lower() != "wal_keep_segments":
+                found.config.add([entry])
+            elif "wal_keep_size" not in names and re.fullmatch("[0-9]{1,9}", entry.value):
+                found.imply({"wal_keep_size": f"{int(entry.value) * 16}MB"})
+                names.add("wal_keep_size")
+        found.imply({name: rule[0] for name, rule in _CLUSTER_WIDE.items() if name not in names})
+
+    def _why_dropped(self, entry: guc.Entry) -> tuple[str, str] | None:
+        """The reason and a hint, if the server would take a value and Patroni does not."""
+        name, value = entry.name.lower(), entry.value.lower()
+        setting = find_setting(name)
+        if not setting or entry in self.found.config.placeholders:
+            return None
+        major = next((each for each in MAJORS if each == self.found.major), MAJORS[-1])
+        if not (verdict := guc.check_value(entry.name, entry.value, version=major)).ok:
+            return None  # the model will report it
+        if name in _CLUSTER_WIDE:
+            default, allowed = _CLUSTER_WIDE[name]
+            reason = f"it does not allow that value, and uses {default}"
+            if isinstance(allowed, tuple):
+                return None if value in allowed else (reason, f"write {default}")
+            hint = f"use {allowed}{'MB' * (name == 'wal_keep_size')} or more"
+            return None if int(verdict.setting or 0) >= allowed else (reason, hint)
+        if setting.name.lower() != name and name != "ssl_ecdh_curve":
+            return "it knows no old names", f"write {setting.name}"
+        known = [each.lower() for each in setting.values]
+        if setting.type == "bool" or "on" in known or "off" in known:
+            known += _BOOLEANS
+        if known and value not in known:
+            return (
+                "it does not know that spelling of the value",
+                f"write {verdict.show or known[0]}",
             )
-        elif value.kind == "scalar" and "_" in key.text and find_setting(key.text):
-            message = f"{tool} ignores {key.text} here: it is not under parameters"
-            entry = file.entry(configuration, key, value, value.text)
-            configuration.note(entry, "ignored", message, "move it there")
-
-
-def require_mapping(configuration: Configuration, file: YamlFile, parameters: YamlNode) -> None:
-    if parameters.type not in ("mapping", "null") and not is_templated(parameters):
-        entry = file.place(parameters.start)
-        message, hint = "the parameters are not a mapping", "write each as name: value"
-        configuration.note(entry, "value-type", message, hint, severity="error")
-
-
-def add_parameters(
-    configuration: Configuration,
-    *,
-    dynamic: list[guc.Entry],
-    local: list[guc.Entry],
-    is_synchronous: bool = False,
-) -> None:
-    """Add what Patroni hands to the server, and note what it ignores."""
-    configuration.reword = _consequence
-    dynamic = [each for each in dynamic if _is_used(configuration, each, is_synchronous)]
-    dynamic = [each for each in dynamic if _is_within_limits(configuration, each)]
-    in_force = {name: default for name, (default, _) in _CLUSTER_WIDE.items()}
-    in_force |= {entry.name.lower(): entry.value for entry in dynamic}
-    kept = []
-    for entry in local:
-        name = entry.name.lower()
-        if name not in _CLUSTER_WIDE:
-            kept += [entry] * _is_used(configuration, entry, is_synchronous)
-        elif entry.value != in_force[name] or not any(e.name.lower() == name for e in dynamic):
-            hint = "move it to bootstrap.dcs, and on a running cluster use patronictl edit-config"
-            _ignore(configuration, entry, "only the dynamic configuration can set it", hint)
-    repeated = {(entry.name, entry.value) for entry in kept}
-    entries = [entry for entry in dynamic if (entry.name, entry.value) not in repeated] + kept
-    names = {entry.name.lower() for entry in entries}
-    # This node's own value hides the cluster's from the model, but other nodes would get it.
-    own = {entry.name for entry in kept}
-    hidden = (entry for entry in dynamic if entry.name in own and entry in entries)
-    configuration.statements += (Statement(entry, "", False) for entry in hidden)
-    for entry in entries:
-        if entry.name.lower() != "wal_keep_segments":
-            configuration.config.add([entry])
-        elif "wal_keep_size" not in names and re.fullmatch("[0-9]{1,9}", entry.value):
-            configuration.imply({"wal_keep_size": f"{int(entry.value) * 16}MB"})
-            names.add("wal_keep_size")
-    names.add("wal_keep_segments")
-    configuration.imply({name: in_force[name] for name in _CLUSTER_WIDE if name not in names})
-
-
-def _is_used(configuration: Configuration, entry: guc.Entry, is_synchronous: bool) -> bool:
-    name = entry.name.lower()
-    if name in _FROM_ELSEWHERE:
-        key = _FROM_ELSEWHERE[name]
-        return _ignore(configuration, entry, f"it takes that from {key}", f"set {key}")
-    if re.fullmatch(_RECOVERY, name):
-        hint = "remove it, or move it to postgresql.recovery_conf"
-        return _ignore(configuration, entry, "it is a recovery setting", hint)
-    if name == "synchronous_standby_names" and is_synchronous:
-        return _ignore(configuration, entry, "synchronous_mode manages it", "remove it")
-    if name in ("include", "include_dir", "include_if_exists"):
-        return _ignore(configuration, entry, "it is no setting", "use postgresql.custom_conf")
-    setting = find_setting(name)
-    verdict = _verdict(configuration, entry) if setting else None
-    if not setting or not verdict or not verdict.ok or name in _CLUSTER_WIDE:
-        return True
-    if setting.name.lower() != name and name != "ssl_ecdh_curve":
-        return _ignore(configuration, entry, "it knows no old names", f"write {setting.name}")
-    known = [value.lower() for value in setting.values]
-    if setting.type == "bool" or "on" in known or "off" in known:
-        known += _BOOLEANS
-    if known and entry.value.lower() not in known:
-        reason = "it does not know that spelling of the value"
-        return _ignore(configuration, entry, reason, f"write {verdict.show or known[0]}")
-    return True
-
-
-def _is_within_limits(configuration: Configuration, entry: guc.Entry) -> bool:
-    name = entry.name.lower()
-    verdict = _verdict(configuration, entry) if name in _CLUSTER_WIDE else None
-    if not verdict or not verdict.ok:  # the model will report it
-        return True
-    default, allowed = _CLUSTER_WIDE[name]
-    if isinstance(allowed, tuple):
-        is_allowed, hint = entry.value.lower() in allowed, f"write {default}"
-    else:
-        is_allowed = int(verdict.setting or 0) >= allowed
-        hint = f"use {allowed}{'MB' * (name == 'wal_keep_size')} or more"
-    reason = f"it does not allow that value, and uses {default}"
-    return is_allowed or _ignore(configuration, entry, reason, hint)
-
-
-def _verdict(configuration: Configuration, entry: guc.Entry) -> guc.Verdict | None:
-    if entry in configuration.config.placeholders:
         return None
-    major = next((each for each in MAJORS if each == configuration.major), MAJORS[-1])
-    return guc.check_value(entry.name, entry.value, version=major)
 
 
-def _ignore(configuration: Configuration, entry: guc.Entry, reason: str, hint: str) -> bool:
-    configuration.note(entry, "ignored", f"Patroni ignores {entry.name} here: {reason}", hint)
-    return False
+def _why_reserved(name: str, is_synchronous: bool) -> tuple[str, str] | None:
+    """The reason and a hint, if Patroni takes no value at all for a name."""
+    if key := _FROM_ELSEWHERE.get(name):
+        return f"it takes that from {key}", f"set {key}"
+    if re.fullmatch(_RECOVERY, name):
+        return "it is a recovery setting", "remove it, or move it to postgresql.recovery_conf"
+    if name == "synchronous_standby_names" and is_synchronous:
+        return "synchronous_mode manages it", "remove it"
+    return ("it is no setting", "use postgresql.custom_conf") if name in INCLUDES else None
 
 
 def _consequence(found: Diagnostic) -> guc.Problem:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pytest_walshadow.check.configuration import Unreadable
+from pytest_walshadow.check.source import Unreadable
 
 MAX_PIECES = 400_000
 

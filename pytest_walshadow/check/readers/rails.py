@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from pytest_walshadow.check.configuration import Configuration, Reading, Statement
-from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, as_loaded, is_templated
+from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, as_loaded
 from pytest_walshadow.check.readers.sql import NOT_JUDGED
 
 SIGNS = rb"(?ms)\A(?=.*?^ +variables:)(?=.*?^ +(?:adapter|url): *[\"']?(?:postg|<%))"
@@ -26,9 +26,9 @@ def read_rails(file: YamlFile, document: YamlNode, reading: Reading) -> Iterator
                     entry = file.entry(found, key, value, as_loaded(value))
                     if value.text == ":default":  # only its name can be wrong
                         found.config.placeholders.add(entry)
-                    found.statements.append(Statement(entry, "SET", False))
+                    found.statements.append(Statement(entry, "SET"))
             yield from [found] if found.statements else []
-        elif is_templated(adapter) and os.path.basename(file.path).startswith("database"):
+        elif adapter.is_templated and os.path.basename(file.path).startswith("database"):
             reading.skip(
                 file.place(variables.start), "the adapter for these variables is not known"
             )

@@ -7,19 +7,17 @@ from functools import partial
 from pytest_walshadow import guc
 from pytest_walshadow.check import names
 from pytest_walshadow.check.configuration import (
-    MAX_SETTINGS,
     NO_START,
     Configuration,
     NotAConfiguration,
     Reading,
     Statement,
-    Unreadable,
     without_verdict,
 )
 from pytest_walshadow.check.problems import NOT_CHECKED, Fix
 from pytest_walshadow.check.readers.psql import Sent, Session, Token, tokens_of
 from pytest_walshadow.check.readers.sql_values import BadStatement, flatten, identifier, spelled
-from pytest_walshadow.check.source import SourceText, has_placeholder, hide_placeholders
+from pytest_walshadow.check.source import SourceText, Unreadable, has_placeholder, hide_placeholders
 from pytest_walshadow.guc.problems import Diagnostic, problem_at
 from pytest_walshadow.guc.text import decode
 from pytest_walshadow.majors import MAJORS
@@ -81,7 +79,7 @@ def read_sql(
     except Unreadable as error:
         if reading.is_named or (alters and error.code != "limit"):
             return [without_verdict(source, "sql", error)]
-        reading.skip(guc.Entry("", "", path), f"this file cannot be read to its end: {error}")
+        reading.skip(path, f"this file cannot be read to its end: {error}")
     return [script.found] if script.found.positions or script.found.notes else []
 
 
@@ -134,8 +132,6 @@ class _Script:
             self._note_hidden(sent.tokens)
         if not words.startswith("alter system"):
             self._in_this_run.clear()
-        if len(self.found.positions) > MAX_SETTINGS:
-            raise Unreadable("limit", f"it has more than {MAX_SETTINGS:,} settings")
 
     def _note_hidden(self, tokens: list[Token]) -> None:
         """Note a setting within another statement: in a string, or after a missing semicolon."""

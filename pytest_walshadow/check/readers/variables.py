@@ -13,10 +13,10 @@ from pytest_walshadow.check import names
 from pytest_walshadow.check.classifier import is_postgres_conf
 from pytest_walshadow.check.configuration import Configuration, NotAConfiguration, Reading
 from pytest_walshadow.check.problems import NOT_CHECKED
-from pytest_walshadow.check.readers import patroni
 from pytest_walshadow.check.readers.conf import read_mounted
-from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, as_loaded, is_templated
+from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, as_loaded
 from pytest_walshadow.check.readers.images import image_version
+from pytest_walshadow.check.readers.patroni import Parameters
 from pytest_walshadow.check.readers.translations import is_translation
 from pytest_walshadow.check.source import Files, hide
 from pytest_walshadow.guc.reader import MAIN_FILE
@@ -83,10 +83,8 @@ def read_at(file: YamlFile, at: str) -> Iterator[Configuration]:
 
 def _is_idle(file: YamlFile, task: YamlNode) -> bool:
     """Whether an Ansible task, with its loop, removes lines or is for other files or old majors."""
-    when = task["when"]
-    if when and re.search(
-        r"(?s)version.*<", file.text[when.start : min(when.end, when.start + 500)]
-    ):
+    when = file.text[task["when"].start : task["when"].end]
+    if re.search(r"(?s)version.*<", when[:500]):
         return True
     return any(
         each["state"].text == "absent"
@@ -100,7 +98,7 @@ def _is_conf_text(title: str, keys: _Keys, parent: YamlNode, node: YamlNode) -> 
     if node.kind != "scalar" or not re.fullmatch(_HOLDS_TEXT, keys[-1]):
         return False
     if target := parent["path"] or parent["dest"]:  # a task that edits a file
-        is_conf = ".conf" in target.text or is_templated(target)
+        is_conf = ".conf" in target.text or target.is_templated
         keeps_a_part = parent["backrefs"] and "\\" in node.text
         if not is_conf or keeps_a_part or re.search(names.OTHER_PROGRAMS, target.text):
             return False
@@ -150,13 +148,12 @@ def _settings(file: YamlFile, keys: _Keys, node: YamlNode, trust: _Trust) -> Con
     for key, value in _pairs(keys, node):
         name = key.text if trust in ("exact", "names") else _snake_case(key.text)
         text = as_loaded(value) if trust == "exact" else _as_written(as_loaded(value), file)
-        if value.type == "null" or not key or is_templated(key) or not (text or trust == "exact"):
+        if value.type == "null" or not key or key.is_templated or not (text or trust == "exact"):
             continue
         entry, setting = file.entry(found, key, value, text, name), names.find_setting(name)
         if setting and value.kind == "scalar" and file.line(value.start) != entry.line:
-            entry = file.entry(
-                found, YamlNode("scalar", value.start, value.start), value, text, name
-            )
+            beside = YamlNode("scalar", value.start, value.start)
+            entry = file.entry(found, beside, value, text, name)
         if text != as_loaded(value):  # a fix would drop the quotes that the template needs
             found.positions[entry] = found.positions[entry]._replace(spell=None)
         # A template may add the unit, or have a use of its own for the key.
@@ -166,7 +163,7 @@ def _settings(file: YamlFile, keys: _Keys, node: YamlNode, trust: _Trust) -> Con
         else:
             entries.append(entry)
     if trust != "exact" and {"dcs", "patroni", "dynamicConfiguration"} & set(keys):
-        patroni.add_parameters(found, dynamic=entries, local=[])
+        Parameters(found, file).hand_to_patroni(entries)
     else:
         found.config.add(entries)
     return found

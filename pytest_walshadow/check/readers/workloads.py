@@ -12,6 +12,7 @@ from pytest_walshadow.check.readers.commands import Word, split_as_shell
 from pytest_walshadow.check.readers.conf import InlineConf
 from pytest_walshadow.check.readers.containers import Container, read_container, server_commands
 from pytest_walshadow.check.readers.documents import YamlFile, YamlNode, read_neighbour
+from pytest_walshadow.check.search import listed
 from pytest_walshadow.check.source import Files, hide
 
 _MAX_NEIGHBOURS = 200
@@ -35,8 +36,8 @@ def read_workflow(file: YamlFile, document: YamlNode, reading: Reading) -> Itera
                 kind="github",
                 name=f"{job.text}/{key.text}",
                 image=image[0].text if image else "",
-                entrypoint=words(service["entrypoint"]),
-                arguments=image[1:] + words(service["command"]),
+                words=words(service["entrypoint"]) + image[1:] + words(service["command"]),
+                has_entrypoint=bool(service["entrypoint"].text),
                 environment=environment,
                 mounts={},
                 place=file.place(key.start),
@@ -64,8 +65,8 @@ def read_workload(file: YamlFile, resource: YamlNode, reading: Reading) -> Itera
             kind="kubernetes",
             name=f"{resource.at('metadata.name').text}/{node['name'].text}",
             image=node["image"].text,
-            entrypoint=[_word(file, each, environment) for each in node["command"].items],
-            arguments=[_word(file, each, environment) for each in node["args"].items],
+            words=[_word(file, n, environment) for n in node["command"].items + node["args"].items],
+            has_entrypoint=bool(node["command"].items),
             environment=environment,
             mounts={},
             place=file.place(node.start),
@@ -109,10 +110,8 @@ def resources(file: YamlFile) -> Iterator[YamlNode]:
 @lru_cache(maxsize=1)
 def _config_maps(file: YamlFile, files: Files) -> dict[str, dict[str, InlineConf]]:
     """The ConfigMaps by name: those of this file, and else those of the files beside it."""
-    directory = os.path.dirname(file.path)
-    listed = sorted(os.listdir(directory or ".")) if os.path.isfile(file.path) else []
-    names = [name for name in listed if name.endswith((".yaml", ".yml"))][:_MAX_NEIGHBOURS]
-    others = [read_neighbour(os.path.join(directory, name), files, b"ConfigMap") for name in names]
+    beside = listed(os.path.dirname(file.path), r".*\.ya?ml") if os.path.isfile(file.path) else []
+    others = [read_neighbour(path, files, b"ConfigMap") for path in beside[:_MAX_NEIGHBOURS]]
     return {
         resource.at("metadata.name").text: {
             key.text: each.inline_conf(value) for key, value in resource["data"].pairs

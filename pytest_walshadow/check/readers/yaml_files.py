@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -13,30 +13,27 @@ from pytest_walshadow.check.configuration import (
     Configuration,
     NotAConfiguration,
     Reading,
-    Unreadable,
     without_verdict,
 )
 from pytest_walshadow.check.readers import compose, operators, patroni, rails, variables, workloads
 from pytest_walshadow.check.readers.documents import MAX_BYTES, YamlFile, YamlNode
 from pytest_walshadow.check.readers.sql import read_sql
 from pytest_walshadow.check.readers.translations import is_translation
-from pytest_walshadow.check.source import SourceText
+from pytest_walshadow.check.source import SourceText, Unreadable
 from pytest_walshadow.guc.text import decode
 
 MAX_CONFIGURATIONS = 500
 
-Reader = Callable[[YamlFile, YamlNode, Reading], Iterator[Configuration]]
-
-# The first of these that finds a configuration has the whole document.
-TOOL_READERS: list[Reader] = [operators.read_cluster, patroni.read_patroni]
+# If one of these finds a configuration, it has the whole document.
+TOOL_READERS = (operators.read_cluster, patroni.read_patroni)
 # Failing that, each of these takes the parts that it knows.
-PART_READERS: list[Reader] = [
+PART_READERS = (
     compose.read_compose,
     workloads.read_workload,
     workloads.read_workflow,
     rails.read_rails,
     variables.read_variables,
-]
+)
 
 _MAX_LISTED_LINES = 20
 # Parsing is slow, so a search takes only a file that names a setting or has both kinds of word.
@@ -64,7 +61,7 @@ def read_yaml(path: str, content: bytes, reading: Reading) -> list[Configuration
         return []
     source = SourceText(path, decode(content[: MAX_BYTES + 1]))
     try:
-        file = _parsed(path, content)
+        file = YamlFile(path, content)
         found = list(islice(_configurations(file, reading), MAX_CONFIGURATIONS + 1))
         file.count("configurations", len(found), MAX_CONFIGURATIONS)
     except Unreadable as error:
@@ -94,18 +91,8 @@ def _passed_over(path: str, reason: str, reading: Reading, is_listed: bool) -> l
     if reading.is_named:
         raise NotAConfiguration(reason)
     if is_listed:
-        reading.skip(guc.Entry("", "", path), f"this file {reason}")
+        reading.skip(path, f"this file {reason}")
     return []
-
-
-def _parsed(path: str, content: bytes) -> YamlFile:
-    if len(content) > MAX_BYTES:
-        raise Unreadable("limit", f"it is larger than {MAX_BYTES >> 20} MB")
-    try:
-        return YamlFile(path, content.decode())
-    except UnicodeDecodeError as error:
-        offset = len(content[: error.start].decode())
-        raise Unreadable("encoding", "the file is not UTF-8", "save it as UTF-8", offset) from None
 
 
 def _is_known(file: YamlFile, document: YamlNode) -> bool:
@@ -120,13 +107,10 @@ def _configurations(file: YamlFile, reading: Reading, depth: int = 0) -> Iterato
     if reading.at and reading.is_named:
         raise NotAConfiguration(f"has no key {reading.at}")
     for document in workloads.resources(file):
-        for reader in TOOL_READERS:
-            if own := list(reader(file, document, reading)):
-                yield from own
-                break
+        if own := [each for read in TOOL_READERS for each in read(file, document, reading)]:
+            yield from own
         else:
-            for reader in PART_READERS:
-                yield from reader(file, document, reading)
+            yield from (each for read in PART_READERS for each in read(file, document, reading))
             yield from _embedded(file, document, reading, depth)
 
 
@@ -139,11 +123,11 @@ def _embedded(
         if node.style == "|" and re.fullmatch(_HOLDS_A_FILE, key):
             file.count("embedded files", 1, MAX_CONFIGURATIONS)
             name = "/".join(filter(None, [document.at("metadata.name").text, key]))
-            text = file.in_place(node)
+            text = ("\n" * file.line(node.start) + file.body(node)).encode()  # at its own lines
             inner = reading._replace(is_named=False, at=None)
             with suppress(Unreadable, NotAConfiguration):  # its lines are listed as not read
                 if key.endswith(".sql"):
-                    yield from read_sql(file.path, text.encode(), inner, name=name)
+                    yield from read_sql(file.path, text, inner, name=name)
                 else:
                     yield from _configurations(YamlFile(file.path, text), inner, depth + 1)
 
