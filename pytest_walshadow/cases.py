@@ -132,11 +132,11 @@ def _load_text(text: Any) -> str:
     return text if isinstance(text, str) else decode(bytes.fromhex(text["hex"]))
 
 
-def _dump_case(case: Case) -> dict[str, object]:
+def _dump_case(case: Case) -> object:
     fields: dict[str, object] = {"id": case.id, "about": case.about or None, "conf": case.conf}
     fields |= {"files": list(case.files.items()) or None, "name": case.name}
     fields |= {"depends": case.depends, "answers": _dump_answers(case.answers)}
-    return _dump_fields(fields)
+    return _dump(fields)
 
 
 def _dump_answers(answers: Mapping[int, Recorded]) -> list[dict[str, object]]:
@@ -147,13 +147,9 @@ def _dump_answers(answers: Mapping[int, Recorded]) -> list[dict[str, object]]:
     return [{"majors": majors, **answer._asdict()} for majors, answer in shared.values()]
 
 
-def _dump_fields(fields: Mapping[str, object]) -> dict[str, object]:
-    return {key: _dump(value) for key, value in fields.items() if value is not None}
-
-
 def _dump(value: object) -> object:
     if isinstance(value, dict):
-        return _dump_fields(value)
+        return {key: _dump(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
         return [_dump(item) for item in value]
     if not isinstance(value, str):

@@ -224,17 +224,10 @@ def _extended(base: Catalog, libraries: frozenset[str]) -> Catalog:
 
 @cache
 def _libraries(major: int) -> tuple[Mapping[str, Extension], frozenset[str]]:
-    recorded = read_record(data_file(major, "contrib.json"))
-    return {**_extensions(recorded), **_third_party()}, frozenset(recorded["libraries"].split())
-
-
-@cache
-def _third_party() -> dict[str, Extension]:
-    return _extensions(read_record(EXTENSIONS_FILE))
-
-
-def _extensions(recorded: Mapping[str, Any]) -> dict[str, Extension]:
-    return {
+    contrib = read_record(data_file(major, "contrib.json"))
+    rows = contrib["extensions"] | read_record(EXTENSIONS_FILE)["extensions"]
+    extensions = {
         library: Extension(library, **{**fields, "settings": _settings(fields["settings"])})
-        for library, fields in recorded["extensions"].items()
+        for library, fields in rows.items()
     }
+    return extensions, frozenset(contrib["libraries"].split())

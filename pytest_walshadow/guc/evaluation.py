@@ -24,7 +24,7 @@ from pytest_walshadow.guc.problems import (
 )
 from pytest_walshadow.guc.reader import Config, unwritable_name
 from pytest_walshadow.guc.removed import REMOVED
-from pytest_walshadow.guc.state import State, settle, spell, visible_value
+from pytest_walshadow.guc.state import State, settle, spell, spellings
 from pytest_walshadow.guc.text import encode, excerpt, fold, misspelt
 from pytest_walshadow.guc.traits import DEBIAN_SETTINGS, DEVELOPER_SETTINGS, Traits
 from pytest_walshadow.guc.values import Value, parse, refusal_fault
@@ -50,7 +50,11 @@ class Result(StartOutcome):
     def __init__(self, config: Config, state: State, entries: list[Entry], *, plain: bool) -> None:
         self.config = config
         self.state = state
-        self._entries = entries
+        self.catalog = state.catalog
+        """The settings that the server has, those of its preloaded extensions included."""
+        self.version = state.catalog.major
+        self.entries = tuple(entries)
+        self.reasons = dict(state.undecided)
         self._plain = plain
 
     def __repr__(self) -> str:
@@ -59,26 +63,12 @@ class Result(StartOutcome):
         return f"<Result on {self.version}: {'ok' if self.ok else 'refused'}{errors}{undecided}>"
 
     @property
-    def version(self) -> int:
-        return self.state.catalog.major
-
-    @property
-    def catalog(self) -> Catalog:
-        """The settings that the server has, those of its preloaded extensions included."""
-        return self.state.catalog
-
-    @property
     def ok(self) -> bool:
         """False only when the server is certain to refuse to start."""
         return not self.state.faults
 
-    @property
-    def reasons(self) -> Mapping[str, str]:
-        """The reason for each undecided setting."""
-        return dict(self.state.undecided)
-
     @cached_property
-    def problems(self) -> Sequence[Problem]:
+    def problems(self) -> Sequence[Problem]:  # type: ignore[override]
         """Every error and warning, by file and line."""
         return tuple(self._findings)
 
@@ -88,25 +78,14 @@ class Result(StartOutcome):
         return tuple(advice.diagnose(*finding, self.config) for finding in self._findings.items())
 
     @cached_property
-    def entries(self) -> Sequence[Entry]:
-        """Every assignment in the order in which the server meets it, overridden ones too."""
-        return tuple(self._entries)
-
-    @cached_property
     def _findings(self) -> dict[Problem, Fault]:
-        return advice.on_start(
-            self.config, self._entries, self.state, every_bare_number=self._plain
-        )
+        return advice.on_start(self.config, self.entries, self.state, every_bare_number=self._plain)
 
     def _key(self, name: str) -> str:
-        return self.state.catalog.key(name.replace("-", "_") if self.config.arguments else name)
+        return self.catalog.key(name.replace("-", "_") if self.config.arguments else name)
 
     def _spellings(self, name: str) -> tuple[str | None, str | None]:
-        key = self._key(name)
-        value = visible_value(key, self.state) if self.ok else None
-        if value is None:
-            return None, None
-        return spell(key, self.state.catalog.settings.get(key), value)
+        return spellings(self._key(name), self.state) if self.ok else (None, None)
 
 
 def evaluate(

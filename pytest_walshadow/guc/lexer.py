@@ -54,6 +54,12 @@ def match_statement(line: bytes) -> re.Match[bytes] | None:
     return _STATEMENT.fullmatch(mask_inner_quotes(line))
 
 
+def split_statement(line: bytes) -> tuple[str, bytes] | None:
+    """A line's name, and its value as it is written. None for a syntax error."""
+    match = match_statement(line)
+    return match and (decode(match["name"]), line[match.start("value") : match.end("value")])
+
+
 def span_of(text: str, part: str) -> Span:
     """The columns of a line's `name` or `value`, or else of all that stands on it."""
     line = encode(text)

@@ -14,25 +14,14 @@ UNREADABLE = ("syntax", "too-many-errors", "include")
 class StartOutcome(ABC):
     """What becomes of a server that is started with a configuration."""
 
-    @property
-    @abstractmethod
-    def version(self) -> int:
-        """The major."""
-
-    @property
-    @abstractmethod
-    def problems(self) -> Sequence[Problem]:
-        """Every error and warning."""
-
-    @property
-    @abstractmethod
-    def reasons(self) -> Mapping[str, str]:
-        """The reason for each undecided name."""
-
-    @property
-    @abstractmethod
-    def entries(self) -> Sequence[Entry]:
-        """Every assignment in the order in which the server meets it, overridden ones too."""
+    version: int
+    """The major."""
+    problems: Sequence[Problem]
+    """Every error and warning."""
+    reasons: Mapping[str, str]
+    """The reason for each undecided name."""
+    entries: Sequence[Entry]
+    """Every assignment in the order in which the server meets it, overridden ones too."""
 
     @abstractmethod
     def _key(self, name: str) -> str:

@@ -13,8 +13,8 @@ from pytest_walshadow.guc.lexer import (
     INCLUDES,
     content_lines,
     is_valid_name,
-    match_statement,
     read_value,
+    split_statement,
 )
 from pytest_walshadow.guc.problems import Entry, Fault, LimitError, Undecided, no_entry, problem_at
 from pytest_walshadow.guc.text import decode, encode, excerpt, fold
@@ -33,6 +33,10 @@ MAX_BYTES = 16 * 1024 * 1024
 MAX_STATEMENT_BYTES = 4 * 1024 * 1024
 MAX_STATEMENTS = 300_000
 MAX_INCLUDES = 10_000
+_TOO_MANY = {
+    "statements": (MAX_STATEMENTS, "look for a file that is included many times"),
+    "includes": (MAX_INCLUDES, "look for files that include each other many times"),
+}
 
 
 class NotAFile(Exception):
@@ -148,8 +152,7 @@ class Config:
         self._given: set[Entry] = set()
         self._statements: dict[str, list[Entry]] = {}
         self._bytes_left = MAX_BYTES
-        self._statements_left = MAX_STATEMENTS
-        self._includes_left = MAX_INCLUDES
+        self._counts = dict.fromkeys(_TOO_MANY, 0)
 
     @classmethod
     def from_memory(
@@ -191,7 +194,7 @@ class Config:
         data, cause = encode(text), no_entry(file, first_line)
         self._count_bytes(len(data), file, cause)
         lines = [(n + first_line - 1, b" " * indent + line) for n, line in self._lines(data, cause)]
-        self._take(self._counted(self._lex(file, lines), cause), (file,))
+        self._take(self._lex(file, lines), (file,))
 
     def add(self, entries: Iterable[Entry]) -> None:
         """Add assignments that a tool writes as further lines of postgresql.conf."""
@@ -220,7 +223,8 @@ class Config:
     def _note_given(self, entries: Iterable[Entry]) -> list[Entry]:
         given = list(entries)
         if given:
-            self._given.update(self._counted(given, given[0]))
+            self._count("statements", len(given), given[0])
+        self._given.update(given)
         return given
 
     def _in_data_directory(self, main: str, name: str) -> str:
@@ -255,10 +259,12 @@ class Config:
                 reason = f"{excerpt(path)} is a device, pipe or socket, which may never end"
                 raise _limit(cause, reason, "name a regular file") from None
         self._count_bytes(len(self.files[path]), path, cause)
-        if path not in self._statements:
+        if path in self._statements:
+            self._count("statements", len(self._statements[path]), cause)
+        else:
             lines = self._lines(self.files[path], cause)
             self._statements[path] = self._lex(self.shown(path), lines)
-        return self._counted(self._statements[path], cause)
+        return self._statements[path]
 
     def _count_bytes(self, count: int, path: str, cause: Entry) -> None:
         self._bytes_left -= count
@@ -266,20 +272,16 @@ class Config:
             reason = f"{excerpt(path)} takes the configuration past {MAX_BYTES >> 20} MB"
             raise _limit(cause, reason, "check that it is the file you meant, and included once")
 
+    def _count(self, what: str, count: int, cause: Entry) -> None:
+        self._counts[what] += count
+        most, hint = _TOO_MANY[what]
+        if self._counts[what] > most:
+            raise _limit(cause, f"the configuration has more than {most:,} {what}", hint)
+
     def _lines(self, data: bytes, cause: Entry) -> list[tuple[int, bytes]]:
-        lines = list(islice(content_lines(data), self._statements_left + 1))
-        self._require_room_for(len(lines), cause)
+        lines = list(islice(content_lines(data), MAX_STATEMENTS + 1))
+        self._count("statements", len(lines), cause)
         return lines
-
-    def _counted(self, statements: list[Entry], cause: Entry) -> list[Entry]:
-        self._require_room_for(len(statements), cause)
-        self._statements_left -= len(statements)
-        return statements
-
-    def _require_room_for(self, statements: int, cause: Entry) -> None:
-        if statements > self._statements_left:
-            reason = f"the configuration has more than {MAX_STATEMENTS:,} statements"
-            raise _limit(cause, reason, "look for a file that is included many times")
 
     def _lex(self, path: str, lines: list[tuple[int, bytes]]) -> list[Entry]:
         """A file's statements. A line that does not parse is an entry with no name."""
@@ -290,9 +292,8 @@ class Config:
                 reason = f"the line is longer than {MAX_STATEMENT_BYTES >> 20} MB"
                 raise _limit(no_entry(path, number), reason, "check that this is a conf file")
             text = decode(line.rstrip(b"\r"))
-            if match := match_statement(line):
-                token = line[match.start("value") : match.end("value")]
-                name = decode(match["name"])
+            if statement := split_statement(line):
+                name, token = statement
                 if token.startswith(b"'\0"):
                     self.undecided[fold(name)] = (
                         "a NUL right after the opening quote makes the server write out of bounds"
@@ -320,7 +321,7 @@ class Config:
                 self.undecided[directive] = "the server may cut so long a path before it tidies it"
                 return
         for file in self._list(path, entry) if directive == "include_dir" else [path]:
-            self._count_includes(1, entry)
+            self._count("includes", 1, entry)
             if file in chain:  # the server fails a longer loop too, at its depth limit
                 self._refuse(entry, f"{excerpt(file)} ends up including itself", "remove this line")
             elif len(chain) > MAX_DEPTH:
@@ -329,14 +330,8 @@ class Config:
             else:
                 self._include_file(file, entry, chain)
 
-    def _count_includes(self, count: int, entry: Entry) -> None:
-        self._includes_left -= count
-        if self._includes_left < 0:
-            reason = f"the configuration has more than {MAX_INCLUDES:,} includes"
-            raise _limit(entry, reason, "look for files that include each other many times")
-
     def _list(self, directory: str, entry: Entry) -> list[str]:
-        self._count_includes(1, entry)
+        self._count("includes", 1, entry)
         try:
             names = sorted(self._source.conf_files(directory), key=encode)
         except Undecided:

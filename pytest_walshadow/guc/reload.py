@@ -14,7 +14,7 @@ from pytest_walshadow.guc.hooks.lists import items_if_well_formed, split_paths
 from pytest_walshadow.guc.hooks.replication import RECOVERY_TARGETS
 from pytest_walshadow.guc.outcome import UNREADABLE
 from pytest_walshadow.guc.problems import Entry, Fault, Problem, problem_at
-from pytest_walshadow.guc.state import State, settle, spell, visible_value
+from pytest_walshadow.guc.state import State, settle, spell, spellings
 from pytest_walshadow.guc.text import Names, fold
 from pytest_walshadow.guc.values import Value
 
@@ -46,21 +46,24 @@ class SettingChange(NamedTuple):
     """Why only the build, the host or an extension can tell whether this is so."""
 
 
-class _Postmaster:
+class _Postmaster(State):
     """What a server holds, from its start through its reloads."""
 
     def __init__(self, started: Result) -> None:
-        self.state = state = _copy(started.state)
+        super().__init__(started.catalog, started.state.traits)
+        self.values.update(started.state.values)
+        self.origins.update(started.state.origins)
+        self.undecided.update(started.reasons)
         self.unparsed = {
             key: entry.value
-            for key in state.undecided
-            if (entry := started.entry(key)) and entry is not state.origins.get(key)
+            for key in self.undecided
+            if (entry := started.entry(key)) and entry is not self.origins.get(key)
         }
         """The text of each value that the model cannot parse."""
-        self.on_command_line = frozenset(map(state.key, started.config.arguments))
+        self.on_command_line = frozenset(map(self.key, started.config.arguments))
         self.from_file = {
             key
-            for key in (*state.origins, *self.unparsed)
+            for key in (*self.origins, *self.unparsed)
             if not (key in _LOCATIONS or key in self.on_command_line or self._is_automatic(key))
         }
         self.pending: set[str] = set()
@@ -69,74 +72,72 @@ class _Postmaster:
 
     def copy(self) -> "_Postmaster":
         other = copy.copy(self)
-        other.state, other.unparsed = _copy(self.state), dict(self.unparsed)
-        other.from_file, other.pending = set(self.from_file), set(self.pending)
-        other.maybe_pending = dict(self.maybe_pending)
+        for name, facts in vars(self).items():
+            if isinstance(facts, dict | list | set):
+                setattr(other, name, facts.copy())
         return other
 
     def defines(self, key: str) -> bool:
-        return key in self.state.catalog.settings
+        return key in self.catalog.settings
 
     def context(self, key: str) -> str:
-        return self.state.catalog.settings[key].context if self.defines(key) else "user"
+        return self.catalog.settings[key].context if self.defines(key) else "user"
 
     def value(self, key: str) -> Value | None:
         if key in self.unparsed:
             return self.unparsed[key]
-        has_default = self.defines(key) and self.state.catalog.settings[key].default is not None
-        return self.state[key] if key in self.state.values or has_default else None
+        has_default = self.defines(key) and self.catalog.settings[key].default is not None
+        return self[key] if key in self.values or has_default else None
 
     def spelled(self, key: str) -> str | None:
         value = self.value(key)
         if value is None or isinstance(value, str):
             return value
-        return spell(key, self.state.catalog.settings.get(key), value)[1]
+        return spell(key, self.catalog.settings.get(key), value)[1]
 
     def reset_all_but(self, keys: set[str]) -> None:
-        state = self.state
         for key in self.from_file - keys:
             if self.context(key) == "postmaster":
                 self.pending.add(key)
                 continue
             self.from_file.remove(key)
-            for facts in (state.values, state.origins, state.undecided, self.unparsed):
+            for facts in (self.values, self.origins, self.undecided, self.unparsed):
                 facts.pop(key, None)
             if not self.defines(key):
-                state.values[key] = ""  # a placeholder is never dropped
-        settle(state)
+                self.values[key] = ""  # a placeholder is never dropped
+        settle(self)
 
     def apply(self, entry: Entry, *, is_template: bool) -> Fault | None:
         """set_config_with_handle in the context PGC_SIGHUP. Returns the reason for a refusal."""
-        key = self.state.key(entry)
+        key = self.key(entry)
         needs_restart = self.context(key) == "postmaster"
         if not needs_restart and key not in self.on_command_line:
             return self._assign(key, entry, is_template)
         trial = self.copy()
         if key in RECOVERY_TARGETS:  # they clash in assign hooks, which do not run here
-            trial.state.values.update(dict.fromkeys(RECOVERY_TARGETS, ""))
+            trial.values.update(dict.fromkeys(RECOVERY_TARGETS, ""))
         fault = trial._assign(key, entry, is_template)
         if needs_restart and not fault:
             is_same = trial.value(key) == self.value(key)
             (self.pending.discard if is_same else self.pending.add)(key)
             self.maybe_pending.pop(key, None)
-            if key in trial.state.undecided:
-                self.maybe_pending[key] = trial.state.undecided[key]
+            if key in trial.undecided:
+                self.maybe_pending[key] = trial.undecided[key]
         return fault
 
     def _assign(self, key: str, entry: Entry, is_template: bool) -> Fault | None:
-        state = self.state
-        doubt = state.undecided.pop(key, None)
-        state.origins.pop(key, None)
-        apply_entry(entry, state, is_placeholder=is_template)
-        if state.faults:
+        doubt = self.undecided.pop(key, None)
+        self.origins.pop(key, None)
+        apply_entry(entry, self, is_placeholder=is_template)
+        if self.faults:
             if doubt:
-                state.undecided[key] = doubt
-            return state.faults.pop()
-        if key == _SLOTS and entry.value and "slot_lists_are_checked" not in state.catalog.rules:
-            state.undecided[key] = "at a reload, this minor release may want each slot to exist"
+                self.undecided[key] = doubt
+            return self.faults.pop()
+        if key == _SLOTS and entry.value and "slot_lists_are_checked" not in self.catalog.rules:
+            self.undecided[key] = "at a reload, this minor release may want each slot to exist"
         self.from_file.add(key)
         self.unparsed.pop(key, None)
-        if key not in state.origins:
+        if key not in self.origins:
             self.unparsed[key] = entry.value
         return None
 
@@ -144,9 +145,9 @@ class _Postmaster:
         """Whether the line asks for an automatic size. The start then overrides the file."""
         if self.context(key) != "postmaster" or key in self.unparsed:
             return False
-        alone = State(self.state.catalog, self.state.traits)
-        apply_entry(self.state.origins[key], alone)
-        return alone.values.get(key) in (-1, 0) and alone.values[key] != self.state[key]
+        alone = State(self.catalog, self.traits)
+        apply_entry(self.origins[key], alone)
+        return alone.values.get(key) in (-1, 0) and alone.values[key] != self[key]
 
 
 class Reload:
@@ -200,7 +201,7 @@ class Reload:
     @cached_property
     def reasons(self) -> Mapping[str, str]:
         """The reason for each name that only the build, the host or an extension can judge."""
-        return {**self._after.state.undecided, **self._after.maybe_pending, **self._new.reasons}
+        return {**self._after.undecided, **self._after.maybe_pending, **self._new.reasons}
 
     @cached_property
     def changes(self) -> Sequence[SettingChange]:
@@ -210,10 +211,10 @@ class Reload:
         restarted = _Postmaster(self._new)
         refused = defaultdict[str, list[Entry]](list)
         for fault in self._refused:
-            refused[restarted.state.key(fault.entry)].append(fault.entry)
-        keys = set(map(restarted.state.key, self._new.entries))
+            refused[restarted.key(fault.entry)].append(fault.entry)
+        keys = set(map(restarted.key, self._new.entries))
         for server in (self._before, restarted):
-            keys.update(server.state.values, server.unparsed)
+            keys.update(server.values, server.unparsed)
         return tuple(
             change for key in sorted(keys) for change in self._changes(key, restarted, refused[key])
         )
@@ -228,13 +229,13 @@ class Reload:
 
     def _apply(self, entries: Sequence[Entry]) -> None:
         server, templates = self._after, self._new.config.placeholders
-        server.reset_all_but(set(map(server.state.key, entries)))
+        server.reset_all_but(set(map(server.key, entries)))
         # A line escapes the checks only if a later one spells its name byte for byte alike.
         last = {entry.name: index for index, entry in enumerate(entries)}
         for entry in (entries[index] for index in sorted(last.values())):
             if fault := server.apply(entry, is_template=entry in templates):
                 self._refused.append(fault)
-                if server.state.key(entry) == "timezone" and self._is_unparsable(entry.value):
+                if server.key(entry) == "timezone" and self._is_unparsable(entry.value):
                     self._refused = [fault._replace(consequence=_SHUTS_DOWN)]
                     self.is_running = False
                     return
@@ -252,18 +253,15 @@ class Reload:
         return extension is None or extension.preload == "shared" or extension.library in shared
 
     def _spellings(self, name: str) -> tuple[str | None, str | None]:
-        state = self._after.state
-        key = state.catalog.key(name)
-        value = visible_value(key, state) if self.is_running and key not in self.reasons else None
-        if value is None:
-            return None, None
-        return spell(key, state.catalog.settings.get(key), value)
+        key = self._after.catalog.key(name)
+        is_known = self.is_running and key not in self.reasons
+        return spellings(key, self._after) if is_known else (None, None)
 
     def _changes(
         self, key: str, restarted: _Postmaster, refused: Sequence[Entry]
     ) -> Iterator[SettingChange]:
         before, after = self._before, self._after
-        setting = after.state.catalog.find(key) or restarted.state.catalog.find(key)
+        setting = after.catalog.find(key) or restarted.catalog.find(key)
         name = setting.name if setting else key
         entry, reason, live = self._new.entry(key), self.reasons.get(key), after.spelled(key)
         if restarted.defines(key) and not after.defines(key):  # its library is yet to be loaded
@@ -300,10 +298,3 @@ def evaluate_reload(running: Result | Reload, new: Result) -> Reload:
     if isinstance(running, Reload) and not running.is_running:
         raise SetupError(f"no server is left to reload: {running.errors[0]}")
     return Reload(running, new)
-
-
-def _copy(state: State) -> State:
-    other = copy.copy(state)
-    other.values, other.origins = dict(state.values), dict(state.origins)
-    other.undecided, other.refused, other.faults = dict(state.undecided), set(), []
-    return other

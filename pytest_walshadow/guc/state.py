@@ -150,7 +150,13 @@ def spell(key: str, setting: Setting | None, value: Value) -> tuple[str, str]:
     return in_base_units(value), display(setting, value) if setting else str(value)
 
 
-def visible_value(key: str, state: State) -> Value | None:
+def spellings(key: str, state: State) -> tuple[str | None, str | None]:
+    """What a session sees, as pg_settings.setting and as SHOW print it."""
+    value = _visible_value(key, state)
+    return (None, None) if value is None else spell(key, state.catalog.settings.get(key), value)
+
+
+def _visible_value(key: str, state: State) -> Value | None:
     """What a session on a unix socket sees. None where the text and the major do not settle it."""
     setting = state.catalog.settings.get(key)
     if key in state.undecided:
@@ -158,7 +164,7 @@ def visible_value(key: str, state: State) -> Value | None:
     if setting is None:
         return state.values.get(key)
     if key in _MIRRORS:
-        return visible_value(_MIRRORS[key], state)
+        return _visible_value(_MIRRORS[key], state)
     if key in _FIXED:
         return _FIXED[key]
     if key == "archive_command" and not state.is_on("archive_mode"):

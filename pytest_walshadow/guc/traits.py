@@ -32,20 +32,16 @@ DEBIAN_SETTINGS = {"extension_destdir": 17}
 
 # For each trait, lines of which the server accepts at least one exactly when it has the trait.
 _PROBES = {
+    **{
+        trait: [f"{name} = {member}"]
+        for name, members in OPTIONAL_MEMBERS.items()
+        for member, trait in members.items()
+    },
     "binary_prefix": ["geqo_pool_size = '0b1'"],
     "exact_denormals": ["seq_page_cost = '0x1p-1074'"],
-    "lz4": ["wal_compression = lz4"],
-    "zstd": ["wal_compression = zstd"],
     "ssl": ["ssl = on"],
     "bonjour": ["bonjour = on"],
-    "io_uring": ["io_method = io_uring"],
-    "clone": ["file_copy_method = clone"],
-    "posix_fallocate": ["file_extend_method = posix_fallocate"],
-    "syncfs": ["recovery_init_sync_method = syncfs"],
-    "fsync_writethrough": ["wal_sync_method = fsync_writethrough"],
     "huge_page_size": ["huge_page_size = 2MB"],
-    "tsc": ["timing_clock_source = tsc"],
-    "windows": ["shared_memory_type = windows"],
     "developer": [
         "debug_discard_caches = 1",
         *(f"{name} = 0" for name in sorted(DEVELOPER_SETTINGS)),

@@ -168,7 +168,7 @@ def test_a_killed_server_is_replaced(oracle, one_postgres, victim):
     if one_postgres.runtime.kind != "local":
         pytest.skip("the server's processes are in a container")
     answer = oracle.evaluate("work_mem = 8MB\n")
-    session = psutil.Process(oracle._probes.running._connected().pid)
+    session = psutil.Process(oracle._running._connected().pid)
     postmaster = session.parent()
     family = [postmaster, *postmaster.children()]
     (session if victim == "session" else postmaster).kill()
@@ -194,6 +194,6 @@ def test_an_interrupted_start_leaves_no_server(oracle, while_running):
 
 
 def test_memory_that_the_lexer_overwrote_is_not_used_again(oracle):
-    before = oracle._probes.running._connected().pid
+    before = oracle._running._connected().pid
     oracle.read("not.remembered = '\0'\n")
-    assert oracle._probes.running._connected().pid != before
+    assert oracle._running._connected().pid != before

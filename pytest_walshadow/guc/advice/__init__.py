@@ -1,5 +1,6 @@
 """A pass over what the model found: causes, hints, remedies and warnings. It changes no verdict."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pytest_walshadow.guc.advice import libraries, lint, refusals, syntax
@@ -35,7 +36,7 @@ def on_values(config: Config, state: State, *, every_bare_number: bool) -> dict[
 
 
 def on_start(
-    config: Config, entries: list[Entry], state: State, *, every_bare_number: bool
+    config: Config, entries: Sequence[Entry], state: State, *, every_bare_number: bool
 ) -> dict[Problem, Fault]:
     """Every error and warning of a start, by file and line."""
     is_whole = not config.partial and not config.undecided

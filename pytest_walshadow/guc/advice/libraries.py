@@ -1,7 +1,7 @@
 """Advice on lists of libraries, and on their settings. Only the host knows what is installed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from pytest_walshadow.guc.catalogs import Catalog
@@ -37,7 +37,7 @@ def explain_setting(fault: Fault, state: State) -> Fault:
     return fault._replace(hint=f"choose from {', '.join(names)}")
 
 
-def setting_warnings(entries: list[Entry], state: State, *, is_whole: bool) -> Iterator[Fault]:
+def setting_warnings(entries: Sequence[Entry], state: State, *, is_whole: bool) -> Iterator[Fault]:
     """Custom settings that no library will read."""
     custom = {state.key(entry): entry for entry in entries if "." in entry.name}
     is_whole = is_whole and not any(map(state.is_unknown, (*PRELOADS, "archive_library")))

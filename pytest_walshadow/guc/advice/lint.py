@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from pytest_walshadow.guc.advice.libraries import list_warnings
@@ -16,7 +16,7 @@ from pytest_walshadow.guc.catalogs import Setting
 from pytest_walshadow.guc.extensions import PRELOADS, library_name
 from pytest_walshadow.guc.hooks import ORDER_MATTERS, RECOVERY_TARGETS
 from pytest_walshadow.guc.hooks.lists import items_if_well_formed, split_paths, split_words
-from pytest_walshadow.guc.lexer import match_statement
+from pytest_walshadow.guc.lexer import split_statement
 from pytest_walshadow.guc.problems import (
     Change,
     Entry,
@@ -267,7 +267,7 @@ def _recovery_target(state: State) -> Iterator[Fault]:
         yield Fault("recovery-target", entry, message, "remove it if a restore left it behind")
 
 
-def file_warnings(config: Config, entries: list[Entry], state: State) -> Iterator[Fault]:
+def file_warnings(config: Config, entries: Sequence[Entry], state: State) -> Iterator[Fault]:
     """What the way in which the files are written gives cause for."""
     yield from _overridden(config, entries, state)
     for entry in state.origins.values():
@@ -281,7 +281,7 @@ def file_warnings(config: Config, entries: list[Entry], state: State) -> Iterato
             yield Fault("skipped-include", entry, message, "let the server's account read it")
 
 
-def _overridden(config: Config, entries: list[Entry], state: State) -> Iterator[Fault]:
+def _overridden(config: Config, entries: Sequence[Entry], state: State) -> Iterator[Fault]:
     """A warning for each entry that a later one beats."""
     keys = list(map(state.key, entries))
     winners = dict(zip(keys, entries, strict=True))
@@ -325,10 +325,9 @@ def _merged(loser: Entry, winner: Entry, state: State) -> Remedy | None:
 
 
 def _in_string(entry: Entry, text: str) -> Iterator[Fault]:
-    line = encode(text)
-    match = match_statement(line)
-    assert match
-    token = decode(line[match.start("value") : match.end("value")])
+    statement = split_statement(encode(text))
+    assert statement
+    token = decode(statement[1])
     if "\0" in token or re.search(r"\\(?:0{1,2}(?![0-7])|[04]00)", token.replace("\\\\", "")):
         message = f"{entry.name} is cut short at a NUL"
         yield Fault("truncated", entry, message, "remove it, or double the backslash")

@@ -15,8 +15,8 @@ from pytest_walshadow.guc.lexer import (
     INCLUDES,
     is_valid_name,
     mask_inner_quotes,
-    match_statement,
     read_value,
+    split_statement,
 )
 from pytest_walshadow.guc.problems import Change, Entry, Fault, Remedy, no_entry, rename
 from pytest_walshadow.guc.reader import Config
@@ -149,11 +149,9 @@ def _rewrite(entry: Entry, text: str, certain: bool, state: State) -> Remedy | N
     """A remedy that makes the line `text`, provided that the server takes it."""
     if text.lstrip(" \t")[:1] in ("", "#"):
         return Remedy("rewrite", (Change(entry, None, None, text),), certain)
-    line = encode(text)
-    if not (match := match_statement(line)):
+    if not (statement := split_statement(encode(text))):
         return None
-    name = decode(match["name"])
-    value = decode(read_value(line[match.start("value") : match.end("value")]))
+    name, value = statement[0], decode(read_value(statement[1]))
     if setting := state.catalog.find(name):
         if better := repair(setting, value, state):
             value, certain = better.value, certain and better.certain

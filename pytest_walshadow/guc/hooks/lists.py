@@ -80,16 +80,15 @@ def require_keywords(words: list[str], known: Collection[str]) -> None:
             raise InvalidValue(reason, f"choose from {', '.join(known)}")
 
 
-def check_list(text: str, state: State) -> str:
+def check_list(text: str, state: State) -> None:
     split_words(text, state)
-    return text
 
 
-def check_plugin_list(text: str, state: State) -> str:
+def check_plugin_list(text: str, state: State) -> None:
     """output_plugin_libraries got its hook in a later minor than the one that added it."""
     known = state.catalog
     try:
-        return check_list(text, state)
+        check_list(text, state)
     except InvalidValue:
         is_checked = "plugin_lists_are_checked" in known.rules
         is_between_records = "output_plugin_libraries" in state.undecided
@@ -97,33 +96,22 @@ def check_plugin_list(text: str, state: State) -> str:
             raise Undecided("only some minors refuse a list that is not well formed") from None
         if is_checked:
             raise
-    return text
 
 
-def keyword_list(*known: str) -> Callable[[str, State], str]:
-    def check(text: str, state: State) -> str:
-        require_keywords(split_words(text, state), known)
-        return text
-
-    return check
-
-
-def check_log_destination(text: str, state: State) -> str:
+def check_log_destination(text: str, state: State) -> None:
     words = split_words(text, state)
     require_keywords(words, ("stderr", "csvlog", "jsonlog", "syslog", "eventlog"))
     if "eventlog" in map(fold, words):
         require_trait(state.traits, "windows")
-    return text
 
 
-def check_resource_managers(text: str, state: State) -> str:
+def check_resource_managers(text: str, state: State) -> None:
     """Mirrors check_wal_consistency_checking."""
     if not {*map(fold, split_words(text, state))}.issubset(MASKABLE_RESOURCES):
         raise Undecided("a preloaded library may add the resource manager that it names")
-    return text
 
 
-def check_log_connections(text: str, state: State) -> str:
+def check_log_connections(text: str, state: State) -> None:
     words = split_words(text, state)
     if len(words) != 1 or fold(words[0]) not in _CONNECTION_SWITCHES:
         try:
@@ -132,7 +120,6 @@ def check_log_connections(text: str, state: State) -> str:
             raise InvalidValue(
                 refusal.reason, f"write on or off alone, or {refusal.hint}"
             ) from None
-    return text
 
 
 def check_log_min_messages(text: str, state: State) -> str:

@@ -26,10 +26,10 @@ _STANDBY_TOKEN = (
 _STANDBY_GRAMMAR = r"[n0]|(?P<counted>k?0)\([n0]\)"
 
 
-def check_standby_names(text: str, state: State) -> str:
+def check_standby_names(text: str, state: State) -> None:
     """Mirrors check_synchronous_standby_names."""
     if not text:
-        return text
+        return
     tokens = (token for token in re.finditer(_STANDBY_TOKEN, text) if token[0] not in BLANKS)
     kinds = "".join(map(_token_kind, tokens))
     # Each list is cut to its first name, since a regex needs memory for every repetition.
@@ -48,7 +48,6 @@ def check_standby_names(text: str, state: State) -> str:
             raise InvalidValue(
                 "the number of standbys must be positive", "write '' to wait for none"
             )
-    return text
 
 
 def _token_kind(token: re.Match[str]) -> str:
@@ -57,19 +56,17 @@ def _token_kind(token: re.Match[str]) -> str:
     return "0" if token["number"] else "n" if token.lastgroup else token[0]
 
 
-def check_slot_name(text: str, state: State) -> str:
+def check_slot_name(text: str, state: State) -> None:
     """Mirrors check_primary_slot_name."""
     if text:
         _require_slot_name(text, state)
-    return text
 
 
-def check_slot_names(text: str, state: State) -> str:
+def check_slot_names(text: str, state: State) -> None:
     """Mirrors check_synchronized_standby_slots."""
     for name in split_identifiers(text, state):
         if "slot_lists_are_checked" in state.catalog.rules:
             _require_slot_name(name, state)
-    return text
 
 
 def _require_slot_name(name: str, state: State) -> None:
@@ -83,17 +80,16 @@ def _require_slot_name(name: str, state: State) -> None:
         raise InvalidValue("that slot name is reserved", "choose another")
 
 
-def check_timeline(text: str, state: State) -> str:
+def check_timeline(text: str, state: State) -> None:
     """Mirrors check_recovery_target_timeline."""
     if text not in ("current", "latest"):
         hint = "write latest, current or a timeline's number"
         number = _unsigned(text, state, hint)
         if number is not None and not 0 < number < 2**32:
             raise InvalidValue("a timeline is between 1 and 4294967295", hint)
-    return text
 
 
-def check_xid(text: str, state: State) -> str:
+def check_xid(text: str, state: State) -> None:
     """Mirrors check_recovery_target_xid."""
     hint = f"write a transaction ID of at least {_FIRST_NORMAL_XID}"
     number = _unsigned(text, state, hint)
@@ -101,7 +97,6 @@ def check_xid(text: str, state: State) -> str:
         text.lstrip(BLANKS).startswith("-") or number % 2**32 < _FIRST_NORMAL_XID
     ):
         raise InvalidValue("it is not a normal transaction ID", hint)
-    return text
 
 
 def _unsigned(text: str, state: State, hint: str) -> int | None:
@@ -116,38 +111,32 @@ def _unsigned(text: str, state: State, hint: str) -> int | None:
     return number % TOO_BIG
 
 
-def check_immediate(text: str, state: State) -> str:
+def check_immediate(text: str, state: State) -> None:
     """Mirrors check_recovery_target."""
     if text != "immediate":
         raise InvalidValue("its only value is immediate", "write immediate, in lower case, or ''")
-    return text
 
 
-def check_lsn(text: str, state: State) -> str:
+def check_lsn(text: str, state: State) -> None:
     """Mirrors check_recovery_target_lsn."""
     if not re.fullmatch(r"[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}", text):
         raise InvalidValue("it is not a WAL position", "write it like '0/3000060'")
-    return text
 
 
-def check_restore_point(text: str, state: State) -> str:
+def check_restore_point(text: str, state: State) -> None:
     """Mirrors check_recovery_target_name."""
     if len(encode(text)) > NAME_BYTES:
         raise InvalidValue(f"it is longer than {NAME_BYTES} bytes", "shorten it")
-    return text
 
 
-def recovery_target(key: str, check: Callable[[str, State], str]) -> Callable[[str, State], str]:
+def check_target(key: str, check: Callable[[str, State], None], text: str, state: State) -> None:
     """`check`, unless an earlier line has set another target: error_multiple_recovery_targets."""
-
-    def check_target(text: str, state: State) -> str:
-        for other in RECOVERY_TARGETS:
-            if other != key and state[other]:
-                raise InvalidValue(
-                    f"{other} is already set, and there can be only one recovery target",
-                    "remove one of the two lines; even an empty one counts if it comes later",
-                    "conflict",
-                )
-        return text and check(text, state)
-
-    return check_target
+    for other in RECOVERY_TARGETS:
+        if other != key and state[other]:
+            raise InvalidValue(
+                f"{other} is already set, and there can be only one recovery target",
+                "remove one of the two lines; even an empty one counts if it comes later",
+                "conflict",
+            )
+    if text:
+        check(text, state)

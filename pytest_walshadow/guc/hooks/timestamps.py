@@ -64,7 +64,7 @@ _FIELD = rf"""(?x)
 """
 
 
-def check_timestamp(text: str, state: State) -> str:
+def check_timestamp(text: str, state: State) -> None:
     """Mirrors check_recovery_target_time."""
     if text in _RELATIVE:
         raise _malformed("a recovery target cannot be relative to the present")
@@ -72,7 +72,6 @@ def check_timestamp(text: str, state: State) -> str:
     for kind, field in list(_fields(fold(text))):
         decoder.take(kind, field)
     decoder.finish()
-    return text
 
 
 def _fields(text: str) -> Iterator[tuple[str, str]]:

@@ -146,10 +146,10 @@ def _require_whole_minutes(offsets: list[str]) -> None:
         raise Undecided("summer time that shifts by odd seconds is not modelled")
 
 
-def check_abbreviations(text: str, state: State) -> str:
+def check_abbreviations(text: str, state: State) -> None:
     """Mirrors load_tzoffsets."""
     if text in state.catalog.abbreviations:
-        return text
+        return
     if text.isascii() and not text.isalpha():
         known = ", ".join(state.catalog.abbreviations)
         raise InvalidValue(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from pytest_walshadow.guc.outcome import StartOutcome
@@ -52,8 +52,7 @@ class ServerCatalog:
     ) -> None:
         """`resolve` gives the current name of a hidden or renamed setting, else None."""
         self.listed: Mapping[str, ServerSetting] = {fold(each.name): each for each in listed}
-        self._resolve = resolve
-        self._resolved: dict[str, str | None] = {}
+        self._resolve = cache(resolve)
 
     def key(self, name: str) -> str:
         """A setting's current name, in lower case."""
@@ -64,11 +63,7 @@ class ServerCatalog:
         folded = fold(name)
         if folded in self.listed:
             return folded
-        if not folded.isascii() or not folded.isidentifier():
-            return None
-        if folded not in self._resolved:
-            self._resolved[folded] = self._resolve(folded)
-        return self._resolved[folded]
+        return self._resolve(folded) if folded.isascii() and folded.isidentifier() else None
 
 
 class Reading:
@@ -123,33 +118,18 @@ class Answer(StartOutcome):
         reasons: Mapping[str, str],
         read_back: Callable[[str], Shown | None],
     ) -> None:
+        self.version = version
+        self.entries = reading.entries
+        self.problems = tuple(problems)
+        self.reasons = reasons
         self._reading = reading
-        self._version = version
         self._catalog = catalog
-        self._problems = tuple(problems)
-        self._reasons = reasons
         self._read_back = read_back
 
     def __repr__(self) -> str:
         held = f"; held back: {', '.join(sorted(self.reasons))}" if self.reasons else ""
         verdict = "ok" if self.ok else "refused"
         return f"<Answer of {self.version}: {verdict}{_first_few(self.problems)}{held}>"
-
-    @property
-    def version(self) -> int:
-        return self._version
-
-    @property
-    def problems(self) -> Sequence[Problem]:
-        return self._problems
-
-    @property
-    def reasons(self) -> Mapping[str, str]:
-        return self._reasons
-
-    @property
-    def entries(self) -> Sequence[Entry]:
-        return self._reading.entries
 
     @property
     def is_readable(self) -> bool:
@@ -159,7 +139,7 @@ class Answer(StartOutcome):
         return self._catalog.key(name)
 
     def _spellings(self, name: str) -> tuple[str | None, str | None]:
-        return (None if self._problems else self._read_back(name)) or (None, None)
+        return (None if self.problems else self._read_back(name)) or (None, None)
 
 
 class ReloadAnswer(NamedTuple):

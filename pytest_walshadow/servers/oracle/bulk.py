@@ -17,6 +17,7 @@ from pytest_walshadow.guc.reader import MAIN_FILE
 from pytest_walshadow.guc.text import decode
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
+from pytest_walshadow.servers.oracle.routes import UNKNOWN_NAME
 from pytest_walshadow.servers.oracle.tree import ScratchCluster
 from pytest_walshadow.servers.oracle.wire import Wire
 
@@ -31,7 +32,6 @@ _SYNTAX_ERROR = re.compile(
     rb'^LOG:  syntax error in file "[^"\n]*/(\d+)" line (\d+),', re.MULTILINE
 )
 _NEEDS_ESCAPE = re.compile(rb"['\\\n]")
-_UNKNOWN_NAME = "no_value_is_checked_after_an_unknown_name"
 
 _PLAIN_LOG = ("--log_line_prefix=", "--lc_messages=C")
 _ENTRIES = b"select sourceline, name, setting, error from pg_file_settings"
@@ -106,9 +106,9 @@ class BulkProbe:
         """Lex each text and look its names up. No value is checked or applied."""
         syntax_errors = self._syntax_errors(batch)
         sound = batch.without({batch.owners[line] for line in syntax_errors})
-        *rows, last = self._ask(_ENTRIES, sound + f"{_UNKNOWN_NAME} = 1\n".encode())
+        *rows, last = self._ask(_ENTRIES, sound + f"{UNKNOWN_NAME} = 1\n".encode())
         # A session stops at the first syntax error, so this proves that the log left none out.
-        self._require(last[:2] == [str(len(batch.owners) + 1), _UNKNOWN_NAME], last)
+        self._require(last[:2] == [str(len(batch.owners) + 1), UNKNOWN_NAME], last)
         return BatchReading(
             syntax_errors,
             {int(str(line)) - 1: (str(name), str(value)) for line, name, value, _ in rows},

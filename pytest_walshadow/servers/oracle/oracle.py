@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.problems import Entry, Problem
@@ -24,11 +24,11 @@ from pytest_walshadow.servers.oracle.answers import (
     as_problem,
     blame,
 )
-from pytest_walshadow.servers.oracle.probes import LazyValues, Probes
+from pytest_walshadow.servers.oracle.readback import LazyValues
 from pytest_walshadow.servers.oracle.routes import ProbeLevel, Routes
-from pytest_walshadow.servers.oracle.running import FileSettings
-from pytest_walshadow.servers.oracle.startup import ProbeResult
-from pytest_walshadow.servers.oracle.tree import MAIN, ConfTree
+from pytest_walshadow.servers.oracle.running import FileSettings, RunningProbe
+from pytest_walshadow.servers.oracle.startup import ProbeResult, StartupProbe
+from pytest_walshadow.servers.oracle.tree import ConfTree, ScratchCluster, conf_text
 from pytest_walshadow.servers.oracle.wire import ServerMessage
 
 Files = Mapping[str, str | bytes]
@@ -47,11 +47,13 @@ class Oracle:
         self.release = factory.version
         """The release, such as `18.6`."""
         self.factory = factory
-        self._probes = Probes(factory)
+        self._running = RunningProbe(factory)
+        self._scratch = ScratchCluster(factory, "scratch server")
 
     def close(self) -> None:
         """Stop the oracle's servers."""
-        self._probes.close()
+        self._running.close()
+        self._scratch.close()
 
     def evaluate(
         self, text: str | bytes, *, files: Files | None = None, start: bool = False
@@ -65,11 +67,11 @@ class Oracle:
 
     def evaluate_file(self, path: str | os.PathLike[str], *, start: bool = False) -> Answer:
         """Evaluate a copy of a file or a data directory's, with its includes and auto.conf."""
-        return self._answer(ConfTree.on_disk(path, self._probes.running.lex), start)
+        return self._answer(ConfTree.on_disk(path, self._running.lex), start)
 
     def read(self, text: str | bytes, *, files: Files | None = None) -> Reading:
         """What the server's lexer reads. Nothing is applied, so this is always quick."""
-        found = self._probes.running.read(self._in_memory(text, files))
+        found = self._running.read(self._in_memory(text, files))
         return Reading(found.entries, found.unreadable, self._catalog)
 
     def check_value(self, name: str, value: str) -> Sequence[Problem]:
@@ -106,7 +108,7 @@ class Oracle:
                 queues[family].append((name, value))
         found: dict[Pair, Shown] = {}
         while len(batch := [queue.pop(0) for queue in queues.values() if queue]) >= _MIN_SHARING:
-            result = self._probes.judge([Entry(*pair) for pair in batch], ProbeLevel.START)
+            result = self._startup.judge_lines([Entry(*pair) for pair in batch], ProbeLevel.START)
             for pair in batch:
                 key = self._catalog.key(pair[0])
                 if result.values and key in result.values and key not in result.overridden:
@@ -123,14 +125,14 @@ class Oracle:
             each if isinstance(each, Mapping) else {MAIN_FILE: each} for each in (first, *then)
         )
         trees = [self._in_memory(files.get(MAIN_FILE, ""), files) for files in confs]
-        readings = [self._probes.running.read(tree) for tree in trees]
+        readings = [self._running.read(tree) for tree in trees]
         if any(problem.code == "crash" for each in readings for problem in each.unreadable):
             raise SetupError("reading one of these configurations crashes the server")
         problems = readings[0].unreadable  # no start is given a line that has not been seen
         if not problems:
             keys = {self._catalog.key(entry.name) for each in readings for entry in each.entries}
             held = guards.held_back(keys, self._catalog, is_on_disk=False)
-            started, answers = self._probes.startup.reloads(trees, keys, held)
+            started, answers = self._startup.reloads(trees, keys, held)
             if not (problems := blame(started.refusals, readings[0].entries, trees[0])):
                 return answers
         raise SetupError(
@@ -144,7 +146,7 @@ class Oracle:
 
     def has_file(self, path: str) -> bool:
         """Whether the server sees a file there. The path may begin with `$libdir`."""
-        return self._probes.running.has_file(path)
+        return self._running.has_file(path)
 
     @property
     def settings(self) -> Mapping[str, ServerSetting]:
@@ -154,23 +156,26 @@ class Oracle:
     @cached_property
     def traits(self) -> Traits:
         """The facts of this build, for `guc.evaluate`."""
-        running = self._probes.running
-        return Traits.probe(running.accepts, time_zones=running.time_zones())
+        return Traits.probe(self._running.accepts, time_zones=self._running.time_zones())
 
     @property
     def _catalog(self) -> ServerCatalog:
-        return self._probes.running.catalog
+        return self._running.catalog
 
     @property
     def _routes(self) -> Routes:
-        return self._probes.running.routes
+        return self._running.routes
+
+    @cached_property
+    def _startup(self) -> StartupProbe:
+        return StartupProbe(self._scratch, self._catalog)
 
     def _in_memory(self, text: str | bytes, files: Files | None) -> ConfTree:
-        return ConfTree.in_memory(encode(text), files or {}, self._probes.running.lex)
+        return ConfTree.in_memory(encode(text), files or {}, self._running.lex)
 
     def _answer(self, tree: ConfTree, start: bool) -> Answer:
         catalog = self._catalog
-        found = self._probes.running.read(tree)
+        found = self._running.read(tree)
         reading = Reading(found.entries, found.unreadable, catalog)
         keys = [catalog.key(entry.name) for entry in found.entries]
         reasons = guards.held_back(keys, catalog, is_on_disk=tree.is_on_disk)
@@ -180,7 +185,7 @@ class Oracle:
         if start:
             # A file with lines that have not been seen could hold anything, so it is only parsed.
             level = ProbeLevel.PARSE if found.unreadable else ProbeLevel.START
-            result = started = self._probes.startup.judge(tree, level, keys, held)
+            result = started = self._startup.judge(tree, level, keys, held)
             logged = blame(result.refusals, reading.entries, tree)
             # A log names no line for a bad value, but goes on after a syntax error.
             if len(logged) > len(problems) or not (logged or found.unreadable):
@@ -192,8 +197,8 @@ class Oracle:
         if result.too_large:
             reason = f"the server was not started with the {result.too_large} that it asks for"
             reasons["shared_memory_size"] = reason
-        values = LazyValues(self._probes, reading, held, started)
-        return Answer(self.version, reading, catalog, problems, reasons, values.get)
+        values = LazyValues(self._running, self._startup, reading, held, started)
+        return Answer(self.version, reading, catalog, problems, reasons, cache(values.get))
 
     def _certain(
         self, refused: Sequence[Problem], keys: Sequence[str], held: frozenset[str]
@@ -211,16 +216,16 @@ class Oracle:
         level, needed = self._routes.second_opinion([key for key in keys if key not in held])
         if not found.is_complete:
             level = max(level, ProbeLevel.PARSE)
-            return self._probes.judge(found.entries, level, held), found.entries
+            return self._startup.judge_lines(found.entries, level, held), found.entries
         if level is ProbeLevel.RUNNING:
             return ProbeResult(), ()
         entries = [entry for entry, key in zip(found.entries, keys, strict=True) if key in needed]
-        return self._probes.judge(entries, level), entries
+        return self._startup.judge_lines(entries, level), entries
 
     def _check_together(self, entries: Sequence[Entry]) -> list[Sequence[Problem]]:
         """pg_file_settings applies no line, so it judges each by itself."""
-        tree = self._in_memory(ConfTree.of_lines(entries).files[MAIN], None)
-        found = self._probes.running.read(tree)
+        tree = self._in_memory(conf_text(entries), None)
+        found = self._running.read(tree)
         meant = [(entry.name, decode(encode(entry.value))) for entry in entries]
         is_intact = not found.unreadable and [entry[:2] for entry in found.entries] == meant
         if len(entries) > 1 and not (is_intact and found.is_complete):
@@ -235,6 +240,8 @@ class Oracle:
             key = self._catalog.key(entry.name)
             if found.is_complete and self._routes.is_final(key, accepted=line not in refused):
                 return [refused[line]._replace(file=None, line=None)] if line in refused else []
-            return blame(self._probes.judge([entry], ProbeLevel.PARSE).refusals, [entry], tree)
+            return blame(
+                self._startup.judge_lines([entry], ProbeLevel.PARSE).refusals, [entry], tree
+            )
 
         return [verdict(line, entry) for line, entry in enumerate(entries, 1)]

@@ -61,6 +61,7 @@ _COMPANIONS = {
     "wal_level": names("archive_mode summarize_wal sync_replication_slots"),
 }
 
+UNKNOWN_NAME = "no_value_is_checked_after_an_unknown_name"
 # The running probe's own settings, which its command line fixes.
 RUNNING_OPTIONS = {"restart_after_crash": "off", "max_wal_size": "48MB", "shared_buffers": "8MB"}
 # A start works these out from the sizes, unless they are given a positive value.

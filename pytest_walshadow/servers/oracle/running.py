@@ -5,7 +5,7 @@ import json
 import signal
 import string
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 from pytest_walshadow.errors import ServerError
@@ -14,8 +14,13 @@ from pytest_walshadow.guc.text import encode, fold
 from pytest_walshadow.runtime.base import Process
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.servers.oracle.answers import ServerCatalog, ServerSetting, Shown, as_problem
-from pytest_walshadow.servers.oracle.routes import FALSE_ALARM, RUNNING_OPTIONS, Routes
-from pytest_walshadow.servers.oracle.tree import MAIN, ConfTree, ScratchCluster
+from pytest_walshadow.servers.oracle.routes import (
+    FALSE_ALARM,
+    RUNNING_OPTIONS,
+    UNKNOWN_NAME,
+    Routes,
+)
+from pytest_walshadow.servers.oracle.tree import MAIN, ConfTree, ScratchCluster, conf_text
 from pytest_walshadow.servers.oracle.wire import (
     QueryFailed,
     QueryReply,
@@ -58,7 +63,6 @@ _SETTING = b", (select setting from pg_catalog.pg_settings where name = $1)"
 _SET = b" where (select pg_catalog.set_config($1, $2, true)) is not null"
 _MAX_CACHED_REPLIES = 8192
 _MAX_CACHED_BYTES = 2048
-_UNKNOWN_NAME = "no_value_is_checked_after_an_unknown_name"
 _GIVING_UP = "too many syntax errors"  # in a session, one is too many
 
 _MEMORY = {"TB": 2**40, "GB": 2**30, "MB": 2**20, "kB": 2**10, "B": 1}
@@ -78,21 +82,23 @@ class FileSettings(NamedTuple):
 
 class RunningProbe:
     def __init__(self, factory: ClusterFactory) -> None:
-        self._factory = factory
-        self._scratch: ScratchCluster | None = None
+        self._scratch = ScratchCluster(factory, "oracle")
         self._wire: Wire | None = None
         self._session: Process | None = None
         self._cached_reply = lru_cache(_MAX_CACHED_REPLIES)(self._reply)
+
+    @cached_property
+    def catalog(self) -> ServerCatalog:
         listed = (ServerSetting(*json.loads(row)) for row in self._column(_CATALOG))
-        self.catalog = ServerCatalog(listed, self._current_name)
-        self.routes = Routes(self.catalog, self.accepts)
+        return ServerCatalog(listed, self._current_name)
+
+    @cached_property
+    def routes(self) -> Routes:
+        return Routes(self.catalog, self.accepts)
 
     def close(self) -> None:
-        self._cached_reply.cache_clear()  # replies hold paths in this server's directory
-        self._disconnect()
-        if self._scratch:
-            self._scratch.close()
-            self._scratch = None
+        self._discard()
+        self._scratch.close()
 
     def read(self, tree: ConfTree) -> FileSettings:
         try:
@@ -129,9 +135,9 @@ class RunningProbe:
         """A setting's value after this probe's session, and no other process, has reloaded it."""
 
         def reload() -> Shown | None:
-            wire, scratch = self._connected(), self._started()
-            self._remove_includes(scratch)
-            wire.ask(b"select public.put($1)", ConfTree.of_lines([Entry(key, text)]).files[MAIN])
+            wire, scratch = self._connected(), self._scratch
+            self._remove_includes()
+            wire.ask(b"select public.put($1)", conf_text([Entry(key, text)]))
             self._session = self._session or scratch.runtime.find_process(
                 wire.pid, scratch.cluster.data_dir
             )
@@ -162,31 +168,31 @@ class RunningProbe:
         files = tuple(tree.files.items())
         is_small = sum(len(content) for _, content in files) <= _MAX_CACHED_BYTES
         reply, is_checked = (self._cached_reply if is_small else self._reply)(files)
-        found = _file_settings(reply, tree, str(self._started().directory))
+        found = _file_settings(reply, tree, str(self._scratch.cluster.directory))
         if is_checked:
             return found
-        entries = [entry for entry in found.entries if entry.name != _UNKNOWN_NAME]
+        entries = [entry for entry in found.entries if entry.name != UNKNOWN_NAME]
         return FileSettings(entries, (), (), is_complete=False)
 
     def _reply(self, placed: tuple[tuple[str, bytes], ...]) -> tuple[QueryReply, bool]:
         """The rows of pg_file_settings, and whether it checked the values."""
-        wire, scratch, files = self._connected(), self._started(), dict(placed)
+        wire, scratch, files = self._connected(), self._scratch, dict(placed)
         if len(files) > 1:
             scratch.put(files)
         else:
-            self._remove_includes(scratch)
+            self._remove_includes()
         try:
             is_written = scratch.runtime.try_overwrite(scratch.main_file, files[MAIN])
             return wire.ask(_READ, None if is_written else files[MAIN]), True
         except QueryFailed:  # a check hook raised an error, so list the lines without checking any
-            return wire.ask(_READ, files[MAIN] + f"\n{_UNKNOWN_NAME} = 1".encode()), False
+            return wire.ask(_READ, files[MAIN] + f"\n{UNKNOWN_NAME} = 1".encode()), False
         finally:
             if any(b"'\0" in content for content in files.values()):
                 self._disconnect()  # DeescapeQuotedString has written out of bounds
 
-    def _remove_includes(self, scratch: ScratchCluster) -> None:
-        if len(scratch.files) > 1:
-            scratch.put({MAIN: b""})
+    def _remove_includes(self) -> None:
+        if len(self._scratch.files) > 1:
+            self._scratch.put({MAIN: b""})
 
     def _current_name(self, name: str) -> str | None:
         with contextlib.suppress(QueryFailed):
@@ -202,26 +208,28 @@ class RunningProbe:
             except QueryFailed:
                 raise
             except BaseException as error:
-                self.close()
+                self._discard()
                 is_lost = isinstance(error, ServerError) and not isinstance(error, TimeoutError)
                 if is_last_try or not is_lost:
                     raise
         raise AssertionError("unreachable")
 
-    def _started(self) -> ScratchCluster:
-        if self._scratch is None:
-            self._scratch = scratch = ScratchCluster(self._factory, "oracle")
+    def _connected(self) -> Wire:
+        scratch = self._scratch
+        if not scratch.files:  # a new cluster
             scratch.put({MAIN: b""})
             scratch.cluster.start(RUNNING_OPTIONS | scratch.own_options)
             with contextlib.closing(Wire(scratch.cluster, "UTF8")) as wire:
                 wire.ask(_SET_UP)
-        return self._scratch
-
-    def _connected(self) -> Wire:
         if self._wire is None:
-            self._wire = Wire(self._started().cluster, "SQL_ASCII")
+            self._wire = Wire(scratch.cluster, "SQL_ASCII")
             self._wire.ask(b"set synchronous_commit = off; set jit = off; do $$ begin end $$")
         return self._wire
+
+    def _discard(self) -> None:
+        self._cached_reply.cache_clear()  # replies hold paths in this server's directory
+        self._disconnect()
+        self._scratch.discard()
 
     def _disconnect(self) -> None:
         if self._wire:

@@ -3,20 +3,20 @@
 import contextlib
 import signal
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from pytest_walshadow.errors import ServerError, WaitTimeout
+from pytest_walshadow.guc.problems import Entry
 from pytest_walshadow.guc.text import decode, fold
 from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, NodeUnreachable
 from pytest_walshadow.runtime.base import Completed, run_checked
 from pytest_walshadow.runtime.cluster import Cluster
-from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import poll, wait_until
 from pytest_walshadow.servers.oracle import guards
 from pytest_walshadow.servers.oracle.answers import ReloadAnswer, ServerCatalog, Shown, refusals
 from pytest_walshadow.servers.oracle.routes import ProbeLevel
-from pytest_walshadow.servers.oracle.tree import ConfTree, ScratchCluster
+from pytest_walshadow.servers.oracle.tree import ConfTree, ScratchCluster, conf_text
 from pytest_walshadow.servers.oracle.wire import QueryFailed, ServerMessage, SessionLost, Wire
 
 # The conf may have changed search_path. The second half is for what pg_settings leaves out.
@@ -29,6 +29,7 @@ _SNAPSHOT = b"""
 """
 _HIDDEN = "default_with_oids is_superuser role seed session_authorization ssl_renegotiation_limit"
 _BLOCKS_PER_MB = 128
+_MAX_CACHED = 512
 _NO_SESSION = (NodeUnreachable, QueryFailed, SessionLost)
 
 
@@ -45,16 +46,9 @@ class ProbeResult(NamedTuple):
 class StartupProbe:
     """In its methods, `keys` are all that a conf sets, and `held` those not to be acted on."""
 
-    def __init__(self, factory: ClusterFactory, catalog: ServerCatalog) -> None:
-        self._factory = factory
-        self._catalog = catalog
-        self._scratch_cluster: ScratchCluster | None = None
-        self._last_print: tuple[object, Completed] | None = None
-
-    def close(self) -> None:
-        if self._scratch_cluster:
-            self._scratch_cluster.close()
-            self._scratch_cluster = None
+    def __init__(self, scratch: ScratchCluster, catalog: ServerCatalog) -> None:
+        self._scratch, self._catalog = scratch, catalog
+        self._cached_result = lru_cache(_MAX_CACHED)(self._judge_text)
 
     def judge(
         self, tree: ConfTree, level: ProbeLevel, keys: Collection[str], held: Collection[str]
@@ -63,9 +57,21 @@ class StartupProbe:
         self._cluster.signal(signal.SIGINT)  # only the next question waits for the shutdown
         return result
 
-    def printed(self, tree: ConfTree, key: str, held: Collection[str]) -> str | None:
+    def judge_lines(
+        self, entries: Sequence[Entry], level: ProbeLevel, held: frozenset[str] = frozenset()
+    ) -> ProbeResult:
+        """The result for a file of just these lines, which is remembered."""
+        keys = frozenset(self._catalog.key(entry.name) for entry in entries)
+        return self._cached_result(conf_text(entries), level, keys, held)
+
+    def _judge_text(
+        self, text: bytes, level: ProbeLevel, keys: frozenset[str], held: frozenset[str]
+    ) -> ProbeResult:
+        return self.judge(ConfTree(text), level, keys, held)
+
+    def printed(self, entries: Sequence[Entry], key: str, held: Collection[str]) -> str | None:
         """A value as `postgres -C` prints it: in base units, before anything acts on it."""
-        self._put(tree)
+        self._put(ConfTree(conf_text(entries)))
         options = self._options(held)
         options.pop(key, None)
         done = self._print(key, options)
@@ -84,7 +90,7 @@ class StartupProbe:
             for tree in () if started.refusals else trees[1:]:
                 answers.append(self._reload(tree, keys, started.overridden))
                 if not answers[-1].is_running:
-                    self.close()  # the postmaster has not waited for its children
+                    self._scratch.discard()  # the postmaster has not waited for its children
                     return started, answers
         self._cluster.signal(signal.SIGINT)
         return started, answers
@@ -96,7 +102,7 @@ class StartupProbe:
         self._put(tree)
         options = self._options(held)
         if level is ProbeLevel.PARSE:
-            done = self._print(self._name_to_print(keys, options), options)
+            done = self._print("work_mem", options)  # it must print something
             return self._refusal(decode(done.stderr), tree) if done.status else ProbeResult()
         too_large = None
         sizes = {key for key in keys if self._may_be_a_size(key)}
@@ -109,12 +115,6 @@ class StartupProbe:
                 options = self._options({*held, *guards.SIZES, *sizes})
         result = ProbeResult() if level is ProbeLevel.CHECK else self._start(options, tree, keys)
         return result._replace(too_large=too_large)
-
-    def _name_to_print(self, keys: Collection[str], options: Mapping[str, str]) -> str:
-        """`postgres -C` must print something. A lone setting's value is often the next question."""
-        setting = self._catalog.listed.get(key := min(keys, default=""))
-        is_printable = setting and setting.context != "internal" and key not in options
-        return key if len(keys) == 1 and is_printable else "work_mem"
 
     def _may_be_a_size(self, key: str) -> bool:
         """Any integer that only a start sets may be one, unless it is known not to be."""
@@ -130,12 +130,6 @@ class StartupProbe:
         return buffers <= guards.MAX_BUFFERS_MB and others <= guards.MAX_OTHER_MEMORY_MB
 
     @property
-    def _scratch(self) -> ScratchCluster:
-        if self._scratch_cluster is None:
-            self._scratch_cluster = ScratchCluster(self._factory, "scratch server")
-        return self._scratch_cluster
-
-    @property
     def _cluster(self) -> Cluster:
         return self._scratch.cluster
 
@@ -145,14 +139,13 @@ class StartupProbe:
         try:
             yield
         except BaseException:
-            self.close()
+            self._scratch.discard()
             raise
 
     def _put(self, tree: ConfTree) -> None:
         with self._closing_on_error():
             self._cluster.stop()
-        if self._scratch.files is not tree.files:
-            self._scratch.put(tree.files)
+        self._scratch.put(tree.files)
 
     def _options(self, held: Collection[str]) -> dict[str, str]:
         return {**guards.overrides(held, self._catalog), **self._scratch.own_options}
@@ -161,18 +154,13 @@ class StartupProbe:
         cluster = self._cluster
         args = ["-C", key, "-D", str(cluster.data_dir)]
         args += [f"--{name}={value}" for name, value in options.items()]
-        question = args, self._scratch.files
-        if self._last_print and self._last_print[0] == question:
-            return self._last_print[1]
         with self._closing_on_error():
-            done = cluster.runtime.run(
+            return cluster.runtime.run(
                 "postgres", args, timeout=cluster.timeout, cwd=cluster.data_dir
             )
-        self._last_print = question, done
-        return done
 
     def _refusal(self, log: str, tree: ConfTree) -> ProbeResult:
-        return ProbeResult(refusals(tree.in_callers_terms(log, str(self._scratch.directory))))
+        return ProbeResult(refusals(tree.in_callers_terms(log, str(self._cluster.directory))))
 
     def _start(
         self, options: Mapping[str, str], tree: ConfTree, keys: Collection[str]
@@ -180,7 +168,12 @@ class StartupProbe:
         cluster = self._cluster
         with self._closing_on_error():
             cluster.spawn(options)
-            if not _becomes_ready(cluster):
+            try:
+                cluster.await_ready()
+            except WaitTimeout:
+                raise
+            except ServerError:
+                cluster.halt()
                 return self._refusal(cluster.log_since_start(), tree)
             try:
                 return ProbeResult(values=self._snapshot(keys)[0], overridden=frozenset(options))
@@ -209,7 +202,7 @@ class StartupProbe:
                 raise
             return ReloadAnswer(False, False, {}, frozenset(), log())
         values = {key: value for key, value in values.items() if key not in overridden}
-        text = tree.in_callers_terms(log(), str(self._scratch.directory))
+        text = tree.in_callers_terms(log(), str(self._cluster.directory))
         is_applied = "contains errors; no changes were applied" not in text
         return ReloadAnswer(is_applied, True, values, pending.difference(overridden), text)
 
@@ -247,14 +240,3 @@ class StartupProbe:
         args += ["-U", SUPERUSER, "-d", DATABASE, *(f"--command=show {key}" for key in keys)]
         shown = run_checked(cluster.runtime, "psql", args, timeout=cluster.timeout).split()
         return {key: Shown(value, value) for key, value in zip(keys, shown, strict=True)}
-
-
-def _becomes_ready(cluster: Cluster) -> bool:
-    try:
-        cluster.await_ready()
-    except WaitTimeout:
-        raise
-    except ServerError:
-        cluster.halt()
-        return False
-    return True

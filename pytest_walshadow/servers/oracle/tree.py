@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.problems import Entry, LimitError, Undecided, problem_at
@@ -25,6 +26,7 @@ from pytest_walshadow.guc.reader import (
     NotAFile,
 )
 from pytest_walshadow.guc.text import decode, encode, fold
+from pytest_walshadow.runtime.cluster import Cluster
 from pytest_walshadow.runtime.factory import ClusterFactory
 
 # A place is the path of a copy, relative to the scratch cluster's directory.
@@ -52,10 +54,6 @@ class ConfTree:
         self.unreadable: dict[str, str] = {}
         """Why a file or directory could not be copied, by name."""
         self.is_on_disk = False
-
-    @classmethod
-    def of_lines(cls, entries: Iterable[Entry]) -> "ConfTree":
-        return cls(b"".join(_line(entry.name, entry.value) + b"\n" for entry in entries))
 
     @classmethod
     def in_memory(cls, text: bytes, files: Mapping[str, str | bytes], lex: Lexer) -> "ConfTree":
@@ -103,18 +101,34 @@ class ConfTree:
 
 
 class ScratchCluster:
-    """A cluster whose configuration is whichever files were last put there."""
+    """A cluster whose configuration is whichever files were last put there. It is made on use."""
 
     def __init__(self, factory: ClusterFactory, role: str) -> None:
-        self._exit_stack = contextlib.ExitStack()
-        self.cluster = self._exit_stack.enter_context(factory.cluster(role))
         self.runtime = factory.runtime
-        self.directory = self.cluster.directory
         self.files: Mapping[str, bytes] = {}
         """What was put last. A caller may overwrite the main file without telling."""
-        self.main_file = self.directory / MAIN
+        self._factory, self._role = factory, role
+        self._cluster: Cluster | None = None
+        self._exit_stack = contextlib.ExitStack()
+        self._is_closed = False
+
+    @property
+    def cluster(self) -> Cluster:
+        if self._is_closed:
+            raise SetupError("this oracle is closed; read an answer's values before closing it")
+        if self._cluster is None:
+            self._cluster = self._exit_stack.enter_context(self._factory.cluster(self._role))
+        return self._cluster
+
+    @property
+    def main_file(self) -> PurePosixPath:
+        return self.cluster.directory / MAIN
+
+    @property
+    def own_options(self) -> dict[str, str]:
+        """For the command line: they keep the server in its own files and on its own socket."""
         endpoint, data_dir = self.cluster.endpoint, self.cluster.data_dir
-        self.own_options = {
+        return {
             "config_file": str(self.main_file),
             "data_directory": str(data_dir),
             "hba_file": str(data_dir / "pg_hba.conf"),
@@ -124,17 +138,22 @@ class ScratchCluster:
             "unix_socket_directories": f'"{endpoint.socket_dir}"',
             **endpoint.server_options,
         }
-        """For the command line: they keep the server in its own files and on its own socket."""
 
     def put(self, files: Mapping[str, bytes]) -> None:
         old, self.files = self.files, {**self.files, **files}  # either may remain if a write fails
         if old.keys() - files.keys() - {AUTO}:
-            self.runtime.remove(self.directory / _COPIES)
-        self.runtime.write(self.directory, {AUTO: b"", **files} if AUTO in old else files)
+            self.runtime.remove(self.cluster.directory / _COPIES)
+        self.runtime.write(self.cluster.directory, {AUTO: b"", **files} if AUTO in old else files)
         self.files = files
 
-    def close(self) -> None:
+    def discard(self) -> None:
+        """Remove the cluster. The next use makes another."""
+        self._cluster, self.files = None, {}
         self._exit_stack.close()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.discard()
 
 
 def _callers_path(place: str) -> str:
@@ -142,6 +161,10 @@ def _callers_path(place: str) -> str:
         if f"{place}/".startswith(prefix):
             return meaning + place[len(prefix) :].replace(_UP, "..") or "."
     return place
+
+
+def conf_text(entries: Iterable[Entry]) -> bytes:
+    return b"".join(_line(entry.name, entry.value) + b"\n" for entry in entries)
 
 
 def _line(name: str, value: str) -> bytes:
@@ -246,9 +269,8 @@ class _Copier:
 
     def _note_unreadable(self, path: str, error: Exception) -> None:
         reason = getattr(error, "strerror", None) or os.strerror(errno.ENOENT)
-        culprit = decode(
-            encode(getattr(error, "filename", None) or path)
-        )  # may be a directory's file
+        # The culprit may be one of a directory's files.
+        culprit = decode(encode(getattr(error, "filename", None) or path))
         self._tree.unreadable[path] = reason if culprit == path else f"{culprit}: {reason}"
 
 

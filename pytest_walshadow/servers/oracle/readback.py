@@ -1,124 +1,61 @@
-"""One server's two probes, and the cheapest way to read a value back from them."""
+"""The cheapest way to read a value back from a server's two probes."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
-from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.problems import Entry
 from pytest_walshadow.guc.text import fold
-from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.servers.oracle.answers import Reading, ServerSetting, Shown
 from pytest_walshadow.servers.oracle.routes import AUTOMATIC, SHOWN_AFTER_A_START, ProbeLevel
 from pytest_walshadow.servers.oracle.running import RunningProbe, with_unit
 from pytest_walshadow.servers.oracle.startup import ProbeResult, StartupProbe
-from pytest_walshadow.servers.oracle.tree import ConfTree
 
-_MAX_CACHED = 512
 _FROM_SIZES = ("num_os_semaphores", "shared_memory_size", "shared_memory_size_in_huge_pages")
 _WITH_SHOW_HOOK = ("log_file_mode", "log_timezone", "timezone", "timing_clock_source")
-
-_Lines = tuple[tuple[str, str], ...]
-
-
-class Probes:
-    """Makes each probe when it is first needed, and caches what costs a new process."""
-
-    def __init__(self, factory: ClusterFactory) -> None:
-        self._factory = factory
-        self._running: RunningProbe | None = None
-        self._startup: StartupProbe | None = None
-        self._is_closed = False
-        self._cached_result = lru_cache(_MAX_CACHED)(self._judge)
-        self._cached_print = lru_cache(_MAX_CACHED)(self._print)
-
-    @property
-    def running(self) -> RunningProbe:
-        if self._is_closed:
-            raise SetupError("this oracle is closed; read an answer's values before closing it")
-        self._running = self._running or RunningProbe(self._factory)
-        return self._running
-
-    @property
-    def startup(self) -> StartupProbe:
-        catalog = self.running.catalog
-        self._startup = self._startup or StartupProbe(self._factory, catalog)
-        return self._startup
-
-    def close(self) -> None:
-        self._is_closed = True
-        for probe in (self._running, self._startup):
-            if probe:
-                probe.close()
-
-    def judge(
-        self, entries: Sequence[Entry], level: ProbeLevel, held: frozenset[str] = frozenset()
-    ) -> ProbeResult:
-        """The result for a file of just these lines."""
-        return self._cached_result(_lines(entries), level, held)
-
-    def printed(self, entries: Sequence[Entry], key: str, held: frozenset[str]) -> str | None:
-        """What `postgres -C` prints for a file of just these lines."""
-        return self._cached_print(_lines(entries), key, held)
-
-    def _judge(self, lines: _Lines, level: ProbeLevel, held: frozenset[str]) -> ProbeResult:
-        keys = {self.running.catalog.key(name) for name, _ in lines}
-        return self.startup.judge(_tree(lines), level, keys, held)
-
-    def _print(self, lines: _Lines, key: str, held: frozenset[str]) -> str | None:
-        return self.startup.printed(_tree(lines), key, held)
-
-
-def _lines(entries: Sequence[Entry]) -> _Lines:
-    return tuple((entry.name, entry.value) for entry in entries)
-
-
-def _tree(lines: _Lines) -> ConfTree:
-    return ConfTree.of_lines(Entry(*line) for line in lines)
 
 
 class LazyValues:
     """The values of a configuration that starts, each fetched when it is first asked for."""
 
     def __init__(
-        self, probes: Probes, reading: Reading, held: frozenset[str], started: ProbeResult | None
+        self,
+        running: RunningProbe,
+        startup: StartupProbe,
+        reading: Reading,
+        held: frozenset[str],
+        started: ProbeResult | None,
     ) -> None:
         """`started` is a real start with this configuration, if there has been one."""
-        self._probes = probes
-        self._catalog = probes.running.catalog
+        self._running, self._startup = running, startup
+        self._catalog = running.catalog
         self._reading = reading
         self._held = held
         self._started = started
-        self._known: dict[str, Shown | None] = {}
 
     def get(self, name: str) -> Shown | None:
-        key = fold(name) if "." in name else self._catalog.built_in(name)
-        if key is None:
+        if "." in name:
+            return self._custom(fold(name))
+        if (key := self._catalog.built_in(name)) is None:
             return None
-        if key not in self._known:
-            self._known[key] = self._custom(key) if "." in key else self._built_in(key)
-        return self._known[key]
+        setting = self._catalog.listed.get(key)
+        quick = self._without_start(key, setting) if setting and not self._started else None
+        return quick or self._from_start(key)
 
     def _custom(self, key: str) -> Shown | None:
         entry = self._reading.entry(key)
         preloads = self._reading.entry("shared_preload_libraries")
         if key.startswith("plpgsql.") and preloads and preloads.value == "plpgsql":
             # The running probe has that library loaded anyway. A value that it refuses is dropped.
-            running = self._probes.running
+            running = self._running
             return (entry and running.after_set(key, entry.value)) or running.after_set(key, None)
         if self._started and self._started.values and key in self._started.values:
             return self._started.values[key]
         return Shown(entry.value, entry.value) if entry else None
 
-    def _built_in(self, key: str) -> Shown | None:
-        setting = self._catalog.listed.get(key)
-        quick = self._without_start(key, setting) if setting and not self._started else None
-        return quick or self._from_start(key)
-
     def _without_start(self, key: str, setting: ServerSetting) -> Shown | None:
         entries = self._entries_of(key)
         if not entries or key in SHOWN_AFTER_A_START:
             return None
-        running = self._probes.running
+        running = self._running
         # Lines that spell a name differently are all applied, and a hook may combine them.
         if running.routes.is_readable_in_a_session(key) and len({e.name for e in entries}) == 1:
             read = running.after_reload if setting.context == "sighup" else running.after_set
@@ -126,7 +63,7 @@ class LazyValues:
         return None if key in _WITH_SHOW_HOOK else self._printed(key)
 
     def _from_start(self, key: str) -> Shown | None:
-        result = self._started or self._probes.judge(
+        result = self._started or self._startup.judge_lines(
             self._built_in_entries(), ProbeLevel.START, self._held
         )
         if result.values is None or (result.too_large and key in _FROM_SIZES):
@@ -144,7 +81,7 @@ class LazyValues:
         setting = self._catalog.listed[key]
         text: str | None = setting.default or ""
         if self._entries_of(key) or key.endswith("_file"):
-            text = self._probes.printed(self._built_in_entries(), key, self._held)
+            text = self._startup.printed(self._built_in_entries(), key, self._held)
         is_unsettled = text is not None and key in AUTOMATIC and int(text) <= 0
         if text is None or is_unsettled or (setting.unit and setting.type == "real"):
             return None
