@@ -1,1 +1,1 @@
-"""The experiments behind `walshadow-conf bench`. Each returns the document that JSON shows."""
+"""The experiments behind `walshadow-conf bench`: from its options to the document in JSON."""

@@ -3,12 +3,12 @@
 import contextlib
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from argparse import Namespace
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pytest_walshadow.bench import workloads
-from pytest_walshadow.bench.experiment import Document, Site, summarize
+from pytest_walshadow.bench.experiment import Document, Site, Trial, summarize
 from pytest_walshadow.errors import ServerError, WaitTimeout
 from pytest_walshadow.lab.cgroups import Throttler
 from pytest_walshadow.lab.faults import (
@@ -19,8 +19,7 @@ from pytest_walshadow.lab.faults import (
     charge_each_process,
 )
 from pytest_walshadow.lab.sizes import GB, KB, MB, format_size
-from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER, Session
-from pytest_walshadow.runtime.base import Process
+from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER
 from pytest_walshadow.shadow.pair import start_source
 from pytest_walshadow.shadow.shadow import Source
 
@@ -35,19 +34,6 @@ _RESERVE = GB // 2
 _LOAD_LOG = "pgbench.log"
 
 
-@dataclass(frozen=True)
-class BackpressurePlan:
-    major: int | None
-    thresholds: Sequence[int]
-    interval: float
-    baseline: int | None
-    archive_rate: int | None
-    clients: int
-    async_commit: bool
-    max_seconds: float
-    """Seconds after which the archive recovers even if the top tier was not reached."""
-
-
 class _Sample(NamedTuple):
     """One interval, which ended at `seconds`. The backlog at its start decided its tier."""
 
@@ -59,32 +45,29 @@ class _Sample(NamedTuple):
     wal_mb_per_second: float
 
 
-def run(site: Site, plan: BackpressurePlan) -> Document:
-    factory = site.one_server(plan.major)
+def run(site: Site, options: Namespace) -> Document:
+    factory = site.one_server(options.pg)
     workloads.require_pgbench(factory)
     # Each WAL byte is in pg_wal, in the table and in the archive; the clients write on throughout.
-    site.disk.require_room(2 * _RESERVE + 6 * plan.thresholds[-1] * _SEGMENT, "lower --thresholds")
+    site.disk.require_room(
+        2 * _RESERVE + 6 * options.thresholds[-1] * _SEGMENT, "lower --thresholds"
+    )
     throttler = Throttler(site.pool.supervisor)
-    machine = site.describe()
     site.say(f"starting pgbench on PostgreSQL {factory.version}")
-    settings = {"fsync": True, "autovacuum": False, "synchronous_commit": not plan.async_commit}
-    with start_source(factory, {**settings, "max_wal_size": "1GB"}) as source:
+    settings = {"fsync": True, "autovacuum": False, "synchronous_commit": not options.async_commit}
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(start_source(factory, {**settings, "max_wal_size": "1GB"}))
         charge_each_process(source, throttler)
         source.sql(workloads.TOAST_TABLE)
-        archiver = SlowArchiver(source, None)
-        archiver.lift()
-        with _load(source, plan.clients) as load, source.control() as session:
-            incident = _Incident(site, source, session, archiver, load, plan)
-            baseline, archive_rate = incident.play(throttler)
+        incident = _Incident(site, source, options, stack)
+        baseline, archive_rate = incident.play(throttler)
     return {
-        "bench": "backpressure",
         "postgres": factory.version,
-        "machine": machine,
         "cgroup_version": throttler.version,
-        "thresholds": list(plan.thresholds),
-        "interval": plan.interval,
-        "clients": plan.clients,
-        "async_commit": plan.async_commit,
+        "thresholds": list(options.thresholds),
+        "interval": options.interval,
+        "clients": options.clients,
+        "async_commit": options.async_commit,
         "baseline": baseline,
         "archive_rate": archive_rate,
         "tiers": _by_tier(incident.samples, baseline),
@@ -92,55 +75,49 @@ def run(site: Site, plan: BackpressurePlan) -> Document:
     }
 
 
-@contextlib.contextmanager
-def _load(source: Source, clients: int) -> Iterator[Process]:
-    args = workloads.script_arguments(source, workloads.insert_document(_ROW))
-    args += [f"--client={clients}", "--protocol=prepared", "--time=86400"]
-    args += ["-h", source.host, "-p", str(source.port), "-U", SUPERUSER, DATABASE]
-    process = source.cluster.runtime.spawn("pgbench", args, log=source.shared_dir / _LOAD_LOG)
-    try:
-        yield process
-    finally:
-        process.kill_tree()
-
-
 class _Incident:
+    """A source under load, whose clients run until `stack` closes."""
+
     def __init__(
-        self,
-        site: Site,
-        source: Source,
-        session: Session,
-        archiver: SlowArchiver,
-        load: Process,
-        plan: BackpressurePlan,
+        self, site: Site, source: Source, options: Namespace, stack: contextlib.ExitStack
     ) -> None:
         self.samples: list[_Sample] = []
-        self._site, self._source, self._session = site, source, session
-        self._archiver, self._load, self._plan = archiver, load, plan
+        self._site, self._source, self._options = site, source, options
+        self._archiver = SlowArchiver(source, None)
+        self._archiver.lift()
+        args = workloads.script_arguments(source, workloads.insert_document(_ROW))
+        args += [f"--client={options.clients}", "--protocol=prepared", "--time=86400"]
+        args += ["-h", source.host, "-p", str(source.port), "-U", SUPERUSER, DATABASE]
+        log = source.shared_dir / _LOAD_LOG
+        self._load = source.cluster.runtime.spawn("pgbench", args, log=log)
+        stack.callback(self._load.kill_tree)
+        self._session = stack.enter_context(source.control())
         self._controller: Backpressure | None = None
-        time.sleep(plan.interval)  # the clients connect
+        time.sleep(options.interval)  # the clients connect
         self._last = self._counters()
         self._started = self._last[0]
 
     def play(self, throttler: Throttler) -> tuple[int, int]:
         """Returns the baseline and the slow archive's rate."""
-        plan = self._plan
+        options = self._options
         calm = [self._sample("normal").wal_mb_per_second for _ in range(_CALM_SAMPLES)]
         wal_rate = max(round(statistics.fmean(calm) * MB), KB)
-        baseline = plan.baseline or wal_rate * _BASELINE
-        archive_rate = plan.archive_rate or max(round(wal_rate * _SLOW_ARCHIVE), KB)
+        baseline = options.baseline or wal_rate * _BASELINE
+        archive_rate = options.archive_rate or max(round(wal_rate * _SLOW_ARCHIVE), KB)
         self._site.say(
             f"holding the archiver to {format_size(archive_rate)}/s; "
             f"the baseline is {format_size(baseline)}/s"
         )
         self._controller = Backpressure(
-            self._source, throttler, baseline=baseline, thresholds=plan.thresholds, interval=None
+            self._source, throttler, baseline=baseline, thresholds=options.thresholds, interval=None
         )
         try:
             self._archiver.set(archive_rate)
-            if not self._sample_until("slow", lambda tier: tier == len(SHARES), plan.max_seconds):
+            if not self._sample_until(
+                "slow", lambda tier: tier == len(SHARES), options.max_seconds
+            ):
                 self._site.say(
-                    f"the backlog did not stay at the top tier in {plan.max_seconds:g} s"
+                    f"the backlog did not stay at the top tier in {options.max_seconds:g} s"
                 )
             self._site.say("the archive recovers")
             self._archiver.set(max(wal_rate * _RECOVERED_ARCHIVE, 2 * archive_rate))
@@ -165,7 +142,7 @@ class _Incident:
             _, backlog, tier, _ = self._controller.step()
         else:
             backlog, tier = self._archiver.backlog, 0
-        time.sleep(self._plan.interval)
+        time.sleep(self._options.interval)
         self._check_health()
         now = self._counters()
         seconds, commits, wal = (new - old for new, old in zip(now, self._last, strict=True))
@@ -189,14 +166,10 @@ class _Incident:
 
 
 def _by_tier(samples: Sequence[_Sample], baseline: int) -> Document:
-    trials = {
-        str(tier): [
-            {"tps": sample.tps, "wal_mb_per_second": sample.wal_mb_per_second}
-            for sample in samples
-            if sample.tier == tier
-        ]
-        for tier in sorted({sample.tier for sample in samples})
-    }
+    trials: dict[str, list[Trial]] = {}
+    for sample in sorted(samples, key=lambda sample: sample.tier):
+        measures = {"tps": sample.tps, "wal_mb_per_second": sample.wal_mb_per_second}
+        trials.setdefault(str(sample.tier), []).append(measures)
     return {
         tier: {"cap": cap_at(int(tier), baseline)} | measures
         for tier, measures in summarize(trials).items()

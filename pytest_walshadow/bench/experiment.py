@@ -17,7 +17,7 @@ from pytest_walshadow.masking import mask_value
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.runtime.workspace import disk_parent
-from pytest_walshadow.settings import LEGACY_DEFAULTS, Settings, SettingsError, load_settings
+from pytest_walshadow.settings import Settings, SettingsError
 from pytest_walshadow.settings.memory import memory_limit
 
 Document = dict[str, Any]
@@ -25,7 +25,6 @@ Trial = Mapping[str, float]
 
 _TIMEOUT = 600.0  # one fsync on a capped disk may take minutes
 _BUFFER = 8 * KB
-_BUILT_IN = {"legacy": LEGACY_DEFAULTS, "default": None}
 
 
 class Site(NamedTuple):
@@ -64,11 +63,6 @@ def open_site(scratch: Path | None, say: Callable[[str], None]) -> Iterator[Site
         yield Site(pool, disk, say)
 
 
-class Sweep(NamedTuple):
-    name: str
-    values: tuple[str, ...]
-
-
 @contextlib.contextmanager
 def given_by(flag: str) -> Iterator[None]:
     """A faulty setting that came from no file came from this flag."""
@@ -81,49 +75,8 @@ def given_by(flag: str) -> Iterator[None]:
         ) from None
 
 
-def load_variants(
-    given: Sequence[str], sweep: Sweep | None, *, version: int, policy: str, allow_unknown: bool
-) -> dict[str, Settings]:
-    """By name. Each of `given` is `legacy`, `default` or the path of a ch-config.toml."""
-    given = given or (["default"] if sweep else list(_BUILT_IN))
-    variants = {}
-    for name, text in zip(_names(given), given, strict=True):
-        base = load_settings(
-            None if text in _BUILT_IN else _existing(text),
-            version=version,
-            policy=policy,
-            allow_unknown=allow_unknown,
-            defaults=_BUILT_IN.get(text),
-        )
-        if sweep is None:
-            variants[name] = base
-            continue
-        for value in sweep.values:
-            step = f"{sweep.name}={mask_value(sweep.name, value)}"
-            variants[f"{name} {step}" if given[1:] else step] = base.merged({sweep.name: value})
-    for name, settings in variants.items():
-        require_memory(name, settings)
-    return variants
-
-
 def describe_settings(settings: Settings) -> Document:
     return {"settings": {name: mask_value(name, value) for name, value in settings.items()}}
-
-
-def _names(given: Sequence[str]) -> list[str]:
-    """A file goes by its stem, unless that is another variant's too."""
-    if repeated := [text for text in given if given.count(text) > 1]:
-        raise SetupError(f"the variant {repeated[0]} is given twice; for repeats, use --rounds")
-    stems = [Path(text).stem or text for text in given]
-    return [stem if stems.count(stem) == 1 else given[at] for at, stem in enumerate(stems)]
-
-
-def _existing(text: str) -> str:
-    if not text or not (Path(text).exists() or Path(text).with_suffix(".d").exists()):
-        raise SetupError(
-            f"there is no file {text!r}; a variant is legacy, default or the path of a TOML file"
-        )
-    return text
 
 
 def require_memory(variant: str, settings: Settings) -> None:

@@ -5,8 +5,8 @@ import random
 import re
 import statistics
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from argparse import Namespace
+from pathlib import Path
 from typing import NamedTuple
 
 import psycopg
@@ -15,29 +15,29 @@ from pytest_walshadow import guc
 from pytest_walshadow.bench.experiment import (
     Document,
     Site,
-    Sweep,
     Trial,
     describe_settings,
     given_by,
     interleave,
-    load_variants,
+    require_memory,
     summarize,
 )
-from pytest_walshadow.bench.workloads import Pgbench, Toast, Workload, require_pgbench, wal_position
-from pytest_walshadow.errors import ServerError, WaitTimeout
+from pytest_walshadow.bench.workloads import Pgbench, Toast, require_pgbench, wal_position
+from pytest_walshadow.errors import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.lab import disks
 from pytest_walshadow.lab.cgroups import Throttler
 from pytest_walshadow.lab.faults import WriteCap
 from pytest_walshadow.lab.processes import WriteMeter
 from pytest_walshadow.lab.sizes import MB, format_size
+from pytest_walshadow.masking import mask_value
 from pytest_walshadow.nodes.backups import Backup
 from pytest_walshadow.nodes.sessions import Connection
-from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
-from pytest_walshadow.settings import Settings
+from pytest_walshadow.settings import LEGACY_DEFAULTS, Settings, load_settings
 from pytest_walshadow.shadow.pair import start_shadow, start_source
 from pytest_walshadow.shadow.shadow import Shadow, Source
 
+_BUILT_IN = {"legacy": LEGACY_DEFAULTS, "default": None}
 # Restartpoints are counted in the log: only there is their cause given.
 _LOGGING = {"log_checkpoints": "on", "lc_messages": "C", "log_destination": "stderr"}
 _READ_PAUSE = 0.005
@@ -69,52 +69,38 @@ class Backlog(NamedTuple):
 
     source: Source
     base: Backup
-    """A cold backup of the source as it was at `start`."""
-    start: int
+    """A cold backup of the source as it was before that WAL."""
     end: int
-
-    @property
-    def size(self) -> int:
-        return self.end - self.start
+    size: int
 
 
-@dataclass(frozen=True)
-class ReplayPlan:
-    major: int | None
-    variants: Sequence[str]
-    sweep: Sweep | None
-    policy: str
-    allow_unknown: bool
-    wal_size: int
-    workload: str
-    rounds: int
-    write_cap: int | None
-    read_cap: int | None
-    cold_cache: bool
-
-
-def run(site: Site, plan: ReplayPlan) -> Document:
-    factory = site.one_server(plan.major)
+def run(site: Site, options: Namespace) -> Document:
+    factory = site.one_server(options.pg)
     with given_by("--sweep"):
-        compared = load_variants(
-            plan.variants,
-            plan.sweep,
-            version=factory.major,
-            policy=plan.policy,
-            allow_unknown=plan.allow_unknown,
-        )
+        compared = _load_variants(options, factory.major)
     for name, settings in compared.items():
+        require_memory(name, settings)
         for problem in settings.warnings:
             site.say(f"warning: {name}: {problem.message}")
-    workload = _checked_workload(site, factory, plan)
-    throttler = Throttler(site.pool.supervisor) if plan.write_cap or plan.read_cap else None
-    machine = site.describe()
+    workload: Toast | Pgbench = Toast()
+    if options.workload == "pgbench":
+        require_pgbench(factory)
+        workload = Pgbench(options.wal)
+    needed = options.wal * _COPIES_OF_WAL + (workload.base_size + _EMPTY_CLUSTER) * _COPIES_OF_BASE
+    site.disk.require_room(round(needed), "lower --wal")
+    throttler = Throttler(site.pool.supervisor) if options.write_cap or options.read_cap else None
     totals: dict[str, list[Trial]] = {name: [] for name in compared}
     by_process: dict[str, list[Trial]] = {name: [] for name in compared}
-    with _make_backlog(site, factory, workload, plan.wal_size) as backlog:
-        for name, label in interleave(list(compared), plan.rounds):
-            with _fresh_shadow(factory, backlog, compared[name]) as shadow:
-                total, shares = _measure(shadow, backlog, site.disk, plan, throttler)
+    site.say(f"preparing the {options.workload} workload on PostgreSQL {factory.version}")
+    with start_source(factory, _SOURCE_SETTINGS) as source:
+        backlog = _write_backlog(site, source, workload, options.wal)
+        for name, label in interleave(list(compared), options.rounds):
+            settings = compared[name].merged(_LOGGING)
+            # It is open for reads, but not yet told where its source is.
+            with start_shadow(
+                factory, source, settings, walsender=False, backup=backlog.base
+            ) as shadow:
+                total, shares = _measure(shadow, backlog, site.disk, options, throttler)
             totals[name].append(total)
             by_process[name].append(shares)
             site.say(
@@ -123,16 +109,14 @@ def run(site: Site, plan: ReplayPlan) -> Document:
             )
     processes = summarize(by_process)
     return {
-        "bench": "replay",
         "postgres": factory.version,
-        "machine": machine,
-        "workload": plan.workload,
+        "workload": options.workload,
         "wal_bytes": backlog.size,
-        "rounds": plan.rounds,
-        "write_cap": plan.write_cap,
-        "read_cap": plan.read_cap,
+        "rounds": options.rounds,
+        "write_cap": options.write_cap,
+        "read_cap": options.read_cap,
         "cgroup_version": throttler.version if throttler else None,
-        "cold_cache": plan.cold_cache,
+        "cold_cache": options.cold_cache,
         "variants": {
             name: describe_settings(compared[name]) | measures | {"by_process": processes[name]}
             for name, measures in summarize(totals).items()
@@ -140,64 +124,73 @@ def run(site: Site, plan: ReplayPlan) -> Document:
     }
 
 
-def _checked_workload(site: Site, factory: ClusterFactory, plan: ReplayPlan) -> Workload:
-    workload: Workload = Toast()
-    if plan.workload == Pgbench.name:
-        require_pgbench(factory)
-        workload = Pgbench(plan.wal_size)
-    needed = plan.wal_size * _COPIES_OF_WAL
-    needed += (workload.base_size + _EMPTY_CLUSTER) * _COPIES_OF_BASE
-    site.disk.require_room(round(needed), "lower --wal")
-    return workload
+def _load_variants(options: Namespace, major: int) -> dict[str, Settings]:
+    """By name. A file goes by its stem, unless that is another variant's too."""
+    given: list[str] = options.variants or (["default"] if options.sweep else list(_BUILT_IN))
+    stems = [Path(text).stem or text for text in given]
+    variants = {}
+    for text, stem in zip(given, stems, strict=True):
+        if given.count(text) > 1:
+            raise SetupError(f"the variant {text} is given twice; for repeats, use --rounds")
+        name = stem if stems.count(stem) == 1 else text
+        base = load_settings(
+            None if text in _BUILT_IN else _existing(text),
+            version=major,
+            policy=options.policy,
+            allow_unknown=options.allow_unknown,
+            defaults=_BUILT_IN.get(text),
+        )
+        if options.sweep is None:
+            variants[name] = base
+            continue
+        key, values = options.sweep
+        for value in values:
+            step = f"{key}={mask_value(key, value)}"
+            variants[f"{name} {step}" if given[1:] else step] = base.merged({key: value})
+    return variants
 
 
-@contextlib.contextmanager
-def _make_backlog(
-    site: Site, factory: ClusterFactory, workload: Workload, size: int
-) -> Iterator[Backlog]:
-    with start_source(factory, _SOURCE_SETTINGS) as source:
-        site.say(f"preparing the {workload.name} workload on PostgreSQL {factory.version}")
-        source.sql(_PROBE_TABLE)
-        source.sql("vacuum freeze analyze probe")
-        workload.prepare(source)
-        base = source.backup(cold=True)
-        with source.control() as session:
-            session.rows("select pg_create_physical_replication_slot('backlog', true)")
-            start = wal_position(session)
-            while (made := wal_position(session) - start) < size:
-                site.say(f"writing the backlog: {format_size(made)} of {format_size(size)}")
-                goal = start + min(made + _CHECKPOINT_DISTANCE, size)
-                while (missing := goal - wal_position(session)) > 0:
-                    workload.write(source, missing)
-                session.rows("checkpoint")
-            end = wal_position(session)
-        disks.flush(site.pool.supervisor.directory)  # or writeback would disturb the first round
-        yield Backlog(source, base, start, end)
+def _existing(text: str) -> str:
+    if not text or not (Path(text).exists() or Path(text).with_suffix(".d").exists()):
+        raise SetupError(
+            f"there is no file {text!r}; a variant is legacy, default or the path of a TOML file"
+        )
+    return text
 
 
-def _fresh_shadow(
-    factory: ClusterFactory, backlog: Backlog, settings: Settings
-) -> contextlib.AbstractContextManager[Shadow]:
-    """Running and open for reads, but not yet told where its source is."""
-    settings = settings.merged(_LOGGING)
-    return start_shadow(factory, backlog.source, settings, walsender=False, backup=backlog.base)
+def _write_backlog(site: Site, source: Source, workload: Toast | Pgbench, size: int) -> Backlog:
+    source.sql(_PROBE_TABLE)
+    source.sql("vacuum freeze analyze probe")
+    workload.prepare(source)
+    base = source.backup(cold=True)
+    with source.control() as session:
+        session.rows("select pg_create_physical_replication_slot('backlog', true)")
+        start = wal_position(session)
+        while (made := wal_position(session) - start) < size:
+            site.say(f"writing the backlog: {format_size(made)} of {format_size(size)}")
+            goal = start + min(made + _CHECKPOINT_DISTANCE, size)
+            while (missing := goal - wal_position(session)) > 0:
+                workload.write(source, missing)
+            session.rows("checkpoint")
+    disks.flush(site.pool.supervisor.directory)  # or writeback would disturb the first round
+    return Backlog(source, base, start + made, made)
 
 
 def _measure(
     shadow: Shadow,
     backlog: Backlog,
     disk: disks.Volume,
-    plan: ReplayPlan,
+    options: Namespace,
     throttler: Throttler | None,
 ) -> tuple[Trial, Trial]:
     """The measures of one replay, and the bytes per WAL byte of each process that wrote any."""
     disks.flush(shadow.data_dir)
     with contextlib.ExitStack() as stack:
-        cap = throttler and WriteCap(shadow, plan.write_cap, throttler, reads=plan.read_cap)
+        cap = throttler and WriteCap(shadow, options.write_cap, throttler, reads=options.read_cap)
         if cap:
             stack.callback(cap.lift)
         session = stack.enter_context(shadow.control())
-        if plan.cold_cache:
+        if options.cold_cache:
             disks.evict(shadow.data_dir)
             disks.evict(backlog.source.data_dir / "pg_wal")
         meter, on_disk_before = WriteMeter(shadow), disk.bytes_written()

@@ -3,8 +3,8 @@
 import contextlib
 import re
 import time
+from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pytest_walshadow.bench import workloads
 from pytest_walshadow.bench.experiment import (
@@ -30,40 +30,27 @@ _USUAL_SIZES = ("128MB", "1GB", "8GB", "64GB")
 _ROOM_PER_MAJOR = 128 * MB
 
 
-@dataclass(frozen=True)
-class StartupPlan:
-    majors: tuple[int, ...] | None
-    sizes: Sequence[str]
-    """Of shared_buffers. If empty, the usual ones that fit in half of the memory."""
-    rounds: int
-    clients: int
-    connections: int
-
-
-def run(site: Site, plan: StartupPlan) -> Document:
-    servers, reasons = site.pool.select(plan.majors)
+def run(site: Site, options: Namespace) -> Document:
+    servers, reasons = site.pool.select(options.pg)
     for reason in reasons:
         site.say(f"skipped: {reason}")
     site.disk.require_room(_ROOM_PER_MAJOR * len(servers), "name fewer majors")
     with given_by("--shared-buffers"):
-        compared = _variants(servers, plan)
-    machine = site.describe()
+        compared = _variants(servers, options)
     trials: dict[str, list[Trial]] = {name: [] for name in compared}
     with contextlib.ExitStack() as stack:
         shadows = {factory.major: _stopped_shadow(factory, stack) for factory in servers}
-        for name, label in interleave(list(compared), plan.rounds):
-            trial = _measure(shadows[compared[name].version], compared[name], plan)
+        for name, label in interleave(list(compared), options.rounds):
+            trial = _measure(shadows[compared[name].version], compared[name], options)
             trials[name].append(trial)
             site.say(
                 f"{label}: ready in {trial['ready_ms']:.0f} ms, "
                 f"{trial['connections_per_second']:.0f} connections/s"
             )
     return {
-        "bench": "startup",
         "postgres": ", ".join(factory.version for factory in servers),
-        "machine": machine,
-        "rounds": plan.rounds,
-        "clients": plan.clients,
+        "rounds": options.rounds,
+        "clients": options.clients,
         "variants": {
             name: {"major": compared[name].version} | describe_settings(compared[name]) | measures
             for name, measures in summarize(trials).items()
@@ -71,12 +58,12 @@ def run(site: Site, plan: StartupPlan) -> Document:
     }
 
 
-def _variants(servers: Sequence[ClusterFactory], plan: StartupPlan) -> dict[str, Settings]:
+def _variants(servers: Sequence[ClusterFactory], options: Namespace) -> dict[str, Settings]:
     fitting = [size for size in _USUAL_SIZES if parse_size(size) <= memory_limit() / 2]
     compared = {}
     for factory in servers:
         workloads.require_pgbench(factory)
-        for size in plan.sizes or fitting or _USUAL_SIZES[:1]:
+        for size in options.shared_buffers or fitting or _USUAL_SIZES[:1]:
             name = f"{factory.major}/{size}"
             compared[name] = load_settings({"shared_buffers": size}, version=factory.major)
             require_memory(name, compared[name])
@@ -93,15 +80,15 @@ def _stopped_shadow(factory: ClusterFactory, stack: contextlib.ExitStack) -> Sha
     return shadow
 
 
-def _measure(shadow: Shadow, settings: Settings, plan: StartupPlan) -> Trial:
+def _measure(shadow: Shadow, settings: Settings, options: Namespace) -> Trial:
     shadow.apply({"shared_buffers": settings["shared_buffers"]})
     shadow.stop()
     started = time.monotonic()
     shadow.cluster.start()  # the server alone, without the writing of its conf
     ready = time.monotonic() - started
     args = [*workloads.script_arguments(shadow, "select 1"), "--connect"]
-    args += [f"--client={plan.clients}", f"--jobs={plan.clients}"]
-    report = workloads.pgbench(shadow, [*args, f"-t{-(-plan.connections // plan.clients)}"])
+    args += [f"--client={options.clients}", f"--jobs={options.clients}"]
+    report = shadow.run("pgbench", *args, f"-t{-(-options.connections // options.clients)}").stdout
     shadow.stop()
     rate = re.search(r"^tps = ([0-9.]+)", report, re.MULTILINE)
     if not rate:

@@ -1,8 +1,5 @@
 """What writes the WAL."""
 
-from collections.abc import Sequence
-from typing import Protocol
-
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.lab.sizes import KB, MB
 from pytest_walshadow.nodes.node import Node
@@ -17,28 +14,18 @@ TOAST_TABLE = """
 """
 
 
-class Workload(Protocol):
-    name: str
-    base_size: int
-    """About how much `prepare` adds to the cluster."""
-
-    def prepare(self, source: Node) -> None: ...
-
-    def write(self, source: Node, limit: int) -> None:
-        """Write some WAL, and not much more than `limit` bytes of it."""
-
-
 class Toast:
     """Inserts of 64 kB values."""
 
-    name = "toast"
     base_size = 0
+    """About how much `prepare` adds to the cluster."""
     _ROW, _BATCH = 64 * KB, 8 * MB
 
     def prepare(self, source: Node) -> None:
         source.sql(TOAST_TABLE)
 
     def write(self, source: Node, limit: int) -> None:
+        """Write some WAL, and not much more than `limit` bytes of it."""
         rows = max(min(limit, self._BATCH) // self._ROW, 1)
         source.sql(f"{insert_document(self._ROW)} from generate_series(1, {rows})")
 
@@ -46,7 +33,6 @@ class Toast:
 class Pgbench:
     """pgbench's own transaction, on tables large enough that much of the WAL is page images."""
 
-    name = "pgbench"
     _SIZE_PER_SCALE, _MAX_SCALE = 16 * MB, 20
     _MAX_WAL_PER_TRANSACTION = 16 * KB
 
@@ -55,19 +41,15 @@ class Pgbench:
         self.base_size = self._scale * self._SIZE_PER_SCALE
 
     def prepare(self, source: Node) -> None:
-        pgbench(source, ["--initialize", "--quiet", f"--scale={self._scale}"])
+        source.run("pgbench", "--initialize", "--quiet", f"--scale={self._scale}")
 
     def write(self, source: Node, limit: int) -> None:
         count = max(limit // self._MAX_WAL_PER_TRANSACTION, 100)
-        pgbench(source, ["--no-vacuum", "--protocol=prepared", f"--transactions={count}"])
+        source.run("pgbench", "--no-vacuum", "--protocol=prepared", f"--transactions={count}")
 
 
 def insert_document(size: int) -> str:
     return f"insert into documents (body) select repeat(md5(random()::text), {size // 32})"
-
-
-def pgbench(node: Node, args: Sequence[str]) -> str:
-    return node.run("pgbench", *args).stdout
 
 
 def script_arguments(node: Node, statement: str) -> list[str]:

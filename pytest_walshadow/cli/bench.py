@@ -1,14 +1,14 @@
 """`walshadow-conf bench`: measure what the shadow's settings do."""
 
 import argparse
-import importlib
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_walshadow import output
 from pytest_walshadow.bench import backpressure, replay, startup
-from pytest_walshadow.bench.experiment import Document, Site, Sweep, open_site
+from pytest_walshadow.bench.experiment import open_site
 from pytest_walshadow.bench.report import print_report
 from pytest_walshadow.cli import FINE, arguments
 from pytest_walshadow.cli.arguments import argument_type
@@ -17,6 +17,7 @@ from pytest_walshadow.errors import SetupError
 from pytest_walshadow.lab.faults import check_thresholds
 from pytest_walshadow.lab.sizes import MB, parse_rate, parse_size
 
+_EXPERIMENTS = {"replay": replay.run, "startup": startup.run, "backpressure": backpressure.run}
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 _MAX_CLIENTS = 64  # within max_connections
 _MIN_SECONDS, _MAX_SECONDS = 0.05, 3600
@@ -24,13 +25,12 @@ _MIN_SECONDS, _MAX_SECONDS = 0.05, 3600
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     benches = parser.add_subparsers(dest="bench", metavar="BENCH", required=True)
-    for name, summary, add_own, measure in [
-        ("replay", "replay one backlog of WAL under each variant", _replay_arguments, _replay),
-        ("startup", "time to ready and new connections a second", _startup_arguments, _startup),
-        ("backpressure", "slow an archive under load", _backpressure_arguments, _backpressure),
+    for name, summary, add_own in [
+        ("replay", "replay one backlog of WAL under each variant", _replay_arguments),
+        ("startup", "time to ready and new connections a second", _startup_arguments),
+        ("backpressure", "slow an archive under load", _backpressure_arguments),
     ]:
         bench = benches.add_parser(name, help=summary, description=summary)
-        bench.set_defaults(measure=measure)
         add_own(bench)
         arguments.add_format(bench)
         bench.add_argument(
@@ -46,14 +46,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with open_site(args.scratch, _say) as site:
-        can_draw = args.chart and _has_matplotlib()
-        result = args.measure(site, args)
+        if args.chart and not find_spec("matplotlib"):
+            _say("no chart will be drawn, as matplotlib is missing; run `pip install matplotlib`")
+            args.chart = None
+        result = {"bench": args.bench, "machine": site.describe()}
+        result |= _EXPERIMENTS[args.bench](site, args)
     if args.format == "json":
         output.print_json(result)
     else:
         print_report(result)
     sys.stdout.flush()
-    if can_draw:
+    if args.chart:
         from pytest_walshadow.bench.charts import save_chart
 
         save_chart(result, args.chart)
@@ -85,23 +88,6 @@ def _replay_arguments(parser: argparse.ArgumentParser) -> None:
     _add_one_major(parser)
 
 
-def _replay(site: Site, args: argparse.Namespace) -> Document:
-    plan = replay.ReplayPlan(
-        args.pg,
-        args.variants,
-        args.sweep,
-        args.policy,
-        args.allow_unknown,
-        args.wal,
-        args.workload,
-        args.rounds,
-        args.write_cap,
-        args.read_cap,
-        args.cold_cache,
-    )
-    return replay.run(site, plan)
-
-
 def _startup_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shared-buffers",
@@ -114,13 +100,6 @@ def _startup_arguments(parser: argparse.ArgumentParser) -> None:
     _add_count(parser, "--connections", 500, "new connections after each start")
     _add_count(parser, "--clients", 2, "pgbench clients that share them", _MAX_CLIENTS)
     arguments.add_pg(parser, default_help="all that are available")
-
-
-def _startup(site: Site, args: argparse.Namespace) -> Document:
-    plan = startup.StartupPlan(
-        args.pg, args.shared_buffers, args.rounds, args.clients, args.connections
-    )
-    return startup.run(site, plan)
 
 
 def _backpressure_arguments(parser: argparse.ArgumentParser) -> None:
@@ -163,31 +142,8 @@ def _backpressure_arguments(parser: argparse.ArgumentParser) -> None:
     _add_one_major(parser)
 
 
-def _backpressure(site: Site, args: argparse.Namespace) -> Document:
-    plan = backpressure.BackpressurePlan(
-        args.pg,
-        args.thresholds,
-        args.interval,
-        args.baseline,
-        args.archive_rate,
-        args.clients,
-        args.async_commit,
-        args.max_seconds,
-    )
-    return backpressure.run(site, plan)
-
-
 def _say(text: str) -> None:
     print(output.shown(text), file=sys.stderr, flush=True)
-
-
-def _has_matplotlib() -> bool:
-    try:
-        importlib.import_module("matplotlib")
-    except ImportError:
-        _say("no chart will be drawn, as matplotlib is missing; run `pip install matplotlib`")
-        return False
-    return True
 
 
 def _add_one_major(parser: argparse.ArgumentParser) -> None:
@@ -244,11 +200,11 @@ def _values(text: str) -> tuple[str, ...]:
     return values
 
 
-def _sweep(text: str) -> Sweep:
+def _sweep(text: str) -> tuple[str, tuple[str, ...]]:
     name, _, values = text.partition("=")
     if not (name.strip() and values):
         raise argparse.ArgumentTypeError("write it like shared_buffers=64MB,256MB,1GB")
-    return Sweep(name.strip(), _values(values))
+    return name.strip(), _values(values)
 
 
 def _chart_path(text: str) -> Path:

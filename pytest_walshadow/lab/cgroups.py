@@ -32,13 +32,14 @@ class Cgroup:
         self.path = path
         self._version = version
         self._device = device
-        self._limits: tuple[int | None, int | None] = None, None
+        self.writes: int | None = None
+        self.reads: int | None = None
 
     def limit(self, writes: int | None, reads: int | None = None) -> None:
         """Set both limits, in bytes a second. None means no limit."""
-        if (writes, reads) == self._limits:
+        if (writes, reads) == (self.writes, self.reads):
             return  # a write restarts the kernel's time slice, which can starve a large request
-        self._limits = writes, reads
+        self.writes, self.reads = writes, reads
         if self._version == 2:
             self._write("io.max", f"{self._device} wbps={writes or 'max'} rbps={reads or 'max'}")
         else:

@@ -1,8 +1,8 @@
 """The disk under a directory, and the page cache of the files in it."""
 
+import contextlib
 import os
 import shutil
-import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePath
@@ -50,7 +50,7 @@ class Volume(NamedTuple):
 
     def _device_entry(self) -> Path | None:
         number = self.directory.stat().st_dev
-        if not os.major(number) and _is_block_device(self.source):  # as on btrfs
+        if not os.major(number) and Path(self.source).is_block_device():  # as on btrfs
             number = os.stat(self.source).st_rdev
         entry = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}")
         return entry if entry.exists() else None
@@ -93,15 +93,6 @@ def evict(directory: PurePath) -> None:
 def _open_each(directory: PurePath) -> Iterator[int]:
     for parent, _, names in os.walk(directory):
         for path in filter(os.path.isfile, (os.path.join(parent, name) for name in names)):
-            try:
-                descriptor = os.open(path, os.O_RDONLY)
-            except FileNotFoundError:  # a running server removed it
-                continue
-            try:
-                yield descriptor
-            finally:
-                os.close(descriptor)
-
-
-def _is_block_device(path: str) -> bool:
-    return os.path.exists(path) and stat.S_ISBLK(os.stat(path).st_mode)
+            # A running server may have removed it.
+            with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+                yield file.fileno()

@@ -7,7 +7,6 @@ import shlex
 import threading
 import weakref
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
 from typing import NamedTuple, final
 
 from pytest_walshadow.errors import ServerError, SetupError
@@ -59,27 +58,21 @@ class WriteCap:
         _claim(node, throttler)
         self._cgroup = move_into_cgroup(node, throttler)
         self._cgroup.limit(per_second, reads)
-        self._rate = per_second
+        self.cgroup = self._cgroup.path
+        """The directory of its cgroup."""
 
     @property
     def rate(self) -> int | None:
         """Bytes a second; None while lifted."""
-        return self._rate
-
-    @property
-    def cgroup(self) -> Path:
-        """The directory of its cgroup."""
-        return self._cgroup.path
+        return self._cgroup.writes
 
     def set(self, rate: Rate) -> None:
         """Change the cap, or put it back after `lift`."""
-        self._cgroup.limit(per_second := parse_rate(rate))
-        self._rate = per_second
+        self._cgroup.limit(parse_rate(rate))
 
     def lift(self) -> None:
         """Let the node write at full speed."""
         self._cgroup.limit(None)
-        self._rate = None
 
 
 def move_into_cgroup(node: Node, throttler: Throttler) -> Cgroup:
@@ -139,23 +132,19 @@ class SlowArchiver:
     def __init__(self, source: Node, rate: Rate | None) -> None:
         self._source = _require_primary(source, "an archiver")
         self._home = source.shared_dir / f"archiver-{source.data_dir.parent.name}"
-        self._directory = source.archive_dir or self._home / "segments"
+        self.directory = source.archive_dir or self._home / "segments"
+        """Where archived files go (inside the source's container, if it has one)."""
         if rate is None:
             self.hold()
         else:
             self.set(rate)
         source.write_file(self._home / "archive.sh", _ARCHIVE_SCRIPT)
-        source.run("sh", "-c", 'mkdir -p "$0"', self._directory)
+        source.run("sh", "-c", 'mkdir -p "$0"', self.directory)
         script, directory = (
             shlex.quote(str(path)).replace("%", "%%")
-            for path in (self._home / "archive.sh", self._directory)
+            for path in (self._home / "archive.sh", self.directory)
         )
         source.apply({"archive_mode": "on", "archive_command": f"sh {script} %p {directory}/%f"})
-
-    @property
-    def directory(self) -> PurePosixPath:
-        """Where archived files go (inside the source's container, if it has one)."""
-        return self._directory
 
     @property
     def archived(self) -> list[str]:
@@ -236,6 +225,8 @@ class Backpressure:
         _claim(source, throttler)
         charge_each_process(source, throttler)
         self._cgroup = _new_cgroup(source, throttler)
+        self.cgroup = self._cgroup.path
+        """The directory of its cgroup."""
         self._history: list[Decision] = []
         self._started = now()
         self._lock = threading.Lock()
@@ -255,11 +246,6 @@ class Backpressure:
     def tier(self) -> int:
         """0 for no cap, else 1 to 3."""
         return self.history[-1].tier
-
-    @property
-    def cgroup(self) -> Path:
-        """The directory of its cgroup."""
-        return self._cgroup.path
 
     @property
     def capped_pids(self) -> frozenset[int]:

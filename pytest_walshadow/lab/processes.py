@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from typing import NamedTuple
 
 import psutil
 
@@ -53,12 +52,6 @@ def _children_of(pid: int, *, recursive: bool) -> list[psutil.Process]:
         return []
 
 
-class _Counts(NamedTuple):
-    live: dict[tuple[int, str], int]
-    """By pid and role, the postmaster's own writes among them."""
-    reaped: int
-
-
 class WriteMeter:
     """Counts write_bytes less cancelled_write_bytes, from its creation on.
 
@@ -68,35 +61,29 @@ class WriteMeter:
 
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._start = self._snapshot()
+        self._counts: dict[tuple[int, str], int] = {}
+        self._update()
+        self._at_start = {pid: count for (pid, _), count in self._counts.items()}
 
     def read(self) -> dict[str, int]:
         """Bytes by role. Processes that have ended meanwhile count together, as `ended`."""
-        now = self._snapshot()
-        earlier = {pid: count for (pid, _), count in self._start.live.items()}
+        self._update()
+        earlier = dict(self._at_start)
         written: Counter[str] = Counter()
-        for (pid, role), count in now.live.items():
+        for (pid, role), count in self._counts.items():
             written[role] += count - earlier.pop(pid, 0)
-        written["ended"] = now.reaped - self._start.reaped - sum(earlier.values())
+        written["ended"] -= sum(earlier.values())
         return dict(written)
 
-    def _snapshot(self) -> _Counts:
-        taken: list[_Counts | None] = []
-
-        def is_consistent() -> bool:
-            taken.append(self._try_snapshot())
-            return taken[-1] is not None
-
+    def _update(self) -> None:
         wait_until(
-            is_consistent,
+            self._try_update,
             timeout=self._node.timeout,
             what=f"a moment in which no process of {self._node.name} starts or ends",
             diagnose=self._node.describe,
         )
-        assert taken[-1]
-        return taken[-1]
 
-    def _try_snapshot(self) -> _Counts | None:
+    def _try_update(self) -> bool:
         pid = self._node.pid
         if pid is None:
             raise ServerError(f"{self._node.name} has stopped")
@@ -105,10 +92,11 @@ class WriteMeter:
         if alone not in counts:
             raise SetupError(f"cannot read /proc/{pid}/io; this kernel keeps no I/O accounts")
         if len(counts) != len(roles) + 2 or children(pid).keys() != roles.keys():
-            return None
-        live = {(child, role): counts[str(child)] for child, role in roles.items()}
-        live[pid, "postmaster"] = counts[alone]
-        return _Counts(live, counts[str(pid)] - counts[alone])
+            return False
+        self._counts = {(child, role): counts[str(child)] for child, role in roles.items()}
+        self._counts[pid, "postmaster"] = counts[alone]
+        self._counts[0, "ended"] = counts[str(pid)] - counts[alone]
+        return True
 
     def _counters(self, tasks: list[str]) -> Counter[str]:
         # As the server's account: root in a container may not read another user's counters.
