@@ -1,6 +1,7 @@
 """The server works on bytes. Here they travel in `str`, with surrogates for what is not UTF-8."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from pytest_walshadow.guc.problems import ConfError, no_entry, problem_at
 from pytest_walshadow.masking import visible
@@ -58,7 +59,18 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
 def close_matches(word: str, known: Iterable[str], count: int, cutoff: float = 0.6) -> list[str]:
     from difflib import get_close_matches  # noqa: PLC0415 (slow, and a valid conf needs none)
 
-    return get_close_matches(word[:_MAX_COMPARED], list(known), count, cutoff)
+    word = word[:_MAX_COMPARED]
+    letters = _letters(word)
+    # Words can be no more alike than their letters are. difflib knows that too, but counts slowly.
+    share = cutoff / 2 - 1e-9  # so that no rounding loses a word
+    candidates = [w for w in known if len(letters & _letters(w)) >= share * (len(word) + len(w))]
+    return get_close_matches(word, candidates, count, cutoff)
+
+
+@lru_cache(4096)
+def _letters(word: str) -> frozenset[str]:
+    """As a set that counts repeats: `noon` has n, o, oo and nn."""
+    return frozenset(letter * n for letter in set(word) for n in range(1, word.count(letter) + 1))
 
 
 def misspelt(word: str, known: Iterable[str]) -> str | None:

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from typing import Any
 
 import tomli
 
 from pytest_walshadow import guc
 from pytest_walshadow.guc.advice.refusals import stray_character
+from pytest_walshadow.guc.text import nearest
 from pytest_walshadow.majors import DEFAULT_MAJORS
 from pytest_walshadow.masking import MASK
 from pytest_walshadow.settings.owned import ownership
@@ -103,7 +103,7 @@ def _is_tunable(key: str) -> bool:
 def _resembles_shadow(key: str) -> bool:
     """Whether `key` is `shadow` but for case, blanks, invisible characters and one slip."""
     word = "".join(filter(str.isprintable, key.partition(".")[0].strip().lower()))
-    return SequenceMatcher(a=word, b="shadow").ratio() > 0.82
+    return len(word) <= len("shadow") + 2 and nearest("shadow", [word], 0.82) is not None
 
 
 def _windows_paths(table: Table) -> Iterator[guc.Problem]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from pytest_walshadow.guc import units
@@ -122,8 +123,12 @@ def _nearest_name(key: str, state: State) -> str | None:
 
 def same_letters(name: str, known: Catalog) -> str | None:
     """The setting that differs from `name` only in case and punctuation, as from workMem."""
-    letters = re.sub("[-_.]", "", without_strays(fold(name))).strip()
-    return next((k for k in known.settings if k.replace("_", "").replace(".", "") == letters), None)
+    return _by_letters(known).get(re.sub("[-_.]", "", without_strays(fold(name))).strip())
+
+
+@lru_cache(16)
+def _by_letters(known: Catalog) -> dict[str, str]:
+    return {key.replace("_", "").replace(".", ""): key for key in reversed(list(known.settings))}
 
 
 def _renamed(entry: Entry, key: str, value: str, state: State) -> Remedy:
