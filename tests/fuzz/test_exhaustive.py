@@ -13,7 +13,7 @@ from pytest_walshadow.conform.fuzz import spaces
 from pytest_walshadow.conform.fuzz.batches import FuzzServers
 from pytest_walshadow.conform.fuzz.exhaustive import run_chunk
 from pytest_walshadow.conform.fuzz.spaces import SPACES, Chunk, byte_classes, chunks
-from pytest_walshadow.guc import reader, values
+from pytest_walshadow.guc import lexer, reader, values
 from pytest_walshadow.guc.text import decode
 from pytest_walshadow.servers.oracle import bulk
 from pytest_walshadow.servers.oracle.bulk import TextBatch
@@ -178,10 +178,10 @@ def crash(*arguments):
 @pytest.mark.parametrize(
     ("kind", "module", "function", "victim", "wrong"),
     [
-        ("value", reader, "match_statement", b"x.y = -.", lambda real: None),
-        ("value", reader, "match_statement", b"x.y = -e", lambda real: real(b"x.y = ee")),
-        ("value", reader, "match_statement", b"x.y = /=", crash),
-        ("line", reader, "match_statement", b"_.", lambda real: real(b"a.b 1")),
+        ("value", lexer, "match_statement", b"x.y = -.", lambda real: None),
+        ("value", lexer, "match_statement", b"x.y = -e", lambda real: real(b"x.y = ee")),
+        ("value", lexer, "match_statement", b"x.y = /=", crash),
+        ("line", lexer, "match_statement", b"_.", lambda real: real(b"a.b 1")),
         ("quoted value", reader, "read_value", b"'\\t'", lambda real: b"t"),
         ("integer", values, "split_number", "08", lambda real: (8, "")),
         ("real", values, "split_number", ".5", lambda real: (0.25, "")),
