@@ -7,6 +7,7 @@ import pytest
 
 from pytest_walshadow.conform import nested, spec
 from pytest_walshadow.harness.factory import ShadowFactory
+from pytest_walshadow.nodes.server import cluster_of
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.runtime.waits import wait_until
 from pytest_walshadow.servers.oracle import Oracle
@@ -60,7 +61,10 @@ def test_awkward_directories_work(request: pytest.FixtureRequest, guc_oracle: Or
     """This also holds the suite's own decoders to what a server and a shell really do."""
     factory: ClusterFactory = request.getfixturevalue("_walshadow_postgres")
     runtime = factory.runtime
-    with start_source(factory) as source, factory.cluster("shadow", like=source.cluster) as standby:
+    with (
+        start_source(factory) as source,
+        factory.cluster("shadow", like=cluster_of(source)) as standby,
+    ):
         directory = standby.endpoint.socket_dir / _AWKWARD_NAME
         runtime.make_dir(directory)
         layout = Layout(

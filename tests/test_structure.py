@@ -42,8 +42,11 @@ def defined_names(tree):
 def inherited_names(tree):
     """What a class inherits from a class of ours is its own too."""
     classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
-    for base in (ast.unparse(base) for node in classes for base in node.bases):
-        yield from defined_names(CLASSES[base]) if base in CLASSES else ()
+    bases = [base for node in classes for base in node.bases]
+    for base in bases:  # which grows
+        if parent := CLASSES.get(ast.unparse(base)):
+            yield from defined_names(parent)
+            bases += parent.bases
 
 
 def foreign_private_names(tree):

@@ -19,6 +19,7 @@ from pytest_walshadow.lab.faults import (
     charge_each_process,
 )
 from pytest_walshadow.lab.sizes import GB, KB, MB, format_size
+from pytest_walshadow.nodes.server import cluster_of, control_session
 from pytest_walshadow.nodes.sessions import DATABASE, SUPERUSER
 from pytest_walshadow.shadow.pair import start_source
 from pytest_walshadow.shadow.shadow import Source
@@ -89,9 +90,9 @@ class _Incident:
         args += [f"--client={options.clients}", "--protocol=prepared", "--time=86400"]
         args += ["-h", source.host, "-p", str(source.port), "-U", SUPERUSER, DATABASE]
         log = source.shared_dir / _LOAD_LOG
-        self._load = source.cluster.runtime.spawn("pgbench", args, log=log)
+        self._load = cluster_of(source).runtime.spawn("pgbench", args, log=log)
         stack.callback(self._load.kill_tree)
-        self._session = stack.enter_context(source.control())
+        self._session = stack.enter_context(control_session(source))
         self._controller: Backpressure | None = None
         time.sleep(options.interval)  # the clients connect
         self._last = self._counters()
@@ -162,7 +163,7 @@ class _Incident:
         self._site.disk.require_room(_RESERVE, "lower --thresholds or --max-seconds")
         if self._load.poll() is not None:
             said = self._source.read_file(self._source.shared_dir / _LOAD_LOG)
-            raise ServerError(f"pgbench ended early:\n{said}{self._source.cluster.diagnosis()}")
+            raise ServerError(f"pgbench ended early:\n{said}{cluster_of(self._source).diagnosis()}")
 
 
 def _by_tier(samples: Sequence[_Sample], baseline: int) -> Document:

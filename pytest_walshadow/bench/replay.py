@@ -31,6 +31,7 @@ from pytest_walshadow.lab.processes import WriteMeter
 from pytest_walshadow.lab.sizes import MB, format_size
 from pytest_walshadow.masking import mask_value
 from pytest_walshadow.nodes.backups import Backup
+from pytest_walshadow.nodes.server import cluster_of, control_session
 from pytest_walshadow.nodes.sessions import Connection
 from pytest_walshadow.runtime.waits import wait_until
 from pytest_walshadow.settings import LEGACY_DEFAULTS, Settings, load_settings
@@ -163,7 +164,7 @@ def _write_backlog(site: Site, source: Source, workload: Toast | Pgbench, size: 
     source.sql("vacuum freeze analyze probe")
     workload.prepare(source)
     base = source.backup(cold=True)
-    with source.control() as session:
+    with control_session(source) as session:
         session.rows("select pg_create_physical_replication_slot('backlog', true)")
         start = wal_position(session)
         while (made := wal_position(session) - start) < size:
@@ -189,7 +190,7 @@ def _measure(
         cap = throttler and WriteCap(shadow, options.write_cap, throttler, reads=options.read_cap)
         if cap:
             stack.callback(cap.lift)
-        session = stack.enter_context(shadow.control())
+        session = stack.enter_context(control_session(shadow))
         if options.cold_cache:
             disks.evict(shadow.data_dir)
             disks.evict(backlog.source.data_dir / "pg_wal")
@@ -197,7 +198,7 @@ def _measure(
         try:
             seconds, latencies = _stream(shadow, session.connection, backlog)
         except psycopg.Error as error:
-            raise ServerError(f"replay failed: {error}\n{shadow.cluster.diagnosis()}") from None
+            raise ServerError(f"replay failed: {error}\n{cluster_of(shadow).diagnosis()}") from None
         written = meter.read()
         restartpoints = len(re.findall(r"restartpoint starting:.* wal\b", shadow.log))
         if cap:
@@ -218,7 +219,7 @@ def _measure(
 
 def _stream(shadow: Shadow, reader: Connection, backlog: Backlog) -> tuple[float, list[float]]:
     """Connect the shadow to its source. Returns the seconds that replay and each read took."""
-    cluster, keys = shadow.cluster, random.Random(0)
+    cluster, keys = cluster_of(shadow), random.Random(0)
     reader.execute(f"set statement_timeout = '{cluster.timeout:.0f}s'")
 
     def read() -> tuple[int, bool]:

@@ -20,6 +20,7 @@ from pytest_walshadow.bench.experiment import (
 from pytest_walshadow.errors import ServerError
 from pytest_walshadow.lab import disks
 from pytest_walshadow.lab.sizes import MB, parse_size
+from pytest_walshadow.nodes.server import cluster_of
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.settings import Settings, load_settings
 from pytest_walshadow.settings.memory import memory_limit
@@ -84,7 +85,7 @@ def _measure(shadow: Shadow, settings: Settings, options: Namespace) -> Trial:
     shadow.apply({"shared_buffers": settings["shared_buffers"]})
     shadow.stop()
     started = time.monotonic()
-    shadow.cluster.start()  # the server alone, without the writing of its conf
+    cluster_of(shadow).start()  # the server alone, without the writing of its conf
     ready = time.monotonic() - started
     args = [*workloads.script_arguments(shadow, "select 1"), "--connect"]
     args += [f"--client={options.clients}", f"--jobs={options.clients}"]

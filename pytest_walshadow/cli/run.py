@@ -16,6 +16,7 @@ from pytest_walshadow.majors import DEFAULT_MAJORS, label
 from pytest_walshadow.nodes import conf
 from pytest_walshadow.nodes.daemons import describe_status, environment_with
 from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.server import cluster_of
 from pytest_walshadow.runtime.installs import parse_extensions
 from pytest_walshadow.runtime.local import LocalRuntime
 from pytest_walshadow.runtime.pool import ServerPool
@@ -138,7 +139,7 @@ def _run_on(
         if not status:
             return _Outcome(0, "passed", server, ending_signal)
         for node in () if ending_signal else nodes:
-            _say(node.cluster.diagnosis())
+            _say(cluster_of(node).diagnosis())
         as_in_a_shell = status if status > 0 else _SIGNALLED - status
         return _Outcome(as_in_a_shell, f"failed: {describe_status(status)}", server, ending_signal)
 

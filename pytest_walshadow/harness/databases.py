@@ -21,7 +21,8 @@ from pytest_walshadow.nodes.backups import Backup
 from pytest_walshadow.nodes.database import AttachedDatabase, Database
 from pytest_walshadow.nodes.database_server import Copy, DatabaseServer
 from pytest_walshadow.nodes.database_template import SERVER_SETTINGS
-from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.node import Node, create_primary
+from pytest_walshadow.nodes.server import cluster_of
 from pytest_walshadow.runtime.factory import ClusterFactory
 
 # A server that lasts for the session fills all the WAL that it may keep, in memory.
@@ -75,13 +76,19 @@ class DatabaseFactory(Factory):
             )
             if not (server and (copy := server.lend())):
                 self._close_idle(keep=_MAX_IDLE_SERVERS - 1)
-                node = Node.create(
-                    self._clusters, settings, name="primary", backup=backup, tcp=tcp, disk=disk
+                node = create_primary(
+                    Node,
+                    self._clusters,
+                    settings,
+                    name="primary",
+                    backup=backup,
+                    tcp=tcp,
+                    disk=disk,
                 )
                 self._servers[server := DatabaseServer(node)] = purpose
                 if not (copy := server.lend()):
                     raise ServerError(
-                        f"{node.cluster.title} changes although no test uses it, as by a "
+                        f"{cluster_of(node).title} changes although no test uses it, as by a "
                         "background worker, so tests cannot share it; use shadow_source"
                     )
             self._servers[server] = self._servers.pop(server)

@@ -17,7 +17,7 @@ from pytest_walshadow.harness.blocks import block
 from pytest_walshadow.harness.marker import PairOptions, SourceOptions, marker_for
 from pytest_walshadow.harness.run import Run
 from pytest_walshadow.nodes.backups import Backup
-from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.node import Node, create_primary
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.settings import Settings, SettingsError
 from pytest_walshadow.shadow import pair
@@ -63,7 +63,8 @@ class NodeFactory(Factory):
         """
         failures = self._run.failures
         clusters = self._clusters if version is None else self._run.postgres_or_skip(version)
-        node = Node.create(
+        node = create_primary(
+            Node,
             clusters,
             settings,
             group=failures.group,

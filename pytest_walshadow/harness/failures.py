@@ -17,7 +17,8 @@ from pytest_walshadow.harness import blocks
 from pytest_walshadow.masking import mask_line, visible
 from pytest_walshadow.nodes.daemons import Daemon
 from pytest_walshadow.nodes.database import Database
-from pytest_walshadow.nodes.node import Node, NodeGroup
+from pytest_walshadow.nodes.node import Node, NodeGroup, describe, group_of
+from pytest_walshadow.nodes.server import cluster_of
 
 _Watched = TypeVar("_Watched", bound=Node | Database | Daemon)
 _Kind = TypeVar("_Kind")
@@ -87,7 +88,7 @@ class Failures:
 
     def _living(self) -> list[Node]:
         nodes = [*self._all(Node), *(database.node for database in self._all(Database))]
-        return [*{node: None for watched in nodes for node in watched.group.nodes}]
+        return [*{node: None for watched in nodes for node in group_of(watched).nodes}]
 
     def _states(self) -> dict[Node | Daemon, _State]:
         states = {}
@@ -101,15 +102,15 @@ class Failures:
         """Add the topology, confs and logs to a report, and have its nodes kept if asked."""
         report.sections += _sections(self._states_at_error | self._states())
         for node in self._living() if self._keep else ():
-            names = [db.name for db in self._all(Database) if db.node.group is node.group]
+            names = [db.name for db in self._all(Database) if group_of(db.node) is group_of(node)]
             urls = [node.url(dbname=name) for name in names] or [node.dsn]
-            node.cluster.keeper = partial(self._note_kept, report.nodeid, node, urls)
+            cluster_of(node).keeper = partial(self._note_kept, report.nodeid, node, urls)
 
     def _note_kept(self, test: str, node: Node, urls: list[str], removal: str) -> None:
         commands = "\n           ".join(f"psql {shlex.quote(url)}" for url in urls)
         state = commands if node.pid else "it is not running"
         self._kept_notes.append(
-            f"{test}: {node.cluster.title}, in {node.data_dir}\n"
+            f"{test}: {cluster_of(node).title}, in {node.data_dir}\n"
             f"  connect: {state}\n  remove:  {removal}"
         )
 
@@ -128,7 +129,7 @@ def _state(one: Node | Daemon) -> _State:
     if isinstance(one, Daemon):
         return _State(one.describe(), None, one.log_tail())
     conf = "\n".join(visible(mask_line(line.expandtabs())) for line in one.conf.split("\n"))
-    return _State(one.describe(), conf, one.cluster.log_tail())
+    return _State(describe(one), conf, cluster_of(one).log_tail())
 
 
 def _sections(states: dict[Node | Daemon, _State]) -> list[tuple[str, str]]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_walshadow.errors import UnavailableError
+from pytest_walshadow.nodes.server import cluster_of
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -91,7 +92,7 @@ def _nodes_of_test(request: pytest.FixtureRequest, *fixtures: str) -> Iterator[N
 def _lift_at_end(test: pytest.Item, node: Node, cgroup: Path, lift: Callable[[], None]) -> None:
     def finish() -> None:
         lift()
-        if node.is_kept:
+        if cluster_of(node).keeper:
             note = f"{cgroup} stays, uncapped, until the first run after its kept server has gone"
             test.warn(pytest.PytestWarning(note))
 

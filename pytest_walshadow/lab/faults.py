@@ -14,6 +14,7 @@ from pytest_walshadow.lab import processes
 from pytest_walshadow.lab.cgroups import Cgroup, Throttler
 from pytest_walshadow.lab.sizes import Rate, parse_rate
 from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.server import cluster_of
 from pytest_walshadow.runtime.waits import now, time_limit, wait_until
 
 THRESHOLDS = (100, 500, 1000)
@@ -87,7 +88,7 @@ def move_into_cgroup(node: Node, throttler: Throttler) -> Cgroup:
             for pid in processes.descendants(postmaster):
                 cgroup.add(pid)
 
-    node.on_start(move_processes)
+    cluster_of(node).on_start(move_processes)
     if throttler.version == 1:
         move_processes()
     elif node.pid:
@@ -101,7 +102,7 @@ def move_into_cgroup(node: Node, throttler: Throttler) -> Cgroup:
 
 def _new_cgroup(node: Node, throttler: Throttler) -> Cgroup:
     cgroup = throttler.new_cgroup()
-    node.on_close(cgroup.remove)
+    cluster_of(node).on_close(cgroup.remove)
     return cgroup
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 import psutil
 
 from pytest_walshadow.errors import ServerError, SetupError
-from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.node import Node, describe
 from pytest_walshadow.runtime.waits import wait_until
 
 CLIENT = "client backend"
@@ -80,7 +80,7 @@ class WriteMeter:
             self._try_update,
             timeout=self._node.timeout,
             what=f"a moment in which no process of {self._node.name} starts or ends",
-            diagnose=self._node.describe,
+            diagnose=lambda: describe(self._node),
         )
 
     def _try_update(self) -> bool:

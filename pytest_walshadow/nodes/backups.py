@@ -52,8 +52,7 @@ class Backup:
         """The settings that a node made from it inherits, as the text of a conf."""
         self._password = original.password
         self._original, self._forebears = original, original.forebears
-        # Crash recovery stays on the timeline of pg_control, which a crashed standby may have left.
-        self._needs_archive_recovery = (
+        self._has_left_its_timeline = (
             not original.pid
             and control.read(original).timeline < History.of(original, NEVER).timeline
         )
@@ -81,6 +80,11 @@ def copy_of(
         cluster.use_password(backup._password)
         cluster.forebears = [cluster, *backup._forebears]
         yield cluster
+
+
+def needs_archive_recovery(backup: Backup) -> bool:
+    """Crash recovery stays on the timeline of pg_control, which a crashed standby may have left."""
+    return backup._has_left_its_timeline
 
 
 def strip_copy(cluster: Cluster, data_dir: PurePosixPath, timeline: int) -> None:

@@ -13,6 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.nodes.node import Node
 from pytest_walshadow.nodes.queries import Queryable
+from pytest_walshadow.nodes.server import cluster_of
 from pytest_walshadow.nodes.sessions import (
     SUPERUSER,
     Connection,
@@ -88,10 +89,10 @@ class Database(Queryable):
 
     @property
     def _title(self) -> str:
-        return f"the database {self.name} on {self.node.cluster.title}"
+        return f"the database {self.name} on {cluster_of(self.node).title}"
 
     def _log_tail(self) -> str:
-        return self.node.cluster.diagnosis()
+        return cluster_of(self.node).diagnosis()
 
     def _require_open(self) -> None:
         if self._is_closed:
@@ -104,7 +105,7 @@ class Database(Queryable):
     def _session(self, timeout: float | None, dbname: str | None, user: str | None) -> TimedSession:
         self._require_open()
         dbname, user = dbname or self.name, user or SUPERUSER
-        return Session(self.node.cluster, timeout=timeout, dbname=dbname, user=user)
+        return Session(cluster_of(self.node), timeout=timeout, dbname=dbname, user=user)
 
 
 @final

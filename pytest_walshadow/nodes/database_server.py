@@ -11,7 +11,8 @@ import psycopg
 
 from pytest_walshadow.errors import ServerError, SetupError
 from pytest_walshadow.nodes.database_template import FILE_COPY, Changes, Template
-from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.node import Node, describe, group_of
+from pytest_walshadow.nodes.server import close_connections, cluster_of
 from pytest_walshadow.nodes.sessions import DATABASE, Rows, Session
 from pytest_walshadow.nodes.wal import LSN
 from pytest_walshadow.runtime.waits import wait_until
@@ -101,7 +102,7 @@ class _Watch(Session):
     """A lasting session on a node. It breaks if the server stops or crashes."""
 
     def __init__(self, node: Node, dbname: str, *spared: Session) -> None:
-        super().__init__(node.cluster, control=True, dbname=dbname)
+        super().__init__(cluster_of(node), control=True, dbname=dbname)
         self.node = node
         self._spared = [each.connection.info.backend_pid for each in (self, *spared)]
         self.rows(_PREPARE_SIGNAL_SESSIONS)
@@ -119,7 +120,7 @@ class _Watch(Session):
             is_done,
             timeout=self._timeout,
             what=f"{self._title} to {goal}",
-            diagnose=lambda: f"{self.node.describe()}\n{self._diagnose()}",
+            diagnose=lambda: f"{describe(self.node)}\n{self._diagnose()}",
         )
 
 
@@ -151,7 +152,7 @@ class DatabaseServer:
             control.rows("create extension pg_walinspect schema public")
         except (psycopg.errors.FeatureNotSupported, psycopg.errors.UndefinedFile):
             raise SetupError(
-                f"{self.node.cluster.title} lacks pg_walinspect, which shows what a test has "
+                f"{cluster_of(self.node).title} lacks pg_walinspect, which shows what a test has "
                 "changed; install PostgreSQL's contrib modules, or use shadow_source"
             ) from None
         self._primary.end_sessions(0, everywhere=True)
@@ -193,8 +194,8 @@ class DatabaseServer:
                 raise
             return None
         for watch in () if self.lent else self._watches():
-            watch.node.close_connections()
-            watch.node.cluster.forget_log()  # or wait_for_log could find an earlier test's line
+            close_connections(watch.node)
+            cluster_of(watch.node).forget_log()  # or wait_for_log could find an earlier test's line
         self.lent.add(copy)
         self.is_spoiled = False
         return copy
@@ -202,7 +203,9 @@ class DatabaseServer:
     def _is_unchanged(self) -> bool:
         """Whether all is as it was outside the copies. What changed inside them is noted."""
         control, nodes = self._primary, [watch.node for watch in self._watches()]
-        if nodes != self.node.group.nodes or any(node.cluster.has_leftovers for node in nodes):
+        if nodes != group_of(self.node).nodes or any(
+            cluster_of(node).has_leftovers for node in nodes
+        ):
             return False
         if self._read_state() != self._state or not self._is_standby_unchanged():
             return False
@@ -244,7 +247,7 @@ class DatabaseServer:
         """Shut a test out of its database. What it changed is looked at before the next loan."""
         self.lent.remove(copy)
         was_spoiled, self.is_spoiled = self.is_spoiled, True
-        if self.node.is_kept:
+        if cluster_of(self.node).keeper:
             return
         copy.name = next(_names)
         signal = self._primary.signalling(copy.oid, everywhere=not self.lent)

@@ -11,6 +11,7 @@ from psycopg.sql import Literal
 
 from pytest_walshadow.errors import ServerError
 from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.server import control_session
 from pytest_walshadow.nodes.sessions import DATABASE, Session
 
 Changes = dict[int, set[int]]
@@ -124,19 +125,19 @@ class Template:
         self._parts: dict[int, _Part] = {}
         self._unlogged_sequences: set[int] = set()
         self._unlogged_tables: set[_Table] = set()
-        with node.control(dbname="template1") as outside:
+        with control_session(node, dbname="template1") as outside:
             try:
                 outside.rows(f"create database {_NAME} template {DATABASE} {FILE_COPY}")
             except psycopg.Error as error:
                 raise ServerError(f"cannot copy the database {DATABASE}: {error}") from None
             self._original, self.oid = _oid(outside, DATABASE), _oid(outside, _NAME)
-            with node.control(dbname=_NAME) as self.session:
+            with control_session(node, dbname=_NAME) as self.session:
                 self._block_size = int(self.session.value("show block_size"))
                 self._settle_sequences()
                 self._settle_tables()
                 self._can_put_back = self._sees_every_change()
             # This login leaves the cache file that each copy's first would have to write.
-            self.session = node.control(dbname=_NAME)
+            self.session = control_session(node, dbname=_NAME)
             """A database can be copied by its only session."""
             outside.rows(f"alter database {_NAME} allow_connections false")
 
@@ -190,7 +191,10 @@ class Template:
             tables.add(part.table)
         if not (self._can_put_back and (tables or sequences or self._unlogged_tables)):
             return self._can_put_back
-        with self._node.control(dbname=name) as session, contextlib.suppress(psycopg.Error):
+        with (
+            control_session(self._node, dbname=name) as session,
+            contextlib.suppress(psycopg.Error),
+        ):
             tables |= self._written_unlogged_tables(session)
             script = [_NO_TRIGGERS, *(self._sequences[file] for file in sequences)]
             script += [f"delete from only {table.name}" for table in tables if not table.blocks]

@@ -31,7 +31,7 @@ from pytest_walshadow.nodes.backups import Backup
 from pytest_walshadow.nodes.history import NEVER, History
 from pytest_walshadow.nodes.links import Link, listens_at, state_of
 from pytest_walshadow.nodes.replay import Replay
-from pytest_walshadow.nodes.server import Server
+from pytest_walshadow.nodes.server import Server, control_session
 from pytest_walshadow.nodes.sessions import DATABASE
 from pytest_walshadow.nodes.subscriptions import Subscription
 from pytest_walshadow.nodes.wal import LSN
@@ -94,8 +94,7 @@ class Node(Server):
         group: NodeGroup,
     ) -> None:
         super().__init__(making, name)
-        self.group = group
-        """For the plugin: the nodes that were made by the same test."""
+        self._group = group
         self._factory = factory
         self._upstream: Node | None = None
         self._via: Link | None = None
@@ -105,8 +104,8 @@ class Node(Server):
         self._first_pid: int | None = None  # of a primary that started with its origin's floor
         self._reached: History | None = None  # what it last caught up with, and by way of whom
         self._reached_by: list[tuple[Cluster, int | None]] = []
-        self.cluster.other_passwords = lambda: {
-            one.password for node in group.nodes for one in node.cluster.forebears
+        self._cluster.other_passwords = lambda: {
+            one.password for node in group.nodes for one in node._cluster.forebears
         }
         group.nodes.append(self)
         self._close_callbacks.callback(group.remove, self)
@@ -117,14 +116,14 @@ class Node(Server):
         if not self.is_standby:
             return None
         # A test or a daemon may have pointed it elsewhere without follow().
-        if found := self._find(conf.primary_conninfo(self.cluster)):
+        if found := self._find(conf.primary_conninfo(self._cluster)):
             self._upstream, self._via = found
         return self._upstream
 
     def _find(self, conninfo: str) -> tuple[Node, Link | None] | None:
         """The node of this group that a conninfo leads to, and the link on the way."""
         if wanted := sessions.host_and_port(conninfo):
-            for node in self.group.nodes:
+            for node in self._group.nodes:
                 if wanted in ((node.host, node.port), sessions.host_and_port(node.conninfo)):
                     return node, None
                 for link in node._links:
@@ -134,33 +133,19 @@ class Node(Server):
 
     def lsn(self, kind: str = "flush") -> LSN:
         """A WAL position: `insert`, `write` or `flush`; on a standby also `receive` or `replay`."""
-        found = wal.position(self.cluster, kind)
-        found._history = History.of(self.cluster, int(found))
-        return found
-
-    def describe(self) -> str:
-        """One line with its role, its upstream and its WAL position."""
-        role = "standby" if self.is_standby else "primary"
-        if upstream := self.upstream:
-            role += f" of {upstream.name}"
-            role += f" via a link ({state_of(self._via)})" if self._via else ""
-        try:
-            return f"{self.name}: {role}, {wal.describe(self.cluster)}"
-        except (ServerError, psycopg.Error) as error:
-            reason = str(error).partition("\n")[0]
-            return f"{self.name}: {role}, not answering ({reason})"
+        return wal.marked_position(self._cluster, kind)
 
     @property
     def shared_dir(self) -> PurePosixPath:
         """A directory that the test's nodes can all write (inside their container, if any)."""
-        self.cluster.require_open()
-        self.cluster.has_leftovers = True
-        return self.group.shared_dir(self._factory)
+        self._cluster.require_open()
+        self._cluster.has_leftovers = True
+        return self._group.shared_dir(self._factory)
 
     @property
     def archive_dir(self) -> PurePosixPath | None:
         """Where it archives its WAL, if it has `archive=True` or inherited that."""
-        return backups.archive_dir(self.cluster) if self._is_archiving else None
+        return backups.archive_dir(self._cluster) if self._is_archiving else None
 
     # Backups
 
@@ -169,18 +154,18 @@ class Node(Server):
         is_up = self._is_up()
         if not (is_up or cold):
             raise ServerError(
-                f"{self.cluster.title} is not running; call start() first, or pass cold=True"
+                f"{self._cluster.title} is not running; call start() first, or pass cold=True"
             )
         with contextlib.ExitStack() as stack:
             if is_up and cold:
                 self.stop()
                 stack.callback(self.start)
-            backup = Backup(self._factory, self.cluster, self._inheritable_conf())
-        self.group.backups[backup] = History.of(self.cluster, NEVER)
+            backup = Backup(self._factory, self._cluster, self._inheritable_conf())
+        self._group.backups[backup] = History.of(self._cluster, NEVER)
         return backup
 
     def _inheritable_conf(self) -> str:
-        return conf.inheritable(conf.read(self.cluster), self.version)
+        return conf.inheritable(conf.read(self._cluster), self.version)
 
     # Physical replication
 
@@ -198,7 +183,7 @@ class Node(Server):
         be. `via` is one of this node's links.
         """
         changes = conf.checked(settings, self.version)
-        name = self.group.free_name("standby") if name is None else name
+        name = self._group.free_name("standby") if name is None else name
         if not (isinstance(name, str) and re.fullmatch(r"[ -~]{1,63}", name)):
             raise SetupError(f"a standby's name is 1 to 63 printable ASCII characters: {name!r}")
         self._require_followable(via)
@@ -206,22 +191,22 @@ class Node(Server):
         # A twin replays its upstream's whole history, which these settings would hold up.
         allows_twin = not any(key.lower().startswith("recovery_") for key in changes)
         making = self._copy_for_standby("standby", allows_twin=allows_twin)
-        node = Node(self._factory, making, name, self.group)
+        node = Node(self._factory, making, name, self._group)
         with node._closed_on_failure():
-            node.cluster.title = self._factory.title(f"standby {name!r}")
+            node._cluster.title = self._factory.title(f"standby {name!r}")
             node._slot, node._is_archiving = slot, self._is_archiving
             node._attach(self, via)
-            own = {**conf.address(node.cluster), **node._streaming_settings(via or self)}
-            own |= backups.archive_settings(node.cluster) if self._is_archiving else {}
+            own = {**conf.address(node._cluster), **node._streaming_settings(via or self)}
+            own |= backups.archive_settings(node._cluster) if self._is_archiving else {}
             text = node._with_standby_defaults(self._inheritable_conf())
             files = {conf.MAIN: conf.changed(text, own | changes, self.version), conf.AUTO: ""}
             files |= {
-                name: self.cluster.read(name) for name in {*_LOGIN_FILES} & {*self.list_dir()}
+                name: self._cluster.read(name) for name in {*_LOGIN_FILES} & {*self.list_dir()}
             }
             node._write(files | {STANDBY_SIGNAL: ""})
-            node.cluster.spawn()
-            target = wal.history(self.cluster).end if node.cluster.origin else 0
-            node.cluster.await_ready()
+            node._cluster.spawn()
+            target = wal.history(self._cluster).end if node._cluster.origin else 0
+            node._cluster.await_ready()
             node._await_streaming(target)
         self._stack.callback(node.close)
         return node
@@ -235,12 +220,12 @@ class Node(Server):
         good as a base backup while the node differs from that by nothing but a little WAL, all of
         which it still has, and the files that a standby is given anyway.
         """
-        cluster, top, list_dir = self.cluster, self._chain()[-1], self.cluster.runtime.list_dir
+        cluster, top, list_dir = self._cluster, self._chain()[-1], self._cluster.runtime.list_dir
         origin, tcp, disk = cluster.origin, cluster.endpoint.is_tcp, cluster.is_on_disk
         if (
             allows_twin
             and origin
-            and (origin, cluster.identity) == (top.cluster.origin, top.cluster.identity)
+            and (origin, cluster.identity) == (top._cluster.origin, top._cluster.identity)
             and top._first_pid
             and top._first_pid == top.pid
             and list_dir(cluster.data_dir / "pg_wal")[0] == origin.wal_files[0]
@@ -254,26 +239,26 @@ class Node(Server):
 
     def _attach(self, upstream: Node, via: Link | None) -> None:
         self._upstream, self._via, self._reached, self._reached_by = upstream, via, None, []
-        self.cluster.descend_from(upstream.cluster)
+        self._cluster.descend_from(upstream._cluster)
 
     def _require_followable(self, via: Link | None) -> None:
-        self.cluster.require_open()
+        self._cluster.require_open()
         if via is not None and via not in self._links:
             raise SetupError(
-                f"via must be a link to {self.cluster.title}, from its link(): {via!r}"
+                f"via must be a link to {self._cluster.title}, from its link(): {via!r}"
             )
-        if not self.cluster.pid:
-            raise ServerError(f"{self.cluster.title} is not running; call its start() first")
+        if not self._cluster.pid:
+            raise ServerError(f"{self._cluster.title} is not running; call its start() first")
 
     def _create_slot(self, slot: str | None, *, must_be_free: bool = False) -> None:
         if slot is None:
             return
-        with self.control() as session:
+        with control_session(self) as session:
             found = session.rows(
                 "select active from pg_replication_slots where slot_name = %s", [slot]
             )
             if must_be_free and found == [(True,)]:
-                title = self.cluster.title
+                title = self._cluster.title
                 raise SetupError(f"the slot {slot!r} on {title} is in use; name another")
             if not found:
                 session.rows("select pg_create_physical_replication_slot(%s, true)", [slot])
@@ -302,58 +287,58 @@ class Node(Server):
         With `rewind`, pg_rewind first discards what only this node has, as after a failover. A
         node that is refused stays as it was. `slot` replaces the one that it had, if any.
         """
-        self.cluster.require_open()
+        self._cluster.require_open()
         if not isinstance(upstream, Node):
             raise SetupError(f"follow() takes a node, and a link only as via=, not {upstream!r}")
         upstream._require_followable(via)
         if self in upstream._chain():
             reason = "is itself" if upstream is self else "follows it; promote that node first"
             raise SetupError(
-                f"{self.cluster.title} cannot follow {upstream.cluster.title}, which {reason}"
+                f"{self._cluster.title} cannot follow {upstream._cluster.title}, which {reason}"
             )
         above = upstream._clusters()
         if self.pid:
             # A primary's clean stop would write WAL, and wait for standbys that may be cut off.
-            is_abrupt = rewinds.plan(self.cluster, above, rewind)[1] or not self.is_standby
+            is_abrupt = rewinds.plan(self._cluster, above, rewind)[1] or not self.is_standby
             self.stop("immediate" if is_abrupt else "fast")
-        ours, source = rewinds.plan(self.cluster, above, rewind)
+        ours, source = rewinds.plan(self._cluster, above, rewind)
         upstream._create_slot(slot or self._slot)
         self._slot = slot or self._slot
         self._attach(upstream, via)
         self._owes_password = False
-        self.cluster.use_password(upstream.cluster.password)
-        self.cluster.runtime.remove(self.data_dir / RECOVERY_SIGNAL)
-        self._become_standby(via or upstream, control.read(upstream.cluster).floor)
+        self._cluster.use_password(upstream._cluster.password)
+        self._cluster.runtime.remove(self.data_dir / RECOVERY_SIGNAL)
+        self._become_standby(via or upstream, control.read(upstream._cluster).floor)
         if source:
             rewinds.rewind(ours, source)
         else:
-            backups.drop_later_timelines(self.cluster, self.data_dir, ours.timeline)
-            backups.supply_forks(ours, History.of(upstream.cluster, NEVER))
+            backups.drop_later_timelines(self._cluster, self.data_dir, ours.timeline)
+            backups.supply_forks(ours, History.of(upstream._cluster, NEVER))
         # After a rewind, the node opens only once it has all that its upstream had inserted.
-        timeline = wal.history(upstream.cluster).timeline
+        timeline = wal.history(upstream._cluster).timeline
         self.start()
         self._await_streaming(0, timeline)
         self._tidy_up_after_following(upstream, ours)
 
     def _tidy_up_after_following(self, upstream: Node, ours: History) -> None:
-        nodes = [*self.group.nodes]
+        nodes = [*self._group.nodes]
         for node in nodes:
             if node._slot and node._upstream is self and node.is_standby:
                 self._create_slot(node._slot)  # pg_rewind drops every slot
-        histories = [*self.group.backups.values()]
+        histories = [*self._group.backups.values()]
         for node in nodes:
             with contextlib.suppress(ServerError):  # it has no files yet, or no longer
-                histories.append(History.of(node.cluster, NEVER))
+                histories.append(History.of(node._cluster, NEVER))
         family = [one for one in histories if one.system_identifier == ours.system_identifier]
         for node in (self, upstream):
-            History.of(node.cluster, NEVER).remove_copies(min(one.timeline for one in family))
+            History.of(node._cluster, NEVER).remove_copies(min(one.timeline for one in family))
 
     def _become_standby(self, path: Node | Link, floor: Floor) -> None:
-        present = conf.values(conf.read(self.cluster), self.version)
+        present = conf.values(conf.read(self._cluster), self.version)
         stale = [name for name in present if name.startswith("recovery_target")]
-        if present.get("restore_command") == restores.command(self.cluster):
+        if present.get("restore_command") == restores.command(self._cluster):
             stale.append("restore_command")
-        changes = conf.shortfall(self.cluster, floor) | self._streaming_settings(path)
+        changes = conf.shortfall(self._cluster, floor) | self._streaming_settings(path)
         write, _ = self._plan_change(dict.fromkeys(stale) | changes)
         write()
         self._write({conf.MAIN: self._with_standby_defaults(self.conf), STANDBY_SIGNAL: ""})
@@ -372,10 +357,10 @@ class Node(Server):
         """
         limit = time_limit(timeout, self.timeout)
         self._require_standby()
-        replay.require_running(self.cluster)
+        replay.require_running(self._cluster)
         chain = self._chain()
-        top, position = chain[-1].cluster, None if lsn is None else int(LSN(lsn))
-        if position is None and top is self.cluster:
+        top, position = chain[-1]._cluster, None if lsn is None else int(LSN(lsn))
+        if position is None and top is self._cluster:
             raise SetupError(f"{top.title} follows no node; pass the lsn= to wait for")
         top.require_open()
         if position is None and not (top.pid or control.read(top).is_shut_down):
@@ -386,7 +371,7 @@ class Node(Server):
         # Flushing also lets an `lsn` arrive that was only inserted.
         theirs = wal.history(top, max(limit, wal.MIN_QUERY_TIME))
         streams = [node._fetch_wal() for node in reversed(chain[:-1])]
-        clusters = [node.cluster for node in chain]
+        clusters = [node._cluster for node in chain]
         if position is None:
             wanted = Replay(
                 clusters, theirs.end, theirs.timeline if all(streams) and top.pid else 0
@@ -397,11 +382,11 @@ class Node(Server):
         self._refuse_shared_tablespaces()
         if position is None:
             self._confirm_history(clusters, replayed, theirs)
-        elif not (given := lsn._history if isinstance(lsn, LSN) else None):
-            replay.refuse_if_diverged(self.cluster, History.of(self.cluster, position), top)
-        elif not History.of(self.cluster, replayed).includes(given):
+        elif not (given := wal.history_behind(lsn)):
+            replay.refuse_if_diverged(self._cluster, History.of(self._cluster, position), top)
+        elif not History.of(self._cluster, replayed).includes(given):
             raise ServerError(
-                f"{self.cluster.title} has diverged from {given.cluster.title}, and will never "
+                f"{self._cluster.title} has diverged from {given.cluster.title}, and will never "
                 f"have what that node had written up to {lsn}"
             )
 
@@ -422,9 +407,9 @@ class Node(Server):
 
     def _refuse_shared_tablespaces(self, *, replays_on: bool = False) -> None:
         """With `replays_on`, also one that it has yet to hear of."""
-        own = backups.outside_tablespaces(self.cluster)
+        own = backups.outside_tablespaces(self._cluster)
         if self._upstream and (own or replays_on):
-            upstream = self._upstream.cluster
+            upstream = self._upstream._cluster
             unheard = () if replays_on else backups.outside_tablespaces(upstream)
             backups.refuse_tablespaces(upstream, self._title, dict.fromkeys(unheard, "") | own)
 
@@ -436,10 +421,10 @@ class Node(Server):
         return chain
 
     def _clusters(self) -> list[Cluster]:
-        return [node.cluster for node in self._chain()]
+        return [node._cluster for node in self._chain()]
 
     def _describe_chain(self) -> str:
-        return "\n".join(node.describe() for node in self._chain())
+        return "\n".join(describe(node) for node in self._chain())
 
     def pause(self) -> None:
         """Pause replay, and wait until it has paused. A restart ends the pause."""
@@ -451,16 +436,16 @@ class Node(Server):
         """Resume replay."""
         self._require_standby()
         self._refuse_shared_tablespaces(replays_on=True)
-        with self.control() as session:
-            control.refuse_if_below_floor(self.cluster, session)
+        with control_session(self) as session:
+            control.refuse_if_below_floor(self._cluster, session)
             session.rows("select pg_wal_replay_resume()")
 
     def promote(self) -> None:
         """End recovery and wait until writes are accepted. It stays a primary from then on."""
         self._require_standby()
-        if self.cluster.takes_connections:
-            with self.control() as session:
-                control.refuse_if_below_floor(self.cluster, session)
+        if self._cluster.takes_connections:
+            with control_session(self) as session:
+                control.refuse_if_below_floor(self._cluster, session)
             self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
         else:
             self.run("pg_ctl", "promote")
@@ -469,16 +454,16 @@ class Node(Server):
 
     def _require_standby(self) -> None:
         # If all of its files are gone, the call's own failure says more.
-        if not self.is_standby and self.cluster.runtime.peek(self.data_dir / "PG_VERSION"):
+        if not self.is_standby and self._cluster.runtime.peek(self.data_dir / "PG_VERSION"):
             history = "was promoted, and is now" if self._upstream else "is"
             raise ServerError(
-                f"{self.cluster.title} {history} a primary, and this call needs a standby; "
+                f"{self._cluster.title} {history} a primary, and this call needs a standby; "
                 "standby() makes a new one, and follow() turns this node into one"
             )
 
     def _command(self, call: str, effect: str) -> None:
-        cluster = self.cluster
-        with self.control() as session:
+        cluster = self._cluster
+        with control_session(self) as session:
             try:
                 session.rows(f"select {call}")
                 cluster.wait_until(lambda: session.value(f"select {effect}"), f"act on {call}")
@@ -491,9 +476,9 @@ class Node(Server):
 
     def link(self) -> Link:
         """A new path to this node, which a test can cut, stall or delay."""
-        self.cluster.require_open()
-        self.cluster.has_leftovers = True
-        self._links.append(Link(self._factory, self.cluster, self._stack))
+        self._cluster.require_open()
+        self._cluster.has_leftovers = True
+        self._links.append(Link(self._factory, self._cluster, self._stack))
         return self._links[-1]
 
     def create_logical_slot(self, name: str, plugin: str, *, dbname: str = DATABASE) -> None:
@@ -503,12 +488,12 @@ class Node(Server):
         """
         self._prepare_to_decode()
         statement = SQL("select pg_create_logical_replication_slot({}, {})").format(name, plugin)
-        subscriptions.create_slot(self.cluster, statement, dbname, self._clusters())
+        subscriptions.create_slot(self._cluster, statement, dbname, self._clusters())
 
     def _prepare_to_decode(self) -> None:
         for node in dict.fromkeys([self._chain()[-1], self]):
             remedy = node._WAL_LEVEL_REMEDY
-            subscriptions.require_logical_wal(node.cluster, remedy, has_the_slot=node is self)
+            subscriptions.require_logical_wal(node._cluster, remedy, has_the_slot=node is self)
         if self.upstream:
             self.catch_up()
 
@@ -529,7 +514,7 @@ class Node(Server):
         if not isinstance(publisher, Node):
             raise SetupError(f"subscribe() takes the node that publishes, not {publisher!r}")
         publisher._require_followable(via)
-        cluster, chain = self.cluster, publisher._clusters()
+        cluster, chain = self._cluster, publisher._clusters()
         subscriptions.require_able_to_subscribe(cluster, chain)
         publisher._prepare_to_decode()
         tables = [tables] if isinstance(tables, str) else tables
@@ -545,65 +530,80 @@ class Node(Server):
 
         return Subscription(name, cluster, dbname, find_publisher)
 
-    # Making a primary
 
-    @classmethod
-    def create(
-        cls: type[NodeT],
-        factory: ClusterFactory,
-        settings: Mapping[str, object] | None = None,
-        *,
-        name: str | None = None,
-        group: NodeGroup | None = None,
-        backup: Backup | None = None,
-        restore_from: Node | None = None,
-        initdb: Sequence[str] = (),
-        archive: bool = False,
-        tcp: bool = False,
-        disk: bool = False,
-        start: bool = True,
-    ) -> NodeT:
-        """For the plugin: what `node_factory` does. The caller closes the node."""
-        changes = conf.checked(settings, factory.major)
-        _check_origin(backup, restore_from, initdb)
-        targets = [key for key in changes if key.lower().startswith("recovery_target")]
-        if targets and backup and start and not restore_from:
-            raise SetupError(
-                f"the server would ignore {targets[0]}, as it has no WAL to recover from; pass "
-                "restore_from=, or start=False and write recovery.signal yourself"
-            )
-        group = group or NodeGroup()
-        role, name = name or "node", name or group.free_name("node")
-        making: contextlib.AbstractContextManager[Cluster]
+def group_of(node: Node) -> NodeGroup:
+    return node._group
+
+
+def describe(node: Node) -> str:
+    """One line with its role, its upstream and its WAL position."""
+    role = "standby" if node.is_standby else "primary"
+    if upstream := node.upstream:
+        role += f" of {upstream.name}"
+        role += f" via a link ({state_of(node._via)})" if node._via else ""
+    try:
+        return f"{node.name}: {role}, {wal.describe(node._cluster)}"
+    except (ServerError, psycopg.Error) as error:
+        reason = str(error).partition("\n")[0]
+        return f"{node.name}: {role}, not answering ({reason})"
+
+
+def create_primary(
+    kind: type[NodeT],
+    factory: ClusterFactory,
+    settings: Mapping[str, object] | None = None,
+    *,
+    name: str | None = None,
+    group: NodeGroup | None = None,
+    backup: Backup | None = None,
+    restore_from: Node | None = None,
+    initdb: Sequence[str] = (),
+    archive: bool = False,
+    tcp: bool = False,
+    disk: bool = False,
+    start: bool = True,
+) -> NodeT:
+    """What `node_factory` does. The caller closes the node."""
+    changes = conf.checked(settings, factory.major)
+    _check_origin(backup, restore_from, initdb)
+    targets = [key for key in changes if key.lower().startswith("recovery_target")]
+    if targets and backup and start and not restore_from:
+        raise SetupError(
+            f"the server would ignore {targets[0]}, as it has no WAL to recover from; pass "
+            "restore_from=, or start=False and write recovery.signal yourself"
+        )
+    group = group or NodeGroup()
+    role, name = name or "node", name or group.free_name("node")
+    making: contextlib.AbstractContextManager[Cluster]
+    if backup:
+        making = backups.copy_of(backup, factory, role, tcp=tcp, disk=disk)
+    else:
+        making = factory.cluster(role, initdb=initdb, tcp=tcp, disk=disk)
+    node = kind(factory, making, name, group)
+    with node._closed_on_failure():
+        cluster, node._is_archiving = node._cluster, archive
+        cluster.title = factory.title(role if role == name else f"node {name!r}")
+        own = backups.archive_settings(cluster) if archive else {}
         if backup:
-            making = backups.copy_of(backup, factory, role, tcp=tcp, disk=disk)
+            # Only a URL for TCP shows the password, and only a port is ever used again.
+            node._owes_password = cluster.endpoint.is_tcp
+            if restore_from or (start and backups.needs_archive_recovery(backup)):
+                own["restore_command"] = restores.command(cluster)
         else:
-            making = factory.cluster(role, initdb=initdb, tcp=tcp, disk=disk)
-        node = cls(factory, making, name, group)
-        with node._closed_on_failure():
-            cluster, node._is_archiving = node.cluster, archive
-            cluster.title = factory.title(role if role == name else f"node {name!r}")
-            own = backups.archive_settings(cluster) if archive else {}
-            if backup:
-                # Only a URL for TCP shows the password, and only a port is ever used again.
-                node._owes_password = cluster.endpoint.is_tcp
-                if restore_from or (start and backup._needs_archive_recovery):
-                    own["restore_command"] = restores.command(cluster)
-            else:
-                own |= conf.primary_defaults(cluster)
-            text = backup.conf if backup else node.conf
-            text = conf.changed(text, own | changes | conf.address(cluster), factory.major)
-            node._write({conf.MAIN: text, conf.AUTO: ""})
-            if "restore_command" in own:
-                cluster.descend_from(*(restore_from._clusters() if restore_from else ()))
-                restores.restore(cluster, (restore_from or node).cluster, changes, start=start)
-                node._settle_password()
-            elif start:
-                is_as_copied = not node._owes_password
-                node.start()
-                if is_as_copied and not conf.changes_pg_control(changes, factory.major):
-                    node._first_pid = node.pid
-        return node
+            own |= conf.primary_defaults(cluster)
+        text = backup.conf if backup else node.conf
+        text = conf.changed(text, own | changes | conf.address(cluster), factory.major)
+        node._write({conf.MAIN: text, conf.AUTO: ""})
+        if "restore_command" in own:
+            cluster.descend_from(*(restore_from._clusters() if restore_from else ()))
+            restores.restore(cluster, (restore_from or node)._cluster, changes, start=start)
+            node._settle_password()
+        elif start:
+            is_as_copied = not node._owes_password
+            node.start()
+            if is_as_copied and not conf.changes_pg_control(changes, factory.major):
+                node._first_pid = node.pid
+    return node
 
 
 def _check_origin(backup: object, restore_from: object, initdb: object) -> None:
@@ -617,8 +617,8 @@ def _check_origin(backup: object, restore_from: object, initdb: object) -> None:
         return
     if not (isinstance(restore_from, Node) and backup):
         raise SetupError("restore_from takes a node, whose WAL is replayed on a backup= of it")
-    restore_from.cluster.require_open()
+    restore_from._cluster.require_open()
     if not restore_from.archive_dir:
         raise SetupError(
-            f"{restore_from.cluster.title} has no archive to restore from; give it archive=True"
+            f"{restore_from._cluster.title} has no archive to restore from; give it archive=True"
         )

@@ -47,9 +47,8 @@ class Server(sessions.Address, Queryable):
         self._close_callbacks = self._stack.enter_context(contextlib.ExitStack())
         self._connections: list[Connection] = []
         # After the server's end, which wakes any thread that is blocked on one of them.
-        self._stack.callback(self.close_connections)
-        self.cluster = cluster = self._stack.enter_context(making)
-        """For the plugin: the data directory and its postmaster."""
+        self._stack.callback(close_connections, self)
+        self._cluster = cluster = self._stack.enter_context(making)
         super().__init__(cluster.endpoint.client, cluster)
         self.name = name
         """What reports call it. A node from `standby` streams under it as `application_name`."""
@@ -59,7 +58,7 @@ class Server(sessions.Address, Queryable):
 
     def __repr__(self) -> str:
         state = f"pid {self.pid}" if self.pid else "stopped"
-        release = self.cluster.runtime.version
+        release = self._cluster.runtime.version
         return f"<{type(self).__name__} {self.name!r} on PostgreSQL {release}, {state}>"
 
     @property
@@ -77,52 +76,52 @@ class Server(sessions.Address, Queryable):
         env |= {"PGDATABASE": DATABASE, "DATABASE_URL": self.url()}
         if self._password:
             env["PGPASSWORD"] = self._password
-        if isinstance(runtime := self.cluster.runtime, LocalRuntime):
+        if isinstance(runtime := self._cluster.runtime, LocalRuntime):
             env["PATH"] = os.pathsep.join([str(runtime.install.bindir), *os.get_exec_path()])
         return env
 
     @property
     def conninfo(self) -> str:
         """How another node reaches this one."""
-        return sessions.node_conninfo(self.cluster.endpoint)
+        return sessions.node_conninfo(self._cluster.endpoint)
 
     @property
     def pid(self) -> int | None:
         """The postmaster's id (inside its container, if it has one); None while stopped."""
-        return self.cluster.pid
+        return self._cluster.pid
 
     @property
     def timeout(self) -> float:
         """The seconds that a wait or a query may take, unless it is given its own limit."""
-        return self.cluster.timeout
+        return self._cluster.timeout
 
     # Files and programs
 
     @property
     def data_dir(self) -> PurePosixPath:
         """The data directory (inside its container, if it has one)."""
-        return self.cluster.data_dir
+        return self._cluster.data_dir
 
     @property
     def log(self) -> str:
         """All that the server has logged, across restarts."""
-        self.cluster.require_open()
-        return self.cluster.log()
+        self._cluster.require_open()
+        return self._cluster.log()
 
     @property
     def conf(self) -> str:
         """The text of postgresql.conf."""
-        self.cluster.require_open()
-        return self.cluster.read(conf.MAIN)
+        self._cluster.require_open()
+        return self._cluster.read(conf.MAIN)
 
     def read_file(self, name: str | os.PathLike[str]) -> str:
         """A file's text. A relative name starts from the data directory.
 
         Bytes that are not UTF-8 come back with `text.encode(errors="surrogateescape")`.
         """
-        content = self.cluster.runtime.read(path := self._path(name))
+        content = self._cluster.runtime.read(path := self._path(name))
         if content is None:
-            raise SetupError(f"{self.cluster.title} has no file {path}")
+            raise SetupError(f"{self._cluster.title} has no file {path}")
         return content.decode(errors="surrogateescape")
 
     def write_file(self, name: str | os.PathLike[str], content: str | bytes) -> None:
@@ -130,16 +129,16 @@ class Server(sessions.Address, Queryable):
         path = self._path(name)
         if not isinstance(content, str | bytes):
             raise SetupError(f"write_file() takes text or bytes, not {type(content).__name__}")
-        self.cluster.has_leftovers = True
+        self._cluster.has_leftovers = True
         encoded = conf.encoded(content) if isinstance(content, str) else content
-        self.cluster.runtime.write(path.parent, {path.name: encoded})
+        self._cluster.runtime.write(path.parent, {path.name: encoded})
 
     def list_dir(self, name: str | os.PathLike[str] = ".") -> list[str]:
         """The names in a directory, sorted; none if it does not exist."""
-        return self.cluster.runtime.list_dir(self._path(name))
+        return self._cluster.runtime.list_dir(self._path(name))
 
     def _path(self, name: str | os.PathLike[str]) -> PurePosixPath:
-        self.cluster.require_open()
+        self._cluster.require_open()
         return self.data_dir / name
 
     def run(
@@ -155,7 +154,7 @@ class Server(sessions.Address, Queryable):
         It works in the data directory, and PGHOST, PGPORT, PGUSER, PGDATABASE and PGDATA aim it
         at this node. With `check`, a failure raises `ProgramError`.
         """
-        cluster, words = self.cluster, [*map(str, args)]
+        cluster, words = self._cluster, [*map(str, args)]
         cluster.require_open()
         if " " in str(program) and not str(program).startswith("/"):
             raise SetupError(
@@ -186,9 +185,9 @@ class Server(sessions.Address, Queryable):
 
     def _pg_ctl_options(self, words: list[str]) -> list[str]:
         """A server that pg_ctl starts must log and listen where one of ours would."""
-        options = ["-l", str(self.cluster.log_path)] if {"start", "restart"} & {*words} else []
+        options = ["-l", str(self._cluster.log_path)] if {"start", "restart"} & {*words} else []
         if "start" in words or (options and "-o" in words):
-            for name, value in self.cluster.endpoint.server_options.items():
+            for name, value in self._cluster.endpoint.server_options.items():
                 options += ["-o", shlex.quote(f"--{name}={value}")]
         return options
 
@@ -196,7 +195,7 @@ class Server(sessions.Address, Queryable):
 
     def connect(self, **keywords: Any) -> Connection:
         """A psycopg connection, closed with the node. Keywords are those of `psycopg.connect`."""
-        connection = sessions.connect(cluster := self.cluster, **keywords)
+        connection = sessions.connect(cluster := self._cluster, **keywords)
         if limit := cluster.statement_timeout:
             session = sessions.TimedSession(connection, limit, cluster.title, cluster.diagnosis)
             # Every statement, commit and copy of psycopg's blocks in this one method.
@@ -204,33 +203,29 @@ class Server(sessions.Address, Queryable):
         self._connections = [*(held for held in self._connections if not held.closed), connection]
         return connection
 
-    def control(self, timeout: float | None = None, dbname: str = DATABASE) -> Session:
-        """For the plugin: a session that no setting under test can disable."""
-        return Session(self.cluster, control=True, timeout=timeout, dbname=dbname)
-
     def _session(self, timeout: float | None, dbname: str | None, user: str | None) -> Session:
         dbname, user = dbname or DATABASE, user or SUPERUSER
-        timeout = self.cluster.statement_timeout if timeout is None else timeout
-        return Session(self.cluster, timeout=timeout, dbname=dbname, user=user)
+        timeout = self._cluster.statement_timeout if timeout is None else timeout
+        return Session(self._cluster, timeout=timeout, dbname=dbname, user=user)
 
     @property
     def _title(self) -> str:
-        return self.cluster.title
+        return self._cluster.title
 
     def _log_tail(self) -> str:
-        return self.cluster.diagnosis()
+        return self._cluster.diagnosis()
 
     def _require_open(self) -> None:
-        self.cluster.require_open()
+        self._cluster.require_open()
 
     def wait_for_log(
         self, pattern: str | re.Pattern[str], offset: int = 0, *, timeout: float | None = None
     ) -> int:
         """Wait for a regular expression to match `log[offset:]`, and return where it ends."""
-        search = LogSearch(pattern, offset, self.cluster.log_size, lambda: [self.log])
-        self.cluster.require_open()
+        search = LogSearch(pattern, offset, self._cluster.log_size, lambda: [self.log])
+        self._cluster.require_open()
         goal = f"log {search.wanted.pattern!r} after offset {offset}"
-        self.cluster.wait_until(search.has_matched, goal, timeout)
+        self._cluster.wait_until(search.has_matched, goal, timeout)
         return search.end
 
     # Starting, stopping and configuring
@@ -243,28 +238,28 @@ class Server(sessions.Address, Queryable):
         if self._is_up():
             return
         if self._owes_password and not self.is_standby:
-            self._owes_password = not passwords.try_renew_stopped(self.cluster)
-        if self.cluster.runtime.peek(self.data_dir / RECOVERY_SIGNAL) is None:
-            self.cluster.start()
+            self._owes_password = not passwords.try_renew_stopped(self._cluster)
+        if self._cluster.runtime.peek(self.data_dir / RECOVERY_SIGNAL) is None:
+            self._cluster.start()
         else:
-            backups.recover(self.cluster)
+            backups.recover(self._cluster)
         self._settle_password()
 
     def _settle_password(self) -> None:
         """A node from a backup takes a password of its own as soon as it can write."""
         if self._owes_password and self.pid and not self.is_standby:
-            passwords.renew(self.cluster)
+            passwords.renew(self._cluster)
             self._owes_password = False
 
     @property
     def is_standby(self) -> bool:
         """Whether it is in recovery, or would be at its next start."""
-        self.cluster.require_open()
-        return self.cluster.is_standby
+        self._cluster.require_open()
+        return self._cluster.is_standby
 
     def stop(self, mode: StopMode = "fast") -> None:
         """Shut down as `pg_ctl stop --mode` does: "smart", "fast" or "immediate"."""
-        self.cluster.stop(mode)
+        self._cluster.stop(mode)
 
     def restart(self, mode: StopMode = "fast") -> None:
         """`stop`, then `start`."""
@@ -273,11 +268,11 @@ class Server(sessions.Address, Queryable):
 
     def kill(self) -> None:
         """Crash: SIGKILL every process of the server. `start` then runs crash recovery."""
-        self.cluster.kill()
+        self._cluster.kill()
 
     def reload(self) -> None:
         """Have the server read its files again, and wait until new sessions see the result."""
-        if not conf.reload(cluster := self.cluster):
+        if not conf.reload(cluster := self._cluster):
             raise ServerError(f"{cluster.title} has not reloaded a file\n{cluster.diagnosis()}")
 
     def apply(self, settings: Mapping[str, object]) -> Literal["reload", "restart"]:
@@ -285,7 +280,7 @@ class Server(sessions.Address, Queryable):
 
         If they are refused, or the server fails on them, it runs on with the previous ones.
         """
-        self.cluster.require_open()
+        self._cluster.require_open()
         change, undo = self._plan_change(settings)
         try:
             return self._make_live(change)
@@ -304,7 +299,7 @@ class Server(sessions.Address, Queryable):
     ) -> tuple[Callable[[], None], Callable[[], None]]:
         """A call that writes the changed files, and one that writes the present ones back."""
         changes = conf.checked(settings, self.version)
-        before = {name: self.cluster.read(name) for name in (conf.MAIN, conf.AUTO)}
+        before = {name: self._cluster.read(name) for name in (conf.MAIN, conf.AUTO)}
         after = {
             conf.MAIN: conf.changed(before[conf.MAIN], changes, self.version),
             conf.AUTO: conf.changed(before[conf.AUTO], dict.fromkeys(changes), self.version),
@@ -312,25 +307,27 @@ class Server(sessions.Address, Queryable):
         return lambda: self._write(after), lambda: self._write(before)
 
     def _write(self, files: Mapping[str, str]) -> None:
-        conf.write(self.cluster, files)
+        conf.write(self._cluster, files)
 
     def _make_live(self, write: Callable[[], None]) -> Literal["reload", "restart"]:
         try:
-            is_up, running_conf = self._is_up(), conf.read(self.cluster)
+            is_up, running_conf = self._is_up(), conf.read(self._cluster)
         finally:
             write()
         has_reloaded = (
-            is_up and self.cluster.takes_connections and conf.try_reload(self.cluster, running_conf)
+            is_up
+            and self._cluster.takes_connections
+            and conf.try_reload(self._cluster, running_conf)
         )
         if not has_reloaded:
             self.restart()
-        if self.cluster.takes_connections:
-            conf.confirm_accepted(self.cluster)
+        if self._cluster.takes_connections:
+            conf.confirm_accepted(self._cluster)
         return "reload" if has_reloaded else "restart"
 
     def _is_up(self) -> bool:
         """Whether a server runs already. One that is still starting or dying is waited for."""
-        cluster = self.cluster
+        cluster = self._cluster
         cluster.require_open()
 
         def is_settled() -> bool:
@@ -343,29 +340,9 @@ class Server(sessions.Address, Queryable):
         cluster.wait_until(is_settled, "accept connections, as it is running")
         return cluster.pid is not None
 
-    def on_start(self, callback: Callable[[], None]) -> None:
-        """Call this at every later start, as soon as the new postmaster has a `pid`."""
-        self.cluster.has_leftovers = True
-        self.cluster.on_spawn.append(callback)
-
-    def on_close(self, callback: Callable[[], None]) -> None:
-        """Call this once the node's processes have ended for good. A kept node's never do."""
-        self.cluster.has_leftovers = True
-        self._close_callbacks.callback(lambda: None if self.is_kept else callback())
-
-    @property
-    def is_kept(self) -> bool:
-        """Whether `--walshadow-keep` will leave it running, as its test has failed."""
-        return self.cluster.keeper is not None
-
     def close(self) -> None:
         """End and remove it now, with its standbys and links, as the end of its test would."""
         self._stack.close()
-
-    def close_connections(self) -> None:
-        """For the plugin: close those that `connect` has made."""
-        for connection in self._connections:
-            connection.close()
 
     @contextlib.contextmanager
     def _closed_on_failure(self) -> Iterator[None]:
@@ -374,3 +351,19 @@ class Server(sessions.Address, Queryable):
         except BaseException:
             self.close()
             raise
+
+
+def cluster_of(node: Server) -> Cluster:
+    """Its data directory and postmaster, which are for the plugin and not for tests."""
+    return node._cluster
+
+
+def control_session(node: Server, timeout: float | None = None, dbname: str = DATABASE) -> Session:
+    """A session that no setting under test can disable."""
+    return Session(node._cluster, control=True, timeout=timeout, dbname=dbname)
+
+
+def close_connections(node: Server) -> None:
+    """Close those that `connect` has made."""
+    for connection in node._connections:
+        connection.close()

@@ -92,6 +92,17 @@ def position(cluster: Cluster, kind: str, timeout: float | None = None) -> LSN:
     return LSN(found)
 
 
+def marked_position(cluster: Cluster, kind: str) -> LSN:
+    """A position that knows which history it is a position in."""
+    found = position(cluster, kind)
+    found._history = History.of(cluster, int(found))
+    return found
+
+
+def history_behind(lsn: str | None) -> History | None:
+    return lsn._history if isinstance(lsn, LSN) else None
+
+
 def history(cluster: Cluster, timeout: float | None = None) -> History:
     """All the WAL that a cluster's standbys can get from it."""
     cluster.require_open()

@@ -94,7 +94,8 @@ class Cluster:
         """Whether a test has made links, files or callbacks, which SQL cannot see."""
         self.other_passwords: Callable[[], set[str]] = set
         """Those that replaying another node's WAL may have given the superuser."""
-        self.on_spawn: list[Callable[[], None]] = []
+        self._on_start: list[Callable[[], None]] = []
+        self._on_close = contextlib.ExitStack()
         self.keeper: Callable[[str], None] | None = None
         """If set, closing leaves the cluster be, and hands this the command that removes it."""
         self._owner = getpid()
@@ -216,8 +217,18 @@ class Cluster:
         self._process = self.runtime.spawn(
             "postgres", args, log=self.log_path, cwd=self.data_dir, endpoint=self.endpoint
         )
-        for callback in self.on_spawn:
+        for callback in self._on_start:
             callback()
+
+    def on_start(self, callback: Callable[[], None]) -> None:
+        """Call this at every later start, as soon as the new postmaster has a `pid`."""
+        self.has_leftovers = True
+        self._on_start.append(callback)
+
+    def on_close(self, callback: Callable[[], None]) -> None:
+        """Call this once its processes have ended for good. A kept cluster's never do."""
+        self.has_leftovers = True
+        self._on_close.callback(callback)
 
     def await_ready(self) -> None:
         polls = itertools.count(1)
@@ -288,8 +299,9 @@ class Cluster:
             self.is_closed = True
             self.keeper(self.runtime.keep(self.directory, self.endpoint))
             return
-        self.halt()
-        self._remove()
+        with self._on_close:
+            self.halt()
+            self._remove()
 
     def _remove(self) -> None:
         self.is_closed, self.origin = True, None

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.nodes import conf
+from pytest_walshadow.nodes.node import create_primary
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.settings import Settings, SettingsError, load_settings
 from pytest_walshadow.shadow.materializers import DaemonTable
@@ -30,7 +31,7 @@ def start_source(
     preload: Sequence[str] = (),
     **options: Any,
 ) -> Iterator[Source]:
-    """A running primary. `options` are those of `Node.create`."""
+    """A running primary. `options` are those of `create_primary`."""
     if not isinstance(preload, list | tuple) or not all(isinstance(one, str) for one in preload):
         raise SetupError(f'preload is a list of libraries, like ["auto_explain"], not {preload!r}')
     if preload:
@@ -38,7 +39,9 @@ def start_source(
         inherited = getattr(options.get("backup"), "conf", "")
         present = conf.values(conf.changed(inherited, settings, factory.major), factory.major)
         settings[PRELOAD] = library_list(present.get(PRELOAD), preload)
-    with contextlib.closing(Source.create(factory, settings, name="source", **options)) as source:
+    with contextlib.closing(
+        create_primary(Source, factory, settings, name="source", **options)
+    ) as source:
         yield source
 
 

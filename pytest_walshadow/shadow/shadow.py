@@ -58,11 +58,11 @@ class Shadow(Node):
     ) -> None:
         making: AbstractContextManager[Cluster]
         if backup:
-            tcp, disk = source.cluster.endpoint.is_tcp, source.cluster.is_on_disk
+            tcp, disk = source._cluster.endpoint.is_tcp, source._cluster.is_on_disk
             making = copy_of(backup, factory, "shadow", tcp=tcp, disk=disk)
         else:
             making = source._copy_for_standby("shadow")
-        super().__init__(factory, making, "shadow", source.group)
+        super().__init__(factory, making, "shadow", source._group)
         self.source = source
         """The primary that it was made from."""
         self._settings = settings
@@ -72,24 +72,24 @@ class Shadow(Node):
         self._is_followed = False
         with self._closed_on_failure():
             self._attach(source, None)
-            layout = _first_layout(self.cluster, source.cluster)
+            layout = _first_layout(self._cluster, source._cluster)
             self._layout = replace(
                 layout, walsender=layout.walsender if walsender else None, bridge=bridge
             )
             self._write_files({STANDBY_SIGNAL: b""})
-            self.cluster.spawn()
+            self._cluster.spawn()
             # The source does its part while the shadow starts.
-            theirs = wal.history(source.cluster) if walsender else None
+            theirs = wal.history(source._cluster) if walsender else None
             self._await_start()
             if theirs:
                 self._past_floor(
                     partial(
-                        Replay([self.cluster, source.cluster], theirs.end, theirs.timeline).wait,
+                        Replay([self._cluster, source._cluster], theirs.end, theirs.timeline).wait,
                         self.timeout,
                     )
                 )
                 if not backup:
-                    self._reached_by = [(self.cluster, self.pid), (source.cluster, source.pid)]
+                    self._reached_by = [(self._cluster, self.pid), (source._cluster, source.pid)]
 
     @property
     def settings(self) -> Settings:
@@ -112,18 +112,18 @@ class Shadow(Node):
     def start(self) -> None:
         """Rewrite the conf and start. A shadow found running is adopted, and keeps its values."""
         if not self._is_up():
-            self._spawn(control.read(self.cluster).floor)
+            self._spawn(control.read(self._cluster).floor)
             self._await_start()
 
     def _spawn(self, floor: Floor) -> None:
         self._layout = replace(self._layout, floor=floor)
         self._write_files()
-        self.cluster.spawn()
+        self._cluster.spawn()
 
     def _await_start(self) -> None:
         while True:
             try:
-                self.cluster.await_ready()
+                self._cluster.await_ready()
                 return
             except ServerError as error:
                 floor = self._floor_needed()
@@ -140,7 +140,7 @@ class Shadow(Node):
         files[conf.MAIN] = conf.encoded(self._with_preload(text))
         if self._is_followed:
             files[conf.AUTO] = conf.encoded(self._keeping_wal("", text))
-        self.cluster.runtime.write(self.data_dir, {**files, **more})
+        self._cluster.runtime.write(self.data_dir, {**files, **more})
 
     def _keeping_wal(self, text: str, whole: str) -> str:
         """The text with our wal_keep_size, unless the `whole` conf has its own."""
@@ -150,7 +150,7 @@ class Shadow(Node):
     def _keep_wal(self) -> None:
         """walshadow's conf keeps none, so this is done as by ALTER SYSTEM, and only at need."""
         if not self._is_followed and self.pid:
-            self._is_followed, cluster = True, self.cluster
+            self._is_followed, cluster = True, self._cluster
             self._write({conf.AUTO: self._keeping_wal(cluster.read(conf.AUTO), conf.read(cluster))})
             cluster.signal(signal.SIGHUP)
 
@@ -182,8 +182,8 @@ class Shadow(Node):
     def adopt(self, settings: Mapping[str, object] | None = None) -> None:
         """Take over the running server, as a new daemon does: `settings` wait for a restart."""
         merged = self._merged(settings or {})
-        if not self.cluster.pid:
-            raise ServerError(f"{self.cluster.title} is not running, so there is none to adopt")
+        if not self._cluster.pid:
+            raise ServerError(f"{self._cluster.title} is not running, so there is none to adopt")
         self._settings = merged
 
     def _merged(self, settings: Mapping[str, object]) -> Settings | DaemonTable:
@@ -209,7 +209,7 @@ class Shadow(Node):
         self._layout = replace(self._layout, walsender=path.conninfo)
         self._write_files({STANDBY_SIGNAL: b""})
         for name in self.list_dir(self.segment_dir):  # they may be of another history
-            self.cluster.runtime.remove(self.segment_dir / name)
+            self._cluster.runtime.remove(self.segment_dir / name)
 
     def _fetch_wal(self) -> bool:
         if not self._layout.walsender:
@@ -222,7 +222,9 @@ class Shadow(Node):
     def catch_up(self, timeout: float | None = None, *, lsn: str | None = None) -> None:
         """As on any node, but replay that has stopped at a raised floor is restarted."""
         if self._pid_paused_at_floor and self._pid_paused_at_floor == self.pid:
-            raise WaitTimeout(f"{self.cluster.title} was paused on request, so call resume() first")
+            raise WaitTimeout(
+                f"{self._cluster.title} was paused on request, so call resume() first"
+            )
         self._past_floor(partial(super().catch_up, timeout, lsn=lsn))
 
     def _past_floor(self, call: Callable[[], object]) -> None:
@@ -232,7 +234,7 @@ class Shadow(Node):
                 call()
                 return
             except ServerError as error:
-                was_stopped = self.pid is None and not self.cluster.has_died
+                was_stopped = self.pid is None and not self._cluster.has_died
                 is_late = isinstance(error, WaitTimeout)
                 if was_stopped or is_late or self._floor_needed() == self._layout.floor:
                     raise
@@ -259,7 +261,7 @@ class Shadow(Node):
 
     def _floor_needed(self) -> Floor:
         """Never lower than the last: replay may pass several changes before it can open."""
-        floors = control.read(self.cluster).floor, self._layout.floor
+        floors = control.read(self._cluster).floor, self._layout.floor
         return Floor(*map(max, *map(astuple, floors)))
 
 

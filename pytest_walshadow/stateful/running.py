@@ -15,7 +15,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from pytest_walshadow import guc
 from pytest_walshadow.errors import SetupError, WalshadowError
 from pytest_walshadow.nodes import conf
-from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.node import Node, create_primary
 from pytest_walshadow.runtime.factory import ClusterFactory
 from pytest_walshadow.stateful.machine import ClusterMachine, hosts, require_sound
 
@@ -73,7 +73,7 @@ class MachineHost:
             self._has_missed_a_teardown = True
             self._close_all()
         self._steps = []
-        primary = Node.create(self._clusters, machine.conf, name="node1", tcp=machine.tcp)
+        primary = create_primary(Node, self._clusters, machine.conf, name="node1", tcp=machine.tcp)
         stack = self._open[machine] = ExitStack()
         stack.enter_context(self._watch(primary))
         return primary, stack

@@ -14,6 +14,7 @@ from pytest_walshadow.errors import WalshadowError
 from pytest_walshadow.nodes import wal
 from pytest_walshadow.nodes.links import Link
 from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.server import cluster_of, control_session
 from pytest_walshadow.runtime.waits import meanwhile
 
 Fault = Literal["cut", "stall", "pause"]
@@ -61,11 +62,14 @@ class Topology:
         """Another driver's blocked commit cannot raise our error, so it loses its connection."""
 
         def end_blocked_commits() -> None:
-            with contextlib.suppress(WalshadowError, psycopg.Error), self.primary.control() as own:
+            with (
+                contextlib.suppress(WalshadowError, psycopg.Error),
+                control_session(self.primary) as own,
+            ):
                 own.rows(_END_BLOCKED_COMMITS, [2 * seconds])
 
         for node in (self.primary, *self.standbys):
-            node.cluster.statement_timeout = seconds
+            cluster_of(node).statement_timeout = seconds
         self._stack.enter_context(meanwhile(end_blocked_commits, every=seconds))
 
     def _link(self, name: str) -> Link | None:
@@ -79,7 +83,7 @@ class Topology:
         """Wait until all that can arrive has arrived, and is replayed unless replay is paused."""
         for standby in self._receiving():
             if standby in self.faults:
-                end = wal.flush(self.primary.cluster, self.primary.timeout)
+                end = wal.flush(cluster_of(self.primary), self.primary.timeout)
                 _await(standby, _HAS_RECEIVED.format(end=end))
             else:
                 standby.catch_up()
@@ -91,7 +95,7 @@ class Topology:
     def _await_slots(self, standby: Node) -> None:
         if standby.version < 17 or "sync_replication_slots" not in standby.conf.lower():
             return
-        with self.primary.control() as there, standby.control() as here:
+        with control_session(self.primary) as there, control_session(standby) as here:
             is_on = here.value("show sync_replication_slots") == "on"
             slots = there.rows(_FAILOVER_SLOTS) if is_on else []
 
@@ -99,7 +103,7 @@ class Topology:
                 here.rows("select pg_reload_conf()")  # wakes the worker from a nap of up to 30 s
                 return all(here.value(_IS_SYNCED, slot) for slot in slots)
 
-            standby.cluster.wait_until(are_synced, "synchronize the failover slots")
+            cluster_of(standby).wait_until(are_synced, "synchronize the failover slots")
 
     def begin(self, fault: Fault, standby: Node) -> None:
         self.catch_up()
@@ -179,5 +183,7 @@ class Topology:
 
 def _await(node: Node, condition: str) -> None:
     """In a session that the machine's `conf` cannot disable."""
-    with node.control() as session:
-        node.cluster.wait_until(lambda: session.value(condition), f"answer {condition!r} with True")
+    with control_session(node) as session:
+        cluster_of(node).wait_until(
+            lambda: session.value(condition), f"answer {condition!r} with True"
+        )

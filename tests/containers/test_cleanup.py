@@ -26,7 +26,7 @@ HANGING = """
             os._exit(0)
         pathlib.Path("pid.new").write_text(str(os.getpid()))
         os.rename("pid.new", "pid")
-        shadow_source.cluster.runtime.run("sh", ["-c", "sleep 600"], timeout=600)
+        shadow_source.run("sh", "-c", "sleep 600", timeout=600)
 """
 
 DYING_BEFORE_THE_START = f"""

@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow.errors import ServerError, SetupError, UnavailableError, WaitTimeout
+from pytest_walshadow.nodes.server import cluster_of
 from pytest_walshadow.runtime.pool import ServerPool
 from pytest_walshadow.shadow.pair import start_source
 from tests.containers.support import MAJOR, replay_one_row
@@ -178,7 +179,7 @@ def test_a_crash_ends_a_busy_child_too(server):
         connection = source.connect()
         busy = connection.info.backend_pid
         connection.pgconn.send_query(b"do $$ begin loop end loop; end $$")
-        source.cluster.signal(signal.SIGKILL)
+        cluster_of(source).signal(signal.SIGKILL)
         eventually(lambda: source.pid is None)
         source.start()
         assert server.runtime.find_process(busy, source.data_dir) is None

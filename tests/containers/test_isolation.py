@@ -9,6 +9,7 @@ import pytest
 from docker.models.containers import Container
 
 from pytest_walshadow.errors import ServerError, SetupError
+from pytest_walshadow.nodes.server import cluster_of
 from pytest_walshadow.runtime.container.images import built_image
 from pytest_walshadow.shadow.pair import shadow_settings, start_shadow, start_source
 from tests.containers.support import FLAGS, MAJOR, containers_of, main_container, replay_one_row
@@ -32,8 +33,8 @@ def test_the_conf_says_nothing_of_the_container(contained):
     ):
         assert "listen_addresses = ''\n" in shadow.conf
         assert "hba_file" not in shadow.conf
-        assert "host" not in shadow.cluster.read("pg_hba.conf")
-        assert shadow.cluster.read("postgresql.auto.conf") == ""
+        assert "host" not in cluster_of(shadow).read("pg_hba.conf")
+        assert cluster_of(shadow).read("postgresql.auto.conf") == ""
 
 
 def test_the_host_needs_the_password(contained):
@@ -47,7 +48,9 @@ def test_the_host_needs_the_password(contained):
 def test_another_container_needs_the_password(engine, contained):
     [network] = main_container(contained).attrs["NetworkSettings"]["Networks"].values()
     with start_source(contained) as source:
-        target = f"host={network['IPAddress']} port={source.cluster.endpoint.port} user=postgres"
+        target = (
+            f"host={network['IPAddress']} port={cluster_of(source).endpoint.port} user=postgres"
+        )
         script = ["sh", "-c", 'psql --no-password "$0" -c "select 1" 2>&1 || true', target]
         other = engine.docker.containers.run(built_image(MAJOR), script, detach=True)
         try:

@@ -14,6 +14,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow import WalshadowError
+from pytest_walshadow.nodes.server import cluster_of
 from tests.support import IS_THOROUGH, SAMPLE, eventually
 
 pytestmark = pytest.mark.usefixtures("one_major_in_turn")
@@ -262,7 +263,7 @@ def leaves_a_link(db, patch):
 
 @act(NEW_SERVER)
 def leaves_a_callback(db, patch):
-    db.node.on_start(pytest.fail)
+    cluster_of(db.node).on_start(pytest.fail)
 
 
 @act(NEW_SERVER)

@@ -1,6 +1,7 @@
 import pytest
 
 from pytest_walshadow import ServerError, SettingsError
+from pytest_walshadow.nodes.server import cluster_of
 from tests.nodes.support import any_major
 from tests.support import eventually
 
@@ -79,7 +80,7 @@ def test_an_adopted_shadow_keeps_its_values_until_it_restarts(shadow):
 @any_major
 def test_a_shadow_that_someone_else_started_is_adopted(shadow, postgres):
     shadow.stop()
-    options = {**shadow.cluster.endpoint.server_options, "work_mem": "11MB"}
+    options = {**cluster_of(shadow).endpoint.server_options, "work_mem": "11MB"}
     args = ["start", "-D", str(shadow.data_dir), "-l", str(shadow.data_dir / "by-hand.log")]
     args += ["-o", " ".join(f"'--{name}={value}'" for name, value in options.items())]
     assert postgres.runtime.run("pg_ctl", args, timeout=60).status == 0

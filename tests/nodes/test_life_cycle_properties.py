@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from pytest_walshadow import guc, materialize
 from pytest_walshadow.conformance.test_life_cycle import VALUES, LifeCycle, changes
 from pytest_walshadow.guc.reload import evaluate_reload
+from pytest_walshadow.nodes.server import cluster_of
 from tests.nodes.support import any_major
 
 SEEDED = settings(
@@ -26,7 +27,7 @@ def needs_restart(old, new, version):
 
 def pending_after_reload(shadow, text):
     """What the server itself says must wait for a restart."""
-    cluster = shadow.cluster
+    cluster = cluster_of(shadow)
     cluster.runtime.write(cluster.data_dir, {"postgresql.conf": text.encode()})
     shadow.reload()
     pending = shadow.sql("select lower(name) from pg_settings where pending_restart")

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow import LSN, ServerError, SettingsError, SetupError, WaitTimeout
+from pytest_walshadow.nodes.server import cluster_of
 from tests.nodes.support import any_major
 
 
@@ -81,7 +82,7 @@ def test_stop_start_and_restart(shadow):
 
 @any_major
 def test_start_does_not_adopt_a_dying_server(shadow):
-    shadow.cluster.signal(signal.SIGKILL)
+    cluster_of(shadow).signal(signal.SIGKILL)
     shadow.start()
     assert shadow.sql("select 1") == [(1,)]
 

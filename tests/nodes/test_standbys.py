@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from pytest_walshadow import ServerError, SettingsError, SetupError, WaitTimeout
+from pytest_walshadow.nodes.server import cluster_of
 from tests.nodes.support import any_major, replayed, rows, write
 
 SENDERS = "select application_name, sync_state from pg_stat_replication order by 1"
@@ -204,7 +205,7 @@ def test_nor_does_an_unrelated_one(shadow_source, node_factory):
 @any_major
 def test_a_standby_has_the_files_that_its_upstream_has_reloaded(shadow_source):
     path = shadow_source.data_dir / "pg_ident.conf"
-    shadow_source.cluster.runtime.write(path.parent, {path.name: b"# edited by hand\n"})
+    cluster_of(shadow_source).runtime.write(path.parent, {path.name: b"# edited by hand\n"})
     shadow_source.reload()
     assert shadow_source.standby().read_file(path.name) == "# edited by hand\n"
 

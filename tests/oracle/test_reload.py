@@ -8,7 +8,7 @@ from pytest_walshadow import guc
 from pytest_walshadow.conform.agreement import model_of, reload_disagreements
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.guc.reload import evaluate_reload
-from pytest_walshadow.nodes.node import Node
+from pytest_walshadow.nodes.node import Node, create_primary
 
 
 def evaluate(lines, arguments=(), version=18):
@@ -94,7 +94,7 @@ def test_a_loaded_extension_on_a_real_server(one_postgres):
     first = {"shared_preload_libraries": "pg_stat_statements", "pg_stat_statements.save": "off"}
     then = {"pg_stat_statements.max": "200", "pg_stat_statements.track": "ALL"}
     then |= {"pg_stat_statements.track_utility": "junk"}
-    with closing(Node.create(one_postgres, first)) as node:
+    with closing(create_primary(Node, one_postgres, first)) as node:
         old = node.read_file("postgresql.conf")
         new = old.replace("pg_stat_statements.save", "#") + guc.render(then)
         node.write_file("postgresql.conf", new)

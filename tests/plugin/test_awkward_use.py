@@ -8,6 +8,7 @@ import pytest
 
 from pytest_walshadow import ServerError, SetupError, WaitTimeout
 from pytest_walshadow.harness.factory import ShadowFactory
+from pytest_walshadow.nodes.server import cluster_of
 from pytest_walshadow.shadow.pair import start_source
 from tests.plugin.forks import in_a_fork
 from tests.support import eventually
@@ -50,7 +51,7 @@ def test_a_blocked_replay_is_named_and_a_dying_server_is_replaced(factory):
         with pytest.raises(WaitTimeout, match="a transaction that is open on the shadow"):
             shadow.catch_up(timeout=0)
 
-        shadow.cluster.signal(signal.SIGKILL)
+        cluster_of(shadow).signal(signal.SIGKILL)
         assert shadow.apply({"work_mem": "9MB"}) == "restart"
 
 

@@ -1,5 +1,7 @@
 """A machine finds what is known to be there, and leaves sound applications green."""
 
+import itertools
+
 import pytest
 from hypothesis import Phase, seed, settings
 
@@ -9,7 +11,15 @@ from tests.support import IS_THOROUGH
 
 pytestmark = any_major
 thorough = pytest.mark.skipif(not IS_THOROUGH, reason="only with WALSHADOW_THOROUGH=1")
-each_anomaly = pytest.mark.parametrize("anomaly", anomalies.TWINS, ids=lambda one: one.__name__)
+
+
+def each_on_one_major(machines):
+    """A search takes many minutes. The last gets a major that can synchronize slots."""
+    marks = (
+        pytest.mark.shadow(versions=major) for major in itertools.cycle(["19", "16", "17", "18"])
+    )
+    cases = (pytest.param(one, marks=next(marks), id=one.__name__) for one in machines)
+    return pytest.mark.parametrize("machine", [*cases])
 
 
 def search(run_machine, machine, number, **options):
@@ -36,21 +46,21 @@ def test_a_synchronous_standby_loses_no_write(run_machine):
 
 
 @thorough
-@each_anomaly
-def test_it_is_found_on_nearly_every_seed(run_machine, anomaly):
-    found = [search(run_machine, anomaly, n, phases=[Phase.generate]) for n in range(20)]
+@each_on_one_major(anomalies.TWINS)
+def test_it_is_found_on_nearly_every_seed(run_machine, machine):
+    found = [search(run_machine, machine, n, phases=[Phase.generate]) for n in range(20)]
+    print(f"{machine.__name__} is found on {sum(map(bool, found))} seeds")
     assert sum(map(bool, found)) >= 19
 
 
 @thorough
-@each_anomaly
-def test_it_shrinks_to_a_few_steps(run_machine, anomaly):
-    assert len(search(run_machine, anomaly, 0)) <= 6
+@each_on_one_major(anomalies.TWINS)
+def test_it_shrinks_to_a_few_steps(run_machine, machine):
+    print(steps := search(run_machine, machine, 0))
+    assert len(steps) <= 6
 
 
 @thorough
-@pytest.mark.parametrize("twin", dict.fromkeys(anomalies.TWINS.values()))
-def test_a_sound_twin_stays_green(run_machine, twin, shadow_version):
-    if twin is anomalies.NoMissedChange and shadow_version < 17:
-        pytest.skip("slots are synchronized from PostgreSQL 17 on")
-    assert search(run_machine, twin, 0, max_examples=500) is None
+@each_on_one_major(dict.fromkeys(anomalies.TWINS.values()))
+def test_a_sound_twin_stays_green(run_machine, machine):
+    assert search(run_machine, machine, 0, max_examples=500) is None
