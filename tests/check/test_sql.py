@@ -167,6 +167,9 @@ SCRIPTS = [
     f"begin; \\c postgres\n{SET}",
     f"select 1 \\; {SET}",
     f"select 1 as a$$, E'\\'', '\\', (1, 'it''s;'); /* /* ' */ */ {BAD}",
+    f"create temp table t (a$$ text); insert into t (a$$) values (E'\\';'), ('\\'), ($$;'$$); {BAD}",
+    f"create temp table t (a int); insert into t values (-1) -- it's\n, (abs(2)) /* ' */; {SET}",
+    f"create temp table t (a int); insert into t values (1)\n{SET}",
     "SET work_mem = '8mb';",
     "SET LOCAL statement_timeout = 5s;",
     "SET SESSION work_mem TO DEFAULT; SET TIME ZONE 'UTC'; SET NAMES 'UTF8'; SET ROLE NONE;",
@@ -233,3 +236,11 @@ def test_16_may_not_know_an_extensions_setting_yet(cli):
 def test_a_list_in_one_string_stops_the_next_start(cli, value):
     (problem,) = check_paths(cli.write("a.sql", f"ALTER SYSTEM SET {value};")).problems
     assert (problem.code, problem.severity) == ("quoted-list", "error")
+
+
+def test_a_setting_after_many_inserts_is_reached(cli):
+    row = f"INSERT INTO public.t VALUES ({'-1, now(), ' * 50}'it''s');\n"
+    path = cli.write("dump.sql", row * 2000 + BAD)
+    assert [(each.code, each.line) for each in check_paths(path).problems] == [
+        ("invalid-value", 2001)
+    ]

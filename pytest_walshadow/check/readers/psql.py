@@ -16,11 +16,16 @@ _COMMAND = (
     r"\\(?:copy|!|[es][fv]\+?|h|help)(?![a-z])[^\n]*"
     r"""|\\[^\s\\;:]*(?:[^\n\\'"`]+|'(?:\\.|[^'\\\n])*'|"[^"\n]*"|`[^`\n]*`|['"`][^\n]*)*(?:\\\\)?"""
 )
+# Most of a dump. It stops before all that needs care: an escape, a comment, a dollar quote, ALTER.
+_INSERT = (
+    r"""(?i:insert\s+into)\b(?:[\s,.()*+=:<>|\[\]]+|-(?!-)|'[^']*'|"[^"]*"|[0-9][\w.]*"""
+    rf"|(?!(?i:alter\b|e')){WORD}){{0,5000}}"
+)
 _PIECE = re.compile(
     rf"(?s)(?P<blank>[\s\ufeff]+|--[^\n\r]*)|(?P<comment>/\*)|(?P<end>\\?;)|(?P<command>{_COMMAND})"
     rf'|{_STRING}|"[^"]*(?:""[^"]*)*"|(?P<dollar>\$(?:[{_LETTER}][{_LETTER}0-9]*)?\$)'
     r"""|\([^()'"\\$;/-]*(?:'[^'\\]*'[^()'"\\$;/-]*){0,500}\)"""  # a plain row of VALUES, at one go
-    rf"""|(?P<open>[Ee]?'|")|{WORD}|[0-9][\w.]*|."""
+    rf"""|(?P<open>[Ee]?'|")|{_INSERT}|{WORD}|[0-9][\w.]*|."""
 )
 # command_no_begin: what psql opens no transaction for, even with AUTOCOMMIT off.
 _NO_BEGIN = r"$|alter system|vacuum|discard all|(create|drop) (database|tablespace)|.* concurrently"
