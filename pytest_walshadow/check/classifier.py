@@ -9,6 +9,7 @@ from pytest_walshadow.check.names import (
     POSTGRES,
     are_anothers,
     are_telling,
+    is_servers_own,
     is_telling,
     meant_setting,
 )
@@ -136,7 +137,9 @@ def is_postgres_conf(path: str, text: str) -> bool:
     if are_anothers(words, name) or name in ("recovery.conf", "createcluster.conf"):
         return False
     if are_telling(words, path):
-        return name.startswith("postgres") or 3 * known > len(words)
+        strangers = sum("." not in word and not meant_setting(word) for word in words)
+        is_sure = strangers < 2 or any(map(is_servers_own, words))
+        return name.startswith("postgres") or (is_sure and 3 * known > len(words))
     if any(word in _CLIENT_WORDS or not re.match("[a-z_]", word) for word in words):
         return False
     if name in (MAIN_FILE, AUTO_FILE) and not os.path.dirname(path).endswith(".d"):

@@ -105,9 +105,11 @@ def are_telling(words: list[str], context: str) -> bool:
 def are_anothers(words: list[str], title: str) -> bool:
     """Whether names, or their file's title, speak of another program, and none of the server."""
     is_marked = re.search(OTHER_PROGRAMS, title) or any(re.fullmatch(_OTHERS_OWN, w) for w in words)
-    return bool(is_marked) and not any(
-        is_setting(word) and not re.fullmatch(f"{_COMMON}|{_BORROWED}", word) for word in words
-    )
+    return bool(is_marked) and not any(map(is_servers_own, words))
+
+
+def is_servers_own(word: str) -> bool:
+    return is_setting(word) and not re.fullmatch(f"{_COMMON}|{_BORROWED}", word)
 
 
 def may_be_anothers(path: str, name: str) -> bool:

@@ -167,7 +167,7 @@ SCRIPTS = [
     f"begin; \\c postgres\n{SET}",
     f"select 1 \\; {SET}",
     f"select 1 as a$$, E'\\'', '\\', (1, 'it''s;'); /* /* ' */ */ {BAD}",
-    f"create temp table t (a$$ text); insert into t (a$$) values (E'\\';'), ('\\'), ($$;'$$); {BAD}",
+    f"create temp table t (a$$ text); insert into t(a$$) values (E'\\';'), ('\\'), ($$;'$$); {BAD}",
     f"create temp table t (a int); insert into t values (-1) -- it's\n, (abs(2)) /* ' */; {SET}",
     f"create temp table t (a int); insert into t values (1)\n{SET}",
     "SET work_mem = '8mb';",
