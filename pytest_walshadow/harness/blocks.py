@@ -1,11 +1,12 @@
-"""What a factory returns: a `with` block, which a test cannot forget to enter."""
+"""What a factory returns: a `with` block, which says so if a test forgets to enter it."""
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-from pytest_walshadow.errors import SetupError
+import pytest
 
 _Arguments = ParamSpec("_Arguments")
 _Made = TypeVar("_Made")
@@ -40,6 +41,7 @@ def block(
     return functools.wraps(call)(lambda *args, **named: _Block(manager(*args, **named), fixture))
 
 
-def require_entered() -> None:
+def warn_of_unentered() -> None:
+    """It is no error: a fork may have entered the block, or a fixture have made it just in case."""
     for fixture in unentered.values():
-        raise SetupError(_REMEDY.format(fixture))
+        warnings.warn(pytest.PytestWarning(_REMEDY.format(fixture)), stacklevel=1)

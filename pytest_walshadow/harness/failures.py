@@ -51,7 +51,7 @@ class Failures:
         yield
         for daemon in self._all(Daemon):
             daemon.check()
-        blocks.require_entered()
+        blocks.warn_of_unentered()
 
     def pytest_runtest_logfinish(self) -> None:
         self.group = NodeGroup()

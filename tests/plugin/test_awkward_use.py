@@ -88,7 +88,7 @@ def test_a_fork_gets_the_truth_or_a_refusal(factory, one_postgres):
         assert (str(source.pid) if is_local else "a forked process") in in_a_fork(
             lambda: source.pid
         )
-        assert "a forked process cannot make a node" in in_a_fork(lambda: factory().__enter__())
+        assert "a forked process cannot make a node" in in_a_fork(factory().__enter__)
 
 
 def test_a_faulty_test_is_told_so_briefly(project, pg):
@@ -133,7 +133,7 @@ def test_a_config_that_does_not_exist_is_one_usage_error(project, pg):
     result.stdout.fnmatch_lines(["ERROR: *--walshadow-config*no file *absent.toml*"])
 
 
-def test_a_factory_without_with_fails_its_own_test(project, pg):
+def test_a_factory_without_with_is_told_of(project, pg):
     project.write(
         "test_it.py",
         """
@@ -160,9 +160,9 @@ def test_a_factory_without_with_fails_its_own_test(project, pg):
         """,
     )
     result = project.pytest(*pg)
-    result.assert_outcomes(failed=5, passed=2)
+    result.assert_outcomes(failed=1, passed=6, warnings=4)
     for kind in ("node", "shadow", "database", "daemon"):
-        result.stdout.fnmatch_lines([f"E*SetupError: *write `with {kind}_factory(...) as*"])
+        result.stdout.fnmatch_lines([f"*PytestWarning: *write `with {kind}_factory(...) as*"])
     result.stdout.fnmatch_lines(["E*AttributeError: no 'sql': *write `with node_factory(*"])
     assert "pluggy" not in result.stdout.str().partition("= FAILURES =")[2]
 
