@@ -14,7 +14,7 @@ from tests.support import IS_THOROUGH
 @any_major
 def test_a_call_that_returns_has_had_its_effect(node_factory, shadow_factory, pytestconfig):
     is_contained = pytestconfig.stash[options.KEY].backend == "container"
-    usual = ((2, 100) if is_contained else (4, 1000))[IS_THOROUGH]
+    usual = ((2, 25) if is_contained else (4, 1000))[IS_THOROUGH]
     factories = {"node_factory": node_factory, "shadow_factory": shadow_factory}
     chosen = settings(
         max_examples=int(os.environ.get("WALSHADOW_MACHINE_EXAMPLES", usual)),

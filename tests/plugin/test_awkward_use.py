@@ -88,7 +88,7 @@ def test_a_fork_gets_the_truth_or_a_refusal(factory, one_postgres):
         assert (str(source.pid) if is_local else "a forked process") in in_a_fork(
             lambda: source.pid
         )
-        assert "a forked process cannot make a node" in in_a_fork(factory().__enter__)
+        assert "a forked process cannot make a node" in in_a_fork(lambda: factory().__enter__())
 
 
 def test_a_faulty_test_is_told_so_briefly(project, pg):
