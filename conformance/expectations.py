@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pytest_walshadow.conform import spec
 from pytest_walshadow.conform.cached_oracle import CachedOracle, settings_of_every_minor
 from pytest_walshadow.conform.roles import layouts
-from pytest_walshadow.conform.roles.materialize import may_be_refused, objection_to_values
+from pytest_walshadow.conform.roles.materialize import may_be_refused
 from pytest_walshadow.servers.oracle import Oracle
 from pytest_walshadow.settings import Layout
 from pytest_walshadow.strategies import spellings
@@ -38,12 +38,12 @@ class Expectations:
         self.subject, self.oracle, self.version = subject, oracle, oracle.version
         self._server = CachedOracle(oracle)
         self._catalog = self._server.catalog
-        self._rules = spec.Rules(**subject.rules)
+        self._rules = spec.Rules(self._server, subject.rules)
         self._answers: dict[str, bool] = {}
         self._settings = {
             name: setting
             for name, setting in settings_of_every_minor(self.version).items()
-            if not self._rules.owns(name, self._catalog)
+            if not self._rules.owns(name)
         }
 
     def __repr__(self) -> str:
@@ -53,16 +53,15 @@ class Expectations:
 
     def why_invalid(self, table: Table, layout: Layout) -> str | None:
         """Why the subject must refuse the table, if it must."""
-        objection = spec.objection_to_form(table, self._server, self._rules)
+        objection = self._rules.objection_to_form(table)
         if objection and objection.reason == "duplicate" and self.subject.rules:
             return None  # under rules of its own, it may keep one of the two
-        fields = layout.to_json()
-        objection = objection or objection_to_values(table, fields, self._server, self._rules)
+        objection = objection or self._rules.objection_to_values(table, layout.to_json()["floor"])
         return f"PostgreSQL {objection.message}" if objection else None
 
     def may_refuse(self, table: Table, layout: Layout) -> bool:
         """Whether it is invalid, the host decides, or the strict policy or a path forbids it."""
-        objection = spec.objection_to_form(table, self._server, self._rules)
+        objection = self._rules.objection_to_form(table)
         return bool(objection) or may_be_refused(table, layout.to_json(), self._server)
 
     # What the conf holds
@@ -149,7 +148,7 @@ class Expectations:
 
     @cached_property
     def _checked(self) -> list[str]:
-        checked = [name for name in self._settings if self._rules.checks(name, self._catalog)]
+        checked = [name for name in self._settings if self._rules.checks(name)]
         return checked or [*self._settings]
 
     @cached_property

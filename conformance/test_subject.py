@@ -9,7 +9,6 @@ from pytest_walshadow.conform.formats import as_text
 from pytest_walshadow.conform.report import ConformanceReport, coverage
 from pytest_walshadow.conform.search import SearchOptions, examine
 from pytest_walshadow.harness import options, suite
-from pytest_walshadow.harness.run import Run
 from pytest_walshadow.servers.oracle import Oracle
 
 _DEFAULT_EXAMPLES = 100
@@ -50,14 +49,8 @@ def test_subject(request: pytest.FixtureRequest, guc_oracle: Oracle, role: str) 
     majors = sorted(_majors(request.session))
     is_whole = spec is not None or guc_oracle.version == majors[-1]
     parts = ".*" if is_whole else _FOR_EVERY_MAJOR[role]
-    run = examine(
-        subject,
-        guc_oracle,
-        role,
-        SearchOptions(seed, scale, spec is not None, parts, majors),
-        baseline=baseline,
-        scratch=Run.of(pytestconfig).pool.supervisor.directory,
-    )
+    chosen = SearchOptions(seed, scale, spec is not None, parts, majors)
+    run = examine(subject, guc_oracle, role, chosen, baseline)
     servers = {guc_oracle.version: guc_oracle.release}
     report = ConformanceReport(subject.name, spec, seed, servers, [run], baseline)
     if not report.passed:

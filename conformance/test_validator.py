@@ -28,7 +28,7 @@ def _load(table: spec.Table, policy: str, version: int) -> Settings | SettingsEr
 def _why_refused(table: spec.Table, oracle: Oracle) -> tuple[str | None, bool]:
     """What both policies should hold against a table, and whether that holds on every host."""
     server = CachedOracle(oracle)
-    if objection := spec.objection_to_form(table, server, spec.Rules()):
+    if objection := spec.Rules(server).objection_to_form(table):
         return objection.message, True
     answer = spec.ask_server(table, _FLOOR, server)
     if answer.ok:

@@ -73,7 +73,9 @@ def _number(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
-    _require_sound_call(args)
+    if args.replay is not None and (args.baseline or args.write_baseline or args.roles):
+        raise SetupError("--replay tries one input: it takes no baseline and no --roles")
+    _require_writable(args.output)
     # A run keeps what it imports and most of what it makes: the collector would walk it in vain.
     gc.freeze()
     gc.set_threshold(100_000)
@@ -86,12 +88,6 @@ def run(args: argparse.Namespace) -> int:
         args.output.write_text(FORMATS[args.format](report), encoding="utf-8")
     print(FORMATS["text" if args.output else args.format](report), end="")
     return FINE if report.passed else INPUT_AT_FAULT
-
-
-def _require_sound_call(args: argparse.Namespace) -> None:
-    if args.replay is not None and (args.baseline or args.write_baseline or args.roles):
-        raise SetupError("--replay tries one input: it takes no baseline and no --roles")
-    _require_writable(args.output)
 
 
 def _require_writable(path: Path | None) -> None:
@@ -126,15 +122,12 @@ def _judge(subject: Subject, baseline: Baseline, args: argparse.Namespace) -> Co
             with closing(Oracle(factory)) as oracle:
                 for role in itertools.takewhile(lambda _: not is_over(runs), roles):
                     progress = partial(line.show, f"{role} on PostgreSQL {factory.version}")
-                    scratch = pool.supervisor.directory
-                    with Search.open(
-                        subject, oracle, role, options, baseline, scratch, progress
-                    ) as search:
-                        if case is None:
-                            search.conform()
-                        else:
-                            search.replay(case)
-                        runs.append(search.result())
+                    search = Search(subject, oracle, role, options, baseline, progress)
+                    if case is None:
+                        search.conform()
+                    else:
+                        search.replay(case)
+                    runs.append(search.result())
         versions = {factory.major: factory.version for factory in factories}
     return ConformanceReport(
         subject.name, args.subject, args.seed, versions, runs, baseline, skipped

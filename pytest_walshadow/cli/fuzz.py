@@ -137,7 +137,7 @@ def run(args: argparse.Namespace) -> int:
         if args.replay:
             return _replay(args, factories)
         if args.subject is not None:
-            return _fuzz_subject(args, seed, factories, pool.supervisor.directory)
+            return _fuzz_subject(args, seed, factories)
         versions = {factory.major: factory.version for factory in factories}
     return _fuzz_model(args, seed, versions)
 
@@ -230,9 +230,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _fuzz_subject(
-    args: argparse.Namespace, seed: int, factories: list[ClusterFactory], scratch: Path
-) -> int:
+def _fuzz_subject(args: argparse.Namespace, seed: int, factories: list[ClusterFactory]) -> int:
     """The sweep comes first: what it finds is not reported again for each input like it."""
     baseline, is_interrupted = conform.load_baseline(args), False
     with ExitStack() as stack:
@@ -247,8 +245,7 @@ def _fuzz_subject(
             oracle = stack.enter_context(closing(Oracle(factory)))
             for role in roles:
                 progress = partial(line.show, f"{role} on PostgreSQL {factory.version}")
-                opened = Search.open(subject, oracle, role, options, baseline, scratch, progress)
-                searches.append(stack.enter_context(opened))
+                searches.append(Search(subject, oracle, role, options, baseline, progress))
         try:
             for search in searches:
                 search.conform()

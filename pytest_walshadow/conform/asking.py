@@ -1,12 +1,12 @@
 """Put inputs to a subject, have its answers judged, and stop when it is of no more use."""
 
 import copy
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pytest_walshadow import guc
 from pytest_walshadow.conform.findings import Case, Defect, Symptom, digest
 from pytest_walshadow.conform.roles.base import Reply, Role
+from pytest_walshadow.conform.sweep import Input
 from pytest_walshadow.strategies.classes import InputClass
 from pytest_walshadow.subjects import ProtocolError, SubjectBroken, Unsupported
 
@@ -36,29 +36,31 @@ class Asker:
         self.stopped, self.ends_all = self.stopped or why, self.ends_all or ends_all
 
     def judge_all(
-        self, cases: Mapping[str, Case], title: str
-    ) -> Iterator[tuple[str, Sequence[Defect]]]:
-        """The faults of each fair input, by its digest. The server is asked a batch at a time."""
-        numbered = enumerate(cases.items(), 1)
-        while not self.stopped and (batch := list(itertools.islice(numbered, _BATCH_SIZE))):
-            self._role.prepare([case for _, (_, case) in batch])
-            answers = []
-            for number, (key, case) in batch:
-                self._progress(f"{title}, {number} of {len(cases)}")
-                if self.stopped or not self._role.may_send(case):
+        self, inputs: Sequence[Input], title: str
+    ) -> Iterator[tuple[Input, Sequence[Defect]]]:
+        """The faults of each fair input. The server is asked a batch at a time."""
+        for start in range(0, len(inputs), _BATCH_SIZE):
+            if self.stopped:
+                return
+            batch, answers = inputs[start : start + _BATCH_SIZE], []
+            self._role.prepare([item.case for item in batch])
+            for number, item in enumerate(batch, start + 1):
+                self._progress(f"{title}, {number} of {len(inputs)}")
+                if self.stopped or not self._role.may_send(item.case):
                     continue
-                if isinstance(answer := self._repeatable_answer(case), Defect):
-                    self._faults[key] = [answer]
-                    yield key, [answer]  # at once, since each such input costs a restart
+                if isinstance(answer := self._repeatable_answer(item.case), Defect):
+                    self._faults[item.key] = [answer]
+                    yield item, [answer]  # at once, since each such input costs a restart
                 elif not self.ends_all:
-                    answers.append((key, case, answer))
-            if answers and answers[-1][2] is None:
+                    answers.append((item, answer))
+            if answers and answers[-1][1] is None:
                 self._require_consistency()
-            self._role.look_ahead([(case, each) for _, case, each in answers if each])
-            for key, case, answer in answers:
-                self.unsupported.update([key] * (answer is None))
-                self._faults[key] = self._judge(case, answer)
-                yield key, self._faults[key]
+            self._role.look_ahead([(item.case, each) for item, each in answers if each])
+            for item, answer in answers:
+                if answer is None:
+                    self.unsupported.add(item.key)
+                self._faults[item.key] = self._judge(item.case, answer)
+                yield item, self._faults[item.key]
 
     def faults_of(self, case: Case, *, afresh: bool = False) -> Sequence[Defect]:
         """For an input that reduction has made."""

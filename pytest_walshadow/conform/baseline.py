@@ -29,6 +29,7 @@ from pytest_walshadow.conform.findings import (
     record_of,
     role_of,
 )
+from pytest_walshadow.conform.sweep import Input
 from pytest_walshadow.errors import SetupError
 from pytest_walshadow.subjects.protocol import ROLES
 
@@ -69,6 +70,11 @@ class Fixed(NamedTuple):
     known: Known
     majors: tuple[int, ...]
     partly: bool = False
+
+    def __str__(self) -> str:
+        majors = ", ".join(map(str, self.majors))
+        state = "partly fixed: fewer inputs show it" if self.partly else "fixed: no longer found"
+        return f"{state} on {majors}; update the baseline with --write-baseline"
 
 
 class Baseline:
@@ -206,8 +212,9 @@ class Match:
     def is_recorded(self, case: Case, fault: Defect) -> bool:
         return record_of(key := digest(case), fault) in self._records.get(key, ())
 
-    def entries_of(self, case: Case, key: str, faults: Sequence[Defect]) -> list[str]:
+    def entries_of(self, item: Input, faults: Sequence[Defect]) -> list[str]:
         """For each of an input's faults, the id of the entry that lists it, or nothing."""
+        key = item.key
         records, now = self._records.get(key, {}), [record_of(key, fault) for fault in faults]
         is_changed = len(self._own_parts) and not records.keys() <= set(now)
         listing = [known for stored, known in self._owners if stored == key]
@@ -215,7 +222,7 @@ class Match:
             self._met.add(key)
             listing = []
         if self._is_format_1:
-            old = digest(case, 3)
+            old = digest(item.case, 3)
             self._met.update([key] * (old in self._met_by_0_1_0))
             listing += (each for each in self._entries.values() if old in (each.old_inputs or ()))
             listing = [each for each in listing if self._major not in each.not_on]
@@ -224,11 +231,11 @@ class Match:
             for record, fault in zip(now, faults, strict=True)
         ]
 
-    def is_new(self, case: Case, key: str, faults: Sequence[Defect]) -> bool:
+    def is_new(self, item: Input, faults: Sequence[Defect]) -> bool:
         """Whether one of the faults is new, whatever its class."""
         is_exact = not any(known.goes_by_id for known in self._entries.values())
-        is_unlisted = not all(self.entries_of(case, key, faults))
-        return is_unlisted and is_exact and (self.has_met(key) or not self._entries)
+        is_unlisted = not all(self.entries_of(item, faults))
+        return is_unlisted and is_exact and (self.has_met(item.key) or not self._entries)
 
     def by_id(self, key: str, *, is_met: bool = False) -> str:
         """The id, if an entry has it and may stand for a failure that it does not list."""

@@ -58,6 +58,18 @@ def conf(pairs: Iterable[Pair]) -> str:
     return "".join(f"{name} = '{text.translate(_OCTAL)}'\n" for name, text in pairs)
 
 
+class Objection(NamedTuple):
+    """Why an input must be refused."""
+
+    reason: str
+    message: str
+    """It finishes the sentence "PostgreSQL ..."."""
+
+    @classmethod
+    def of(cls, problem: guc.Problem, reason: str = "") -> "Objection":
+        return cls(reason or problem.code, f"will not start: {problem.message}")
+
+
 class Parse(NamedTuple):
     """What the server's lexer makes of a conf."""
 
@@ -73,7 +85,7 @@ class CachedOracle:
         self.major = oracle.version
         self.catalog = guc.catalog(oracle.version)
         self._parses: dict[object, Parse] = {}
-        self._problems: dict[Pair, guc.Problem | None] = {}
+        self._problems: dict[Pair, Objection | None] = {}
         self._settings: dict[Pair, str | None] = {}
 
     def parse(self, text: str, files: Files | None = None) -> Parse:
@@ -117,35 +129,32 @@ class CachedOracle:
         pairs = [(entry.name, entry.value) for entry in entries]
         return Parse(pairs, {self.catalog.key(name): text for name, text in pairs}, problem)
 
-    def why_unwritable(self, pairs: Sequence[Pair]) -> str | None:
-        """`nul` or `malformed-name`, if no file can carry these."""
+    def why_unwritable(self, pairs: Sequence[Pair]) -> Objection | None:
+        """Why no file can carry these, if none can."""
         if any("\0" in text for _, text in pairs):
-            return "nul"
-        names = [name for name, _ in pairs if fold(name) not in self.oracle.settings]
-        if not names:
-            return None
-        found = self.parse(conf((name, "") for name in names))
-        is_carried = not found.problem and [name for name, _ in found.entries] == names
-        return None if is_carried else "malformed-name"
+            return Objection("nul", "cannot read a NUL from a file")
+        if names := [name for name, _ in pairs if fold(name) not in self.oracle.settings]:
+            found = self.parse(conf((name, "") for name in names))
+            if found.problem or [name for name, _ in found.entries] != names:
+                return Objection("malformed-name", "cannot read such a name from a file")
+        return None
 
     def check_ahead(self, pairs: Iterable[Pair]) -> None:
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self._problems]
         new = [(name, text) for name, text in new if "." not in name and "\0" not in text]
-        for pair, problems in zip(new, self.oracle.check_values(new), strict=True):
-            problem = problems[0] if problems else None
-            if problem and "exceeds integer range" in (problem.hint or ""):
-                problem = problem._replace(code="out-of-range")
-            self._problems[pair] = problem
+        for pair, found in zip(new, self.oracle.check_values(new) if new else (), strict=True):
+            is_huge = bool(found) and "exceeds integer range" in (found[0].hint or "")
+            self._problems[pair] = (
+                Objection.of(found[0], "out-of-range" * is_huge) if found else None
+            )
 
-    def problem(self, name: str, text: str) -> guc.Problem | None:
-        """What the server has against one writable value, rules between settings aside."""
-        if "." not in name and (name, text) not in self._problems:
-            self.check_ahead([(name, text)])
-        return self._problems.get((name, text))
+    def why_invalid(self, pairs: Iterable[Pair]) -> Objection | None:
+        """What the server has against writable values, rules between settings aside.
 
-    def first_problem(self, pairs: Iterable[Pair]) -> guc.Problem | None:
-        """Like the server, skips a line if a later one has the same name in the same case."""
-        return next(filter(None, itertools.starmap(self.problem, dict(pairs).items())), None)
+        Like the server, this skips a line if a later one has the same name in the same case.
+        """
+        self.check_ahead(last := dict(pairs).items())
+        return next(filter(None, map(self._problems.get, last)), None)
 
     def depends_on_host(self, name: str, text: str) -> bool:
         """Whether another host, build or minor release may judge this value otherwise."""
@@ -164,7 +173,7 @@ class CachedOracle:
     def starts_anywhere(self, pairs: Sequence[Pair]) -> bool:
         """Whether a server starts with these writable settings, on any host and build."""
         built_in = [(name, text) for name, text in pairs if "." not in name]
-        if self.first_problem(built_in) or any(itertools.starmap(self.depends_on_host, built_in)):
+        if self.why_invalid(built_in) or any(itertools.starmap(self.depends_on_host, built_in)):
             return False
         if not built_in:
             return True
@@ -184,7 +193,7 @@ class CachedOracle:
             return self.setting(name, text)
         if setting.type == "enum":
             return setting.spellings.get(fold(text))
-        stand_in = STAND_INS.get((setting.type, setting.unit))
+        stand_in = _STAND_INS.get((setting.type, setting.unit))
         return self.setting(stand_in, text) if stand_in else None
 
     def same_meaning(self, name: str, first: str, second: str) -> bool:
@@ -195,14 +204,14 @@ class CachedOracle:
             return False  # the server shows only six digits
         one, other = (self.parsed_value(name, text) for text in (first, second))
         if one is None or other is None:
-            if self.problem(name, first) or self.problem(name, second):
+            if self.why_invalid([(name, first)]) or self.why_invalid([(name, second)]):
                 return self.depends_on_host(name, first) and fold(first) == fold(second)
             one, other = (self.setting(name, text) for text in (first, second))
         return one == other and one not in (None, _HIDDEN_VALUE)
 
 
 # For each type and unit, a setting with a wide range that a running session can be given.
-STAND_INS: Mapping[tuple[str, str | None], str] = {
+_STAND_INS: Mapping[tuple[str, str | None], str] = {
     ("bool", None): "enable_sort",
     ("integer", None): "geqo_pool_size",
     ("real", None): "seq_page_cost",

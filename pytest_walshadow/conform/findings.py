@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pytest_walshadow.strategies.classes import InputClass
+
 Case = Mapping[str, Any]
 """One input of a role, as plain JSON data."""
 
@@ -114,6 +116,10 @@ class Cause(NamedTuple):
     case: Case
     fault: Defect
     is_repeatable: bool = True
+    classes: frozenset[InputClass] = frozenset()
+    """What another input must hold to be put under this one."""
+    known: str = ""
+    """The id of the baseline's entry for it."""
 
     @property
     def group(self) -> tuple[str, str, str]:

@@ -8,25 +8,19 @@ from xml.etree import ElementTree
 
 from pytest_walshadow.conform.display import block, describe, one_line
 from pytest_walshadow.conform.findings import Finding, role_of
-from pytest_walshadow.conform.report import (
-    ConformanceReport,
-    coverage,
-    fixed_message,
-    server_results,
-)
+from pytest_walshadow.conform.report import ConformanceReport, coverage
 
 JSON_FORMAT = 1
+_MAX_OTHER_IDS = 3
 
 
 def as_text(report: ConformanceReport, shown: Container[str] = ()) -> str:
     """`shown` holds the ids of findings that the reader has seen in full, on another major."""
-    lines = [
-        f"Subject: {one_line(report.name)} (seed {report.seed})",
-        *_coverage_lines(report, "  "),
-    ]
+    lines = [f"Subject: {one_line(report.name)} (seed {report.seed})"]
+    lines += [f"  {line}" for line in _coverage_lines(report)]
     in_full, folded = ([f for f in some if f.id not in shown] for some in _by_prominence(report))
     for finding in in_full:
-        lines += ["", finding.id, *_detail_lines(report, finding, "  ")]
+        lines += ["", finding.id, *(f"  {line}" for line in _detail_lines(report, finding))]
     if folded:
         lines += ["", "On exotic inputs only (a replay shows each in full):"]
     for finding in folded:
@@ -34,11 +28,8 @@ def as_text(report: ConformanceReport, shown: Container[str] = ()) -> str:
         lines += ["", finding.id, *(f"  {line}" for line in details)]
     if again := [finding.id for finding in report.new if finding.id in shown]:
         lines += ["", f"As shown for another major: {', '.join(again)}"]
-    if report.known or report.fixed:
-        lines.append("")
-    for finding in report.known:
-        lines.append(f"{finding.id}: known. {report.reason(finding)}".rstrip())
-    lines += [f"{one_line(fixed.known.id)}: {fixed_message(fixed)}" for fixed in report.fixed]
+    if rows := report.accounted_for:
+        lines += ["", *(f"{key}: {state}".rstrip() for key, state in rows)]
     return "\n".join([*lines, "", report.verdict(), ""])
 
 
@@ -48,30 +39,58 @@ def _by_prominence(report: ConformanceReport) -> tuple[list[Finding], list[Findi
     return ordinary, report.new[len(ordinary) :]
 
 
-def _coverage_lines(report: ConformanceReport, prefix: str) -> Iterator[str]:
+def _coverage_lines(report: ConformanceReport) -> Iterator[str]:
     servers: dict[tuple[str, str], list[str]] = {}
     for run in report.runs:
         servers.setdefault((run.role, coverage(run)), []).append(report.servers[run.major])
     for (role, text), releases in servers.items():
-        yield f"{prefix}{role} on PostgreSQL {', '.join(releases)}: {text}"
+        yield f"{role} on PostgreSQL {', '.join(releases)}: {text}"
     for reason in report.skipped:
-        yield f"{prefix}skipped: {one_line(reason)}"
+        yield f"skipped: {one_line(reason)}"
     for note in report.notes:
-        yield f"{prefix}note: {note}"
+        yield f"note: {note}"
 
 
 def _headline(finding: Finding) -> str:
     return f"{finding.symptom.harm.value.capitalize()}: {finding.symptom.summary}."
 
 
-def _detail_lines(report: ConformanceReport, finding: Finding, indent: str = "") -> list[str]:
-    rows = report.details(finding)
-    width = max(len(label) for label, _ in rows)
-    lines, previous = [_headline(finding)], ""
-    for label, text in rows:
-        lines.append(f"{label * (label != previous):{width}}  {text}".rstrip())
-        previous = label
-    return [indent + line for line in lines]
+def _detail_lines(report: ConformanceReport, finding: Finding) -> list[str]:
+    example = finding.example
+    rows = {"input": describe(example.case), "subject": [one_line(example.fault.subject)]}
+    rows["stderr"] = block(example.fault.stderr)
+    results = _server_results(finding)
+    for result in results.values():
+        majors = ", ".join(str(major) for major in results if results[major] == result)
+        rows[f"PostgreSQL {majors}"] = [result]
+    if example.why:
+        rows["why"] = [example.why]
+    if finding.input_count > 1:
+        rows["seen on"] = [f"{finding.input_count} inputs{_other_ids(finding)}"]
+    if finding.id in report.baseline.entries and any(finding is each for each in report.new):
+        rows["baseline"] = ["lists this id, but not this outcome on this input"]
+    rows["replay"] = [report.replay_command(finding)]
+    width, lines = max(map(len, rows)), [_headline(finding)]
+    for label, texts in rows.items():
+        lines += (f"{'' if n else label:{width}}  {text}".rstrip() for n, text in enumerate(texts))
+    return lines
+
+
+def _other_ids(finding: Finding) -> str:
+    others = [key.partition("/")[2] for key in finding.ids[1:]]
+    if len(others) > _MAX_OTHER_IDS:
+        others[_MAX_OTHER_IDS - 1 :] = [f"{len(others) - _MAX_OTHER_IDS + 1} more"]
+    return f", also as {one_line(', '.join(others))}" if others else ""
+
+
+def _server_results(finding: Finding) -> dict[int, str]:
+    """What each major did."""
+    done = dict.fromkeys(finding.clean_majors, "does not show this finding")
+    for major, example in finding.examples.items():
+        done[major] = one_line(example.fault.server) or "was given nothing to judge"
+        if example.case != finding.example.case:
+            done[major] += f" (with {'; '.join(describe(example.case))})"
+    return dict(sorted(done.items()))
 
 
 def as_json(report: ConformanceReport) -> str:
@@ -116,7 +135,7 @@ def _finding_as_json(report: ConformanceReport, finding: Finding, status: str) -
         "subject": one_line(example.fault.subject),
         "conf": "\n".join(block(example.fault.conf)),
         "stderr": "\n".join(block(example.fault.stderr)),
-        "servers": dict(sorted(server_results(finding).items())),
+        "servers": _server_results(finding),
         "replay": report.replay_command(finding),
     }
 
@@ -145,7 +164,7 @@ def as_junit(report: ConformanceReport) -> str:
         add(finding.role, finding.id, "skipped", f"known. {report.reason(finding)}", text)
     for fixed in report.fixed:
         key = one_line(fixed.known.id)
-        add(role_of(key), key, "failure", fixed_message(fixed))
+        add(role_of(key), key, "failure", str(fixed))
     for total, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
         suite.set(total, str(len(list(suite.iter(tag)))))
     suite.set("errors", "0")
@@ -156,7 +175,7 @@ def as_junit(report: ConformanceReport) -> str:
 def as_markdown(report: ConformanceReport) -> str:
     lines = [f"# Conformance of {_escaped(one_line(report.name))}", ""]
     lines += [f"**{report.verdict()}** Seed {report.seed}.", ""]
-    lines += [f"- {_escaped(line)}" for line in _coverage_lines(report, "")]
+    lines += [f"- {_escaped(line)}" for line in _coverage_lines(report)]
     in_full, folded = _by_prominence(report)
     for finding in in_full:
         lines += ["", f"## {_escaped(finding.id)}", "", *_fenced(_detail_lines(report, finding))]
@@ -165,9 +184,7 @@ def as_markdown(report: ConformanceReport) -> str:
     for finding in folded:
         lines += ["", f"<details><summary>{html.escape(finding.id)}</summary>", ""]
         lines += [*_fenced(_detail_lines(report, finding)), "", "</details>"]
-    rows = [(finding.id, f"known. {report.reason(finding)}") for finding in report.known]
-    rows += [(one_line(fixed.known.id), fixed_message(fixed)) for fixed in report.fixed]
-    if rows:
+    if rows := report.accounted_for:
         lines += ["", "## Baseline", "", "| Finding | State |", "|---|---|"]
         lines += [f"| {_escaped(key)} | {_escaped(state)} |" for key, state in rows]
     return "\n".join([*lines, ""])

@@ -32,14 +32,8 @@ def tidy(path: str) -> str:
 
 
 def _list_items(text: str) -> list[re.Match[str]] | None:
-    items: list[re.Match[str]] = []
-    position = 0
-    while position < len(text):
-        if not (item := _LIST_ITEM.match(text, position)):
-            return None
-        items.append(item)
-        position = item.end()
-    return items
+    items = list(_LIST_ITEM.finditer(text))
+    return items if "".join(item[0] for item in items) == text else None
 
 
 def directories(text: str) -> list[str] | None:

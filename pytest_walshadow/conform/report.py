@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from pytest_walshadow.conform.baseline import Baseline, Fixed
-from pytest_walshadow.conform.display import block, describe, one_line, to_word
+from pytest_walshadow.conform.display import block, one_line, to_word
 from pytest_walshadow.conform.findings import Case, Finding, RoleRun, gather
 from pytest_walshadow.output import counted, shown
-
-_MAX_OTHER_IDS = 3
 
 
 @dataclass(frozen=True)
@@ -88,25 +86,11 @@ class ConformanceReport:
         words += ["--pg", ",".join(map(str, majors))]
         return shlex.join([*words, "--replay", to_word(role, case)])
 
-    def details(self, finding: Finding) -> list[tuple[str, str]]:
-        """Labelled lines, safe to print."""
-        fault = finding.example.fault
-        rows = [("input", line) for line in describe(finding.example.case)]
-        rows.append(("subject", one_line(fault.subject)))
-        rows += [("stderr", line) for line in block(fault.stderr)]
-        by_result: dict[str, list[str]] = {}
-        for major, result in sorted(server_results(finding).items()):
-            by_result.setdefault(result, []).append(str(major))
-        rows += [
-            (f"PostgreSQL {', '.join(majors)}", result) for result, majors in by_result.items()
-        ]
-        if finding.example.why:
-            rows.append(("why", finding.example.why))
-        if finding.input_count > 1:
-            rows.append(("seen on", f"{finding.input_count} inputs{_other_ids(finding)}"))
-        if finding.id in self.baseline.entries and any(finding is each for each in self.new):
-            rows.append(("baseline", "lists this id, but not this outcome on this input"))
-        return [*rows, ("replay", self.replay_command(finding))]
+    @property
+    def accounted_for(self) -> list[tuple[str, str]]:
+        """The id and the state of each of the baseline's entries that is known or fixed."""
+        rows = [(each.id, f"known. {self.reason(each)}") for each in self.known]
+        return rows + [(one_line(fixed.known.id), str(fixed)) for fixed in self.fixed]
 
     def verdict(self) -> str:
         parts = [counted(len(self.findings), "finding") if self.findings else "no findings"]
@@ -117,23 +101,6 @@ class ConformanceReport:
         return f"{'Passed' if self.passed else 'Failed'}: {'; '.join(parts)}."
 
 
-def _other_ids(finding: Finding) -> str:
-    others = [key.partition("/")[2] for key in finding.ids[1:]]
-    if len(others) > _MAX_OTHER_IDS:
-        others[_MAX_OTHER_IDS - 1 :] = [f"{len(others) - _MAX_OTHER_IDS + 1} more"]
-    return f", also as {one_line(', '.join(others))}" if others else ""
-
-
-def server_results(finding: Finding) -> dict[int, str]:
-    """What each major did."""
-    done = dict.fromkeys(finding.clean_majors, "does not show this finding")
-    for major, example in finding.examples.items():
-        done[major] = one_line(example.fault.server) or "was given nothing to judge"
-        if example.case != finding.example.case:
-            done[major] += f" (with {'; '.join(describe(example.case))})"
-    return done
-
-
 def coverage(run: RoleRun) -> str:
     judged = run.asked - run.unsupported
     text = f"{counted(judged, 'request')} judged"
@@ -142,9 +109,3 @@ def coverage(run: RoleRun) -> str:
     if run.stopped:
         return f"{text}; stopped: {' '.join(block(run.stopped))}"
     return text if judged else f"{text}: nothing is proved"
-
-
-def fixed_message(fixed: Fixed) -> str:
-    majors = ", ".join(map(str, fixed.majors))
-    state = "partly fixed: fewer inputs show it" if fixed.partly else "fixed: no longer found"
-    return f"{state} on {majors}; update the baseline with --write-baseline"

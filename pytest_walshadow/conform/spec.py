@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.cached_oracle import CachedOracle, Pair, conf
+from pytest_walshadow.conform.cached_oracle import CachedOracle, Objection, Pair, conf
 from pytest_walshadow.guc.text import fold
 from pytest_walshadow.servers.oracle import Answer
 
@@ -59,39 +59,58 @@ _FLOOR_BOUND = (
     "superuser_reserved_connections",
 )
 # At its start the server compares these with one another, or with the size of a WAL segment.
-INTERDEPENDENT = (
-    *_FLOOR_BOUND,
-    *("max_wal_size", "min_wal_size", "log_statement_stats"),
-)
+INTERDEPENDENT = (*_FLOOR_BOUND, "max_wal_size", "min_wal_size", "log_statement_stats")
 # The B of 0x1B is a digit.
 _WITHOUT_UNIT = re.compile(r"\s*([+-]?0x[0-9a-f.]+|.*[0-9.])\s*", re.IGNORECASE | re.DOTALL)
 
 
-class Rules(NamedTuple):
+class Rules:
     """The specification's, or those that a materializer declares in its `hello`."""
 
-    defaults: Table | None = None
-    owned: Sequence[str] | None = None
-    """Names, in which `*` stands for anything."""
-    validates: Sequence[str] | None = None
+    def __init__(self, server: CachedOracle, declared: Mapping[str, Any] | None = None) -> None:
+        self._server, self._key = server, server.catalog.key
+        declared = declared or {}
+        self.defaults: Table | None = declared.get("defaults")
+        self.owned: Sequence[str] | None = declared.get("owned")
+        self.validates: Sequence[str] | None = declared.get("validates")
 
-    def owns(self, name: str, catalog: guc.Catalog) -> bool:
-        if self.owned is None:
-            return is_owned(name)
-        return any(fnmatchcase(catalog.key(name), catalog.key(each)) for each in self.owned)
+    def owns(self, name: str) -> bool:
+        return is_owned(name) if self.owned is None else self._is_among(name, self.owned)
 
-    def checks(self, name: str, catalog: guc.Catalog) -> bool:
-        return self.validates is None or any(
-            fnmatchcase(catalog.key(name), catalog.key(each)) for each in self.validates
-        )
+    def checks(self, name: str) -> bool:
+        return self.validates is None or self._is_among(name, self.validates)
 
+    def _is_among(self, name: str, patterns: Sequence[str]) -> bool:
+        return any(fnmatchcase(self._key(name), self._key(each)) for each in patterns)
 
-class Objection(NamedTuple):
-    """Why a table must be refused."""
+    def objection_to_form(self, table: Table) -> Objection | None:
+        """What every policy must refuse, short of the server's verdict on names and values."""
+        for name, value in leaves(table):
+            if self.owns(name):
+                return Objection("owned", f"must not be given {name}, which is owned")
+            if not isinstance(value, str | int | float):
+                return Objection("value-type", f"has no use for an array or a date as {name}")
+        if objection := self._server.why_unwritable(pairs(table)):
+            return objection
+        keys = [self._key(name) for name, _ in leaves(table)]
+        if len(set(keys)) < len(keys):
+            return Objection("duplicate", "takes two of these keys for one setting")
+        return None
 
-    reason: str
-    message: str
-    """It finishes the sentence "PostgreSQL ..."."""
+    def objection_to_values(self, table: Table, floor: Mapping[str, int]) -> Objection | None:
+        """What the server has against the values that the subject claims to check."""
+        server, checked = self._server, (pair for pair in pairs(table) if self.checks(pair[0]))
+        claimed = {name: text for name, text in checked if not server.depends_on_host(name, text)}
+        if objection := server.why_invalid(claimed.items()):
+            return objection
+        # Rules between settings are held against a tool that claims to check everything.
+        compared = [name for name in claimed if self._key(name) in INTERDEPENDENT]
+        if compared and self.validates is None:
+            # Each such question takes a new process, and the rules see a value, not its spelling.
+            claimed |= {n: server.parsed_value(n, claimed[n]) or claimed[n] for n in compared}
+            for problem in ask_server(claimed, floor, server).problems:
+                return Objection.of(problem, "conflict")
+        return None
 
 
 def is_owned(name: str) -> bool:
@@ -135,21 +154,6 @@ def harmless_value(name: str, version: int) -> str:
     """A valid value, so that only the name can be a reason to refuse."""
     setting = guc.catalog(version).find(name)
     return "1" if setting is None or setting.default is None else setting.default
-
-
-def objection_to_form(table: Table, server: CachedOracle, rules: Rules) -> Objection | None:
-    """What every policy must refuse, short of the server's verdict on names and values."""
-    for name, value in leaves(table):
-        if rules.owns(name, server.catalog):
-            return Objection("owned", f"must not be given {name}, which is owned")
-        if not isinstance(value, str | int | float):
-            return Objection("value-type", f"has no use for an array or a date as {name}")
-    if reason := server.why_unwritable(pairs(table)):
-        return Objection(reason, f"cannot read {'a NUL' if reason == 'nul' else 'such a name'}")
-    keys = [server.catalog.key(name) for name, _ in leaves(table)]
-    if len(set(keys)) < len(keys):
-        return Objection("duplicate", "takes two of these keys for one setting")
-    return None
 
 
 def why_not_strict(table: Table) -> str | None:

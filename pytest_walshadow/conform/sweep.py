@@ -3,22 +3,29 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from pytest_walshadow.conform.findings import Case
+from pytest_walshadow.conform.findings import Case, digest
 from pytest_walshadow.strategies.classes import InputClass
 
 T = TypeVar("T")
 
 
-class Input(NamedTuple):
+@dataclass
+class Input:
     case: Case
     classes: tuple[InputClass, ...] = ()
     """Empty for the plainest input, and for one that was drawn, recorded or stored."""
     setting: str = ""
     """The one setting that it is about, if any: the answer shows whether the subject claims it."""
-    plainer: Callable[[], Iterable["Input"]] = tuple
+    plainer: Callable[[], Iterable["Input"]] = field(default=tuple, repr=False)
     """For a combination of classes, the same with one class fewer."""
+    shrink: Callable[[Case, Callable[[Case], bool]], Case] | None = field(default=None, repr=False)
+    """For a drawn one, Hypothesis's way to a smaller case that still fails."""
+
+    def __post_init__(self) -> None:
+        self.key = digest(self.case)
 
 
 Sweep = dict[str, list[Input]]

@@ -9,7 +9,6 @@ import signal
 import time
 import traceback
 from collections.abc import Sequence
-from typing import Protocol
 
 from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.subjects.protocol import ProtocolError
@@ -22,15 +21,6 @@ _STDERR_KEPT = 1 << 14
 _TAIL_LINES = 12
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 1.0
-
-
-class Channel(Protocol):
-    def exchange(self, request: bytes, timeout: float) -> bytes:
-        """The reply's line. Raises ProtocolError."""
-
-    def stderr_tail(self) -> str: ...
-
-    def close(self, *, politely: bool) -> None: ...
 
 
 def _tail(text: str) -> str:
@@ -52,9 +42,6 @@ class InProcess:
 
     def stderr_tail(self) -> str:
         return ""
-
-    def close(self, *, politely: bool) -> None:
-        pass
 
 
 class ChildProcess:
@@ -83,6 +70,7 @@ class ChildProcess:
         self._stderr_size = 0
 
     def exchange(self, request: bytes, timeout: float) -> bytes:
+        """The reply's line. Raises ProtocolError."""
         deadline = time.monotonic() + timeout
         self._stderr_size = 0
         self._receive(0)

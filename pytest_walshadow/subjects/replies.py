@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from pytest_walshadow.output import shown
 from pytest_walshadow.subjects.protocol import ROLES
@@ -20,41 +20,36 @@ def _is_list_of_text(value: object) -> bool:
     return isinstance(value, list) and all(map(_is_text, value))
 
 
-def _is_table(value: object) -> bool:
-    return isinstance(value, dict) and _is_list_of_text([*value, *value.values()])
-
-
-class _Shape(NamedTuple):
-    example: str
-    fits: Callable[[Any], bool]
-
-
-_CONF = _Shape('{"conf": "text"}', lambda reply: _is_text(reply.get("conf")))
-_SHAPES = {
-    "hello": _Shape(
-        '{"name": "my-tool", "roles": ["write"]}',
-        lambda reply: _is_text(reply.get("name", "")) and _is_list_of_text(reply.get("roles")),
-    ),
-    "write": _CONF,
-    "read": _Shape('{"settings": {"name": "text"}}', lambda r: _is_table(r.get("settings"))),
-    "check": _Shape(
-        '{"ok": true} or {"ok": true, "setting": "text"}',
-        lambda r: r.get("ok") is True and (r.get("setting") is None or _is_text(r["setting"])),
-    ),
-    "edit": _Shape('{"ok": true}', lambda reply: reply.get("ok") is True),
-    "materialize": _CONF,
+# For each request and each rule, an example of what is due.
+_EXAMPLES = {
+    "hello": '{"name": "my-tool", "roles": ["write"]}',
+    "write": '{"conf": "text"}',
+    "read": '{"settings": {"name": "text"}}',
+    "check": '{"ok": true} or {"ok": true, "setting": "text"}',
+    "edit": '{"ok": true}',
+    "materialize": '{"conf": "text"}',
 }
 _RULES = {
-    "defaults": _Shape(
-        '{"shared_buffers": "256MB"}',
-        lambda rule: (
-            isinstance(rule, dict)
-            and all(isinstance(value, str | int | float) for value in rule.values())
-        ),
-    ),
-    "owned": _Shape('["fsync", "primary_*"]', _is_list_of_text),
-    "validates": _Shape('["shared_buffers"]', _is_list_of_text),
+    "defaults": '{"shared_buffers": "256MB"}',
+    "owned": '["fsync", "primary_*"]',
+    "validates": '["shared_buffers"]',
 }
+
+
+def _fits(what: str, data: Any) -> bool:
+    """`what` is a request's `op`, or the name of a rule."""
+    match what, data:
+        case "hello", {"roles": roles}:
+            return _is_text(data.get("name", "")) and _is_list_of_text(roles)
+        case "write" | "materialize", {"conf": conf}:
+            return _is_text(conf)
+        case "read", {"settings": dict(found)}:
+            return _is_list_of_text([*found, *found.values()])
+        case "check" | "edit", {"ok": True}:
+            return what == "edit" or data.get("setting") is None or _is_text(data["setting"])
+        case "defaults", dict():
+            return all(isinstance(value, str | int | float) for value in data.values())
+    return what in ("owned", "validates") and _is_list_of_text(data)
 
 
 def well_formed(op: str, line: bytes) -> dict[str, Any] | None:
@@ -71,12 +66,12 @@ def well_formed(op: str, line: bytes) -> dict[str, Any] | None:
         reply.pop(verdict, None)
     if op in ("check", "edit") and reply.get("ok") is False:
         return {"refused": "ok is false"}
-    return reply if _SHAPES[op].fits(reply) else None
+    return reply if _fits(op, reply) else None
 
 
 def complaint(op: str, line: bytes) -> str:
     said = line[:1000].decode(errors="surrogateescape") or "an empty line"
-    return f"replied {said} where JSON like {_SHAPES[op].example} was due"
+    return f"replied {said} where JSON like {_EXAMPLES[op]} was due"
 
 
 def declaration_problem(hello: Mapping[str, Any]) -> str | None:
@@ -87,6 +82,6 @@ def declaration_problem(hello: Mapping[str, Any]) -> str | None:
     for key, value in rules.items():
         if key not in _RULES:
             return f'declares the rule "{shown(key)}"; the rules are {", ".join(_RULES)}'
-        if not _RULES[key].fits(value):
-            return f'declares "{key}" in "rules", which must be like {_RULES[key].example}'
+        if not _fits(key, value):
+            return f'declares "{key}" in "rules", which must be like {_RULES[key]}'
     return None

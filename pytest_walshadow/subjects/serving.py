@@ -5,71 +5,49 @@ import os
 import pkgutil
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytest_walshadow.subjects.protocol import ROLES, Refused, Unsupported
 
-Request = Mapping[str, Any]
-
 RAISED = "!"
 """It starts the line that stands for a reply when the object has raised an exception."""
 
 
-def answer(tool: Any, request: Request) -> dict[str, object]:
+def answer(tool: Any, request: Mapping[str, Any]) -> dict[str, object]:
     try:
-        return _OPERATIONS[request["op"]](tool, request)
+        return _hello(tool) if request["op"] == "hello" else _in_role(tool, request)
     except Refused as why:
         return {"refused": str(why)}
     except Unsupported as why:
         return {"unsupported": str(why)}
 
 
-def _hello(tool: Any, request: Request) -> dict[str, object]:
+def _hello(tool: Any) -> dict[str, object]:
     name = getattr(tool, "name", None) or getattr(tool, "__name__", type(tool).__name__)
     roles = [role for role in ROLES if callable(getattr(tool, role, None))]
-    rules = getattr(tool, "rules", None)
-    return {
-        "name": name,
-        "roles": roles,
-        "rules": dict(rules) if isinstance(rules, Mapping) else {},
-    }
+    rules = dict(tool.rules) if isinstance(getattr(tool, "rules", None), Mapping) else {}
+    return {"name": name, "roles": roles, "rules": rules}
 
 
-def _write(tool: Any, request: Request) -> dict[str, object]:
-    return {"conf": tool.write(request["settings"], version=request["version"])}
-
-
-def _read(tool: Any, request: Request) -> dict[str, object]:
-    found = tool.read(Path(request["path"]), version=request["version"])
-    return {"settings": dict(found) if isinstance(found, Mapping) else found}
-
-
-def _check(tool: Any, request: Request) -> dict[str, object]:
-    setting = tool.check(request["name"], request["value"], version=request["version"])
-    return {"ok": setting} if isinstance(setting, bool) else {"ok": True, "setting": setting}
-
-
-def _edit(tool: Any, request: Request) -> dict[str, object]:
-    path = Path(request["path"])
-    tool.edit(path, set=request["set"], unset=request["unset"], version=request["version"])
-    return {"ok": True}
-
-
-def _materialize(tool: Any, request: Request) -> dict[str, object]:
-    conf = tool.materialize(request["shadow"], request["layout"], version=request["version"])
-    return {"conf": conf}
-
-
-_OPERATIONS: Mapping[str, Callable[[Any, Request], dict[str, object]]] = {
-    "hello": _hello,
-    "write": _write,
-    "read": _read,
-    "check": _check,
-    "edit": _edit,
-    "materialize": _materialize,
-}
+def _in_role(tool: Any, request: Mapping[str, Any]) -> dict[str, object]:
+    method = partial(getattr(tool, request["op"]), version=request["version"])
+    match request["op"]:
+        case "write":
+            return {"conf": method(request["settings"])}
+        case "read":
+            found = method(Path(request["path"]))
+            return {"settings": dict(found) if isinstance(found, Mapping) else found}
+        case "check":
+            found = method(request["name"], request["value"])
+            return {"ok": found} if isinstance(found, bool) else {"ok": True, "setting": found}
+        case "edit":
+            method(Path(request["path"]), set=request["set"], unset=request["unset"])
+            return {"ok": True}
+        case _:
+            return {"conf": method(request["shadow"], request["layout"])}
 
 
 def _serve(target: str, search_path: list[str]) -> None:

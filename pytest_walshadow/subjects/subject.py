@@ -21,13 +21,7 @@ from pytest_walshadow.runtime.supervisor import Supervisor
 from pytest_walshadow.settings import Layout
 from pytest_walshadow.subjects import replies
 from pytest_walshadow.subjects.builtin import Builtin
-from pytest_walshadow.subjects.channels import (
-    Channel,
-    ChildProcess,
-    InProcess,
-    PythonProcess,
-    Raised,
-)
+from pytest_walshadow.subjects.channels import ChildProcess, InProcess, PythonProcess, Raised
 from pytest_walshadow.subjects.protocol import (
     PROTOCOL,
     ROLES,
@@ -37,6 +31,8 @@ from pytest_walshadow.subjects.protocol import (
     SubjectError,
     Unsupported,
 )
+
+Channel = ChildProcess | InProcess
 
 DEFAULT_TIMEOUT = 10.0
 
@@ -194,7 +190,7 @@ class Subject:
     def stop(self, *, politely: bool = True) -> None:
         """End its process. A later request starts a new one."""
         channel, self._channel = self._channel, None
-        if channel:
+        if isinstance(channel, ChildProcess):
             channel.close(politely=politely)
 
     def _ask(self, request: Mapping[str, Any], timeout: float) -> dict[str, Any]:

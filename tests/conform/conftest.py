@@ -25,7 +25,7 @@ def oracle(one_postgres):
 
 
 @pytest.fixture(scope="session")
-def examine(oracle, _walshadow_run):
+def examine(oracle):
     """By default without drawn inputs, which shows that no verdict rests on luck."""
 
     def examine(tool, role, parts=".*", *, seed=0, scale=0, baseline=None, **options):
@@ -33,11 +33,8 @@ def examine(oracle, _walshadow_run):
         options = search.SearchOptions(
             seed, scale, **{"fixed_cases": False, "parts": parts, **options}
         )
-        scratch = _walshadow_run.pool.supervisor.directory
         with closing(subject):
-            return search.examine(
-                subject, oracle, role, options, baseline=baseline, scratch=scratch
-            )
+            return search.examine(subject, oracle, role, options, baseline)
 
     return examine
 

@@ -22,8 +22,8 @@ PRODUCTS = {
 
 
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_every_pair_of_classes_is_met_in_an_input_that_is_judged(oracle, tmp_path, name):
-    role = ROLE_TYPES[name](Subject.start(None), CachedOracle(oracle), tmp_path)
+def test_every_pair_of_classes_is_met_in_an_input_that_is_judged(oracle, name):
+    role = ROLE_TYPES[name](Subject.start(None), CachedOracle(oracle))
     swept = {digest(each.case) for part in role.sweep().values() for each in part}
     for product in PRODUCTS[name]:
         rows = list(product.rows())
@@ -46,9 +46,9 @@ def test_confs_read_in_a_batch_read_as_they_do_alone(oracle):
     assert [batched.parse(text) for text in texts] == [alone.parse(text) for text in texts]
 
 
-def test_no_value_is_judged_on_which_the_recorded_minors_disagree(guc_oracle, tmp_path):
+def test_no_value_is_judged_on_which_the_recorded_minors_disagree(guc_oracle):
     # A subject is told only the major, so it could not be right on both.
-    role = check.Check(Subject.start(None), CachedOracle(guc_oracle), tmp_path)
+    role = check.Check(Subject.start(None), CachedOracle(guc_oracle))
     listed = itertools.chain(*role.sweep().values(), *role.follow_claims().values())
     cases = [*role.recorded(), *(each.case for each in listed)]
     pairs = {(case["name"], case["value"]) for case in cases if role.is_fair(case)}

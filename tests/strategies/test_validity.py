@@ -134,7 +134,7 @@ def is_directive(line):
 @asks_a_server(0.3)
 @given(table=pg.shadow_tables(allow_invalid=False))
 def test_valid_tables(oracle, table):
-    assert spec.objection_to_form(table, CachedOracle(oracle), spec.Rules()) is None
+    assert spec.Rules(CachedOracle(oracle)).objection_to_form(table) is None
     assert spec.why_not_strict(table) is None
     assert oracle.evaluate(spec.conf(spec.pairs(table))).ok
 

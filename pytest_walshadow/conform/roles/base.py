@@ -3,40 +3,29 @@
 import contextlib
 import itertools
 import json
-import re
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from hypothesis.strategies import SearchStrategy, sampled_from
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.cached_oracle import (
-    CachedOracle,
-    Pair,
-    Parse,
-    settings_of_every_minor,
-)
-from pytest_walshadow.conform.display import quoted
-from pytest_walshadow.conform.findings import Case, Defect, Symptom
+from pytest_walshadow.conform.cached_oracle import CachedOracle, Pair, settings_of_every_minor
+from pytest_walshadow.conform.findings import Case, Defect
+from pytest_walshadow.conform.roles import judging
 from pytest_walshadow.conform.spec import NEED_A_UNIT
 from pytest_walshadow.conform.sweep import Input, Sweep, of_class
-from pytest_walshadow.conform.trees import MAIN
 from pytest_walshadow.guc.text import fold
 from pytest_walshadow.strategies import classes, setting_values, spellings, vocabulary
 from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass, Labelled
 from pytest_walshadow.strategies.common import weighted
-from pytest_walshadow.subjects.protocol import ProtocolError, Unsupported
+from pytest_walshadow.subjects.protocol import Unsupported
 from pytest_walshadow.subjects.subject import Subject
 
 Reply = Mapping[str, Any]
 
-# No request needs a quarter of this, and the server's time grows with its square.
-_MAX_LINES = 5000
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 # A tool that claims up to so many settings meets every value on each, or some of each class.
 _FEW_CLAIMS, _SOME_CLAIMS = 16, 120
 
@@ -44,29 +33,8 @@ SECOND_REQUEST = InputClass(
     "second-request", "An answer must not depend on what was asked before.", pattern="(?!)"
 )
 SEVERAL = InputClass("several-settings", "Each setting is independent of the others.", (), "(?!)")
-EVERYDAY = InputClass(
-    "built-in",
-    "The server reads this value by its setting's type and unit.",
-    (),
-    ".",
-    is_broad=True,
-)
-REASONS = {
-    "nul": classes.NO_NUL,
-    "malformed-name": classes.MALFORMED,
-    "unknown-setting": classes.UNKNOWN_NAME.why,
-    "read-only": "No file may set a setting of context internal.",
-    "out-of-range": spellings.RANGE.why,
-    "syntax": "A line is a name and one value. A quoted value ends at its first lone quote, and "
-    "only a word or a number may stand without quotes.",
-    "include": "The server refuses a missing include, an empty name, a loop, and over 10 levels.",
-    "unquoted": "Only one word or one number may stand without quotes: not a.b, 1.5GB or 1e3.",
-    "owned": "An owned setting is the daemon's to write, so [shadow] must not name it.",
-    "duplicate": "The server ignores case and knows old names, so two keys can name one setting.",
-    "conflict": "At its start the server compares this setting with another.",
-    "value-type": "A setting's value is a string, a Boolean or a number.",
-}
-"""The rule behind each reason that a judge, or the server, gives for a fault."""
+_BY_TYPE = "The server reads this value by its setting's type and unit."
+EVERYDAY = InputClass("built-in", _BY_TYPE, pattern=".", is_broad=True)
 
 
 class Role(ABC):
@@ -81,25 +49,17 @@ class Role(ABC):
     kinds_in_full: Sequence[str] = ()
     """Of each, one setting meets every value even if the tool claims them all."""
 
-    def __init__(self, subject: Subject, server: CachedOracle, directory: Path) -> None:
+    def __init__(self, subject: Subject, server: CachedOracle) -> None:
         self.subject = subject
         self.server = server
         self.catalog = server.catalog
         self.major = server.major
-        self.directory = directory
-        """For the files that the subject must see."""
         self.timeout: float | None = None
         """For the next request, if not the subject's own."""
         self.notes: list[str] = []
         """What could not be judged here."""
         self.claims: dict[str, bool] = defaultdict(bool)
         """For each setting that was asked about, whether the subject has answered for it."""
-        self._inputs = 0
-
-    @property
-    def folder(self) -> str:
-        """Where the files of the current input go. Each input has a new one."""
-        return f"{self.directory}/{self._inputs}"
 
     # Inputs
 
@@ -219,9 +179,8 @@ class Role(ABC):
 
     def put(self, case: Case) -> Reply:
         """Ask, after the request that the input has come before it."""
-        self._inputs, major = self._inputs + 1, self.major
         if previous := case.get("previous"):
-            self.major = previous.get("version", major)
+            major, self.major = self.major, previous.get("version", self.major)
             try:
                 with contextlib.suppress(Unsupported):
                     self.ask(previous)
@@ -231,7 +190,7 @@ class Role(ABC):
 
     def prepare(self, cases: Sequence[Case]) -> None:
         """Put to the server, in a batch, the questions that these inputs will raise."""
-        self.server.parse_ahead(case["files"].get(MAIN, "") for case in cases if "files" in case)
+        return
 
     def is_fair(self, case: Case) -> bool:
         """Whether the protocol can carry the input, and gives it one right answer."""
@@ -292,7 +251,7 @@ class Role(ABC):
     def request(self, **fields: object) -> dict[str, Any]:
         reply = self.subject.ask({"op": self.name, "version": self.major, **fields}, self.timeout)
         if "refused" not in reply and self.name in ("write", "materialize"):
-            require_modest(reply["conf"])
+            judging.require_modest(reply["conf"])
             return {"conf": reply["conf"]}
         reply.pop("conf", None)
         return reply
@@ -302,95 +261,8 @@ class Role(ABC):
         keys = set(map(self.catalog.key, names))
         return len(keys) < len(names) or not keys.isdisjoint(vocabulary.DIRECTIVES)
 
-    def compare(self, wanted: Mapping[str, str], found: Parse, did: str) -> Defect | None:
-        """The worst way in which the server's values differ from `wanted`."""
-        if found.problem:
-            return Defect(Symptom.NO_START, did, summary(found))
-        if difference := self.first_difference(wanted, found.values):
-            symptom, name = difference
-            read = f"reads {assignment(name, found.values)}"
-            return Defect(symptom, did, read, sorted(found.values.items()))
-        return None
-
-    def first_difference(
-        self, wanted: Mapping[str, str], found: Mapping[str, str]
-    ) -> tuple[Symptom, str] | None:
-        """The worst difference and the setting that it concerns. `found` has canonical names."""
-        wanted = {self.catalog.key(name): value for name, value in wanted.items()}
-        for name, value in wanted.items():
-            if name in found and not self.server.same_meaning(name, value, found[name]):
-                return Symptom.CHANGED, name
-        differences = itertools.chain(
-            ((Symptom.DROPPED, name) for name in wanted if name not in found),
-            ((Symptom.ADDED, name) for name in found if name not in wanted),
-        )
-        return next(differences, None)
-
-    def repeated(self, found: Parse) -> dict[str, int]:
-        """The number of lines of each setting that has several."""
-        if len(found.entries) == len(found.values):
-            return {}
-        counts = Counter(self.catalog.key(name) for name, _ in found.entries)
-        return {name: count for name, count in counts.items() if count > 1}
-
 
 def among_valid(name: str, value: Any) -> Iterator[dict[str, Any]]:
     """One entry first, last and between two valid ones: a tool must check every entry."""
     yield from ({name: value, "z.z": "z"}, {"a.b": "z", name: value})
     yield {"a.b": "z", name: value, "z.z": "z"}
-
-
-def require_modest(conf: str) -> None:
-    if conf.count("\n") > _MAX_LINES:
-        count = len(re.findall(r"(?m)^[ \t\r]*[^#\s]", conf))
-        if count > _MAX_LINES:
-            raise ProtocolError("flood", f"wrote {count} lines of settings")
-
-
-def blame_quoting(fault: Defect, pairs: Iterable[Pair], conf: str) -> Defect:
-    """Spelling decides no verdict, but values left without quotes are one mistake, not many."""
-    if fault.symptom in (Symptom.NO_START, Symptom.CHANGED, Symptom.DROPPED):
-        for name, value in pairs:
-            if len(value) < 200 and vocabulary.bare(value) != value and _is_bare(name, value, conf):
-                return fault._replace(reason="unquoted", why=REASONS["unquoted"])
-    return fault
-
-
-def _is_bare(name: str, value: str, conf: str) -> bool:
-    for before in re.finditer(rf"(?m)^[ \t]*{re.escape(fold(name))}[ \t]*=?[ \t]*", fold(conf)):
-        rest = conf[before.end() :]
-        if rest.startswith(bare := value.lstrip(" \t")):
-            return bool(re.match(r"[ \t\r]*(#|\n|\Z)", rest[len(bare) :]))
-    return False
-
-
-def assignment(name: str, values: Mapping[str, str]) -> str:
-    return f"{name} as {quoted(values[name])}" if name in values else f"no {name}"
-
-
-def listed(values: Mapping[str, str]) -> str:
-    return ", ".join(assignment(name, values) for name in values) or "no setting"
-
-
-def summary(found: Parse) -> str:
-    if found.problem:
-        return f"will not start: {found.problem.message}"
-    return f"reads {listed(found.values)}"
-
-
-def refusal(reply: Reply, server: str) -> Defect:
-    return Defect(Symptom.REFUSED, f"refused it: {reply['refused']}", server)
-
-
-def is_utf8(*texts: str) -> bool:
-    """Whether the protocol, which is JSON, can carry them."""
-    return not _STRAY_BYTE.search("".join(texts))
-
-
-def unwritable(reason: str, did: str, outcome: object = None) -> Defect:
-    what = "a NUL" if reason == "nul" else "such a name"
-    return acceptance(reason, did, f"cannot read {what} from a file", outcome)
-
-
-def acceptance(reason: str, did: str, server: str, outcome: object = None) -> Defect:
-    return Defect(Symptom.ACCEPTED, did, server, outcome, reason, why=REASONS.get(reason, ""))

@@ -11,25 +11,14 @@ from pytest_walshadow.conform.cached_oracle import settings_of_every_minor
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Defect, Symptom
 from pytest_walshadow.conform.reduction import simpler_tables
-from pytest_walshadow.conform.roles.base import (
-    SECOND_REQUEST,
-    Reply,
-    Role,
-    acceptance,
-    is_utf8,
-    refusal,
-    unwritable,
-)
+from pytest_walshadow.conform.roles import judging
+from pytest_walshadow.conform.roles.base import SECOND_REQUEST, Reply, Role
 from pytest_walshadow.conform.sweep import Input, Sweep, built, by_initial, of_class
 from pytest_walshadow.majors import DEFAULT_MAJORS
 from pytest_walshadow.strategies import classes, spellings
 from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*)?([Ee][+-]?[0-9]+)?")
-
-
-def _case(name: str, value: str) -> Case:
-    return {"name": name, "value": value}
 
 
 class Check(Role):
@@ -39,35 +28,33 @@ class Check(Role):
     kinds_in_full = tuple(spellings.TYPICAL)
 
     def assign(self, name: str, value: str) -> Case:
-        return _case(name, value)
+        return {"name": name, "value": value}
 
     def minimal_case(self) -> Case:
-        return _case(self.minimal_setting, "on")
+        return self.assign(self.minimal_setting, "on")
 
     def sweep(self) -> Sweep:
         custom = classes.members_of((*classes.VALID_NAMES, *classes.MALFORMED_NAMES))
         misspelt = [(classes.NAME_CASE, "WORK_MEM"), *classes.members_of([classes.UNKNOWN_NAME])]
         others = {
-            name: (major, setting.default or "x")
+            name: (major, self.assign(name, setting.default or "x"))
             for major in DEFAULT_MAJORS
             for name, setting in settings_of_every_minor(major).items()
             if not self.catalog.find(name)
         }
         # A tool may keep what it has learnt of one major for the next.
         across = [
-            {**_case(name, value), "previous": {**_case(name, value), "version": major}}
-            for name, (major, value) in list(others.items())[:2]
+            {**case, "previous": {**case, "version": major}}
+            for major, case in list(others.values())[:2]
         ]
         return {
             "names": [
                 *self.values_for(PLAIN_NAME, [*classes.ONE_OF_EACH, (None, "x\0x")]),
-                *built(custom, lambda name: _case(name, "x")),
-                *built([*misspelt, (None, "work-mem")], lambda name: _case(name, "64MB")),
+                *built(custom, lambda name: self.assign(name, "x")),
+                *built([*misspelt, (None, "work-mem")], lambda name: self.assign(name, "64MB")),
             ],
             "second requests": [*self.second_requests(), *of_class(SECOND_REQUEST, across)],
-            "other majors": of_class(
-                classes.UNKNOWN_NAME, (_case(name, value) for name, (_, value) in others.items())
-            ),
+            "other majors": of_class(classes.UNKNOWN_NAME, (case for _, case in others.values())),
             **by_initial("settings", self._each_setting()),
         }
 
@@ -80,37 +67,31 @@ class Check(Role):
         for case in load_cases():
             answer = case.answers.get(self.major)
             if answer and answer.entries and len(answer.entries) == 1:
-                yield _case(*answer.entries[0])
+                yield self.assign(*answer.entries[0])
 
     def strategy(self) -> st.SearchStrategy[Case]:
-        return strategies.assignments(version=self.major).map(lambda pair: _case(*pair))
+        return strategies.assignments(version=self.major).map(lambda pair: self.assign(*pair))
 
     def look_ahead(self, answers: Sequence[tuple[Case, Reply]]) -> None:
         self.server.check_ahead((case["name"], case["value"]) for case, _ in answers)
 
     def is_fair(self, case: Case) -> bool:
         name, value = case["name"], case["value"]
-        return not (
-            self.is_ambiguous([name])
-            or not is_utf8(name, value)
-            or self.server.depends_on_host(name, value)
-        )
+        is_clear = judging.is_utf8(name, value) and not self.is_ambiguous([name])
+        return is_clear and not self.server.depends_on_host(name, value)
 
     def ask(self, case: Case) -> Reply:
         return self.request(name=case["name"], value=case["value"])
 
     def judge(self, case: Case, reply: Reply) -> Iterator[Defect]:
         name, value = case["name"], case["value"]
-        reason = self.server.why_unwritable([(name, value)])
+        objection = self.server.why_unwritable([(name, value)])
         if "refused" in reply:
             # A rule between settings may be the reason, though a checker is not held to those.
-            if not reason and self.server.starts_anywhere([(name, value)]):
-                yield refusal(reply, "accepts it")
-        elif reason:
-            yield unwritable(reason, "accepted it")
-        elif problem := self.server.problem(name, value):
-            said = f"will not start: {problem.message}"
-            yield acceptance(problem.code, "accepted it", said)
+            if not objection and self.server.starts_anywhere([(name, value)]):
+                yield judging.refusal(reply, "accepts it")
+        elif objection := objection or self.server.why_invalid([(name, value)]):
+            yield judging.acceptance(objection, "accepted it")
         elif (claimed := reply.get("setting")) is not None and (
             setting := self._other_reading(name, value, claimed)
         ) is not None:
@@ -131,7 +112,7 @@ class Check(Role):
 
     def simpler(self, case: Case) -> Iterator[Case]:
         for table in simpler_tables({case["name"]: case["value"]}, self.catalog):
-            yield from (_case(*pair) for pair in table.items())
+            yield from (self.assign(*pair) for pair in table.items())
 
     def classes_in(self, case: Case) -> set[InputClass]:
         return self.in_assignments([(case["name"], case["value"])])

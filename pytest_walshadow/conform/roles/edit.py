@@ -12,20 +12,13 @@ from pytest_walshadow.conform import reduction, trees
 from pytest_walshadow.conform.cached_oracle import Parse
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Defect, Symptom
-from pytest_walshadow.conform.roles import files
+from pytest_walshadow.conform.roles import files, judging
 from pytest_walshadow.conform.roles.base import (
     EVERYDAY,
     SECOND_REQUEST,
     SEVERAL,
     Reply,
-    Role,
     among_valid,
-    blame_quoting,
-    is_utf8,
-    refusal,
-    require_modest,
-    summary,
-    unwritable,
 )
 from pytest_walshadow.conform.sweep import Input, Product, Sweep, built, of_class
 from pytest_walshadow.conform.trees import MAIN, PLAIN_TREE, Tree
@@ -116,6 +109,12 @@ def _each_action(tree: Tree, name: str = PLAIN_NAME, placing: str | None = None)
     yield _case(tree, {name: _NEW}, placing=placing)
     yield _case(tree, {}, [name], placing)
     yield _case(tree, {"a.e": _NEW}, placing=placing)
+
+
+def _shapes() -> Iterator[Input]:
+    for each, tree in files.shapes():
+        change, removal, _ = _each_action(tree)
+        yield from of_class(each, [change] if each == trees.COMMENT else [change, removal])
 
 
 def _values() -> Iterator[Input]:
@@ -209,7 +208,7 @@ def _placed(*placings: str | None) -> list[Input]:
     ]
 
 
-class Edit(Role):
+class Edit(files.FileRole):
     name = "edit"
     examples = 25
 
@@ -222,14 +221,9 @@ class Edit(Role):
 
     def sweep(self) -> Sweep:
         singles = [each for each in PRODUCT.singles() if _NEW in each.case["set"].values()]
+        without_line = [(c, files.in_context(tree, PLAIN_NAME, "")) for c, tree in files.CONTEXTS]
         sweep = {
-            "shapes": [
-                item
-                for each, tree in files.shapes()
-                for item in of_class(
-                    each, [*_each_action(tree)][: 1 if each == trees.COMMENT else 2]
-                )
-            ],
+            "shapes": list(_shapes()),
             "values": list(_values()),
             "names": list(_names()),
             "actions": [
@@ -238,19 +232,14 @@ class Edit(Role):
                 for name in single.case["set"]
                 for case in _each_action(single.case["files"], name, single.case.get("placing"))
             ],
-            "additions": built(
-                files.CONTEXTS,
-                lambda context: _case(
-                    files.in_context(context, PLAIN_NAME, ""), {PLAIN_NAME: _NEW}
-                ),
-            ),
+            "additions": built(without_line, lambda tree: _case(tree, {PLAIN_NAME: _NEW})),
             "mentions": of_class(trees.COMMENT, _mentions()),
             "several": of_class(SEVERAL, _several()),
             "placings": _placed(*_PLACINGS),
             "second edits": [*of_class(_SECOND_EDIT, _second_edits()), *self.second_requests()],
             "bystanders": list(_bystanders()),
             "pairs": [*PRODUCT.singles(), *PRODUCT.pairs()],
-            "settings": [] if self.claims.get(PLAIN_NAME, True) else self.survey(),
+            "settings": self.survey_if_narrow(),
         }
         if files.can_change_owner():
             return sweep | {"owners": _placed("other-owner")}
@@ -284,9 +273,9 @@ class Edit(Role):
     def is_fair(self, case: Case) -> bool:
         values, unset = case["set"], case["unset"]
         return (
-            trees.is_closed(case["files"])
+            super().is_fair(case)
             and not self.is_ambiguous([*values, *unset])
-            and is_utf8(*values, *values.values(), *unset)
+            and judging.is_utf8(*values, *values.values(), *unset)
             and not self.server.why_unwritable([(name, "") for name in unset])
             and not self._parse(case["files"]).problem
             and (case.get("placing") != "other-owner" or files.can_change_owner())
@@ -298,17 +287,15 @@ class Edit(Role):
     def ask(self, case: Case) -> Reply:
         """The reply gains the files before and after the edit, and the attributes they lost."""
         tree, placing = case["files"], case.get("placing")
-        with files.on_disk(tree, self.folder, placing) as directory:
-            paths = {name: Path(directory, name) for name in tree if placing}
+        with files.on_disk(tree, self.directory, placing):
+            paths = {name: Path(self.directory, name) for name in tree if placing}
             if earlier := case.get("earlier"):
-                self.request(path=f"{directory}/{MAIN}", set=earlier["set"], unset=earlier["unset"])
-                tree = files.from_disk(directory)
+                self.request_for_files(set=earlier["set"], unset=earlier["unset"])
+                tree = files.from_disk(self.directory)
             before = _attributes(paths, placing or "")
-            reply = self.request(path=f"{directory}/{MAIN}", set=case["set"], unset=case["unset"])
-            after, now = files.from_disk(directory), _attributes(paths, placing or "")
-        require_modest("\n".join(after.values()))
-        if "refused" in reply:
-            reply["refused"] = reply["refused"].replace(f"{directory}/", "")
+            reply = self.request_for_files(set=case["set"], unset=case["unset"])
+            after, now = files.from_disk(self.directory), _attributes(paths, placing or "")
+        judging.require_modest("\n".join(after.values()))
         losses = {key: state for key, state in now.items() if state != before.get(key, state)}
         return {**reply, "before": tree, "files": after, "losses": losses}
 
@@ -324,11 +311,10 @@ class Edit(Role):
         tree, pairs = reply["before"], list(case["set"].items())
         if MAIN not in tree or (before := self._parse(tree)).problem:
             return None  # the earlier edit broke the files, which other inputs show
-        reason = self.server.why_unwritable(pairs)
+        objection = self.server.why_unwritable(pairs)
         if "refused" in reply:
-            is_valid = not reason and all(map(self.server.starts_anywhere, (before.entries, pairs)))
-            if is_valid:
-                return refusal(reply, summary(before))
+            if not objection and all(map(self.server.starts_anywhere, (before.entries, pairs))):
+                return judging.refusal(reply, judging.summary(before))
             fault = self._difference(tree, reply["files"], before.values)
             if fault is None:
                 return None
@@ -337,16 +323,12 @@ class Edit(Role):
         removed = set(map(self.catalog.key, [*case["unset"], *case["set"]]))
         kept = {name: text for name, text in before.values.items() if name not in removed}
         fault = self._difference(tree, reply["files"], {**kept, **case["set"]})
-        if fault and reason:
-            return unwritable(reason, fault.subject, fault.outcome)
+        if fault and objection:
+            return judging.acceptance(objection, fault.subject, fault.outcome)
         # With an invalid file or value, a tool that does not validate may do as it likes.
-        if (
-            not fault
-            or self.server.first_problem(before.entries)
-            or self.server.first_problem(pairs)
-        ):
+        if not fault or self.server.why_invalid(before.entries) or self.server.why_invalid(pairs):
             return None
-        return blame_quoting(fault, pairs, "\n".join(reply["files"].values()))
+        return judging.blame_quoting(fault, pairs, "\n".join(reply["files"].values()))
 
     def _parse(self, tree: Tree) -> Parse:
         main, others = trees.parts(tree)
@@ -360,11 +342,12 @@ class Edit(Role):
         left = ", ".join(f"{path} as {quoted(text)}" for path, text in changed.items())
         left = f"left {left}" if left else "changed no file"
         now = self._parse(after)
-        if fault := self.compare(wanted, now, left):
+        if fault := judging.compare(wanted, now, left, self.server):
             return fault
         # The server checks an overridden line too, unless the later name has the same case.
-        if changed and self.repeated(now) and (problem := self.server.first_problem(now.entries)):
-            return Defect(Symptom.NO_START, left, f"will not start: {problem.message}")
+        is_overridden = changed and len(now.entries) > len(now.values)
+        if is_overridden and (objection := self.server.why_invalid(now.entries)):
+            return Defect(Symptom.NO_START, left, objection.message)
         return None
 
     def simpler(self, case: Case) -> Iterator[Case]:
@@ -389,7 +372,7 @@ class Edit(Role):
     def classes_in(self, case: Case) -> set[InputClass]:
         present = files.assignments_in(case["files"])
         asked = [*case["set"].items(), *((name, _NEW) for name in case["unset"])]
-        found = files.classes_in(case, self.catalog) | self.in_assignments([*present, *asked])
+        found = super().classes_in(case) | self.in_assignments([*present, *asked])
         is_new = not {fold(name) for name, _ in present}.issuperset(map(fold, case["set"]))
         actions = {_UNSET: case["unset"], _ADDITION: is_new, _SECOND_EDIT: "earlier" in case}
         return found | {each for each in actions if actions[each]}

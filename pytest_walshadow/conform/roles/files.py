@@ -6,13 +6,15 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from pytest_walshadow.conform import trees
 from pytest_walshadow.conform.display import PLACINGS
-from pytest_walshadow.conform.roles.base import SEVERAL
+from pytest_walshadow.conform.findings import Case
+from pytest_walshadow.conform.roles.base import SEVERAL, Reply, Role
+from pytest_walshadow.conform.sweep import Input
 from pytest_walshadow.conform.trees import (
     BARE,
     BLANK,
@@ -28,7 +30,6 @@ from pytest_walshadow.conform.trees import (
     Tree,
 )
 from pytest_walshadow.errors import SetupError
-from pytest_walshadow.guc import Catalog
 from pytest_walshadow.guc.text import decode, encode
 from pytest_walshadow.strategies import classes, vocabulary
 from pytest_walshadow.strategies.classes import NAME_CASE, InputClass, Labelled
@@ -220,11 +221,6 @@ def assignments_in(tree: Tree) -> list[tuple[str, str]]:
     return [*written, *meant]
 
 
-def classes_in(case: Mapping[str, Any], catalog: Catalog) -> set[InputClass]:
-    placing = {PLACED[case["placing"]]} if case.get("placing") in PLACED else set()
-    return trees.in_tree(case["files"], catalog) | placing
-
-
 def without_auto_file(tree: Tree) -> Tree:
     """A request names postgresql.conf alone, so a tool may or may not look beside it."""
     return {path: text for path, text in tree.items() if path != AUTO_FILE}
@@ -240,8 +236,46 @@ def can_change_owner() -> bool:
     return os.geteuid() != _OTHER_USER
 
 
+class FileRole(Role):
+    """A role whose request is the path of a postgresql.conf."""
+
+    directory = ""
+    """Where the files of the current input go."""
+
+    @cached_property
+    def _scratch(self) -> str:
+        return os.path.realpath(self.server.oracle.factory.supervisor.directory)
+
+    def survey_if_narrow(self) -> list[Input]:
+        """A tool that takes no custom name is tried on each built-in one."""
+        return [] if self.claims.get(classes.PLAIN_NAME, True) else self.survey()
+
+    def prepare(self, cases: Sequence[Case]) -> None:
+        self.server.parse_ahead(case["files"].get(MAIN, "") for case in cases)
+
+    def is_fair(self, case: Case) -> bool:
+        return trees.is_closed(case["files"])
+
+    def put(self, case: Case) -> Reply:
+        """Each input has a new directory, which it shares with the request before it."""
+        self.directory = f"{self._scratch}/subject-{os.urandom(6).hex()}"
+        return super().put(case)
+
+    def request_for_files(self, **fields: object) -> Reply:
+        """A report and a baseline must not hold a path that changes from run to run."""
+        reply = self.request(path=f"{self.directory}/{MAIN}", **fields)
+        return {"refused": self.relative(reply["refused"])} if "refused" in reply else reply
+
+    def relative(self, text: str) -> str:
+        return text.replace(f"{self.directory}/", "")
+
+    def classes_in(self, case: Case) -> set[InputClass]:
+        placing = {PLACED[case["placing"]]} if case.get("placing") in PLACED else set()
+        return trees.in_tree(case["files"], self.catalog) | placing
+
+
 @contextlib.contextmanager
-def on_disk(tree: Tree, directory: str, placing: str | None = None) -> Iterator[str]:
+def on_disk(tree: Tree, directory: str, placing: str | None) -> Iterator[None]:
     if not trees.is_closed(tree) or placing not in (None, *PLACINGS):
         raise SetupError(f"the files of an input must hold {MAIN} and stay inside their directory")
     os.mkdir(directory)
@@ -256,7 +290,7 @@ def on_disk(tree: Tree, directory: str, placing: str | None = None) -> Iterator[
             else:
                 with open(f"{directory}/{name}", "wb", buffering=0) as file:
                     file.write(encode(text))
-        yield directory
+        yield
     finally:
         try:  # most inputs have one file, and rmtree takes longer than a subject's answer
             os.unlink(f"{directory}/{MAIN}")

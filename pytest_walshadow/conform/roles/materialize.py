@@ -18,20 +18,8 @@ from pytest_walshadow.conform.cached_oracle import CachedOracle, Parse, settings
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Defect, Symptom
 from pytest_walshadow.conform.reduction import simpler_tables
-from pytest_walshadow.conform.roles import layouts, standby
-from pytest_walshadow.conform.roles.base import (
-    SECOND_REQUEST,
-    SEVERAL,
-    Reply,
-    Role,
-    acceptance,
-    among_valid,
-    assignment,
-    blame_quoting,
-    is_utf8,
-    refusal,
-    summary,
-)
+from pytest_walshadow.conform.roles import judging, layouts, standby
+from pytest_walshadow.conform.roles.base import SECOND_REQUEST, SEVERAL, Reply, Role, among_valid
 from pytest_walshadow.conform.roles.layouts import LayoutJson, Nested, Wanted
 from pytest_walshadow.conform.sweep import Input, Product, Sweep, built, by_initial, of_class
 from pytest_walshadow.settings import Layout
@@ -138,7 +126,7 @@ class Materialize(Role):
 
     @cached_property
     def rules(self) -> spec.Rules:
-        return spec.Rules(**self.subject.rules)
+        return spec.Rules(self.server, self.subject.rules)
 
     def assign(self, name: str, value: object) -> Case:
         return _case({name: value})
@@ -187,15 +175,14 @@ class Materialize(Role):
         """A dotted name is also sent as a sub-table."""
         for name in names:
             value = spec.harmless_value(name, self.major)
-            yield from (
-                each._replace(setting="") for each in self.values_for(name, [(None, value)])
-            )
+            [item] = self.values_for(name, [(None, value)])
+            yield Input(item.case, item.classes)  # a refusal of this name shows no claim
             prefix, dot, rest = name.partition(".")
             if dot:
                 yield Input(self.assign(prefix, {rest: value}))
 
     def _unowned(self, table: spec.Table) -> spec.Table:
-        return {name: table[name] for name in table if not self.rules.owns(name, self.catalog)}
+        return {name: table[name] for name in table if not self.rules.owns(name)}
 
     def _declared_names(self) -> Iterator[str]:
         for name in (*(self.rules.owned or ()), *(self.rules.defaults or ())):
@@ -205,14 +192,12 @@ class Materialize(Role):
         """An invalid value for each, which shows what is claimed, and valid ones in groups."""
         invalid, alone, together = [], [], []
         for each in self.survey():
-            [(name, text)], setting = (
-                each.case["shadow"].items(),
-                self.catalog.settings[each.setting],
-            )
+            [(name, text)] = each.case["shadow"].items()
+            setting = self.catalog.settings[each.setting]
             is_typed = setting.type != "string" and setting.context != "internal"
             if is_typed:
                 invalid += self.values_for(name, classes.members_of([spellings.NONSENSE]))
-            is_refusable = self.rules.owns(name, self.catalog) or name in spec.INTERDEPENDENT
+            is_refusable = self.rules.owns(name) or name in spec.INTERDEPENDENT
             is_sure = is_typed and not is_refusable and not self.server.depends_on_host(name, text)
             if is_sure and setting.context != "postmaster" and not setting.hidden:
                 together.append((name, text))
@@ -230,14 +215,11 @@ class Materialize(Role):
         """Those that it says it validates, or else those that it answers for, if they are few."""
         answered = super().claimed()
         if self.rules.validates is not None:
-            every = settings_of_every_minor(self.major).items()
-            answered |= {
-                n: each
-                for n, each in every
-                if each.context != "internal" and self.rules.checks(n, self.catalog)
-            }
-        allowed = {n: answered[n] for n in answered if not self.rules.owns(n, self.catalog)}
-        checked = {n: allowed[n] for n in allowed if self.rules.checks(n, self.catalog)}
+            every = settings_of_every_minor(self.major)
+            settable = (name for name in every if every[name].context != "internal")
+            answered |= {name: every[name] for name in settable if self.rules.checks(name)}
+        allowed = {name: answered[name] for name in answered if not self.rules.owns(name)}
+        checked = {name: allowed[name] for name in allowed if self.rules.checks(name)}
         return checked or ({} if all(self.claims.values()) else allowed)
 
     def among_many(self, claimed: Mapping[str, guc.Setting], of_each_unit: list[str]) -> list[str]:
@@ -253,9 +235,7 @@ class Materialize(Role):
         return [*super().all_values(setting, in_full=in_full), *typed]
 
     def is_claimed(self, case: Case) -> bool:
-        return all(
-            self.rules.checks(name, self.catalog) for name in case["shadow"] if "." not in name
-        )
+        return all(self.rules.checks(name) for name in case["shadow"] if "." not in name)
 
     def strategy(self) -> st.SearchStrategy[Case]:
         shadows = strategies.shadow_tables(version=self.major)
@@ -269,7 +249,7 @@ class Materialize(Role):
     def is_fair(self, case: Case) -> bool:
         if "standby" in case:  # a stored input must not choose what a real server acts on
             return case["shadow"].items() <= standby.TABLE.items() and not case["layout"]
-        return is_utf8(json.dumps(case, ensure_ascii=False))
+        return judging.is_utf8(json.dumps(case, ensure_ascii=False))
 
     def ask(self, case: Case) -> Reply:
         if "standby" in case:
@@ -279,52 +259,47 @@ class Materialize(Role):
     def _ask_for_standby(self, table: spec.Table) -> Reply:
         reply: dict[str, Any] = {}
 
-        def conf_for(layout: LayoutJson) -> str | None:
+        def conf_for(layout: LayoutJson) -> str:
             reply.update(self.request(shadow=table, layout=layout), layout=layout)
-            if "refused" in reply:
-                return None
-            faults = self._conf_faults(table, layout, reply["conf"])
-            is_unsafe = any(
+            if "refused" in reply or any(
                 fault.symptom in (Symptom.NO_START, Symptom.ADDED)
                 or fault.setting in _NEEDED_TO_START
-                for fault in faults
-            )
-            return None if is_unsafe else str(reply["conf"])
+                for fault in self._conf_faults(table, layout, reply["conf"])
+            ):
+                raise standby.Unfit
+            return str(reply["conf"])
 
-        run = standby.run(self.server, conf_for)
-        if run is None:
+        try:
+            reply["running"] = standby.faults(self.server, conf_for)
+        except standby.Unfit:
             self.notes.append("no standby was started: its conf was refused, or is unfit to run")
-        return {**reply, "run": run}
+        return reply
 
     def judge(self, case: Case, reply: Reply) -> Iterator[Defect]:
         table = case["shadow"]
         layout = reply.get("layout") or layouts.expanded(case["layout"])
-        objection = spec.objection_to_form(table, self.server, self.rules)
+        objection = self.rules.objection_to_form(table)
         if "refused" in reply:
             if not objection and not may_be_refused(table, layout, self.server):
-                yield refusal(reply, "starts with these settings")
+                yield judging.refusal(reply, "starts with these settings")
             return
         conf = reply["conf"]
         if objection and objection.reason == "duplicate" and self.subject.rules:
             found = self.server.parse(conf)
-            if not found.problem and not self.repeated(found):
+            if not found.problem and not judging.repeated(found, self.server):
                 return
-        if objection := objection or objection_to_values(table, layout, self.server, self.rules):
+        if objection := objection or self.rules.objection_to_values(table, layout["floor"]):
             values = self.server.parse(conf).values
             outcome = [values.get(self.catalog.key(name)) for name, _ in spec.leaves(table)]
             keys = [name for name, _ in spec.leaves(table) if self.catalog.key(name) in values]
             did = f"wrote {', '.join(_lines_of(name, conf) for name in keys) or 'a conf'}"
-            yield acceptance(objection.reason, did, objection.message, outcome)._replace(conf=conf)
+            yield judging.acceptance(objection, did, outcome)._replace(conf=conf)
         elif "standby" not in case:
             yield from self._conf_faults(table, layout, conf)
         else:
             # Its paths and port differ from run to run, so what was read cannot be recorded.
-            faults = [
-                fault._replace(outcome=None) for fault in self._conf_faults(table, layout, conf)
-            ]
-            yield from faults
-            if reply["run"]:
-                yield from standby.faults(reply["run"], conf, self.server)
+            yield from (f._replace(outcome=None) for f in self._conf_faults(table, layout, conf))
+            yield from (fault._replace(conf=conf) for fault in reply.get("running", ()))
 
     def _conf_faults(self, table: spec.Table, layout: LayoutJson, conf: str) -> Iterator[Defect]:
         """One for each default or derived setting that is wrong, and one for the table's own."""
@@ -332,8 +307,10 @@ class Materialize(Role):
         if found.problem:
             lines = conf.split("\n")
             line = lines[min(found.problem.line or 1, len(lines)) - 1]
-            fault = Defect(Symptom.NO_START, f"wrote {quoted(line)}", summary(found), conf=conf)
-            yield blame_quoting(fault, spec.pairs(table), conf)
+            fault = Defect(
+                Symptom.NO_START, f"wrote {quoted(line)}", judging.summary(found), conf=conf
+            )
+            yield judging.blame_quoting(fault, spec.pairs(table), conf)
             return
         is_table_blamed = False
         for symptom, name, seen in self._differences(self._wanted(layout) | given, found):
@@ -346,7 +323,7 @@ class Materialize(Role):
                 yield fault._replace(setting=name, fallback=rule)
             elif not is_table_blamed:
                 is_table_blamed = True
-                yield blame_quoting(fault, spec.pairs(table), conf)
+                yield judging.blame_quoting(fault, spec.pairs(table), conf)
 
     def _wanted(self, layout: LayoutJson) -> Wanted:
         derived = layouts.derived(layout)
@@ -374,18 +351,22 @@ class Materialize(Role):
     def _differences(self, wanted: Wanted, found: Parse) -> Iterator[tuple[Symptom, str, str]]:
         """Each way in which a conf is wrong: the symptom, the setting, what the server reads."""
         values = found.values
-        for name, count in self.repeated(found).items():
+        for name, count in judging.repeated(found, self.server).items():
             yield Symptom.REPEATED, name, f"{count} lines for {name}"
         for name in {**wanted, **values}:
             meant = wanted.get(name)
             if meant is None:
-                if self.rules.owned is None or not self.rules.owns(name, self.catalog):
-                    yield Symptom.ADDED, name, assignment(name, values)
+                if self.rules.owned is None or not self.rules.owns(name):
+                    yield Symptom.ADDED, name, judging.assignment(name, values)
             elif name not in values:
-                yield Symptom.DROPPED, name, assignment(name, values)
+                yield Symptom.DROPPED, name, judging.assignment(name, values)
             elif not self._means(name, values[name], meant):
                 target = quoted(meant) if isinstance(meant, str) else meant.shown
-                yield Symptom.CHANGED, name, f"{assignment(name, values)}, which is not {target}"
+                yield (
+                    Symptom.CHANGED,
+                    name,
+                    f"{judging.assignment(name, values)}, which is not {target}",
+                )
 
     def _means(self, name: str, text: str, meant: str | Nested) -> bool:
         if isinstance(meant, Nested):
@@ -428,27 +409,3 @@ def may_be_refused(table: spec.Table, layout: LayoutJson, server: CachedOracle) 
         or not server.starts_anywhere(spec.pairs(table))
         or not spec.ask_server(table, layout["floor"], server).ok
     )
-
-
-def objection_to_values(
-    table: spec.Table, layout: LayoutJson, server: CachedOracle, rules: spec.Rules
-) -> spec.Objection | None:
-    """What the server has against the values that the subject claims to check."""
-    claimed = [
-        (name, text)
-        for name, text in spec.pairs(table)
-        if rules.checks(name, server.catalog) and not server.depends_on_host(name, text)
-    ]
-    if problem := server.first_problem(claimed):
-        return spec.Objection(problem.code, f"will not start: {problem.message}")
-    # Rules between settings are held against a tool that claims to check everything.
-    is_interdependent = any(server.catalog.key(name) in spec.INTERDEPENDENT for name, _ in claimed)
-    if is_interdependent and rules.validates is None:
-        # Each such question takes a new process, and the rules look at a value, not its spelling.
-        meant = {
-            name: (name in spec.INTERDEPENDENT and server.parsed_value(name, text)) or text
-            for name, text in claimed
-        }
-        for problem in spec.ask_server(meant, layout["floor"], server).problems:
-            return spec.Objection("conflict", f"will not start: {problem.message}")
-    return None

@@ -8,20 +8,11 @@ from hypothesis import strategies as st
 from pytest_walshadow import strategies
 from pytest_walshadow.cases import load_cases
 from pytest_walshadow.conform import trees
-from pytest_walshadow.conform.cached_oracle import Parse
-from pytest_walshadow.conform.findings import Case, Defect, Symptom
+from pytest_walshadow.conform.cached_oracle import Objection, Parse
+from pytest_walshadow.conform.findings import Case, Defect
 from pytest_walshadow.conform.reduction import simpler_trees
-from pytest_walshadow.conform.roles import files
-from pytest_walshadow.conform.roles.base import (
-    EVERYDAY,
-    Reply,
-    Role,
-    acceptance,
-    is_utf8,
-    listed,
-    refusal,
-    summary,
-)
+from pytest_walshadow.conform.roles import files, judging
+from pytest_walshadow.conform.roles.base import EVERYDAY, Reply
 from pytest_walshadow.conform.sweep import Input, Product, Sweep, built
 from pytest_walshadow.conform.trees import MAIN, Tree
 from pytest_walshadow.guc.text import fold
@@ -75,7 +66,7 @@ def _lines() -> Iterator[Labelled]:
     yield classes.MANY, "\n".join(f"a.b{n} = {n}" for n in range(1100))
 
 
-class Read(Role):
+class Read(files.FileRole):
     name = "read"
     examples = 40
 
@@ -93,7 +84,7 @@ class Read(Role):
             ],
             "second requests": self.second_requests(),
             "pairs": [*PRODUCT.singles(), *PRODUCT.pairs()],
-            "settings": [] if self.claims.get(PLAIN_NAME, True) else self.survey(),
+            "settings": self.survey_if_narrow(),
         }
 
     def recorded(self) -> Iterator[Case]:
@@ -106,40 +97,34 @@ class Read(Role):
         either = texts | strategies.include_trees(version=self.major)
         return either.map(lambda tree: {"files": files.without_auto_file(tree)})
 
-    def is_fair(self, case: Case) -> bool:
-        return trees.is_closed(case["files"])
-
     def ask(self, case: Case) -> Reply:
-        with files.on_disk(case["files"], self.folder, case.get("placing")) as directory:
-            reply = self.request(path=f"{directory}/{MAIN}")
-        # A report and a baseline must not hold a name that changes from run to run.
-        here = f"{directory}/"
+        with files.on_disk(case["files"], self.directory, case.get("placing")):
+            reply = self.request_for_files()
         if "refused" in reply:
-            return {"refused": reply["refused"].replace(here, "")}
+            return reply
         found = reply["settings"].items()
-        return {
-            "settings": {name.replace(here, ""): text.replace(here, "") for name, text in found}
-        }
+        return {"settings": {self.relative(name): self.relative(text) for name, text in found}}
 
     def judge(self, case: Case, reply: Reply) -> Iterator[Defect]:
         truth = self.server.parse(*trees.parts(case["files"]))
         if "refused" in reply:
             # No JSON carries a stray byte, and the server itself garbles a value with a NUL.
-            is_excused = "\0" in "".join(case["files"].values()) or not is_utf8(
+            is_excused = "\0" in "".join(case["files"].values()) or not judging.is_utf8(
                 *truth.values, *truth.values.values()
             )
             if not (truth.problem or is_excused) and self.server.starts_anywhere(truth.entries):
-                yield refusal(reply, summary(truth))
+                yield judging.refusal(reply, judging.summary(truth))
             return
         found = reply["settings"]
-        outcome = sorted((fold(name), text) for name, text in found.items())
-        if truth.problem:
-            yield acceptance(truth.problem.code, f"read {listed(found)}", summary(truth), outcome)
-        elif symptom := self._misreading(found, truth):
-            yield Defect(symptom, f"read {listed(found)}", summary(truth), outcome)
+        if fault := self._misreading(found, truth):
+            outcome = sorted((fold(name), text) for name, text in found.items())
+            did = f"read {judging.listed(found)}"
+            yield fault._replace(subject=did, server=judging.summary(truth), outcome=outcome)
 
-    def _misreading(self, found: Mapping[str, str], truth: Parse) -> Symptom | None:
-        if not is_utf8(*truth.values):
+    def _misreading(self, found: Mapping[str, str], truth: Parse) -> Defect | None:
+        if truth.problem:
+            return judging.acceptance(Objection.of(truth.problem), "")
+        if not judging.is_utf8(*truth.values):
             return None
         # Only a catalog knows that an old name and a new one are one setting.
         by_name = {fold(name): text for name, text in truth.entries}
@@ -147,19 +132,16 @@ class Read(Role):
         for name, text in found.items():
             key = self.catalog.key(name)
             if key in truth.values and (
-                text == by_name.get(fold(name)) or not is_utf8(truth.values[key])
+                text == by_name.get(fold(name)) or not judging.is_utf8(truth.values[key])
             ):
                 answered.setdefault(key, truth.values[key])
             elif answered.get(key, truth.values.get(key)) == truth.values.get(key):
                 answered[key] = text
-        difference = self.first_difference(truth.values, answered)
-        return difference[0] if difference else None
+        return judging.compare(truth.values, Parse((), answered), "", self.server)
 
     def simpler(self, case: Case) -> Iterator[Case]:
         yield {"files": case["files"]}
         yield from ({**case, "files": tree} for tree in simpler_trees(case["files"], self.catalog))
 
     def classes_in(self, case: Case) -> set[InputClass]:
-        return files.classes_in(case, self.catalog) | self.in_assignments(
-            files.assignments_in(case["files"])
-        )
+        return super().classes_in(case) | self.in_assignments(files.assignments_in(case["files"]))

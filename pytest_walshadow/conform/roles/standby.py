@@ -3,9 +3,8 @@
 Only the values written here, and the standby's own paths, ever reach a server that acts on them.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from pytest_walshadow.conform.cached_oracle import CachedOracle
 from pytest_walshadow.conform.display import quoted
@@ -32,27 +31,18 @@ _READ_BACK = """
 """
 
 
-class StandbyRun(NamedTuple):
-    error: str | None
-    """Why it did not start, or did not replay its source's WAL."""
-    settings: Mapping[str, tuple[str, str | None]]
-    """For each name in the conf, the file's text and the running value."""
-
-
-class _NoSafeConf(Exception):
+class Unfit(Exception):
     """There is no conf that is safe to start with."""
 
 
-def run(server: CachedOracle, conf_for: Callable[[LayoutJson], str | None]) -> StandbyRun | None:
+def faults(server: CachedOracle, conf_for: Callable[[LayoutJson], str]) -> list[Defect]:
     """It has no walsender, so that its WAL has to come through the conf's restore_command."""
+    factory = server.oracle.factory
 
     def materializer(_table: object, layout: Layout) -> str:
-        if (conf := conf_for(layout.to_json())) is None:
-            raise _NoSafeConf
-        return conf
+        return conf_for(layout.to_json())
 
-    factory = server.oracle.factory
-    with start_source(factory) as source, contextlib.suppress(_NoSafeConf):
+    with start_source(factory) as source:
         settings = shadow_settings(factory)
         source.sql("create table replayed as select 1 as n")
         try:
@@ -63,23 +53,17 @@ def run(server: CachedOracle, conf_for: Callable[[LayoutJson], str | None]) -> S
                 shadow.catch_up()
                 rows = shadow.sql(_READ_BACK)
         except ServerError as error:
-            return StandbyRun(str(error), {})
-        # In a container, the command line decides where a server listens.
-        rows = [row for row in rows if row[3] != "command line"]
-        return StandbyRun(None, {name: (text, value) for name, text, value, _ in rows})
-    return None
-
-
-def faults(standby: StandbyRun, conf: str, server: CachedOracle) -> Iterator[Defect]:
-    if standby.error:
-        said = f"does not start, or does not replay: {standby.error}"
-        yield Defect(Symptom.NO_START, "wrote a conf", said, reason="standby", conf=conf)
-    for name, (text, value) in standby.settings.items():
+            said = f"does not start, or does not replay: {error}"
+            return [Defect(Symptom.NO_START, "wrote a conf", said, reason="standby")]
+    # In a container, the command line decides where a server listens.
+    shown = {name: (text, value) for name, text, value, origin in rows if origin != "command line"}
+    found = []
+    for name, (text, value) in shown.items():
         if value is None or not _is_in_force(name, text, value, server):
             did, said = f"set {name} to {quoted(text)}", f"runs with {quoted(str(value))}"
-            yield Defect(
-                Symptom.CHANGED, did, said, None, "standby", server.catalog.key(name), conf
-            )
+            key = server.catalog.key(name)
+            found.append(Defect(Symptom.CHANGED, did, said, reason="standby", setting=key))
+    return found
 
 
 def _is_in_force(name: str, text: str, value: str, server: CachedOracle) -> bool:

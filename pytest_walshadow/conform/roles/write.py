@@ -10,17 +10,8 @@ from pytest_walshadow.conform.cached_oracle import settings_of_every_minor
 from pytest_walshadow.conform.display import quoted
 from pytest_walshadow.conform.findings import Case, Defect, Symptom
 from pytest_walshadow.conform.reduction import simpler_tables
-from pytest_walshadow.conform.roles.base import (
-    EVERYDAY,
-    SEVERAL,
-    Reply,
-    Role,
-    among_valid,
-    blame_quoting,
-    is_utf8,
-    refusal,
-    unwritable,
-)
+from pytest_walshadow.conform.roles import judging
+from pytest_walshadow.conform.roles.base import EVERYDAY, SEVERAL, Reply, Role, among_valid
 from pytest_walshadow.conform.sweep import Input, Product, Sweep, built, by_initial, of_class
 from pytest_walshadow.strategies import classes, spellings, vocabulary
 from pytest_walshadow.strategies.classes import PLAIN_NAME, InputClass
@@ -121,7 +112,7 @@ class Write(Role):
 
     def is_fair(self, case: Case) -> bool:
         table = case["settings"]
-        return not self.is_ambiguous(list(table)) and is_utf8(*table, *table.values())
+        return not self.is_ambiguous(list(table)) and judging.is_utf8(*table, *table.values())
 
     def ask(self, case: Case) -> Reply:
         return self.request(settings=case["settings"])
@@ -130,21 +121,20 @@ class Write(Role):
         pairs = list(case["settings"].items())
         if "refused" in reply:
             if not self.server.why_unwritable(pairs) and self.server.starts_anywhere(pairs):
-                yield refusal(reply, "reads and accepts these settings")
+                yield judging.refusal(reply, "reads and accepts these settings")
             return
         conf = reply["conf"]
         found, wrote = self.server.parse(conf), f"wrote {quoted(conf)}"
-        fault = self.compare(case["settings"], found, wrote)
-        for name, count in self.repeated(found).items() if not fault else ():
-            fault = Defect(
-                Symptom.REPEATED, wrote, f"reads {count} lines for {name}", found.entries
-            )
+        fault = judging.compare(case["settings"], found, wrote, self.server)
+        for name, count in judging.repeated(found, self.server).items() if not fault else ():
+            said = f"reads {count} lines for {name}"
+            fault = Defect(Symptom.REPEATED, wrote, said, found.entries)
         if fault is None:
             return
-        if reason := self.server.why_unwritable(pairs):
-            yield unwritable(reason, wrote, fault.outcome)
-        elif not self.server.first_problem(pairs):  # an invalid value may be written in any way
-            yield blame_quoting(fault, pairs, conf)
+        if objection := self.server.why_unwritable(pairs):
+            yield judging.acceptance(objection, wrote, fault.outcome)
+        elif not self.server.why_invalid(pairs):  # an invalid value may be written in any way
+            yield judging.blame_quoting(fault, pairs, conf)
 
     def simpler(self, case: Case) -> Iterator[Case]:
         return map(_case, simpler_tables(case["settings"], self.catalog))
