@@ -177,7 +177,7 @@ class CachedOracle:
             return False
         if not built_in:
             return True
-        answer = self.oracle.evaluate(conf(built_in))
+        answer = self.oracle.evaluate(conf((n, self.plainly(n, text)) for n, text in built_in))
         return answer.ok and "shared_memory_size" not in answer.undecided
 
     def setting(self, name: str, text: str) -> str | None:
@@ -195,6 +195,12 @@ class CachedOracle:
             return setting.spellings.get(fold(text))
         stand_in = _STAND_INS.get((setting.type, setting.unit))
         return self.setting(stand_in, text) if stand_in else None
+
+    def plainly(self, name: str, text: str) -> str:
+        """A valid integer in its setting's own unit, so that its spellings share a new process."""
+        setting = self.catalog.find(name)
+        is_slow = setting and setting.type == "integer" and not self.oracle.is_quick(name)
+        return (self.parsed_value(name, text) if is_slow else None) or text
 
     def same_meaning(self, name: str, first: str, second: str) -> bool:
         setting = self.catalog.find(name)

@@ -104,11 +104,9 @@ class Rules:
         if objection := server.why_invalid(claimed.items()):
             return objection
         # Rules between settings are held against a tool that claims to check everything.
-        compared = [name for name in claimed if self._key(name) in INTERDEPENDENT]
-        if compared and self.validates is None:
-            # Each such question takes a new process, and the rules see a value, not its spelling.
-            claimed |= {n: server.parsed_value(n, claimed[n]) or claimed[n] for n in compared}
-            for problem in ask_server(claimed, floor, server).problems:
+        if self.validates is None and any(self._key(name) in INTERDEPENDENT for name in claimed):
+            plain = {name: server.plainly(name, text) for name, text in claimed.items()}
+            for problem in ask_server(plain, floor, server).problems:
                 return Objection.of(problem, "conflict")
         return None
 

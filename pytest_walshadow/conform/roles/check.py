@@ -105,7 +105,7 @@ class Check(Role):
         is_plain = "\0" not in claimed and (not is_number or _NUMBER.fullmatch(claimed))
         if (is_plain and claimed == value) or claimed == self.server.parsed_value(name, value):
             return None
-        setting = self.server.setting(name, value)
+        setting = self.server.setting(name, self.server.plainly(name, value))
         if setting == claimed or (is_plain and self.server.setting(name, claimed) == setting):
             return None
         return setting
