@@ -27,7 +27,7 @@ def measure() -> tuple[float, float]:
                 before = time.perf_counter()
                 [batch] = job(servers)
                 if batch.findings:
-                    sys.exit(f"the model and the server disagree: {batch.findings[0].case.about}")
+                    sys.exit(f"the model and the server disagree: {batch.findings[0].about}")
                 if number:  # the first round starts the servers
                     seconds[side] += time.perf_counter() - before
                     inputs[side] += batch.outcomes.total()

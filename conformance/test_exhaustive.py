@@ -17,5 +17,5 @@ def test_every_short_text(guc_oracle: Oracle, request: pytest.FixtureRequest) ->
     factory = request.getfixturevalue("_walshadow_postgres")
     with FuzzServers(lambda _: factory, guc_oracle) as servers:
         batches = [run_chunk([guc_oracle.version], chunk, servers)[0] for chunk in chosen]
-    assert_none(f"{case.conf!a}: {case.about}" for batch in batches for _, case in batch.findings)
+    assert_none(f"{case.conf!a}: {case.about}" for batch in batches for case in batch.findings)
     assert [batch.outcomes.total() for batch in batches] == [chunk.size for chunk in chosen]

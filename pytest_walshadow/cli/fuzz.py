@@ -27,10 +27,10 @@ from pytest_walshadow.cli.arguments import (
 from pytest_walshadow.conform.baseline import Baseline
 from pytest_walshadow.conform.formats import FORMATS
 from pytest_walshadow.conform.fuzz import report, subjects
-from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, replay, run_random, run_stored
+from pytest_walshadow.conform.fuzz.batches import BATCH_SIZE, compare, run_random, run_stored
 from pytest_walshadow.conform.fuzz.corpus import Corpus
 from pytest_walshadow.conform.fuzz.exhaustive import run_chunk
-from pytest_walshadow.conform.fuzz.spaces import Chunk, chunks
+from pytest_walshadow.conform.fuzz.spaces import MAX_LENGTH, Chunk, chunks
 from pytest_walshadow.conform.fuzz.workers import Job, run_jobs
 from pytest_walshadow.conform.report import ConformanceReport
 from pytest_walshadow.conform.search import Search, SearchOptions
@@ -48,7 +48,6 @@ _DEFAULT_SECONDS = 60.0
 _DEFAULT_OUT = Path("fuzz-findings")
 _DEFAULT_CORPUS = Path("fuzz-corpus")
 _MAX_FINDINGS = 20
-_MAX_LENGTH = 8
 _CONFLICTS = {
     "exhaustive": ("time", "inputs", "seed", "replay", "corpus"),
     "subject": ("jobs", "out", "replay"),
@@ -101,9 +100,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _length(text: str) -> int:
-    if positive_integer(text) > _MAX_LENGTH:
+    if positive_integer(text) > MAX_LENGTH:
         raise argparse.ArgumentTypeError(
-            f"each character takes some 19 times as long; the most is {_MAX_LENGTH}"
+            f"each character takes some 19 times as long; the most is {MAX_LENGTH}"
         )
     return int(text)
 
@@ -127,6 +126,7 @@ def _refuse_conflicts(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _refuse_conflicts(args)
+    args.out, args.corpus = args.out or _DEFAULT_OUT, args.corpus or _DEFAULT_CORPUS
     if args.exhaustive and not any(_chunks(args)):
         raise SetupError(f"--exhaustive {args.exhaustive} is too short for so many shards")
     seed = secrets.randbelow(10**9) if args.seed is None else args.seed
@@ -149,13 +149,11 @@ def _replay(args: argparse.Namespace, factories: list[ClusterFactory]) -> int:
     findings = []
     for factory in factories:
         with closing(Oracle(factory)) as oracle:
-            findings += [
-                report.describe(
-                    case.id, factory.major, case.conf, "; ".join(differences), args.replay
-                )
-                for case in cases
-                if (differences := replay(case, oracle))
-            ]
+            for case in cases:
+                if found := compare({**case.files, MAIN: case.conf}, oracle).differences:
+                    findings.append(
+                        report.describe(case, factory.major, "; ".join(found), args.replay)
+                    )
     if args.format == "json":
         print_json({"cases": len(cases), "findings": findings})
     else:
@@ -165,8 +163,8 @@ def _replay(args: argparse.Namespace, factories: list[ClusterFactory]) -> int:
 
 
 def _fuzz_model(args: argparse.Namespace, seed: int, versions: Mapping[int, str]) -> int:
-    majors, workers, out = list(versions), args.jobs or _cores(), args.out or _DEFAULT_OUT
-    corpus = Corpus((args.corpus or _DEFAULT_CORPUS) / "model")
+    majors, workers, out = list(versions), args.jobs or _cores(), args.out
+    corpus = Corpus(args.corpus / "model")
     jobs: Iterator[Job]
     if args.exhaustive:
         expected = len(majors) * sum(chunk.size for chunk in _chunks(args))
@@ -194,12 +192,11 @@ def _fuzz_model(args: argparse.Namespace, seed: int, versions: Mapping[int, str]
             closing(run_jobs(jobs, workers=workers, backend=args.backend)) as batches,
         ):
             for batch in batches:
-                for finding in tally.add(batch):
+                for case in tally.add(batch):
                     out.mkdir(parents=True, exist_ok=True)
-                    save_cases(report.case_file(out, finding.case.id), [finding.case])
+                    save_cases(report.case_file(out, case.id), [case])
                     if not expected:
-                        files = {**finding.case.files, MAIN: finding.case.conf}
-                        corpus.save({"files": files}, is_finding=True)
+                        corpus.save({"files": {**case.files, MAIN: case.conf}}, is_finding=True)
                 for feature, tree in batch.firsts.items():
                     if corpus.is_novel([feature]):
                         corpus.save({"files": tree})
@@ -223,7 +220,7 @@ def _fuzz_model(args: argparse.Namespace, seed: int, versions: Mapping[int, str]
 
 
 def _kept_in(args: argparse.Namespace) -> str:
-    return "" if args.exhaustive else f"; the corpus is in {args.corpus or _DEFAULT_CORPUS}"
+    return "" if args.exhaustive else f"; the corpus is in {args.corpus}"
 
 
 def _cores() -> int:
@@ -249,7 +246,11 @@ def _fuzz_subject(args: argparse.Namespace, seed: int, factories: list[ClusterFa
         try:
             for search in searches:
                 search.conform()
-            _explore(args, [each for each in searches if each.role.name in subject.roles])
+            live = [each for each in searches if each.role.name in subject.roles]
+            if args.exhaustive:
+                subjects.try_exhaustive(live, _chunks(args))
+            elif live and not any(each.asker.stopped for each in live):
+                subjects.try_drawn(live, args.corpus, _turns(args, live, min_rounds=1))
         except KeyboardInterrupt:
             is_interrupted = True
         runs = [search.result() for search in searches]
@@ -272,30 +273,6 @@ def _roles(args: argparse.Namespace, subject: Subject, baseline: Baseline) -> Se
     ):
         raise SetupError("--exhaustive has inputs only for the roles read and check")
     return roles
-
-
-def _explore(args: argparse.Namespace, searches: list[Search]) -> None:
-    def is_stopped() -> bool:  # the run has then failed, and writes no baseline
-        return not searches or any(search.asker.stopped for search in searches)
-
-    if args.exhaustive:
-        for chunk, search in itertools.product(_chunks(args), searches):
-            if not is_stopped():
-                subjects.try_exhaustive(search, chunk)
-        return
-    if is_stopped():
-        return
-    pairs = [(each, Corpus((args.corpus or _DEFAULT_CORPUS) / each.role.name)) for each in searches]
-    try:
-        for pair in pairs:
-            subjects.resume(*pair)
-        for pair, number in _turns(args, pairs, min_rounds=1):
-            if is_stopped():
-                return
-            subjects.try_drawn(*pair, number + 1)  # conform's own batch is number 0
-    finally:
-        for pair in pairs:
-            subjects.save_findings(*pair)
 
 
 def _chunks(args: argparse.Namespace) -> Iterator[Chunk]:

@@ -30,10 +30,9 @@ from pytest_walshadow.strategies.common import (
 from pytest_walshadow.strategies.names import everyday_names, setting_names
 from pytest_walshadow.strategies.values import (
     RELATED_ASSIGNMENTS,
-    Scale,
     assignments,
     quantities,
-    with_likely_value,
+    with_value,
 )
 
 Table = dict[str, Any]
@@ -78,11 +77,11 @@ def shadow_tables(
 def _sound_entries(version: int | None) -> st.SearchStrategy[_Entry]:
     names = everyday_names(version).filter(lambda name: not ownership(name))
     sized = [
-        st.tuples(st.just(name), quantities(Scale.of(known(version)[name]), st.integers(*amounts)))
+        st.tuples(st.just(name), quantities(known(version)[name], st.integers(*amounts)))
         for name, amounts in _SIZED.items()
     ]
-    switches = with_likely_value(words("wal_init_zero wal_recycle"), version)
-    others = with_likely_value(names.filter(lambda name: name not in _SIZED), version)
+    switches = with_value(words("wal_init_zero wal_recycle"), version)
+    others = with_value(names.filter(lambda name: name not in _SIZED), version)
     pairs = weighted((4, others), (2, st.one_of(sized)), (1, switches))
     return st.tuples(pairs, st.booleans()).map(lambda drawn: _typed(*drawn[0], native=drawn[1]))
 
@@ -99,7 +98,7 @@ def _typed(name: str, text: str, *, native: bool) -> _Entry:
 def _flaws(version: int | None) -> st.SearchStrategy[Table]:
     owned = setting_names(version=version, kinds=["owned"])
     bad_names = setting_names(version=version, kinds=["malformed", "unknown"])
-    capitals = with_likely_value(recased(words("work_mem a.b wal_recycle sort_mem")), version)
+    capitals = with_value(recased(words("work_mem a.b wal_recycle sort_mem")), version)
     single: st.SearchStrategy[_Entry] = evenly(
         st.tuples(weighted((3, owned), (1, recased(owned))), words("on 1 100")),
         st.tuples(bad_names, st.just("1")),

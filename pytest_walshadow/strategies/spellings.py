@@ -35,6 +35,10 @@ def family_of(setting: guc.Setting) -> vocabulary.Family:
     return "memory" if (setting.unit or "").endswith("B") else "time"
 
 
+def units_of(setting: guc.Setting) -> Mapping[str, int]:
+    return UNITS[family_of(setting)] if setting.unit else {}
+
+
 def setting_classes(setting: guc.Setting) -> list[InputClass]:
     """Its own class, then its kind's and its type's. A typical setting stands for its kind."""
     name, kinds = setting.name.lower(), dict.fromkeys((kind_of(setting), setting.type))
@@ -144,9 +148,9 @@ def in_value(setting: guc.Setting, value: str) -> set[InputClass]:
 
 def edges(setting: guc.Setting) -> Iterator[Labelled]:
     """What every setting meets: its default, and its limits or its members."""
-    default = setting.default
+    default, sizes, size = setting.default, units_of(setting), size_of(setting)
     if setting.unit and setting.context != "internal":
-        yield DEFAULT, _in_own_unit(setting, _amount(setting))
+        yield DEFAULT, _amount_in(setting, own_unit(setting))
     if default is not None:
         yield _NO_UNIT if setting.unit else DEFAULT, default
     if setting.context == "internal":
@@ -156,11 +160,8 @@ def edges(setting: guc.Setting) -> Iterator[Labelled]:
         ends = (setting.min, setting.max, setting.min - step, setting.max + step)
         for number, name in zip(ends, ("minimum", "maximum", "too-low", "too-high"), strict=True):
             yield InputClass(name, _RANGE), str(number)
-    if setting.unit and setting.type == "integer":  # in a smaller unit, to be rounded up
-        sizes = UNITS[family_of(setting)]
-        unit = max(sizes, key=lambda each: sizes[each] * (sizes[each] < _size(setting)))
-        if sizes[unit] < _size(setting):
-            yield _UNIT, f"{int((_amount(setting) - 0.25) * _size(setting) / sizes[unit])}{unit}"
+    if setting.type == "integer" and (unit := _next_below(size, sizes)):  # to be rounded up
+        yield _UNIT, f"{int((_amount(setting) - 0.25) * size / sizes[unit])}{unit}"
     for spelling in setting.spellings:
         is_hidden = spelling not in setting.values
         yield InputClass("hidden-" * is_hidden + "member", _MEMBERS, is_exotic=is_hidden), spelling
@@ -227,11 +228,11 @@ def _other_separators(setting: guc.Setting) -> Iterator[Labelled]:
 def _numbers(setting: guc.Setting, count: int | None) -> Iterator[Labelled]:
     """A valid amount in each spelling: with the unit that a person would use, and with none."""
     amount, family = _amount(setting), family_of(setting)
-    sizes = UNITS[family]
-    total = amount * _size(setting)
+    sizes = units_of(setting)
+    total = amount * size_of(setting)
     forms = [(amount, "")]
     if setting.unit:
-        unit = max((each for each in sizes if sizes[each] <= max(total, 1)), key=sizes.__getitem__)
+        unit = _next_below(max(total, 1) + 1, sizes)
         forms = [(number := total // sizes[unit], unit), *forms[: count is None]]
         yield from in_each_unit(setting)
         for each, size in sizes.items():
@@ -251,23 +252,20 @@ def _numbers(setting: guc.Setting, count: int | None) -> Iterator[Labelled]:
         others = (*vocabulary.WRONG_UNITS[family][: count and 5], f"{unit};", f"{unit} 1{unit}")
         yield from ((_OTHER_UNIT, f"{number}{other}") for other in others)
         yield _OTHER_UNIT, unit
-    yield from (
-        (_OTHER_UNIT, f"{amount}{u}") for u in ("MB", "s") if not setting.unit or u not in sizes
-    )
+    yield from ((_OTHER_UNIT, f"{amount}{unit}") for unit in ("MB", "s") if unit not in sizes)
     for (number, unit), kind in itertools.product(forms, (*NUMBERS, *NEAR_NUMBERS)):
         for template in kind.members[:count]:
             yield kind, vocabulary.with_unit(spelled(template, number), "", unit)
 
 
 def in_each_unit(setting: guc.Setting) -> Iterator[Labelled]:
-    for unit, size in UNITS[family_of(setting)].items() if setting.unit else ():
-        yield _UNIT, f"{max(_amount(setting) * _size(setting) // size, 1)}{unit}"
+    return ((_UNIT, _amount_in(setting, unit, at_least=1)) for unit in units_of(setting))
 
 
 def limits(setting: guc.Setting, *, in_full: bool = True) -> Iterator[Labelled]:
     """Each limit in each unit: exactly, and by less and more than rounding makes up for."""
-    size = _size(setting)
-    units = {"": size, **(UNITS[family_of(setting)] if setting.unit else {})}
+    size = size_of(setting)
+    units = {"": size, **units_of(setting)}
     ends = ((setting.min or 0, -1), (setting.max or 0, 1))
     for (end, outward), (unit, per_unit) in itertools.product(ends, units.items()):
         if abs(end) > 2**64:
@@ -288,11 +286,15 @@ def _text(number: float) -> str:
     return format(Decimal(f"{number:.15g}" if number % 1 else int(number)), "f")
 
 
-def _size(setting: guc.Setting) -> int:
-    """Its own unit, in bytes or microseconds."""
-    unit = (setting.unit or "").lstrip(string.digits)
-    count = int((setting.unit or "").removesuffix(unit) or 1)
-    return count * UNITS[family_of(setting)][unit] if unit else 1
+def own_unit(setting: guc.Setting) -> str:
+    """The one that a value can name: kB for a setting that counts in 8kB."""
+    return (setting.unit or "").lstrip(string.digits)
+
+
+def size_of(setting: guc.Setting) -> int:
+    """What it counts in, in bytes or microseconds."""
+    count = int((setting.unit or "").removesuffix(own_unit(setting)) or 1)
+    return count * units_of(setting).get(own_unit(setting), 1)
 
 
 def _amount(setting: guc.Setting) -> int:
@@ -301,6 +303,9 @@ def _amount(setting: guc.Setting) -> int:
     return int(default if default >= 16 else max(low, min(128, high - 2, high // 2), 0))
 
 
-def _in_own_unit(setting: guc.Setting, amount: int) -> str:
-    unit = (setting.unit or "").lstrip(string.digits)
-    return f"{amount * _size(setting) // UNITS[family_of(setting)][unit]}{unit}"
+def _amount_in(setting: guc.Setting, unit: str, at_least: int = 0) -> str:
+    return f"{max(_amount(setting) * size_of(setting) // units_of(setting)[unit], at_least)}{unit}"
+
+
+def _next_below(size: int, sizes: Mapping[str, int]) -> str:
+    return max((unit for unit in sizes if sizes[unit] < size), key=sizes.__getitem__, default="")

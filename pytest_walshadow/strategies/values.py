@@ -36,7 +36,7 @@ from pytest_walshadow.strategies.texts import (
     text_values,
     unit_spellings,
 )
-from pytest_walshadow.strategies.vocabulary import UNITS, with_unit
+from pytest_walshadow.strategies.vocabulary import with_unit
 
 
 class Grammar(NamedTuple):
@@ -106,23 +106,19 @@ def assignments(
     ]
     built_in = st.one_of(*map(st.sampled_from, kinds))
     names = weighted((6, built_in), (1, CUSTOM_NAMES))
+    pairs = with_value(names, version, may_doubt=allow_invalid)
     if allow_invalid:
-        return varied(_with_any_value(names, version))
-    pairs = with_likely_value(names, version)
+        return varied(pairs)
     return varied(pairs.filter(lambda pair: starts(guc.render(dict([pair])), version)))
 
 
 @st.composite
-def _with_any_value(draw: st.DrawFn, names: Texts, version: int | None) -> tuple[str, str]:
+def with_value(
+    draw: st.DrawFn, names: Texts, version: int | None, *, may_doubt: bool = False
+) -> tuple[str, str]:
     name = draw(names)
     likely, doubtful = grammar_of(name, version)
-    return name, draw(doubtful if draw(IS_FLAWED) else likely)
-
-
-@st.composite
-def with_likely_value(draw: st.DrawFn, names: Texts, version: int | None) -> tuple[str, str]:
-    name = draw(names)
-    return name, draw(grammar_of(name, version).likely)
+    return name, draw(doubtful if may_doubt and draw(IS_FLAWED) else likely)
 
 
 def grammar_of(name: str, version: int | None) -> Grammar:
@@ -152,11 +148,10 @@ def _enum_grammar(setting: guc.Setting) -> Grammar:
         spelling for spelling, member in setting.spellings.items() if member not in setting.needs
     ]
     members = st.sampled_from(sorted({*setting.spellings, *setting.needs}))
-    spoilt = st.tuples(st.sampled_from(["{:.1}", "{:.3}", " {}", "{} ", "{}x", "{0},{0}"]), members)
-    return Grammar(
-        any_case(st.sampled_from(everywhere)),
-        st.one_of(spoilt.map(lambda pair: pair[0].format(pair[1])), members, _BOOLEANS.likely),
+    spoilt = st.builds(
+        str.format, _either("{:.1}", "{:.3}", " {}", "{} ", "{}x", "{0},{0}"), members
     )
+    return Grammar(any_case(st.sampled_from(everywhere)), spoilt | members | _BOOLEANS.likely)
 
 
 # Amounts within a setting's range, in every spelling and unit
@@ -164,32 +159,10 @@ def _enum_grammar(setting: guc.Setting) -> Grammar:
 _WHOLE_FORMS = mostly(*vocabulary.WHOLE_FORMS)
 _REAL_FORMS = mostly(repr, "{:g}".format, "{:e}".format, float.hex, "{:+}".format, "0{}".format)
 _SIGNIFICANT_DIGITS = st.sampled_from([2, 1, 4])
-_SIZES = {**UNITS["memory"], **UNITS["time"], "8kB": 8192}
 _MODEST = 4096
 
 
-class Scale(NamedTuple):
-    """A setting's range and default, in its base unit."""
-
-    low: float
-    high: float
-    default: float
-    unit: str
-
-    @classmethod
-    def of(cls, setting: guc.Setting) -> "Scale":
-        low, high = setting.min or 0, setting.max or 0
-        default = min(max(float(setting.default or low), low), high)
-        return cls(low, high, default, setting.unit or "")
-
-    @property
-    def family(self) -> vocabulary.Family:
-        return "memory" if self.unit.endswith("B") else "time"
-
-
 def _number_grammar(setting: guc.Setting) -> Grammar:
-    scale = Scale.of(setting)
-
     def listed(values: Iterable[Labelled]) -> Texts:
         """Listing them takes a millisecond, and most settings of a run get no doubtful value."""
         texts = cache(lambda _: st.sampled_from(list(dict.fromkeys(text for _, text in values))))
@@ -199,54 +172,56 @@ def _number_grammar(setting: guc.Setting) -> Grammar:
         (2, number_spellings()),
         (3, listed(spellings.limits(setting))),
         (3, listed(spellings.values_of(setting, in_full=True))),
-        (3 if scale.unit else 1, unit_spellings(family=scale.family)),
+        (3 if setting.unit else 1, unit_spellings(family=spellings.family_of(setting))),
     )
-    return Grammar(_integers(scale) if setting.type == "integer" else _reals(scale), doubtful)
+    return Grammar(_integers(setting) if setting.type == "integer" else _reals(setting), doubtful)
 
 
-def _integers(scale: Scale) -> Texts:
-    low, high, default = int(scale.low), int(scale.high), int(scale.default)
+def _range_and_default(setting: guc.Setting) -> tuple[float, float, float]:
+    low, high = setting.min or 0, setting.max or 0
+    return low, high, min(max(float(setting.default or low), low), high)
+
+
+def _integers(setting: guc.Setting) -> Texts:
+    low, high, default = map(int, _range_and_default(setting))
     amounts = st.one_of(
         st.sampled_from([default, low, high]),
         st.integers(max(low, default // 2), min(high, max(default, 0) * 2 + _MODEST)),
         st.integers(low, high),
     )
-    bare = st.tuples(amounts, _WHOLE_FORMS, PADDINGS).map(
-        lambda parts: parts[2].format(parts[1](parts[0]))
-    )
-    return weighted((1, bare), (2, quantities(scale, amounts))) if scale.unit else bare
+    bare = st.builds(lambda n, form, pad: pad.format(form(n)), amounts, _WHOLE_FORMS, PADDINGS)
+    return weighted((1, bare), (2, quantities(setting, amounts))) if setting.unit else bare
 
 
-def _reals(scale: Scale) -> Texts:
-    low = float(scale.low)
-    span = min(scale.high - low, 1000)
+def _reals(setting: guc.Setting) -> Texts:
+    low, high, default = map(float, _range_and_default(setting))
+    span = min(high - low, 1000)
     amounts = st.one_of(
-        st.sampled_from([float(scale.default), low, low + span]),
+        st.sampled_from([default, low, low + span]),
         st.integers(0, 1000).map(lambda step: low + span * step / 1000),
         st.integers(1, 9).map(lambda digits: low + span / 3 / 10**digits),
     )
     bare = st.tuples(amounts, _REAL_FORMS).map(lambda p: p[1](p[0]) if p[0] >= 0 else repr(p[0]))
-    return bare | quantities(scale, amounts) if scale.unit else bare
+    return bare | quantities(setting, amounts) if setting.unit else bare
 
 
-def quantities(scale: Scale, amounts: st.SearchStrategy[float]) -> Texts:
+def quantities(setting: guc.Setting, amounts: st.SearchStrategy[float]) -> Texts:
     """Amounts in a setting's base unit, spelled roughly in any unit of its family."""
-    units = st.sampled_from(list(UNITS[scale.family]))
-    parts = st.tuples(amounts, units, _SIGNIFICANT_DIGITS, _WHOLE_FORMS, GAPS)
-    return parts.map(lambda drawn: _quantity(scale, *drawn))
+    sizes, size = spellings.units_of(setting), spellings.size_of(setting)
+    low, high, _ = _range_and_default(setting)
 
+    def spell(amount: float, unit: str, digits: int, form: Callable[[int], str], gap: str) -> str:
+        per_unit = sizes[unit] / size
+        number = float(f"{amount / per_unit:.{digits}g}")
+        # The server rounds to the next smaller unit, which may carry a rough amount out of range.
+        slack = per_unit / (2048 if "B" in sizes else 48)
+        if number <= 0 or not max(low, 0) + slack <= number * per_unit <= high - slack:
+            unit = spellings.own_unit(setting)
+            number = float(amount * size / sizes[unit])
+        return with_unit(form(int(number)) if number.is_integer() else repr(number), gap, unit)
 
-def _quantity(
-    scale: Scale, amount: float, unit: str, digits: int, form: Callable[[int], str], gap: str
-) -> str:
-    per_unit = _SIZES[unit] / _SIZES[scale.unit]
-    number = float(f"{amount / per_unit:.{digits}g}")
-    # The server rounds to the next smaller unit, which may carry a rough amount out of range.
-    slack = per_unit / (2048 if scale.family == "memory" else 48)
-    if number <= 0 or not max(scale.low, 0) + slack <= number * per_unit <= scale.high - slack:
-        unit = scale.unit.lstrip("8")
-        number = float(amount * _SIZES[scale.unit] / _SIZES[unit])
-    return with_unit(form(int(number)) if number.is_integer() else repr(number), gap, unit)
+    units = st.sampled_from(list(sizes))
+    return st.builds(spell, amounts, units, _SIGNIFICANT_DIGITS, _WHOLE_FORMS, GAPS)
 
 
 # Settings with a check hook
@@ -259,8 +234,7 @@ def _either(*texts: str) -> Texts:
 
 
 def _lists_of(items: Texts, min_size: int = 0) -> Texts:
-    parts = st.tuples(_COMMAS, st.lists(items, min_size=min_size, max_size=3))
-    return parts.map(lambda pair: pair[0].join(pair[1]))
+    return st.builds(str.join, _COMMAS, st.lists(items, min_size=min_size, max_size=3))
 
 
 def _whole(values: vocabulary.Values) -> Grammar:

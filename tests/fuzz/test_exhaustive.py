@@ -195,7 +195,7 @@ def test_a_fault_on_one_input_is_found(
     monkeypatch.setattr(module, function, lambda *a: wrong(real) if victim in a else real(*a))
     [batch] = run_chunk([oracle.version], Chunk(space_of(kind), [b""], 2), servers)
     assert batch.outcomes[kind, "disagreed"] == 1
-    [(_, case)] = batch.findings
+    [case] = batch.findings
     assert (victim if isinstance(victim, str) else decode(victim)) in case.conf
     assert "agree on this input alone" not in case.about
 

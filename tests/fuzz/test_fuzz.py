@@ -69,7 +69,7 @@ def test_a_broken_rule_is_found_shrunk_and_replayed(one_postgres, monkeypatch, t
     replay = ["fuzz", f"--pg={one_postgres.major}", "--replay", str(tmp_path / "found.json")]
     with monkeypatch.context() as patch, FuzzServers(lambda _: one_postgres) as servers:
         patch.setitem(lexer._CONTROL_BYTES, b"n", b"n")
-        case = run_random(one_postgres.major, "tests", servers)[0].findings[0].case
+        case = run_random(one_postgres.major, "tests", servers)[0].findings[0]
         assert "\\n" in case.conf
         assert len(case.conf) < 50
         save_cases(tmp_path / "found.json", [case])

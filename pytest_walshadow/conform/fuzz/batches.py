@@ -44,12 +44,6 @@ class FuzzServers(ExitStack):
         )
 
 
-class FuzzFinding(NamedTuple):
-    major: int
-    case: Case
-    """Its `about` says how the two disagree, and its answer is the server's."""
-
-
 @dataclass
 class Batch:
     """What came of some inputs on one major."""
@@ -60,7 +54,8 @@ class Batch:
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By kind of input, then by `accepted`, `refused`, `undecided` or `disagreed`."""
     settings: set[str] = field(default_factory=set)
-    findings: list[FuzzFinding] = field(default_factory=list)
+    findings: list[Case] = field(default_factory=list)
+    """In each, `about` says how the two disagree, and the only answer is this server's."""
     firsts: dict[tuple[str, str], Tree] = field(default_factory=dict)
     """For each setting and outcome, the first input that had them."""
 
@@ -113,14 +108,8 @@ def _judge_all(inputs: Sequence[Drawn], oracle: Oracle, shrunk: Callable[[Drawn]
             batch.agreed.append(_digest(tree))
             batch.settings |= names
         elif outcome == "disagreed" and len(batch.findings) < MAX_FINDINGS:
-            otherwise = "the disagreement did not recur"
-            batch.findings.append(minimal_case(shrunk((kind, tree)), oracle, otherwise))
+            batch.findings.append(minimal_case(shrunk((kind, tree)), oracle))
     return batch
-
-
-def replay(case: Case, oracle: Oracle) -> list[str]:
-    """How the model and this server disagree on a saved case today."""
-    return compare({**case.files, MAIN: case.conf}, oracle).differences
 
 
 def compare(tree: Tree, oracle: Oracle) -> InputOutcome:
@@ -144,13 +133,15 @@ def _differ(oracle: Oracle, tree: Tree) -> bool:
     return bool(compare(tree, oracle).differences)
 
 
-def minimal_case(tree: Tree, oracle: Oracle, otherwise: str) -> FuzzFinding:
+def minimal_case(
+    tree: Tree, oracle: Oracle, otherwise: str = "the disagreement did not recur"
+) -> Case:
     """`otherwise` describes the finding if the two now agree on this input."""
     simpler = partial(simpler_trees, catalog=model_of(oracle).catalog)
     least = reduced(tree, simpler, partial(_differ, oracle))
     _, differences, answer = compare(least, oracle)
     name = answer.entries[-1].name if answer.entries else None
-    case = Case(
+    return Case(
         id=f"fuzz/{_digest(least):016x}",
         conf=least[MAIN],
         files=trees.parts(least)[1],
@@ -158,7 +149,6 @@ def minimal_case(tree: Tree, oracle: Oracle, otherwise: str) -> FuzzFinding:
         about="; ".join(differences) or otherwise,
         answers={oracle.version: Recorded.of(answer, name)},
     )
-    return FuzzFinding(oracle.version, case)
 
 
 def _digest(tree: Tree) -> int:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_walshadow import guc
-from pytest_walshadow.conform.fuzz.batches import Batch, FuzzFinding
+from pytest_walshadow.cases import Case
+from pytest_walshadow.conform.fuzz.batches import Batch
 from pytest_walshadow.masking import visible
 
 OUTCOMES = ("accepted", "refused", "undecided", "disagreed")
@@ -19,10 +20,10 @@ class Tally:
     def __init__(self) -> None:
         self.distinct = 0
         """Different inputs that passed. Two can share a bit of the table, so this errs low."""
-        self.by_kind: dict[str, Counter[str]] = defaultdict(Counter)
+        self.outcomes: Counter[tuple[str, str]] = Counter()
         self.by_major: Counter[int] = Counter()
         self.settings: dict[int, set[str]] = defaultdict(set)
-        self.findings: dict[str, FuzzFinding] = {}
+        self.findings: dict[str, Case] = {}
         self._seen = bytearray(_SEEN_BITS // 8)
 
     @property
@@ -30,7 +31,7 @@ class Tally:
         return self.by_major.total()
 
     def count(self, outcome: str) -> int:
-        return sum(outcomes[outcome] for outcomes in self.by_kind.values())
+        return sum(count for (_, each), count in self.outcomes.items() if each == outcome)
 
     def progress(self, seconds: float, expected: int | None) -> str:
         """`expected` is the number of inputs in an exhaustive run."""
@@ -42,25 +43,24 @@ class Tally:
         rate = f"{self.inputs:,} inputs ({self.inputs / seconds:,.0f}/s)"
         return f"{rate}, {done}, {len(self.findings)} findings"
 
-    def add(self, batch: Batch) -> list[FuzzFinding]:
+    def add(self, batch: Batch) -> list[Case]:
         """Take a batch in. Returns those of its findings that are new."""
         self.by_major[batch.major] += batch.outcomes.total()
         self.settings[batch.major] |= batch.settings
-        for (kind, outcome), count in batch.outcomes.items():
-            self.by_kind[kind][outcome] += count
+        self.outcomes += batch.outcomes
         for digest in batch.agreed:
             index, bit = divmod(digest % _SEEN_BITS, 8)
             self.distinct += not self._seen[index] >> bit & 1
             self._seen[index] |= 1 << bit
-        return [new for new in batch.findings if self.findings.setdefault(new.case.id, new) is new]
+        return [new for new in batch.findings if self.findings.setdefault(new.id, new) is new]
 
 
 def case_file(directory: Path, case_id: str) -> Path:
     return directory / f"{case_id.replace('/', '-')}.json"
 
 
-def describe(case_id: str, major: int, conf: str, about: str, file: Path) -> dict[str, Any]:
-    return {"id": case_id, "major": major, "conf": conf, "about": about, "file": str(file)}
+def describe(case: Case, major: int, about: str, file: Path) -> dict[str, Any]:
+    return {"id": case.id, "major": major, "conf": case.conf, "about": about, "file": str(file)}
 
 
 def summary(tally: Tally, versions: Mapping[int, str], directory: Path) -> dict[str, Any]:
@@ -68,8 +68,8 @@ def summary(tally: Tally, versions: Mapping[int, str], directory: Path) -> dict[
         "inputs": tally.inputs,
         **{outcome: tally.count(outcome) for outcome in OUTCOMES},
         "kinds": {
-            kind: {outcome: counts[outcome] for outcome in OUTCOMES}
-            for kind, counts in sorted(tally.by_kind.items())
+            kind: {outcome: tally.outcomes[kind, outcome] for outcome in OUTCOMES}
+            for kind, _ in sorted(tally.outcomes)
         },
         "majors": {
             major: {
@@ -81,8 +81,8 @@ def summary(tally: Tally, versions: Mapping[int, str], directory: Path) -> dict[
             for major, version in versions.items()
         },
         "findings": [
-            describe(case.id, major, case.conf, case.about, case_file(directory, case.id))
-            for major, case in tally.findings.values()
+            describe(case, min(case.answers), case.about, case_file(directory, case.id))
+            for case in tally.findings.values()
         ],
     }
 

@@ -9,6 +9,8 @@ from pytest_walshadow.guc import quote
 from pytest_walshadow.guc.text import decode
 from pytest_walshadow.strategies.vocabulary import UNITS
 
+MAX_LENGTH = 8
+
 _DIGITS = string.digits.encode()
 _ASCII_LETTERS = string.ascii_letters.encode()
 _LETTERS = _ASCII_LETTERS + b"_" + bytes(range(0x80, 0x100))
@@ -59,18 +61,15 @@ class Space(NamedTuple):
     alphabet: bytes
     setting: str | None = None
     """If there is one, the inputs are its values. Otherwise they are lines of a file."""
-    max_length: int | None = None
+    max_length: int = MAX_LENGTH
 
     def conf(self, text: bytes) -> str:
         """One input as a whole file."""
         return f"{self.setting} = {quote(decode(text))}\n" if self.setting else decode(text)
 
-    def longest(self, length: int) -> int:
-        return length if self.max_length is None else min(length, self.max_length)
-
     def size(self, length: int) -> int:
         """How many inputs have a text of up to this length."""
-        texts = sum(len(self.alphabet) ** each for each in range(self.longest(length) + 1))
+        texts = sum(len(self.alphabet) ** each for each in range(min(length, self.max_length) + 1))
         return len(self.frames) * texts
 
 
@@ -146,8 +145,9 @@ def chunks(length: int, shard: int = 1, shards: int = 1) -> Iterator[Chunk]:
 
 def _all_chunks(length: int) -> Iterator[Chunk]:
     for space in SPACES:
-        tail_length = min(space.longest(length), _TAIL_LENGTH)
-        heads = _texts(space.alphabet, range(space.longest(length) - tail_length + 1))
+        longest = min(length, space.max_length)
+        tail_length = min(longest, _TAIL_LENGTH)
+        heads = _texts(space.alphabet, range(longest - tail_length + 1))
         count = max(1, _CHUNK_INPUTS // space.size(tail_length))
         while some := list(itertools.islice(heads, count)):
             yield Chunk(space, some, tail_length)
