@@ -293,6 +293,7 @@ def all_texts() -> Iterator[Labelled]:
             yield from in_each_place(char)
             yield from ((NUMBER, f"1{char}1"), (None, f"x{char}7"))
     yield from members_of((*HABITS, TOKEN, LENGTH))
+    yield from ((_BLANK_RUN, f"{amount} ") for amount in _AMOUNT.members)
     yield from ((_LINE_LIKE, f"x {mark} x") for mark in string.punctuation)
     yield from ((ESCAPE, "".join(chars)) for chars in itertools.product("'\\n", repeat=4))
     yield from ((ESCAPE, f"\\{char}") for char in string.ascii_lowercase + "178NU")

@@ -184,6 +184,7 @@ def _of_grammar(name: str) -> Iterator[str]:
     if members := vocabulary.LIST_MEMBERS.get(name):
         first, second = members.likely[:2]
         yield from (*members.likely, *members.doubtful, f"{first}, {second}", first.upper())
+        yield from (f"{member},{member}" for member in members.likely)
         yield from (fault.format(first) for fault in vocabulary.LIST_FAULTS)
     for values in vocabulary.SETTING_VALUES.get(name, ()):
         yield from values
@@ -235,6 +236,7 @@ def _numbers(setting: guc.Setting, count: int | None) -> Iterator[Labelled]:
         unit = _next_below(max(total, 1) + 1, sizes)
         forms = [(number := total // sizes[unit], unit), *forms[: count is None]]
         yield from in_each_unit(setting)
+        yield from _halfway(setting)
         for each, size in sizes.items():
             whole = max(total // size, 1)
             yield from ((_UNIT, f"{text}{each}") for text in (1900, 0, -1) if count is None)
@@ -260,6 +262,16 @@ def _numbers(setting: guc.Setting, count: int | None) -> Iterator[Labelled]:
 
 def in_each_unit(setting: guc.Setting) -> Iterator[Labelled]:
     return ((_UNIT, _amount_in(setting, unit, at_least=1)) for unit in units_of(setting))
+
+
+def _halfway(setting: guc.Setting) -> Iterator[Labelled]:
+    """In each unit, either side of where rounding turns, which shows any error in a factor."""
+    sizes, own = units_of(setting), size_of(setting)
+    for unit, size in sizes.items():
+        step = max(sizes.get(_next_below(size, sizes), 1), own)
+        steps = min(max(_amount(setting) * own // step, 1), (setting.max or 0) * own // step - 1)
+        for part in (0.4999, 0.5001):
+            yield _FRACTION, _text((max(steps, 0) + part) * step / size) + unit
 
 
 def limits(setting: guc.Setting, *, in_full: bool = True) -> Iterator[Labelled]:

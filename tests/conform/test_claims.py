@@ -79,6 +79,19 @@ def test_a_checker_of_one_setting_meets_every_spelling_on_it(examine, name):
     assert len(gather([run])) <= 3
 
 
+@pytest.mark.parametrize(
+    ("setting", "unit"), [("checkpoint_timeout", "d"), ("log_parameter_max_length", "TB")]
+)
+def test_a_slightly_wrong_factor_shows_even_if_one_unit_is_out_of_range(examine, setting, unit):
+    def check(name, value, *, version):
+        if name == setting and (fraction := re.fullmatch(rf"(0\.[0-9]+){unit}", value)):
+            value = f"{float(fraction[1]) * 1.001:.15f}{unit}"
+        return RIGHT.check(name, value, version=version)
+
+    run = examine(SimpleNamespace(check=check), "check", f"values: {setting}")
+    assert any("fraction" in key for key in ids(run)), ids(run)
+
+
 @pytest.mark.parametrize("name", sampled([n for n in MISTAKES if n != "wraps"]))
 def test_so_does_a_materializer_that_validates_one(examine, name):
     setting, before, symptom, _ = MISTAKES[name]

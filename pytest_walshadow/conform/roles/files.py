@@ -145,7 +145,8 @@ def _lone_files() -> Iterator[tuple[InputClass | None, Iterable[str]]]:
         yield each, (f"a.b = 'x'{end}", f"a.b = x{end}")
     for text in vocabulary.COMMENTS:
         each = _LINE_END if re.search("[\r\f\u2028]", text) else COMMENT if "#" in text else BLANK
-        yield from ((each, (f"{text}\n{_X}", f"{_X}{text}\n")), (UNENDED, (_X + text, text)))
+        yield each, (f"{text}\n{_X}", f"{_X}{text}\n", f"{_X}{text}\na.d = 'y'\n")
+        yield UNENDED, (_X + text, text)
     for char in (*vocabulary.MARKS, "\x1c", "\x85", "\u2028", "é", "\udce9"):
         each = COMMENT if len(f"x{char}x".splitlines()) == 1 else _LINE_END
         texts = f"{_X}#x{char}a.c = 'y'\n", f"{_X}# a.c = {char}y\n"
