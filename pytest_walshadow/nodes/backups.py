@@ -102,15 +102,10 @@ def drop_later_timelines(cluster: Cluster, data_dir: PurePosixPath, timeline: in
 
 
 def supply_forks(ours: History, theirs: History) -> None:
-    """Give a standby that is several timelines behind the segments that it cannot be sent.
-
-    It would be sent the first of each timeline, which an archiving node renames when it is
-    promoted within that segment. The latest timeline's copy has the same WAL.
-    """
-    present = theirs.cluster.runtime.list_dir(theirs.directory)
-    later = [(f"{n:08X}", theirs.segment(at)) for n, at in theirs.timelines if n > ours.timeline]
-    if names := {copy for timeline, copy in later if timeline + copy[8:] not in present}:
-        names |= {f"{timeline}.history" for timeline, _ in later}
+    """Give a standby that is several timelines behind the segments that it cannot be sent."""
+    if names := {*theirs.missing_forks(ours.timeline).values()}:
+        names |= {f"{n:08X}.history" for n, _ in theirs.timelines if n > ours.timeline}
+        present = theirs.cluster.runtime.list_dir(theirs.directory)
         paths = [theirs.directory / name for name in present if name in names]
         copy_wal(ours.cluster, paths, ours.directory)
 

@@ -89,6 +89,16 @@ class History:
         """Whether all that is left of the WAL lies after this position."""
         return all(name[8:] > self.segment(position)[8:] for name in self.files())
 
+    def missing_forks(self, timeline: int) -> dict[str, str]:
+        """The first segment of each later timeline that is not there, and one with the same WAL.
+
+        A standby on `timeline` would be sent these. An archiving node renames one when it is
+        promoted within that segment.
+        """
+        copies = ((n, self.segment(begin)) for n, begin in self.timelines if n > timeline)
+        firsts, present = {f"{n:08X}{copy[8:]}": copy for n, copy in copies}, self.files()
+        return {name: copy for name, copy in firsts.items() if name not in present}
+
     def fork(self, other: "History") -> int:
         """Where their timelines part. This is all that PostgreSQL and pg_rewind go by."""
         pairs = itertools.zip_longest(self.timelines, other.timelines, fillvalue=(0, NEVER))

@@ -448,7 +448,8 @@ class Node(Server):
                 control.refuse_if_below_floor(self._cluster, session)
             self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
         else:
-            self.run("pg_ctl", "promote")
+            self.run("pg_ctl", "promote")  # which waits for pg_control, and not for the postmaster
+            self._cluster.wait_until(lambda: self._cluster.takes_connections, "accept connections")
         self._settle_password()
         self._refuse_shared_tablespaces()
 

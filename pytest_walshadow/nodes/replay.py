@@ -106,9 +106,11 @@ class Replay:
                     replayed = min(control.as_number(position or "0/0"), self._horizon)
                 ours = History.of(cluster, replayed)
                 refuse_if_diverged(cluster, ours, self._chain[-1])
+                theirs = History.of(upstream, NEVER)
                 # It may have received more than it has replayed, which costs more to learn.
-                if receiver != "streaming" and History.of(upstream, NEVER).has_dropped(ours.end):
+                if receiver != "streaming" and theirs.has_dropped(ours.end):
                     refuse_if_wal_is_gone(cluster, History.of(cluster).end, upstream)
+                _refuse_if_fork_is_missing(ours, theirs)
             if self._session and not self._is_reported:
                 control.refuse_if_below_floor(self._cluster, self._session)
 
@@ -172,6 +174,15 @@ def refuse_if_wal_is_gone(cluster: Cluster, position: int, upstream: Cluster) ->
             "than that node. Raise wal_keep_size there, or give the standby a slot=, before it "
             "falls this far behind; now it takes a new standby()"
         )
+
+
+def _refuse_if_fork_is_missing(ours: History, theirs: History) -> None:
+    for name, copy in theirs.missing_forks(ours.timeline).items():
+        if copy in theirs.files() and f"{name} has already been" in ours.cluster.diagnosis():
+            raise ServerError(
+                f"{ours.cluster.title} cannot catch up: it needs the segment {name}, which "
+                f"{theirs.cluster.title} renamed when it was promoted; follow() that node again"
+            )
 
 
 def _may_restore(cluster: Cluster, segment: str) -> bool:

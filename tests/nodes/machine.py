@@ -11,6 +11,7 @@ import contextlib
 import re
 from dataclasses import dataclass, field
 
+import psycopg
 from hypothesis import event, note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -24,6 +25,7 @@ SHADOW_SETTINGS = {"shared_buffers": "8MB"}
 MISHAPS = ["cut_or_heal", "pause_or_resume", "kill"]
 PLAIN_TABLE = "create table t (n int primary key)"
 PARTITIONED_TABLE = f"{PLAIN_TABLE} partition by range (n); create table t1 partition of t default"
+ROWS = "select n from t order by n"
 TIMELINE = "select left(pg_walfile_name(pg_current_wal_lsn()), 8)"
 
 picks = st.integers(0, 59)  # divisible by any number of nodes
@@ -42,6 +44,7 @@ class Member:
     """Backups that it descends from."""
     upstream: "Member | None" = None
     link: object = None
+    connection: object = None
     own_file: str | None = None
     state: str = "running"
     is_cut: bool = False
@@ -57,6 +60,14 @@ class Member:
     def is_connected(self):
         return self.upstream and self.is_running and self.upstream.is_running and not self.is_cut
 
+    def shown(self):
+        """On one connection while it lasts, since new ones would take much of a run's time."""
+        with contextlib.suppress(psycopg.OperationalError):
+            if self.connection:
+                return [n for (n,) in self.connection.execute(ROWS)]
+        self.connection = self.node.connect(autocommit=True, options="-c statement_timeout=60s")
+        return shown(self.node)
+
     @property
     def chain(self):
         return [self, *(self.upstream.chain if self.upstream else ())]
@@ -70,7 +81,7 @@ class Member:
 
 
 def shown(node):
-    return [n for (n,) in node.sql("select n from t order by n")]
+    return [n for (n,) in node.sql(ROWS)]
 
 
 def share_a_timeline(one, other):
@@ -101,6 +112,7 @@ class Topology(RuleBasedStateMachine):
         self.histories = {0: []}  # for each row, all rows up to it
         self.limit = 100
         self.has_unarchived_wal = False
+        self.has_acted = True
 
     def teardown(self):
         self.stack.close()
@@ -108,6 +120,7 @@ class Topology(RuleBasedStateMachine):
     def pick(self, number, condition=lambda member: True):
         """One of the members that fit. Another rule may name the member, in place of a number."""
         fit = [member for member in self.members if condition(member)]
+        self.has_acted |= bool(fit) or isinstance(number, Member)
         if isinstance(number, Member):
             return number if number in fit else None
         member = fit[number % len(fit)] if fit else None
@@ -121,7 +134,7 @@ class Topology(RuleBasedStateMachine):
         self.has_unarchived_wal |= member.node.archive_dir is None
 
     def observe(self, member):
-        rows = shown(member.node)
+        rows = member.shown()
         name = member.node.name
         assert rows == self.histories[max(rows, default=0)], f"{name} mixes histories"
         assert rows[: len(member.rows)] == member.rows, f"{name} has lost rows"
@@ -164,6 +177,9 @@ class Topology(RuleBasedStateMachine):
 
     @invariant()
     def every_node_holds_its_rows(self):
+        if not self.has_acted:
+            return
+        self.has_acted = False
         self.spread()
         for member in sorted(self.members, key=lambda member: len(member.chain)):
             if member.upstream and member.is_fed:
@@ -182,7 +198,8 @@ class Topology(RuleBasedStateMachine):
         try:
             self.with_limit_raised(member, member.node.catch_up)
         except ServerError as error:
-            if not (member.is_in_doubt and re.search("diverged|is gone", str(error))):
+            causes = "diverged|is gone|renamed" if member.is_in_doubt else "renamed"
+            if not re.search(causes, str(error).partition("\n")[0]):
                 raise
             self.rewind(member, member.upstream)
             if not member.is_fed:
@@ -384,6 +401,7 @@ class Topology(RuleBasedStateMachine):
         self.backups[copy] = self.insert(member) if is_writing else None
 
     def pick_backup(self, number):
+        self.has_acted |= bool(self.backups)
         return [*self.backups][number % len(self.backups)] if self.backups else None
 
     @rule(which=picks)
@@ -396,9 +414,9 @@ class Topology(RuleBasedStateMachine):
 
     @rule(which=picks, whom=picks, stays=st.booleans())
     def restore(self, which, whom, stays):
-        copy, source = self.pick_backup(which), self.pick(whom, lambda m: m.node.archive_dir)
-        if not copy:
+        if not (copy := self.pick_backup(which)):
             return
+        source = self.pick(whom, lambda m: m.node.archive_dir)
         making = self.node_factory(backup=copy.node, restore_from=source.node, archive=True)
         try:
             node = self.stack.enter_context(making)

@@ -235,3 +235,23 @@ def test_failovers_leave_no_copies_of_a_segment_behind(node_factory):
         for node in (a, b):
             segments = [name[8:] for name in node.list_dir("pg_wal") if len(name) == 24]
             assert len(segments) - len(set(segments)) <= 2
+
+
+def test_a_standby_that_has_missed_two_promotions_is_told_to_follow_again(node_factory):
+    with node_factory(archive=True) as first:
+        write(first, 1)
+        second, link = first.standby(), first.link()
+        lagging = first.standby(via=link)
+        link.cut()
+        second.catch_up()
+        first.stop()
+        second.promote()
+        first.follow(second, rewind=True)
+        write(second, 2)
+        first.catch_up()
+        first.promote()
+        link.heal()
+        with pytest.raises(ServerError, match=r"renamed .* follow\(\) that node again"):
+            lagging.catch_up()
+        lagging.follow(first)
+        assert replayed(lagging) == [1, 2]
