@@ -59,6 +59,7 @@ DUPLICATE = InputClass(
     "The last line of a setting wins, and the one before it once that is removed.",
     pattern="(?!)",
 )
+SIMILAR = InputClass("similar-name", "Only the whole name counts, not a text that contains it.")
 _OF_FILES = (
     NO_EQUALS,
     SPACING,
@@ -143,6 +144,8 @@ def in_tree(tree: Tree, catalog: Catalog) -> set[InputClass]:
         found.update(each for char in set(odd) for each in classes.character(char))
     names = Counter(catalog.key(line.name) for line in lines if line.name and not line.is_directive)
     found.update([DUPLICATE] * (len(names) < names.total()))
+    every_name = " ".join(names)
+    found.update([SIMILAR] * any(every_name.count(name) > 1 for name in names))
     for target in _included_paths(tree):
         found.update([MISSING] * (not any(f"{path}/".startswith(f"{target}/") for path in tree)))
     return found

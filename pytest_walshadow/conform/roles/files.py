@@ -25,6 +25,7 @@ from pytest_walshadow.conform.trees import (
     INCLUDE_DIR,
     MAIN,
     MISSING,
+    SIMILAR,
     UNENDED,
     Line,
     Tree,
@@ -47,7 +48,6 @@ _X, _Y = "a.b = 'x'\n", "a.b = 'y'\n"
 
 LabelledTree = tuple[InputClass | None, Tree]
 
-SIMILAR = InputClass("similar-name", "Only the whole name counts, not a text that contains it.")
 _LINE_END = InputClass("comment-line-end", classes.LINE_ENDS, is_exotic=True)
 _TWICE = InputClass("included-twice", "A file may be included twice; that is no loop.")
 _DEEP = InputClass("deep", "Includes may nest 10 levels deep.", is_exotic=True)
@@ -156,10 +156,10 @@ def _lone_files() -> Iterator[tuple[InputClass | None, Iterable[str]]]:
     yield DUPLICATE, [f"{_X}a.c = 'x'\na.c = 'y'\na.c = 'x'\n"]
     upper = "A.B = 'x'\n"
     yield NAME_CASE, (upper, upper + _X, upper + _Y, _Y + upper, upper + _Y.upper())
-    yield from ((each, [f"{n} = 'y'\n{_X}"]) for each, n in classes.members_of(classes.VALID_NAMES))
     # A tool that replaces text, and not a line, finds these too.
     yield SIMILAR, (f"{name} = 'y'\n{_X}" for name in ("a.bb", "aa.b", "a_b.b"))
     yield SIMILAR, (f"a{_X}{_X}", f"{_X}a{_X}", "a.c = 'a.b = 1'\na.b = 1\n")
+    yield from ((each, [f"{n} = 'y'\n{_X}"]) for each, n in classes.members_of(classes.VALID_NAMES))
     others = ((classes.character(char)[0], f"'x{char}x'") for char in "#\r\f\t\udce9")
     for kind, token in (*TOKENS, *others, (BARE, "010"), (None, "'x  x'")):
         yield kind, [f"a.c = {token}\n{_X}"]
