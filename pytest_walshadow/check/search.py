@@ -103,12 +103,22 @@ def _rules_in(directory: str, name: str) -> _Rules:
     patterns: list[Any] = []
     for line in lines:
         with suppress(ValueError, re.error):  # Git passes over a malformed pattern too
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
+            patterns += GitIgnoreSpec.from_lines([_marked(line)]).patterns
     literals = (max(re.split(r"\[.*\]|[*?/!\\\s]", line), key=len) for line in lines)
     return [(directory, re.compile("|".join(map(re.escape, literals))), GitIgnoreSpec(patterns))]
 
 
+def _marked(pattern: str) -> str:
+    """With a NUL after the last name, which paths get too.
+
+    Git goes by the last pattern for a path itself. Unmarked, pathspec also weighs its parents'.
+    """
+    name, end = re.split(r"(?=/?(?:(?<!\\) +)?$)", pattern, maxsplit=1)
+    return re.sub(r"/\*\*$", "/**/*", name) + "\0" + end
+
+
 def _is_ignored(path: str, rules: _Rules) -> bool:
+    path = path[:-1] + "\0/" if path.endswith("/") else path + "\0"
     inside = ((path[len(base) + 1 :], literals, spec) for base, literals, spec in rules)
     verdicts = (spec.check_file(each).include for each, words, spec in inside if words.search(each))
     return next((verdict for verdict in verdicts if verdict is not None), False)

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pytest_walshadow.check import check_paths
@@ -286,12 +286,13 @@ TREE = ["a.conf", "b.conf", "db/a.conf", "db/db/b.conf", "db/x/a.conf", "x/b.con
 patterns = st.builds(
     "{}{}{}".format,
     st.sampled_from(["", "", "!", "/", "**/", "db/", "!db/", "*/"]),
-    st.sampled_from(["db", "x", "*", "a.conf", "*.conf", "[ab].c?nf", "d*"]),
-    st.sampled_from(["", "", "/", "/*", " "]),
+    st.sampled_from(["db", "x", "*", "a.conf", "**", "*.conf", "[ab].c?nf", "d*"]),
+    st.sampled_from(["", "", "/", "/*", " ", "/**", "/**/", "/ "]),
 )
 
 
 @settings(max_examples=500 if IS_THOROUGH else 25, deadline=None, derandomize=True)
+@example([], ["!*", "db"])
 @given(st.lists(patterns, max_size=4), st.lists(patterns, max_size=2))
 def test_a_search_finds_the_files_that_git_would_add(outer, inner):
     with tempfile.TemporaryDirectory() as top:
