@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_walshadow.errors import UnavailableError
-from pytest_walshadow.nodes.server import cluster_of
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -90,6 +89,8 @@ def _nodes_of_test(request: pytest.FixtureRequest, *fixtures: str) -> Iterator[N
 
 
 def _lift_at_end(test: pytest.Item, node: Node, cgroup: Path, lift: Callable[[], None]) -> None:
+    from pytest_walshadow.nodes.server import cluster_of
+
     def finish() -> None:
         lift()
         if cluster_of(node).keeper:
