@@ -1,3 +1,4 @@
+import os
 import shlex
 import shutil
 import subprocess
@@ -10,6 +11,14 @@ from tests.conform.conftest import ids
 from tests.support import IS_THOROUGH, REPO
 
 ADAPTERS = REPO / "conformance" / "adapters"
+
+
+@pytest.fixture(autouse=True)
+def _umask_restored():
+    """Importing Patroni changes it."""
+    os.umask(usual := os.umask(0))
+    yield
+    os.umask(usual)
 
 
 @pytest.mark.parametrize("tool", scoreboard.TOOLS)

@@ -141,8 +141,10 @@ class Bystanders:
         for process in [*self.processes, *self.impostors, *self.postgres]:
             assert process.is_running(), f"{process} was killed"
             assert process.status() not in ("zombie", "stopped"), process
+            # Until it notices, a postmaster's child sends that id SIGUSR1 (SendPostmasterSignal).
+            from_postgres = {signal.SIGUSR1} if process in self.impostors else set()
             if process not in self.postgres:
-                assert not pending(process.pid), f"{process} got {pending(process.pid)}"
+                assert pending(process.pid) <= from_postgres, (process, pending(process.pid))
         assert (self.home / "live.log").read_text().endswith("ready to accept connections\n")
         assert not self.before - self.belongings(), "what is another's was removed"
         while self.impostors[4:]:  # the latest stay for the next run to meet
