@@ -104,7 +104,12 @@ class History:
         pairs = itertools.zip_longest(self.timelines, other.timelines, fillvalue=(0, NEVER))
         return next((min(ours[1], theirs[1]) for ours, theirs in pairs if ours != theirs), NEVER)
 
-    def includes(self, other: "History") -> bool:
+    def includes(self, other: "History", witness: Cluster | None = None) -> bool:
+        """A copy has no WAL from before it was made, but the `witness` that it follows may."""
+        if witness and witness is not other.cluster:
+            longer = History.of(witness, NEVER)
+            if longer.includes(self) and not longer.agrees_with(other):
+                return False
         return other.end <= min(self.end, self.fork(other)) and self.agrees_with(other)
 
     def agrees_with(self, other: "History") -> bool:

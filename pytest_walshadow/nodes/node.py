@@ -384,7 +384,7 @@ class Node(Server):
             self._confirm_history(clusters, replayed, theirs)
         elif not (given := wal.history_behind(lsn)):
             replay.refuse_if_diverged(self._cluster, History.of(self._cluster, position), top)
-        elif not History.of(self._cluster, replayed).includes(given):
+        elif not History.of(self._cluster, replayed).includes(given, witness=top):
             raise ServerError(
                 f"{self._cluster.title} has diverged from {given.cluster.title}, and will never "
                 f"have what that node had written up to {lsn}"

@@ -199,7 +199,7 @@ class Topology(RuleBasedStateMachine):
             self.with_limit_raised(member, member.node.catch_up)
         except ServerError as error:
             causes = "diverged|is gone|renamed" if member.is_in_doubt else "renamed"
-            if not re.search(causes, str(error).partition("\n")[0]):
+            if not re.search(causes, str(error)):
                 raise
             self.rewind(member, member.upstream)
             if not member.is_fed:
@@ -259,7 +259,8 @@ class Topology(RuleBasedStateMachine):
         if member := self.pick(which, lambda m: m.upstream and m.is_running):
             if member.is_paused:
                 member.is_paused = False
-                self.with_limit_raised(member, member.node.resume)
+                with self.unless_diverged(member):
+                    self.with_limit_raised(member, member.node.resume)
             else:
                 member.node.pause()
                 self.observe(member)
@@ -276,14 +277,20 @@ class Topology(RuleBasedStateMachine):
     def start(self, which):
         if not (member := self.pick(which, lambda m: not m.is_running)):
             return
-        try:
+        with self.unless_diverged(member):
             self.with_limit_raised(member, member.node.start)
-        except ServerError as error:
-            if not (member.is_in_doubt and "rewind=True" in str(error)):
-                raise
-        else:
             member.state = "running"
             self.await_own_rows(member)
+
+    @contextlib.contextmanager
+    def unless_diverged(self, member):
+        """PostgreSQL does not start such a standby again, once it has heard of the new timeline."""
+        try:
+            yield
+        except ServerError as error:
+            if member.node.pid or not (member.is_in_doubt and "rewind=True" in str(error)):
+                raise
+            member.state, member.is_paused = "crashed", False
 
     def await_own_rows(self, member):
         """A standby opens before it has replayed all that it had."""
@@ -309,7 +316,9 @@ class Topology(RuleBasedStateMachine):
 
     @rule(which=picks)
     def promote(self, which):
-        if member := self.pick(which, lambda m: m.upstream and m.is_running):
+        if not (member := self.pick(which, lambda m: m.upstream and m.is_running)):
+            return
+        with self.unless_diverged(member):
             self.with_limit_raised(member, member.node.promote)
             self.begin_to_write(member)
             self.observe(member)

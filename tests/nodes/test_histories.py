@@ -255,3 +255,18 @@ def test_a_standby_that_has_missed_two_promotions_is_told_to_follow_again(node_f
             lagging.catch_up()
         lagging.follow(first)
         assert replayed(lagging) == [1, 2]
+
+
+def test_a_standby_that_began_after_two_siblings_parted_has_only_one_history(shadow_source):
+    one, other = shadow_source.standby(), shadow_source.standby()
+    write(shadow_source, 1)
+    shadow_source.stop()
+    for number, sibling in enumerate((one, other), 2):
+        sibling.catch_up()
+        sibling.promote()
+        write(sibling, number)
+    own_position = one.lsn()
+    late = one.standby()
+    late.catch_up(lsn=own_position)
+    with pytest.raises(ServerError, match="has diverged"):
+        late.catch_up(lsn=other.lsn())
