@@ -98,9 +98,9 @@ class ClusterFactory:
         With `snapshot` it is a copy of that. With `like` it is what that copy was at first.
         """
         origin, identity = (like.origin, like.identity) if like else (snapshot, None)
-        if not origin:
-            origin, identity = self._template(initdb), Identity.new()
         with self.empty_cluster(role, tcp=tcp, disk=disk) as cluster:
+            if not origin:  # only now has a lost container been replaced
+                origin, identity = self._template(initdb), Identity.new()
             origin.copy_to(cluster.data_dir, identity)
             cluster.origin, cluster.identity = origin, identity
             if login := identity or like:
