@@ -96,20 +96,16 @@ class History:
         promoted within that segment.
         """
         copies = ((n, self.segment(begin)) for n, begin in self.timelines if n > timeline)
-        firsts, present = {f"{n:08X}{copy[8:]}": copy for n, copy in copies}, self.files()
-        return {name: copy for name, copy in firsts.items() if name not in present}
+        firsts = {f"{n:08X}{copy[8:]}": copy for n, copy in copies}
+        there = self.files() if firsts else []
+        return {name: copy for name, copy in firsts.items() if name not in there and copy in there}
 
     def fork(self, other: "History") -> int:
         """Where their timelines part. This is all that PostgreSQL and pg_rewind go by."""
         pairs = itertools.zip_longest(self.timelines, other.timelines, fillvalue=(0, NEVER))
         return next((min(ours[1], theirs[1]) for ours, theirs in pairs if ours != theirs), NEVER)
 
-    def includes(self, other: "History", witness: Cluster | None = None) -> bool:
-        """A copy has no WAL from before it was made, but the `witness` that it follows may."""
-        if witness and witness is not other.cluster:
-            longer = History.of(witness, NEVER)
-            if longer.includes(self) and not longer.agrees_with(other):
-                return False
+    def includes(self, other: "History") -> bool:
         return other.end <= min(self.end, self.fork(other)) and self.agrees_with(other)
 
     def agrees_with(self, other: "History") -> bool:

@@ -382,13 +382,10 @@ class Node(Server):
         self._refuse_shared_tablespaces()
         if position is None:
             self._confirm_history(clusters, replayed, theirs)
-        elif not (given := wal.history_behind(lsn)):
+        elif given := wal.history_behind(lsn):
+            replay.refuse_if_it_lacks(History.of(self._cluster, replayed), given, top)
+        else:
             replay.refuse_if_diverged(self._cluster, History.of(self._cluster, position), top)
-        elif not History.of(self._cluster, replayed).includes(given, witness=top):
-            raise ServerError(
-                f"{self._cluster.title} has diverged from {given.cluster.title}, and will never "
-                f"have what that node had written up to {lsn}"
-            )
 
     def _confirm_history(self, chain: list[Cluster], replayed: int, theirs: History) -> None:
         """While the same servers run, histories can only grow, and are not compared again."""

@@ -143,6 +143,19 @@ def refuse_if_diverged(cluster: Cluster, ours: History, top: Cluster) -> None:
         raise ServerError(divergence(cluster, ours, theirs))
 
 
+def refuse_if_it_lacks(ours: History, given: History, top: Cluster) -> None:
+    """Raise unless `ours` holds all of `given`.
+
+    A copy has no WAL from before it was made, so the node at the `top` of its chain is asked too.
+    """
+    longer = History.of(top, NEVER)
+    if not ours.includes(given) or (longer.includes(ours) and not longer.agrees_with(given)):
+        raise ServerError(
+            f"{ours.cluster.title} has diverged from {given.cluster.title}, and will never have "
+            f"what that node had written up to {control.as_text(given.end)}"
+        )
+
+
 def divergence(cluster: Cluster, ours: History, theirs: History) -> str:
     title, their_title = cluster.title, theirs.cluster.title
     if ours.system_identifier != theirs.system_identifier:
@@ -177,8 +190,8 @@ def refuse_if_wal_is_gone(cluster: Cluster, position: int, upstream: Cluster) ->
 
 
 def _refuse_if_fork_is_missing(ours: History, theirs: History) -> None:
-    for name, copy in theirs.missing_forks(ours.timeline).items():
-        if copy in theirs.files() and f"{name} has already been" in ours.cluster.diagnosis():
+    for name in theirs.missing_forks(ours.timeline):
+        if f"{name} has already been" in ours.cluster.diagnosis():
             raise ServerError(
                 f"{ours.cluster.title} cannot catch up: it needs the segment {name}, which "
                 f"{theirs.cluster.title} renamed when it was promoted; follow() that node again"

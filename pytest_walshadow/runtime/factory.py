@@ -68,7 +68,7 @@ class ClusterFactory:
         except BaseException:
             self._abandoned.append(path)
             raise
-        snapshot = Snapshot(self.runtime, self.major, path)
+        snapshot = Snapshot(self.runtime, path)
         # The garbage collector may run in any test, so the removal waits for the next node.
         weakref.finalize(snapshot, self._abandoned.append, path)
         return snapshot
@@ -98,6 +98,8 @@ class ClusterFactory:
         With `snapshot` it is a copy of that. With `like` it is what that copy was at first.
         """
         origin, identity = (like.origin, like.identity) if like else (snapshot, None)
+        if like and not origin:
+            raise ValueError(f"{like.title} is closed, or was not copied from a snapshot")
         with self.empty_cluster(role, tcp=tcp, disk=disk) as cluster:
             if not origin:  # only now has a lost container been replaced
                 origin, identity = self._template(initdb), Identity.new()
@@ -123,5 +125,5 @@ class ClusterFactory:
         with self._lock:
             path = self.runtime.template(template.name(initdb), build)
             if path not in self._templates:
-                self._templates[path] = Snapshot(self.runtime, self.major, path)
+                self._templates[path] = Snapshot(self.runtime, path)
             return self._templates[path]

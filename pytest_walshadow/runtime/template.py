@@ -75,9 +75,8 @@ def _require_passwd_entry() -> None:
 class Snapshot:
     """A data directory that no server runs in and nobody changes, to make clusters from."""
 
-    def __init__(self, runtime: Runtime, major: int, path: PurePosixPath) -> None:
+    def __init__(self, runtime: Runtime, path: PurePosixPath) -> None:
         self.runtime = runtime
-        self.major = major
         self.path = path
         self.wal_files = runtime.list_dir(path / "pg_wal")
         self._writer: IdentityWriter | None = None

@@ -51,8 +51,9 @@ class Topology:
         self.faults: dict[Node, Fault] = {}
         self._has_links = has_links
         self._links: dict[tuple[Node, str], Link] = {}  # by primary, and the standby's name
-        # Those that receive nothing, in the order in which that began, and what they replayed.
-        self._left_behind: dict[Node, str] = {}
+        # Those that receive nothing, in the order in which that began, and what they replayed
+        # before their link failed. A paused one has no such position: a start ends its fault.
+        self._left_behind: dict[Node, str | None] = {}
 
     def add_standby(self, name: str, conf: Mapping[str, object]) -> None:
         slot = f"standby{len(self.standbys) + 1}"
@@ -162,7 +163,7 @@ class Topology:
             if standby not in self.faults:
                 self._await_streaming(standby)
             else:  # only replay asks for a new connection, so a paused one gets none
-                self._left_behind.setdefault(standby, "0/0")
+                self._left_behind.setdefault(standby, None)
 
     def fail_over(self) -> None:
         self.catch_up()

@@ -284,6 +284,8 @@ def test_only_related_clusters_share_an_identifier(server):
             start(cluster)
         assert ask(twin, IDENTIFIER) == ask(a, IDENTIFIER) != ask(b, IDENTIFIER)
         assert ask(a, "show data_checksums") == "on"
+    with pytest.raises(ValueError, match="is closed"), server.cluster("d", like=a):
+        pass
 
 
 def test_a_snapshot_lasts_while_it_is_held(server, runtime):
