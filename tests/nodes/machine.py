@@ -159,8 +159,12 @@ class Topology(RuleBasedStateMachine):
             if member.is_connected:
                 member.reach |= member.upstream.reach
 
-    @initialize(has_shadow=st.booleans(), is_partitioned=st.booleans(), standbys=st.integers(0, 2))
-    def create(self, has_shadow, is_partitioned, standbys):
+    @initialize(
+        has_shadow=st.booleans(),
+        is_partitioned=st.booleans(),
+        links=st.lists(st.booleans(), max_size=2),
+    )
+    def create(self, has_shadow, is_partitioned, links):
         options = {"archive": True, "initdb": ["--wal-segsize=1"]}
         if has_shadow:
             making = self.shadow_factory(SHADOW_SETTINGS, source=SETTINGS, **options)
@@ -172,8 +176,8 @@ class Topology(RuleBasedStateMachine):
             self.members = [first := Member(node, [], set())]
         self.begin_to_write(first)
         first.node.sql(PARTITIONED_TABLE if is_partitioned else PLAIN_TABLE)
-        for _ in range(standbys):
-            self.add_standby(0, has_slot=False)
+        for has_link in links:
+            self.add_standby(0, has_slot=False, has_link=has_link)
 
     @invariant()
     def every_node_holds_its_rows(self):
@@ -201,7 +205,7 @@ class Topology(RuleBasedStateMachine):
             causes = "diverged|is gone|renamed" if member.is_in_doubt else "renamed"
             if not re.search(causes, str(error)):
                 raise
-            self.rewind(member, member.upstream)
+            self.rewind(member, member.upstream, has_link=bool(member.link))
             if not member.is_fed:
                 return
             self.with_limit_raised(member, member.node.catch_up)
@@ -227,11 +231,11 @@ class Topology(RuleBasedStateMachine):
         member.own_file = member.node.name
         member.node.write_file("own/file", member.own_file)
 
-    @rule(which=picks, has_slot=st.booleans())
-    def add_standby(self, which, has_slot):
+    @rule(which=picks, has_slot=st.booleans(), has_link=st.booleans())
+    def add_standby(self, which, has_slot, has_link):
         upstream = self.pick(which, lambda m: m.is_running and self.has_limit(m))
         if upstream and len(self.members) < MAX_NODES:
-            link = upstream.node.link()
+            link = upstream.node.link() if has_link else None
             slot = f"slot{len(self.members)}" if has_slot else None
             node = upstream.node.standby(via=link, slot=slot)
             member = Member(node, upstream.rows, {*upstream.reach}, {*upstream.backups}, upstream)
@@ -325,14 +329,14 @@ class Topology(RuleBasedStateMachine):
             for below in self.members:  # it may have been ahead of the node that it follows
                 below.is_in_doubt |= member in below.chain[1:] and not below.reach <= member.reach
 
-    @rule(which=picks, whom=picks, rewind=st.booleans())
-    def follow(self, which, whom, rewind):
+    @rule(which=picks, whom=picks, rewind=st.booleans(), has_link=st.booleans())
+    def follow(self, which, whom, rewind, has_link):
         member = self.pick(which)
         if not (upstream := self.pick(whom, lambda m: m.is_fed and member not in m.chain)):
             return
         if not rewind:
             try:
-                self.attach(member, upstream, rewind=False)
+                self.attach(member, upstream, has_link, rewind=False)
             except (SetupError, ServerError) as error:
                 if is_beyond_the_tools(member, upstream, error):
                     return
@@ -343,11 +347,11 @@ class Topology(RuleBasedStateMachine):
             else:
                 self.await_own_rows(member)
                 return
-        self.rewind(member, upstream)
+        self.rewind(member, upstream, has_link)
 
-    def rewind(self, member, upstream):
+    def rewind(self, member, upstream, has_link):
         try:
-            self.attach(member, upstream, rewind=True)
+            self.attach(member, upstream, has_link, rewind=True)
         except (SetupError, ServerError) as error:
             if not is_beyond_the_tools(member, upstream, error):
                 raise
@@ -361,8 +365,8 @@ class Topology(RuleBasedStateMachine):
         member.backups = {*upstream.backups}
         self.check_file(member)
 
-    def attach(self, member, upstream, rewind):
-        link = upstream.node.link()
+    def attach(self, member, upstream, has_link, rewind):
+        link = upstream.node.link() if has_link else None
         member.node.follow(upstream.node, rewind=rewind, via=link)
         assert member.node.upstream is upstream.node
         member.upstream, member.link, member.state = upstream, link, "running"
@@ -390,7 +394,7 @@ class Topology(RuleBasedStateMachine):
         self.write(new, "")
         for member in sorted(family, key=lambda member: len(member.chain)):
             if new not in member.chain and not new.upstream:
-                self.follow(member, new, rewind)
+                self.follow(member, new, rewind, has_link=bool(member.link))
 
     @rule(which=picks)
     def raise_a_limit(self, which):
