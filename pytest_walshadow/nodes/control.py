@@ -25,6 +25,7 @@ class ControlFile(NamedTuple):
     """The data files may hold changes up to this position."""
     timeline: int
     floor: Floor
+    logs_hint_bits: bool
 
     @property
     def is_shut_down(self) -> bool:
@@ -52,6 +53,8 @@ def read(cluster: Cluster) -> ControlFile:
             end=max(checkpoint + 1, as_number(found["Minimum recovery ending location"])),
             timeline=max(int(found[label]) for label in timelines),
             floor=Floor(**{name: int(found[label]) for name, label in _FLOOR_LABELS.items()}),
+            logs_hint_bits=found["wal_log_hints setting"] == "on"
+            or found["Data page checksum version"] != "0",
         )
     except KeyError:
         raise ServerError(f"cannot read pg_control in {cluster.data_dir}: {done.output}") from None

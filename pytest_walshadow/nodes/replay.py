@@ -163,19 +163,31 @@ def divergence(cluster: Cluster, ours: History, theirs: History) -> str:
             f"{title} and {their_title} are unrelated clusters, with different system identifiers; "
             "use that node's standby(), or subscribe() for logical replication"
         )
-    if ours.can_rewind_to(theirs):
-        return (
-            f"{title} has diverged from {their_title}: it is on timeline {ours.timeline}, not "
-            f"{theirs.timeline}, with WAL that only it has; to discard that, "
-            f"{'' if theirs.cluster.pid else 'start that node and '}follow() with rewind=True"
-        )
-    cause = f"each has its own WAL on timeline {min(ours.timeline, theirs.timeline)}"
-    if ours.timeline != theirs.timeline and ours.agrees_with(theirs):
-        cause = "its WAL from where they parted is gone"
-    return (
-        f"{title} has diverged from {their_title}: {cause}, which not even pg_rewind can mend; "
-        "use that node's standby()"
+    how = rewind_obstacle(cluster, ours, theirs) or (
+        f"it is on timeline {ours.timeline}, not {theirs.timeline}, with WAL that only it has; to "
+        f"discard that, {'' if theirs.cluster.pid else 'start that node and '}follow() with "
+        "rewind=True"
     )
+    return f"{title} has diverged from {their_title}: {how}"
+
+
+def rewind_obstacle(cluster: Cluster, ours: History, theirs: History) -> str | None:
+    """Why pg_rewind cannot mend a divergence, and what to do instead."""
+    if not ours.can_rewind_to(theirs):
+        cause = f"each has its own WAL on timeline {min(ours.timeline, theirs.timeline)}"
+        if ours.timeline != theirs.timeline and ours.agrees_with(theirs):
+            cause = "its WAL from where they parted is gone"
+        return f"{cause}, which not even pg_rewind can mend; use that node's standby()"
+    if not control.read(cluster).logs_hint_bits:
+        return "pg_rewind needs data checksums or wal_log_hints on it; use that node's standby()"
+    if not (source := theirs.cluster).pid:
+        return None
+    needs = "pg_rewind needs {} on that node; apply() it there, and follow() with rewind=True"
+    if not source.takes_connections:
+        return needs.format("hot_standby")
+    with Session(source, control=True) as session:
+        is_on = session.value("show full_page_writes") == "on"
+    return None if is_on else needs.format("full_page_writes")
 
 
 def refuse_if_wal_is_gone(cluster: Cluster, position: int, upstream: Cluster) -> None:

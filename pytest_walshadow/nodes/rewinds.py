@@ -32,8 +32,8 @@ def plan(
             break
         if not (other.is_standby and ours.includes(theirs)):  # or a node further up can tell
             source, needed = other, ours.fork(theirs)
-            if not (is_mendable := ours.can_rewind_to(theirs)) or not may_rewind:
-                error = ServerError if is_mendable else SetupError
+            if (obstacle := replay.rewind_obstacle(cluster, ours, theirs)) or not may_rewind:
+                error = SetupError if obstacle else ServerError
                 raise error(replay.divergence(cluster, ours, theirs))
             break
     if cluster.pid and not (may_rewind or cluster.is_standby):

@@ -138,6 +138,28 @@ def test_a_rewind_keeps_a_nodes_own_files_and_raises_its_limits(node_factory):
         assert (replayed(old), old.show("max_connections")) == ([1], "150")
 
 
+@pytest.mark.parametrize("needed", ["wal_log_hints", "full_page_writes", "hot_standby"])
+def test_a_rewind_that_pg_rewind_would_refuse_changes_nothing(node_factory, needed):
+    settings = {"wal_log_hints": needed != "wal_log_hints"}
+    with node_factory(settings, initdb=["--no-data-checksums"]) as old:
+        new = old.standby()
+        upstream = new.standby() if needed == "hot_standby" else new
+        new.promote()
+        upstream.apply({needed: False})
+        write(old, 1), write(new, 2)
+        if upstream is not new:
+            upstream.catch_up()
+        before = old.pid, old.conf
+        for rewind in (False, True):
+            with pytest.raises(SetupError, match=f"pg_rewind needs .*{needed}"):
+                old.follow(upstream, rewind=rewind)
+        assert (old.pid, old.conf, old.is_standby) == (*before, False)
+        if needed != "wal_log_hints":
+            upstream.apply({needed: True})
+            old.follow(upstream, rewind=True)
+            assert replayed(old) == [2]
+
+
 def test_a_promoted_node_is_rewound_to_its_old_primary_and_promoted_again(shadow):
     write(shadow.source, 1)
     for n in (2, 3):
