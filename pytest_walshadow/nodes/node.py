@@ -7,7 +7,7 @@ import itertools
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -32,7 +32,7 @@ from pytest_walshadow.nodes.history import NEVER, History
 from pytest_walshadow.nodes.links import Link, listens_at, state_of
 from pytest_walshadow.nodes.replay import Replay
 from pytest_walshadow.nodes.server import Server, control_session
-from pytest_walshadow.nodes.sessions import DATABASE
+from pytest_walshadow.nodes.sessions import DATABASE, Session
 from pytest_walshadow.nodes.subscriptions import Subscription
 from pytest_walshadow.nodes.wal import LSN
 from pytest_walshadow.runtime.cluster import RECOVERY_SIGNAL, STANDBY_SIGNAL, Cluster
@@ -426,7 +426,8 @@ class Node(Server):
     def pause(self) -> None:
         """Pause replay, and wait until it has paused. A restart ends the pause."""
         self._require_standby()
-        self._command("pg_wal_replay_pause()", "pg_get_wal_replay_pause_state() = 'paused'")
+        is_paused = "select pg_get_wal_replay_pause_state() = 'paused'"
+        self._command("pg_wal_replay_pause()", lambda session: session.value(is_paused))
         self._refuse_shared_tablespaces()
 
     def resume(self) -> None:
@@ -443,12 +444,20 @@ class Node(Server):
         if self._cluster.takes_connections:
             with control_session(self) as session:
                 control.refuse_if_below_floor(self._cluster, session)
-            self._command("pg_promote(wait => false)", "not pg_is_in_recovery()")
+            self._command("pg_promote(wait => false)", self._has_left_recovery)
         else:
             self.run("pg_ctl", "promote")  # which waits for pg_control, and not for the postmaster
             self._cluster.wait_until(lambda: self._cluster.takes_connections, "accept connections")
         self._settle_password()
         self._refuse_shared_tablespaces()
+
+    def _has_left_recovery(self, session: Session) -> bool:
+        """Replay first finishes the WAL that it has, in which the primary may raise a limit."""
+        try:
+            control.refuse_if_below_floor(self._cluster, session)
+        except psycopg.errors.ObjectNotInPrerequisiteState:  # "recovery is not in progress"
+            return True
+        return False
 
     def _require_standby(self) -> None:
         # If all of its files are gone, the call's own failure says more.
@@ -459,12 +468,12 @@ class Node(Server):
                 "standby() makes a new one, and follow() turns this node into one"
             )
 
-    def _command(self, call: str, effect: str) -> None:
+    def _command(self, call: str, has_effect: Callable[[Session], object]) -> None:
         cluster = self._cluster
         with control_session(self) as session:
             try:
                 session.rows(f"select {call}")
-                cluster.wait_until(lambda: session.value(f"select {effect}"), f"act on {call}")
+                cluster.wait_until(lambda: has_effect(session), f"act on {call}")
             except psycopg.OperationalError as error:
                 raise sessions.NodeUnreachable(
                     f"{call} failed on {cluster.title}: {error}\n{cluster.diagnosis()}"

@@ -253,6 +253,26 @@ def test_an_ordinary_standby_below_the_floor_says_so(shadow_source):
 
 
 @any_major
+def test_a_promotion_that_replays_up_to_a_raised_limit(shadow):
+    """Only by a cascade does WAL from after the primary's restart reach a paused node."""
+    source, middle = shadow.source, shadow.source.standby({"max_connections": 150})
+    standby = middle.standby({"max_connections": 100})
+    shadow.follow(middle)
+    shadow.pause(), standby.pause()
+    source.apply({"max_connections": 150})
+    write(source, 1)
+    for node in (shadow, standby):
+        node.poll_query_until(f"select pg_last_wal_receive_lsn() >= '{source.lsn()}'")
+    with pytest.raises(ServerError, match=r"with apply\({'max_connections': 150}\)"):
+        standby.promote()
+    standby.apply({"max_connections": 150})
+    for node in (shadow, standby):
+        node.promote()
+        write(node, 2)
+        assert rows(node) == [1, 2]
+
+
+@any_major
 def test_calls_that_cannot_work_say_why(shadow, node_factory):
     source = shadow.source
     for call in (source.promote, source.catch_up, source.pause, source.resume):
