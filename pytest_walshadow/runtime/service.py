@@ -77,7 +77,7 @@ class Service:
         popen = partial(account.popen, cwd=Path(cwd), stdio=stdio, env=self.marked(env))
         identity = self._children.start(partial(popen, command, umask=umask))
         if servers_in:
-            workspace.record_server(identity[0], Path(servers_in))
+            workspace.record_server(identity, Path(servers_in))
         return identity
 
     def marked(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -93,8 +93,8 @@ class Service:
         process = processes.working_in(pid, Path(cwd))
         if not (process and processes.is_marked(process, list(self._directories.values()))):
             return None
-        workspace.record_server(pid, Path(cwd))
-        return processes.identify(process)
+        workspace.record_server(identity := processes.identify(process), Path(cwd))
+        return identity
 
     def wait(self, identity: Identity, timeout: float) -> int | None:
         return self._children.wait(identity, timeout)

@@ -2,7 +2,7 @@
 
 walshadow-run-XXXX/    locked while its supervisor lives
     outside/N          a link to an empty directory elsewhere, a cgroup say, to remove last
-    servers/D-I-PID    the device and inode of a server's data directory, for its shared memory
+    servers/D-I-PID-S  a data directory's device and inode, and its server's id and start time
     work/              the server account's: clusters and sockets
     work/NAME/KEPT     spares NAME from every clean-up
     ...                the caller's own, such as a subject's files
@@ -117,13 +117,13 @@ def remove_when_done(directory: Path, outside: str) -> None:
     (directory / "outside" / os.urandom(8).hex()).symlink_to(outside)
 
 
-def record_server(pid: int, data_dir: Path) -> None:
+def record_server(server: processes.Identity, data_dir: Path) -> None:
     """A test may remove or replace the directory, which is what names the shared memory."""
     with contextlib.suppress(OSError):
         for records in _records_for(data_dir):
             status = data_dir.stat()
             records.mkdir(exist_ok=True)
-            (records / f"{status.st_dev}-{status.st_ino}-{pid}").touch()
+            (records / f"{status.st_dev}-{status.st_ino}-{server[0]}-{server[1]}").touch()
 
 
 def _records_for(path: Path) -> list[Path]:
@@ -134,10 +134,10 @@ def free_shared_memory(*doomed: Path, near: Path) -> None:
     """That of the ended servers of the run at `near`, and of any in trees that are about to go."""
     ended = {}
     for record in (path for records in _records_for(near) for path in _entries(records)):
-        with contextlib.suppress(ValueError, TypeError):
-            origin = Origin(*map(int, record.name.split("-")))
-            if not processes.working_in(origin.pid, record.parents[1]):
-                ended[record] = origin
+        with contextlib.suppress(ValueError, OverflowError):
+            device, inode, pid, start = map(int, record.name.split("-", 3))
+            if not processes.find((pid, start)):
+                ended[record] = Origin(device, inode, pid)
     found = [origin for tree in doomed for origin in shared_memory.origins_in(tree)]
     shared_memory.free([*ended.values(), *found])
     for record, origin in ended.items():

@@ -4,12 +4,15 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import psutil
 import pytest
 
-from pytest_walshadow.runtime import processes
+from pytest_walshadow.runtime import processes, workspace
+from pytest_walshadow.runtime.account import server_account
+from pytest_walshadow.runtime.shared_memory import Origin
 from tests.support import finish
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -90,3 +93,29 @@ def test_a_c_library_that_keeps_shm_open_in_librt():
         assert not segment.exists()
     finally:
         segment.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("is_reused", [False, True], ids=["server", "stranger"])
+def test_a_segment_with_no_header_whose_makers_id_is_in_use(reachable_dir, is_reused):
+    """The maker stays in the data directory. With another start time, it stands for a stranger."""
+    (data_dir := reachable_dir / "walshadow-run-abcdefgh/work/data").mkdir(parents=True)
+    origin = Origin(data_dir.stat().st_dev, data_dir.stat().st_ino)
+    script = f"""if True:
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        os.setuid({server_account().uid})
+        print(segment := libc.shmget({origin.inode}, 56, 0o3600), flush=True)
+        os.read(0, 1)
+        libc.shmctl(segment, 0, None)
+    """
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=data_dir, stdin=-1, stdout=-1
+    ) as maker:
+        segment = int(maker.stdout.readline())
+        assert segment in origin.segments()
+        pid, start = processes.identify(psutil.Process(maker.pid))
+        workspace.record_server((pid, start + is_reused), data_dir)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside xdist's thread
+            workspace.free_shared_memory(near=data_dir)
+        assert (segment not in origin.segments()) == is_reused
