@@ -148,8 +148,11 @@ def refuse_if_it_lacks(ours: History, given: History, top: Cluster) -> None:
 
     A copy has no WAL from before it was made, so the node at the `top` of its chain is asked too.
     """
-    longer = History.of(top, NEVER)
-    if not ours.includes(given) or (longer.includes(ours) and not longer.agrees_with(given)):
+    is_contradicted = False
+    if top is not given.cluster:
+        longer = History.of(top, NEVER)
+        is_contradicted = longer.includes(ours) and not longer.agrees_with(given)
+    if is_contradicted or not ours.includes(given):
         raise ServerError(
             f"{ours.cluster.title} has diverged from {given.cluster.title}, and will never have "
             f"what that node had written up to {control.as_text(given.end)}"
